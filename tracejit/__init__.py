@@ -1,0 +1,1 @@
+"""A compiler for unchanged NumPy programs."""

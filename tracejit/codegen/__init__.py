@@ -1,0 +1,1 @@
+"""Turns fused HLO into machine code."""

@@ -1,0 +1,429 @@
+"""A small builder for LLVM IR text, with typed scalar and vector values.
+
+Text is several times quicker to produce than llvmlite's object tree, and llvmlite parses it
+just the same. No instruction ever gets a fast-math flag.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Type(NamedTuple):
+    """`kind` is NumPy's b, i, u or f, or p for a pointer. One lane is a scalar."""
+
+    kind: str
+    bits: int
+    lanes: int = 1
+
+    @staticmethod
+    def of(dtype: np.dtype[Any], lanes: int = 1) -> Type:
+        return Type(dtype.kind, 1 if dtype.kind == "b" else dtype.itemsize * 8, lanes)
+
+    def with_lanes(self, lanes: int) -> Type:
+        return Type(self.kind, self.bits, lanes)
+
+    def with_kind(self, kind: str, bits: int | None = None) -> Type:
+        return Type(kind, 1 if kind == "b" else bits or self.bits, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """How the names of overloaded intrinsics spell this type."""
+        element = "p0" if self.kind == "p" else f"{'f' if self.kind == 'f' else 'i'}{self.bits}"
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
+    def __str__(self) -> str:
+        return _spell(self)
+
+
+@cache
+def _spell(type: Type) -> str:
+    if type.kind == "f":
+        element = {16: "half", 32: "float", 64: "double"}[type.bits]
+    else:
+        element = "ptr" if type.kind == "p" else f"i{type.bits}"
+    return element if type.lanes == 1 else f"<{type.lanes} x {element}>"
+
+
+BOOL, POINTER = Type("b", 1), Type("p", 64)
+I8, I32, I64, F32, F64 = Type("i", 8), Type("i", 32), Type("i", 64), Type("f", 32), Type("f", 64)
+Number = bool | int | float
+_PREDICATES = {"EQ": "eq", "NE": "ne", "LT": "lt", "LE": "le", "GT": "gt", "GE": "ge"}
+
+
+def _spell_number(type: Type, number: Number) -> str:
+    if type.kind == "p":
+        return "null"
+    if type.kind == "b":
+        return "true" if number else "false"
+    if type.kind != "f":
+        return str((int(number) + (1 << type.bits - 1)) % (1 << type.bits) - (1 << type.bits - 1))
+    if type.bits == 16:
+        return f"0xH{np.float16(number).view(np.uint16):04X}"
+    exact = float(np.float32(number)) if type.bits == 32 else number
+    return "0x" + struct.pack(">d", exact).hex()
+
+
+class Value:
+    """An SSA value. Operators emit instructions, and a Python number takes the other side's type."""
+
+    __slots__ = ("function", "name", "number", "type")
+
+    def __init__(self, function: Function, type: Type, name: str, number: Number | None = None) -> None:
+        self.function, self.type, self.name = function, type, name
+        self.number = number  # what every lane holds, for a constant
+
+    def __str__(self) -> str:
+        return f"{_spell(self.type)} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("an LLVM value has no truth value while the code is being built")
+
+    def like(self, other: Value | Number) -> Value:
+        return other if isinstance(other, Value) else self.function.constant(self.type, other)
+
+    def binary(self, opcode: str, other: Value | Number) -> Value:
+        return self.function.pure(self.type, f"{opcode} {self}, {self.like(other).name}")
+
+    def _arithmetic(self, opcode: str, other: Value | Number) -> Value:
+        return self.binary(f"f{opcode}" if self.type.kind == "f" else opcode, other)
+
+    def _signed(self, opcode: str, other: Value | Number) -> Value:
+        return self.binary({"f": "f", "i": "s", "u": "u"}[self.type.kind] + opcode, other)
+
+    def __add__(self, other: Value | Number) -> Value:
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Value | Number) -> Value:
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: Value | Number) -> Value:
+        return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: Value | Number) -> Value:
+        """As in C: integers round towards zero, and must not overflow or divide by zero."""
+        return self._signed("div", other)
+
+    def __mod__(self, other: Value | Number) -> Value:
+        return self._signed("rem", other)
+
+    def __and__(self, other: Value | Number) -> Value:
+        return self.binary("and", other)
+
+    def __or__(self, other: Value | Number) -> Value:
+        return self.binary("or", other)
+
+    def __xor__(self, other: Value | Number) -> Value:
+        return self.binary("xor", other)
+
+    def __lshift__(self, other: Value | Number) -> Value:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Value | Number) -> Value:
+        return self.binary("ashr" if self.type.kind == "i" else "lshr", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: Number) -> Value:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: Number) -> Value:
+        return self.like(other) / self
+
+    def __neg__(self) -> Value:
+        return self.function.pure(self.type, f"fneg {self}") if self.type.kind == "f" else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def compare(self, direction: str, other: Value | Number) -> Value:
+        """As in C: with a NaN, only NE is true."""
+        predicate = _PREDICATES[direction]
+        if self.type.kind == "f":
+            opcode = "fcmp une" if direction == "NE" else f"fcmp o{predicate}"
+        else:
+            sign = "" if direction in ("EQ", "NE") else "s" if self.type.kind == "i" else "u"
+            opcode = f"icmp {sign}{predicate}"
+        return self.function.pure(self.type.with_kind("b"), f"{opcode} {self}, {self.like(other).name}")
+
+    def eq(self, other: Value | Number) -> Value:
+        return self.compare("EQ", other)
+
+    def ne(self, other: Value | Number) -> Value:
+        return self.compare("NE", other)
+
+    def __lt__(self, other: Value | Number) -> Value:
+        return self.compare("LT", other)
+
+    def __le__(self, other: Value | Number) -> Value:
+        return self.compare("LE", other)
+
+    def __gt__(self, other: Value | Number) -> Value:
+        return self.compare("GT", other)
+
+    def __ge__(self, other: Value | Number) -> Value:
+        return self.compare("GE", other)
+
+    def select(self, on_true: Value | Number, on_false: Value | Number) -> Value:
+        known = on_true if isinstance(on_true, Value) else on_false
+        assert isinstance(known, Value)
+        return self.function.pure(known.type, f"select {self}, {known.like(on_true)}, {known.like(on_false)}")
+
+    def bitcast(self, type: Type) -> Value:
+        return self.cast("bitcast", type)
+
+    def cast(self, opcode: str, type: Type) -> Value:
+        if _spell(type) == _spell(self.type):
+            return Value(self.function, type, self.name)
+        return self.function.pure(type, f"{opcode} {self} to {type}")
+
+    def convert(self, type: Type) -> Value:
+        """As a C cast, to anything but bool. A float must be within the integer's range."""
+        source, widens = self.type, type.bits > self.type.bits
+        if source.kind == "f" and type.kind == "f":
+            return self.cast("fpext" if widens else "fptrunc", type)
+        if source.kind == "f":
+            return self.cast("fptosi" if type.kind == "i" else "fptoui", type)
+        if type.kind == "f":
+            return self.cast("sitofp" if source.kind == "i" else "uitofp", type)
+        return self.cast("trunc" if not widens else "sext" if source.kind == "i" else "zext", type)
+
+    def intrinsic(self, name: str, *others: Value | Number) -> Value:
+        """`llvm.name` on operands, and with a result, of this value's type."""
+        return self.function.call(
+            self.type, f"llvm.{name}.{self.type.suffix}", self, *map(self.like, others), pure=True
+        )
+
+    def splat(self, lanes: int) -> Value:
+        if lanes == self.type.lanes:
+            return self
+        wide = self.type.with_lanes(lanes)
+        if self.number is not None:
+            return self.function.constant(wide, self.number)
+        first = self.function.poison(wide).insert(0, self)
+        return self.function.pure(
+            wide, f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer"
+        )
+
+    def lane(self, number: Value | int) -> Value:
+        if self.type.lanes == 1:
+            return self
+        place = number if isinstance(number, Value) else f"i32 {number}"
+        return self.function.pure(self.type.with_lanes(1), f"extractelement {self}, {place}")
+
+    def insert(self, number: Value | int, element: Value) -> Value:
+        if self.type.lanes == 1:
+            return element
+        place = number if isinstance(number, Value) else f"i32 {number}"
+        return self.function.pure(self.type, f"insertelement {self}, {element}, {place}")
+
+    def shuffle(self, lanes: Sequence[int | None], other: Value | None = None) -> Value:
+        """The listed lanes of this vector followed by `other`. None is any value."""
+        if len(lanes) == 1 and other is None:
+            return self.lane(lanes[0] or 0)
+        mask = ", ".join("i32 poison" if lane is None else f"i32 {lane}" for lane in lanes)
+        second = self.function.poison(self.type) if other is None else other
+        return self.function.pure(
+            self.type.with_lanes(len(lanes)), f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>"
+        )
+
+    def any(self) -> Value:
+        return self if self.type.lanes == 1 else self.bitcast(Type("u", self.type.lanes)).ne(0)
+
+    def offset(self, nbytes: Value | int) -> Value:
+        """This pointer moved by a number of bytes, or by a vector of them."""
+        if isinstance(nbytes, int):
+            return (
+                self.function.pure(self.type, f"getelementptr i8, {self}, i64 {nbytes}") if nbytes else self
+            )
+        return self.function.pure(
+            POINTER.with_lanes(nbytes.type.lanes), f"getelementptr i8, {self}, {nbytes}"
+        )
+
+    def load(self, type: Type) -> Value:
+        """Nothing is assumed about alignment, here or in `store`."""
+        return self.function.compute(type, f"load {type}, {self}, align 1")
+
+    def store(self, value: Value) -> None:
+        self.function.do(f"store {value}, {self}, align 1")
+
+
+class Variable:
+    """A mutable local, which LLVM keeps in a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self.type = initial.type
+        self.slot = initial.function.allocate(str(self.type))
+        self.set(initial)
+
+    def get(self) -> Value:
+        return self.slot.function.compute(self.type, f"load {self.type}, {self.slot}")
+
+    def set(self, value: Value | Number) -> None:
+        function = self.slot.function
+        function.do(
+            f"store {value if isinstance(value, Value) else function.constant(self.type, value)}, {self.slot}"
+        )
+
+
+class Function:
+    """Instructions are appended in order. Control flow is structured, by the `with` methods."""
+
+    def __init__(
+        self, module: Module, name: str, result: Type | None, parameters: Sequence[Type], linkage: str
+    ) -> None:
+        self.module, self.name, self.result, self.linkage = module, name, result, linkage
+        self.parameters = [Value(self, type, f"%p{number}") for number, type in enumerate(parameters)]
+        self._locals: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+        self._known: dict[str, str] = {}  # pure instructions that dominate the current position
+
+    def _fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def constant(self, type: Type, number: Number) -> Value:
+        text = _spell_number(type, number)
+        return Value(self, type, text if type.lanes == 1 else f"splat ({type.with_lanes(1)} {text})", number)
+
+    def vector(self, type: Type, numbers: Sequence[Number]) -> Value:
+        element = type.with_lanes(1)
+        if len(numbers) == 1:
+            return self.constant(element, numbers[0])
+        lanes = ", ".join(f"{element} {_spell_number(element, number)}" for number in numbers)
+        return Value(self, type.with_lanes(len(numbers)), f"<{lanes}>")
+
+    def poison(self, type: Type) -> Value:
+        return Value(self, type, "poison")
+
+    def symbol(self, name: str) -> Value:
+        """The address of a global or a function."""
+        return Value(self, POINTER, f"@{name}")
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def compute(self, type: Type, instruction: str) -> Value:
+        name = self._fresh("%v")
+        self._lines.append(f"{name} = {instruction}")
+        return Value(self, type, name)
+
+    def pure(self, type: Type, instruction: str) -> Value:
+        """As `compute`, but an identical earlier instruction is reused."""
+        name = self._known.get(instruction)
+        if name is None:
+            name = self._known[instruction] = self.compute(type, instruction).name
+        return Value(self, type, name)
+
+    def allocate(self, type: str, align: int = 0) -> Value:
+        """Stack memory that lasts until the function returns."""
+        name = self._fresh("%s")
+        self._locals.append(f"{name} = alloca {type}" + (f", align {align}" if align else ""))
+        return Value(self, POINTER, name)
+
+    def _callee(self, result: Type | None, callee: str | Value, arguments: Sequence[Value]) -> str:
+        if isinstance(callee, str):
+            self.module.declare(callee, result, [argument.type for argument in arguments])
+            callee = self.symbol(callee)
+        return f"call {result or 'void'} {callee.name}({', '.join(map(str, arguments))})"
+
+    def call(self, result: Type, callee: str | Value, *arguments: Value, pure: bool = False) -> Value:
+        return (self.pure if pure else self.compute)(result, self._callee(result, callee, arguments))
+
+    def call_void(self, callee: str | Value, *arguments: Value) -> None:
+        self.do(self._callee(None, callee, arguments))
+
+    def return_(self, value: Value | None = None) -> None:
+        self.do("ret void" if value is None else f"ret {value}")
+        self.do(f"{self._fresh('dead')}:")
+
+    def leave_unless(self, condition: Value, label: str) -> None:
+        stay = self._fresh("stay")
+        self.do(f"br {condition}, label %{stay}, label %{label}")
+        self.do(f"{stay}:")
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        known = len(self._known)
+        yield
+        while len(self._known) > known:
+            self._known.popitem()
+
+    @contextmanager
+    def if_(self, condition: Value, rare: bool = False) -> Iterator[None]:
+        then, end = self._fresh("then"), self._fresh("end")
+        self.do(f"br {condition}, label %{then}, label %{end}" + (", !prof !0" if rare else ""))
+        self.do(f"{then}:")
+        with self._scope():
+            yield
+        self.do(f"br label %{end}")
+        self.do(f"{end}:")
+
+    @contextmanager
+    def repeat(self) -> Iterator[str]:
+        """An endless loop. Yields the label after it, for `leave_unless`."""
+        head, end = self._fresh("loop"), self._fresh("end")
+        self.do(f"br label %{head}")
+        self.do(f"{head}:")
+        with self._scope():
+            yield end
+        self.do(f"br label %{head}")
+        self.do(f"{end}:")
+
+    @contextmanager
+    def for_(
+        self, start: Value | int, stop: Value | int, step: int = 1, empty: bool = True
+    ) -> Iterator[Value]:
+        """Counts in I64. With `empty=False` the caller promises that `start < stop`."""
+        counter = Variable(start if isinstance(start, Value) else self.constant(I64, start))
+        with self.if_(counter.get() < stop) if empty else self._scope(), self.repeat() as end:
+            current = counter.get()
+            yield current
+            following = current.binary("add nsw", step)
+            counter.set(following)
+            self.leave_unless(following < stop, end)
+
+    def __str__(self) -> str:
+        parameters = ", ".join(map(str, self.parameters))
+        head = f"define {self.linkage} {self.result or 'void'} @{self.name}({parameters})"
+        last = "ret void" if self.result is None else "unreachable"
+        return "\n".join([f"{head} #0 {{", *self._locals, *self._lines, last, "}"])
+
+
+class Module:
+    def __init__(self) -> None:
+        self.functions: dict[str, Function] = {}
+        self.globals: dict[str, str] = {}  # name -> the text after "@name = "
+        self._declarations: dict[str, str] = {}
+
+    def function(
+        self, name: str, result: Type | None, parameters: Sequence[Type], exported: bool = False
+    ) -> Function:
+        function = self.functions[name] = Function(
+            self, name, result, parameters, "" if exported else "internal"
+        )
+        return function
+
+    def declare(self, name: str, result: Type | None, parameters: Sequence[Type]) -> None:
+        if name not in self._declarations:
+            self._declarations[name] = (
+                f"declare {result or 'void'} @{name}({', '.join(map(str, parameters))})"
+            )
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                *(f"@{name} = {text}" for name, text in self.globals.items()),
+                *(text for name, text in self._declarations.items() if name not in self.functions),
+                *map(str, self.functions.values()),
+                "attributes #0 = { nounwind }",
+                '!0 = !{!"branch_weights", i32 1, i32 2000}',
+            ]
+        )

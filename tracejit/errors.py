@@ -1,0 +1,13 @@
+"""What tracejit raises and warns."""
+
+
+class CompileError(Exception):
+    """Under `strict=True`, the function cannot be compiled."""
+
+
+class FallbackWarning(UserWarning):
+    """The function cannot be compiled, and runs as plain NumPy."""
+
+
+class Unsupported(BaseException):
+    """Ends a trace. It is no `Exception`, so that the user's `except` clauses never see it."""

@@ -1,0 +1,188 @@
+"""Operations, instructions, computations and modules. All are immutable once built."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.hlo.shape import Shape, ShapeError
+
+
+class Source(NamedTuple):
+    """The line of the user's program that an instruction came from."""
+
+    file: str
+    line: int
+
+
+SOURCE: ContextVar[Source | None] = ContextVar("tracejit_source", default=None)
+OPS: dict[str, Op] = {}
+
+
+class Kind(enum.Enum):
+    """How an operation's result depends on its operands, which decides how it fuses."""
+
+    LEAF = enum.auto()  # no operands
+    ELEMENTWISE = enum.auto()
+    MOVEMENT = enum.auto()  # each element is a copy of some operand's element
+    REDUCTION = enum.auto()
+    OPAQUE = enum.auto()  # needs whole operands in memory
+    STRUCTURE = enum.auto()  # tuples and calls
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """Everything known about one opcode. Calling it builds an instruction.
+
+    `infer` takes operand shapes and `evaluate` takes NumPy arrays; both take the attributes as
+    keywords. The attributes `dtype`, `sizes` and `shape` restate the result's shape, so the text
+    form leaves them out.
+    """
+
+    opcode: str
+    kind: Kind
+    infer: Callable[..., Shape]
+    evaluate: Callable[..., Any]
+    arity: int | None = None
+    domain: str = "biufc"  # the NumPy dtype kinds that it accepts
+    cost: int = 0  # rough vector instructions per element
+    ulp: int = 0  # how far a real floating-point result may be from the true value
+
+    def __post_init__(self) -> None:
+        OPS[self.opcode] = self
+
+    def __call__(self, *operands: Instruction, **attrs: Any) -> Instruction:
+        shape = self.result_shape([operand.shape for operand in operands], attrs)
+        return Instruction(self, shape, operands, attrs, SOURCE.get())
+
+    def result_shape(self, operands: Sequence[Shape], attrs: Mapping[str, Any]) -> Shape:
+        try:
+            if self.arity is not None and len(operands) != self.arity:
+                raise ShapeError(f"takes {self.arity} operands")
+            if self.kind not in (Kind.STRUCTURE, Kind.LEAF) and any(s.elements is not None for s in operands):
+                raise ShapeError("takes arrays, not tuples")
+            return self.infer(*operands, **attrs)
+        except ShapeError as error:
+            raise ShapeError(f"{self.opcode}({', '.join(map(str, operands))}): {error}") from None
+
+    def __repr__(self) -> str:
+        return self.opcode
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Instruction:
+    """One value in a graph. Attributes are hashable, except for a constant's `literal` array."""
+
+    op: Op
+    shape: Shape
+    operands: tuple[Instruction, ...]
+    attrs: Mapping[str, Any]
+    source: Source | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.shape.dtype
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self.shape.dims
+
+    def with_operands(self, operands: Iterable[Instruction]) -> Instruction:
+        """The same operation on other values of the same shapes."""
+        new = tuple(operands)
+        return (
+            self if new == self.operands else Instruction(self.op, self.shape, new, self.attrs, self.source)
+        )
+
+    def key(self) -> Hashable:
+        """Equal for instructions that do the same thing to their operands."""
+        return (
+            self.op.opcode,
+            self.shape,
+            tuple((name, _key(self.attrs[name])) for name in sorted(self.attrs)),
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.shape} {self.op.opcode}>"
+
+
+def _key(attribute: Any) -> Hashable:
+    if isinstance(attribute, np.ndarray):
+        return attribute.tobytes()
+    return attribute.key if isinstance(attribute, Computation) else attribute
+
+
+def post_order(roots: Iterable[Instruction]) -> list[Instruction]:
+    """The roots and all that they depend on, operands first."""
+    order: list[Instruction] = []
+    seen: set[Instruction] = set()
+    stack: list[tuple[Instruction | None, Any]] = [(None, iter(roots))]
+    while stack:
+        user, operands = stack[-1]
+        for operand in operands:
+            if operand not in seen:
+                seen.add(operand)
+                stack.append((operand, iter(operand.operands)))
+                break
+        else:
+            stack.pop()
+            if user is not None:
+                order.append(user)
+    return order
+
+
+class Computation:
+    """A function from `parameters` to `root`. `instructions` is the order of execution."""
+
+    def __init__(
+        self,
+        name: str,
+        parameters: Iterable[Instruction],
+        root: Instruction,
+        instructions: Iterable[Instruction] | None = None,
+    ) -> None:
+        self.name = name
+        self.parameters = tuple(parameters)
+        self.root = root
+        self.instructions = (
+            post_order([*self.parameters, root]) if instructions is None else list(instructions)
+        )
+
+    @property
+    def results(self) -> tuple[Instruction, ...]:
+        """The operands of a root tuple, or else the root alone."""
+        return self.root.operands if self.root.op.opcode == "tuple" else (self.root,)
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for computations that differ only in names and source lines."""
+        position = {instruction: number for number, instruction in enumerate(self.instructions)}
+        body = tuple((i.key(), tuple(position[operand] for operand in i.operands)) for i in self.instructions)
+        return body, position[self.root]
+
+    def __repr__(self) -> str:
+        return f"<computation {self.name}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A whole program. Its parameters are arrays, and its results are `entry.results`.
+
+    A parameter's memory is described by its shape's layout or, where that cannot say it, by its
+    `strides` attribute.
+    """
+
+    name: str
+    entry: Computation
+    # Result number -> the parameter whose memory must hold that result when the program ends.
+    aliases: Mapping[int, int] = field(default_factory=dict)
+    # Result number -> its minor-to-major layout, where that is not C order and it has no alias.
+    layouts: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    # The number of a pred[] result. When it is true the run has failed, and changes no parameter.
+    failure: int | None = None

@@ -1,0 +1,149 @@
+"""Operations on corresponding elements of equally shaped operands, with XLA's semantics."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tracejit.hlo import Kind, Op, Shape
+from tracejit.ops.checks import require, require_same_dtype
+
+Array = NDArray[Any]
+DIRECTIONS: dict[str, np.ufunc] = {
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+}
+
+
+def _elementwise(
+    opcode: str,
+    evaluate: Callable[..., Any],
+    arity: int,
+    domain: str,
+    cost: int = 1,
+    ulp: int = 0,
+    result: Callable[..., DTypeLike] = lambda dtype: dtype,
+) -> Op:
+    def infer(first: Shape, *others: Shape, **attrs: Any) -> Shape:
+        for other in others:
+            require(other.dims == first.dims, "dimensions differ")
+            require(other.dtype == first.dtype, "element types differ")
+        require(first.dtype.kind in domain, "is not defined for this element type")
+        return Shape(np.dtype(result(first.dtype, **attrs)), first.dims)
+
+    return Op(opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp)
+
+
+def _math(opcode: str, evaluate: Callable[..., Any], cost: int, arity: int = 1) -> Op:
+    return _elementwise(opcode, evaluate, arity, "f", cost, ulp=3)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    if a.dtype.kind in "fc":
+        return np.divide(a, b)
+    return np.where(b == 0, ~np.zeros_like(a), np.floor_divide(np.subtract(a, np.fmod(a, b)), b))
+
+
+def _remainder(a: Array, b: Array) -> Array:
+    return np.fmod(a, b) if a.dtype.kind == "f" else np.where(b == 0, a, np.fmod(a, b))
+
+
+def _power(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        # A fresh exponent array keeps NumPy from substituting sqrt or square.
+        return np.power(a.flatten(), b.flatten()).reshape(a.shape)
+    reciprocal = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
+    return np.where(b < 0, reciprocal, np.power(a, np.maximum(b, 0)))
+
+
+def _as_kind(a: Array, kind: str) -> Array:
+    return a.view(f"{kind}{a.itemsize}")
+
+
+def _shift_right(kind: str) -> Callable[[Array, Array], Array]:
+    return lambda a, b: np.right_shift(_as_kind(a, kind), _as_kind(b, kind)).view(a.dtype)
+
+
+def _convert(a: Array, *, dtype: DTypeLike) -> Array:
+    target: np.dtype[Any] = np.dtype(dtype)
+    if a.dtype.kind == "c" and target.kind not in "bc":
+        a = a.real
+    if a.dtype.kind != "f" or target.kind not in "iu":
+        return a.astype(target)
+    limits, wide = np.iinfo(target), a.astype(np.float64)
+    inside = np.where((wide > limits.min) & (wide < limits.max), wide, 0).astype(target)
+    return np.where(wide >= limits.max, limits.max, np.where(wide <= limits.min, limits.min, inside))
+
+
+def _bitcast_dtype(source: np.dtype[Any], *, dtype: DTypeLike) -> DTypeLike:
+    target = np.dtype(dtype)
+    require(target.kind in "iuf" and target.itemsize == source.itemsize, f"cannot be viewed as {target}")
+    return target
+
+
+def _compare_dtype(dtype: np.dtype[Any], *, direction: str) -> DTypeLike:
+    require(direction in DIRECTIONS, f"direction {direction!r} is not one of {', '.join(DIRECTIONS)}")
+    return np.bool_
+
+
+def _select_shape(pred: Shape, on_true: Shape, on_false: Shape) -> Shape:
+    require(pred.dtype.kind == "b", "the condition must be pred")
+    require(pred.dims == on_true.dims == on_false.dims, "dimensions differ")
+    require_same_dtype(on_true, on_false)
+    return Shape(on_true.dtype, on_true.dims)
+
+
+add = _elementwise("add", np.add, 2, "iuf")
+subtract = _elementwise("subtract", np.subtract, 2, "iuf")
+multiply = _elementwise("multiply", np.multiply, 2, "iuf")
+# Integers round towards zero; x / 0 has all bits set, and x % 0 is x.
+divide = _elementwise("divide", _divide, 2, "iuf", cost=8)
+remainder = _elementwise("remainder", _remainder, 2, "iuf", cost=20)
+power = _elementwise("power", _power, 2, "iuf", cost=70, ulp=3)
+# NaN wins; of two zeros, the second does.
+maximum = _elementwise("maximum", lambda a, b: np.where((a > b) | (a != a), a, b), 2, "iuf")
+minimum = _elementwise("minimum", lambda a, b: np.where((a < b) | (a != a), a, b), 2, "iuf")
+negate = _elementwise("negate", np.negative, 1, "iuf")
+absolute = _elementwise("abs", np.abs, 1, "if")
+sign = _elementwise("sign", lambda a: np.where(a == 0, a, np.sign(a)), 1, "if", cost=3)
+floor = _elementwise("floor", np.floor, 1, "f")
+ceil = _elementwise("ceil", np.ceil, 1, "f")
+round_nearest_even = _elementwise("round-nearest-even", np.rint, 1, "f")
+sqrt = _elementwise("sqrt", np.sqrt, 1, "f", cost=12)
+is_finite = _elementwise("is-finite", np.isfinite, 1, "f", result=lambda dtype: np.bool_)
+
+and_ = _elementwise("and", np.bitwise_and, 2, "biu")
+or_ = _elementwise("or", np.bitwise_or, 2, "biu")
+xor = _elementwise("xor", np.bitwise_xor, 2, "biu")
+not_ = _elementwise("not", np.invert, 1, "biu")
+# A count that is negative, or the width or more, shifts every bit out.
+shift_left = _elementwise("shift-left", np.left_shift, 2, "iu")
+shift_right_arithmetic = _elementwise("shift-right-arithmetic", _shift_right("i"), 2, "iu")
+shift_right_logical = _elementwise("shift-right-logical", _shift_right("u"), 2, "iu")
+popcnt = _elementwise("popcnt", lambda a: np.bitwise_count(_as_kind(a, "u")).astype(a.dtype), 1, "iu", cost=2)
+
+exponential = _math("exponential", np.exp, 22)
+exponential_minus_one = _math("exponential-minus-one", np.expm1, 28)
+log = _math("log", np.log, 30)
+log_plus_one = _math("log-plus-one", np.log1p, 40)
+sine = _math("sine", np.sin, 32)
+cosine = _math("cosine", np.cos, 32)
+tan = _math("tan", np.tan, 45)
+tanh = _math("tanh", np.tanh, 35)
+cbrt = _math("cbrt", np.cbrt, 35)
+atan2 = _math("atan2", np.arctan2, 50, arity=2)
+
+compare = _elementwise(
+    "compare", lambda a, b, *, direction: DIRECTIONS[direction](a, b), 2, "biuf", result=_compare_dtype
+)
+select = Op("select", Kind.ELEMENTWISE, _select_shape, np.where, 3, cost=1)
+# Floats saturate on their way to integers, and NaN becomes 0.
+convert = _elementwise("convert", _convert, 1, "biuf", result=lambda _, *, dtype: Shape.array(dtype).dtype)
+bitcast_convert = _elementwise(
+    "bitcast-convert", lambda a, *, dtype: a.view(dtype), 1, "iuf", cost=0, result=_bitcast_dtype
+)

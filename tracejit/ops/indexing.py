@@ -1,0 +1,148 @@
+"""Reads and writes at computed positions, with XLA's dimension numbers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracejit.hlo import Computation, Kind, Op, Shape
+from tracejit.ops.checks import require, require_axes, require_same_dtype
+from tracejit.ops.reduction import combine, other_axes, require_combiner
+
+Array = NDArray[Any]
+Dims = tuple[int, ...]
+
+
+def _batch_dims(indices: Shape, index_vector_dim: int, components: int) -> list[int]:
+    require(indices.dtype.kind in "iu", "indices must be integers")
+    require(0 <= index_vector_dim <= indices.rank, "index_vector_dim is out of range")
+    require(
+        (*indices.dims, 1)[index_vector_dim] == components, f"each index must have {components} components"
+    )
+    return [size for axis, size in enumerate(indices.dims) if axis != index_vector_dim]
+
+
+def _gather_shape(
+    x: Shape,
+    indices: Shape,
+    *,
+    offset_dims: Dims,
+    collapsed_slice_dims: Dims,
+    start_index_map: Dims,
+    index_vector_dim: int,
+    slice_sizes: Dims,
+) -> Shape:
+    """Each start index is clamped so that its slice fits."""
+    require_axes(start_index_map, x.rank)
+    require_axes(collapsed_slice_dims, x.rank)
+    require(
+        len(slice_sizes) == x.rank and all(0 <= a <= b for a, b in zip(slice_sizes, x.dims)),
+        "slices do not fit",
+    )
+    require(
+        all(slice_sizes[axis] == 1 for axis in collapsed_slice_dims), "collapsed dimensions must have size 1"
+    )
+    dims = _batch_dims(indices, index_vector_dim, len(start_index_map))
+    window = [slice_sizes[axis] for axis in other_axes(x.rank, collapsed_slice_dims)]
+    require_axes(offset_dims, len(dims) + len(window))
+    require(len(window) == len(offset_dims), "needs one offset dimension for each uncollapsed one")
+    require(list(offset_dims) == sorted(offset_dims), "offset_dims must be sorted")
+    for axis, size in zip(offset_dims, window):
+        dims.insert(axis, size)
+    return Shape(x.dtype, tuple(dims))
+
+
+def _starts_and_offsets(
+    rank: int,
+    indices: Array,
+    dims: Dims,
+    window_dims: Dims,
+    collapsed: Dims,
+    index_map: Dims,
+    vector_dim: int,
+) -> tuple[list[Array], list[Array]]:
+    """For each operand dimension, arrays that broadcast to `dims`: window starts, and offsets in them."""
+    vectors = np.moveaxis(indices[..., None] if vector_dim == indices.ndim else indices, vector_dim, 0)
+    starts, offsets = [np.zeros((), np.int64)] * rank, [np.zeros((), np.int64)] * rank
+    for axis, component in zip(index_map, vectors):
+        if component.dtype == np.uint64:
+            component = np.minimum(component, np.iinfo(np.int64).max)
+        starts[axis] = np.expand_dims(component, window_dims).astype(np.int64)
+    for axis, window_dim in zip(other_axes(rank, collapsed), window_dims):
+        offsets[axis] = np.indices(dims, sparse=True)[window_dim]
+    return starts, offsets
+
+
+def _gather(x: Array, indices: Array, **attrs: Any) -> Array:
+    dims = _gather_shape(Shape(x.dtype, x.shape), Shape(indices.dtype, indices.shape), **attrs).dims
+    numbers = (
+        attrs[name] for name in ("offset_dims", "collapsed_slice_dims", "start_index_map", "index_vector_dim")
+    )
+    starts, offsets = _starts_and_offsets(x.ndim, indices, dims, *numbers)
+    limits = np.subtract(x.shape, attrs["slice_sizes"])
+    return np.broadcast_to(
+        x[tuple(np.clip(s, 0, top) + o for s, o, top in zip(starts, offsets, limits))], dims
+    )
+
+
+def scatter_window(rank: int, updates: Dims, attrs: Any) -> Dims:
+    """The size, in each of the operand's dimensions, of the window that one index updates."""
+    sizes = dict(zip(other_axes(rank, attrs["inserted_window_dims"]), attrs["update_window_dims"]))
+    return tuple(updates[sizes[axis]] if axis in sizes else 1 for axis in range(rank))
+
+
+def as_gather(rank: int, updates: Dims, attrs: Any) -> dict[str, Any]:
+    """The attributes of the gather that reads what a scatter updates."""
+    return {
+        "offset_dims": attrs["update_window_dims"],
+        "collapsed_slice_dims": attrs["inserted_window_dims"],
+        "start_index_map": attrs["scatter_dims_to_operand_dims"],
+        "index_vector_dim": attrs["index_vector_dim"],
+        "slice_sizes": scatter_window(rank, updates, attrs),
+    }
+
+
+def _scatter_shape(
+    x: Shape,
+    indices: Shape,
+    updates: Shape,
+    *,
+    update_window_dims: Dims,
+    inserted_window_dims: Dims,
+    scatter_dims_to_operand_dims: Dims,
+    index_vector_dim: int,
+    to_apply: Computation,
+) -> Shape:
+    """Updates apply as `to_apply(old, update)` in C order. A window that does not fit is skipped."""
+    require_same_dtype(x, updates)
+    require_combiner(to_apply, [x])
+    require_axes(update_window_dims, updates.rank)
+    attrs = {
+        "update_window_dims": update_window_dims,
+        "inserted_window_dims": inserted_window_dims,
+        "scatter_dims_to_operand_dims": scatter_dims_to_operand_dims,
+        "index_vector_dim": index_vector_dim,
+    }
+    updated = _gather_shape(x, indices, **as_gather(x.rank, updates.dims, attrs))
+    require(updated.dims == updates.dims, f"the updates must be {updated}")
+    return Shape(x.dtype, x.dims)
+
+
+def _scatter(x: Array, indices: Array, updates: Array, *, to_apply: Computation, **attrs: Any) -> Array:
+    *numbers, window = as_gather(x.ndim, updates.shape, attrs).values()
+    starts, offsets = _starts_and_offsets(x.ndim, indices, updates.shape, *numbers)
+    fits, place = np.ones(updates.shape, bool), np.zeros(updates.shape, np.int64)
+    for start, offset, size, limit in zip(starts, offsets, window, x.shape):
+        fits &= (start >= 0) & (start <= limit - size)
+        place = place * limit + start + offset
+    result, places, values = x.flatten(), np.asarray(place)[fits], updates[fits]
+    while len(places):
+        # Each round applies the earliest remaining update of every element.
+        targets, first = np.unique(places, return_index=True)
+        result[targets] = combine(to_apply, [result[targets]], [values[first]])[0]
+        places, values = np.delete(places, first), np.delete(values, first)
+    return result.reshape(x.shape)
+
+
+gather = Op("gather", Kind.MOVEMENT, _gather_shape, _gather, 2, cost=10)
+scatter = Op("scatter", Kind.OPAQUE, _scatter_shape, _scatter, 3, cost=10)

@@ -1,0 +1,33 @@
+"""What rules need from the trace that they run in."""
+
+from abc import ABC, abstractmethod
+from contextvars import ContextVar
+from typing import Any
+
+from tracejit.hlo import Instruction
+
+
+class Abstract(ABC):
+    """Stands for a Python object whose contents are not known until the program runs."""
+
+    @property
+    @abstractmethod
+    def python_type(self) -> type:
+        """What `type()` gives for the real object."""
+
+
+class Trace(ABC):
+    @abstractmethod
+    def fail_if(self, condition: Instruction) -> None:
+        """Where this pred[] is true, the plain function would raise, so the call must run plainly."""
+
+    @abstractmethod
+    def specialise(self, parameter: Instruction) -> Any:
+        """The value that a scalar or small parameter has in this call. Later calls must match it."""
+
+    @abstractmethod
+    def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Trace a call, through a rule or by stepping into Python code."""
+
+
+CURRENT: ContextVar[Trace] = ContextVar("tracejit_trace")

@@ -1,0 +1,1 @@
+"""Runs compiled modules: arguments, memory and threads."""
