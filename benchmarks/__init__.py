@@ -1,0 +1,1 @@
+"""Programs that tracejit is timed on. Run them with `python -m benchmarks`."""
