@@ -2,6 +2,10 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+from tracejit.passes import pipeline
+
+pipeline.verify_passes = True
+
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=20, derandomize=True, **_common)
 settings.register_profile("thorough", max_examples=200, derandomize=True, **_common)

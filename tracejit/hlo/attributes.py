@@ -1,0 +1,60 @@
+"""What attributes an operation takes, read from its record."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+from tracejit.hlo.module import Computation, Instruction, Op
+
+# These restate the result's shape, so the text leaves them out.
+IMPLIED = frozenset({"dtype", "sizes", "shape"})
+# XLA has no such attributes, so the text keeps them among its `frontend_attributes`.
+FRONTEND = frozenset({"strides", "row_rank"})
+
+
+@cache
+def declared(op: Op) -> Mapping[str, inspect.Parameter]:
+    """The keyword-only parameters of the shape rule, and of the evaluator where a family shares that rule."""
+    return {
+        name: parameter
+        for function in (op.evaluate, op.infer)
+        if inspect.isfunction(function)
+        for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+
+
+@cache
+def computation_attributes(op: Op) -> tuple[str, ...]:
+    return tuple(name for name, parameter in declared(op).items() if parameter.annotation is Computation)
+
+
+def mismatch(op: Op, attrs: Mapping[str, object]) -> str | None:
+    """Why these are not the attributes that `op` takes, if they are not."""
+    wanted = declared(op)
+    for name in attrs:
+        if name not in wanted:
+            return f"{op.opcode} has no attribute {name}"
+    for name, parameter in wanted.items():
+        if name not in attrs and parameter.default is parameter.empty:
+            return f"{op.opcode} needs the attribute {name}"
+    return None
+
+
+def callees(instruction: Instruction) -> Iterator[Computation]:
+    return (instruction.attrs[name] for name in computation_attributes(instruction.op))
+
+
+def computations(entry: Computation) -> list[Computation]:
+    """`entry` and every computation that it reaches, callees first."""
+    done: dict[Computation, None] = {}
+    stack = [(entry, False)]
+    while stack:
+        computation, expanded = stack.pop()
+        if expanded:
+            done[computation] = None
+        elif computation not in done:
+            stack.append((computation, True))
+            called = [c for i in computation.instructions if computation_attributes(i.op) for c in callees(i)]
+            stack.extend((callee, False) for callee in reversed(called))
+    return list(done)

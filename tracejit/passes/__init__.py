@@ -1,0 +1,1 @@
+"""Transformations from HLO to HLO, and the pipeline that runs them."""

@@ -1,0 +1,92 @@
+"""The passes in their order, and the runner that verifies, dumps and disables them."""
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tracejit import settings
+from tracejit.hlo import Module
+from tracejit.hlo.printer import identifier, module_text
+from tracejit.hlo.verifier import VerificationError, verify
+from tracejit.passes import cse, dce
+
+# Whether to verify the module after each pass that changes it. The tests turn this on.
+verify_passes = False
+# Every round leaves a correct module, so stopping early only leaves it less simplified.
+MAX_ROUNDS = 8
+
+_compilations = itertools.count()
+
+
+class Pass(NamedTuple):
+    """`run` returns the very module that it was given when it changes nothing."""
+
+    name: str
+    run: Callable[[Module], Module]
+    required: bool = False  # the back end cannot do without it
+
+
+class Fixpoint(NamedTuple):
+    """Passes that run in turn until none of them changes anything."""
+
+    passes: tuple[Pass, ...]
+
+
+PIPELINE: tuple[Pass | Fixpoint, ...] = (
+    Pass("dce", dce.run),
+    Fixpoint((Pass("cse", cse.run),)),
+)
+
+
+def optimise(module: Module, pipeline: Sequence[Pass | Fixpoint] = PIPELINE) -> Module:
+    disabled = _disabled(pipeline)
+    record = _recorder(module.name)
+    record(module, None)
+    for stage in pipeline:
+        passes = [each for each in _passes(stage) if each.name not in disabled]
+        unchanged = 0
+        for each in passes * (MAX_ROUNDS if isinstance(stage, Fixpoint) else 1):
+            before, module = module, each.run(module)
+            if module is not before:
+                record(module, each)
+            unchanged = unchanged + 1 if module is before else 0
+            if unchanged == len(passes):
+                break
+    return module
+
+
+def _passes(stage: Pass | Fixpoint) -> tuple[Pass, ...]:
+    return stage.passes if isinstance(stage, Fixpoint) else (stage,)
+
+
+def _disabled(pipeline: Sequence[Pass | Fixpoint]) -> frozenset[str]:
+    disabled = settings.disabled_passes()
+    known = {each.name: each for stage in pipeline for each in _passes(stage)}
+    for name in sorted(disabled):
+        if name not in known or known[name].required:
+            cause = "the back end needs that pass" if name in known else "there is no such pass"
+            optional = ", ".join(each.name for each in known.values() if not each.required)
+            raise ValueError(f"TRACEJIT_DISABLE_PASSES names {name!r}, but {cause}. It may name: {optional}")
+    return disabled
+
+
+def _recorder(name: str) -> Callable[[Module, Pass | None], None]:
+    """What to call with the input, and with each module that a pass makes."""
+    directory, steps = settings.dump_directory(), itertools.count()
+    compilation = next(_compilations)
+
+    def record(module: Module, maker: Pass | None) -> None:
+        if directory is not None:
+            folder = directory / f"{os.getpid()}.{compilation:04}.{identifier(name)[:100]}"
+            folder.mkdir(parents=True, exist_ok=True)
+            path = folder / f"{next(steps):02}.{maker.name if maker else 'input'}.hlo"
+            path.write_text(module_text(module), encoding="ascii")
+        if verify_passes:
+            try:
+                verify(module)
+            except VerificationError as error:
+                blame = f"the pass {maker.name} broke the module" if maker else "the input module is invalid"
+                raise VerificationError(f"{blame}: {error}") from None
+
+    return record

@@ -1,0 +1,83 @@
+"""Rebuilds graphs: the one traversal that passes share."""
+
+import dataclasses
+from collections.abc import Callable
+
+from tracejit.hlo import SOURCE, Computation, Instruction, Module
+from tracejit.hlo.attributes import computation_attributes, computations
+
+# Returns an equal value, made of new instructions and the given one's ancestors, or None to keep it.
+Rule = Callable[[Instruction], Instruction | None]
+
+
+def rewrite(computation: Computation, rule: Rule, *, revisit: bool = False) -> Computation:
+    """Apply `rule` to every instruction but the parameters, operands first.
+
+    The rule sees each instruction with its operands already rewritten, and what it builds takes that
+    instruction's source line. With `revisit` it is applied to what it builds too, until it has nothing
+    to change. The result has no dead instructions, unless it is `computation` itself: nothing changed.
+    """
+    final = {parameter: parameter for parameter in computation.parameters}
+    replacements: dict[Instruction, Instruction] = {}
+    stack = computation.instructions[::-1]
+    changed, source = False, SOURCE.get()
+    token = SOURCE.set(source)
+    try:
+        while stack:
+            old = stack.pop()
+            if old in final:
+                continue
+            if old in replacements:
+                final[old] = final[replacements[old]]
+                continue
+            try:
+                current = old.with_operands([final[operand] for operand in old.operands]) if changed else old
+            except KeyError:
+                stack += [old, *old.operands]
+                continue
+            if current.source is not source:
+                SOURCE.set(source := current.source)
+            new = rule(current)
+            if new is None or new is current:
+                final[old] = final[current] = current
+                continue
+            changed = True
+            if revisit:
+                replacements[old] = new
+                stack += [old, new]
+            else:
+                final[old] = new
+    finally:
+        SOURCE.reset(token)
+    if not changed:
+        return computation
+    return Computation(computation.name, computation.parameters, final[computation.root])
+
+
+def map_computations(module: Module, transform: Callable[[Computation], Computation]) -> Module:
+    """Apply `transform` to every computation, callees first. Gives `module` itself if nothing changes."""
+    replaced: dict[Computation, Computation] = {}
+
+    def relink(instruction: Instruction) -> Instruction | None:
+        attrs = instruction.attrs
+        new = {
+            name: replaced[attrs[name]]
+            for name in computation_attributes(instruction.op)
+            if attrs[name] in replaced
+        }
+        return dataclasses.replace(instruction, attrs={**attrs, **new}) if new else None
+
+    for computation in computations(module.entry):
+        result = transform(rewrite(computation, relink) if replaced else computation)
+        if result is not computation:
+            replaced[computation] = result
+    return with_entry(module, replaced.get(module.entry, module.entry))
+
+
+def rewrite_module(module: Module, rule: Rule, *, revisit: bool = False) -> Module:
+    """Apply `rule` in every computation, as `rewrite` does in one."""
+    return map_computations(module, lambda computation: rewrite(computation, rule, revisit=revisit))
+
+
+def with_entry(module: Module, entry: Computation) -> Module:
+    return module if entry is module.entry else dataclasses.replace(module, entry=entry)
