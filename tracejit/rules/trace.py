@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 from tracejit.hlo import Instruction
@@ -28,6 +29,11 @@ class Trace(ABC):
     @abstractmethod
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Trace a call, through a rule or by stepping into Python code."""
+
+    @cached_property
+    def known(self) -> dict[Instruction, Any]:
+        """The small values that have been worked out while tracing."""
+        return {}
 
 
 CURRENT: ContextVar[Trace] = ContextVar("tracejit_trace")

@@ -1,0 +1,141 @@
+"""Turns real objects into parameters, and abstract values into results."""
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Computation, Instruction, Module, Shape
+from tracejit.rules.strides import is_dense, stride_order
+from tracejit.rules.trace import Abstract
+from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Storage, Value, supported
+from tracejit.rules.views import Step
+
+
+@dataclass(frozen=True, init=False)
+class ShapedArray:
+    """Stands for a C-ordered array whose contents are not needed."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: int | Iterable[int], dtype: DTypeLike) -> None:
+        dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        if any(size < 0 for size in dims):
+            raise ValueError(f"the shape {dims} has a negative dimension")
+        vars(self).update(shape=dims, dtype=np.dtype(dtype))
+
+
+class Output(NamedTuple):
+    """The real object is argument or result `number`, passed through `view` if there is one."""
+
+    from_argument: bool
+    number: int
+    view: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+
+
+def _replay(steps: tuple[Step, ...], writeable: bool, array: NDArray[Any]) -> NDArray[Any]:
+    for step in steps:
+        array = step.replay(array)
+    if not steps:
+        array = array.view()
+    if not writeable:
+        array.flags.writeable = False
+    return array
+
+
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, ...] | None:
+    """The minor-to-major layout that has these strides, if any has."""
+    for order in (tuple(range(len(shape))), stride_order(strides)):
+        if is_dense(shape, strides, itemsize, order):
+            return order[::-1]
+    return None
+
+
+class Boundary:
+    def __init__(self) -> None:
+        self.parameters: list[Instruction] = []
+        self._argument_types: list[type] = []
+        self._outside: list[Storage] = []
+        self._results: list[Instruction] = []
+        self._result_types: list[type] = []
+        self._layouts: dict[int, tuple[int, ...]] = {}
+        self._numbers: dict[Storage, int] = {}
+
+    def input(self, obj: Any) -> Value:
+        """The next parameter. An array counts as writeable: a call checks that if it is written."""
+        kind = type(obj)
+        if kind is ShapedArray:
+            shape = Shape.array(supported(obj.dtype), obj.shape)
+            return self._array(shape.strides, shape=shape)
+        if kind is np.ndarray:
+            layout = _layout(obj.shape, obj.strides, obj.itemsize)
+            shape = Shape.array(supported(obj.dtype), obj.shape, layout)
+            if layout is None:
+                return self._array(obj.strides, shape=shape, strides=obj.strides)
+            return self._array(obj.strides, shape=shape)
+        if kind in NUMBER_DTYPES:
+            if kind is int and not -(2**63) <= obj < 2**63:
+                raise Unsupported("an int argument needs more than 64 bits")
+            return Number(self._parameter(kind, shape=Shape(supported(NUMBER_DTYPES[kind]))))
+        if isinstance(obj, np.generic) and kind is obj.dtype.type:
+            return Scalar(self._parameter(kind, shape=Shape(supported(obj.dtype))))
+        raise Unsupported(f"a value of type {kind.__name__} is not compiled")
+
+    def _parameter(self, kind: type, **attrs: Any) -> Instruction:
+        self.parameters.append(ops.parameter(number=len(self.parameters), **attrs))
+        self._argument_types.append(kind)
+        return self.parameters[-1]
+
+    def _array(self, strides: tuple[int, ...], /, **attrs: Any) -> Array:
+        parameter = self._parameter(np.ndarray, **attrs)
+        self._outside.append(Storage(parameter, strides, parameter))
+        return Array(self._outside[-1])
+
+    def _result(self, value: Instruction, kind: type) -> int:
+        self._results.append(value)
+        self._result_types.append(kind)
+        return len(self._results) - 1
+
+    def output(self, abstract: Abstract) -> Output:
+        """Where a value will be found once the program has run. The trace must have ended."""
+        if isinstance(abstract, Scalar | Number):
+            return Output(False, self._result(abstract.value, abstract.python_type))
+        if not isinstance(abstract, Array):
+            raise Unsupported(f"a {abstract.python_type.__name__} object outlives the call")
+        storage, view = abstract.storage, None
+        if abstract.owner is not None or abstract.steps or not abstract.writeable:
+            view = partial(_replay, abstract.steps, abstract.writeable)
+        if storage.parameter is not None:
+            return Output(True, storage.parameter.attrs["number"], view)
+        if storage not in self._numbers:
+            value = storage.value
+            self._numbers[storage] = self._result(value, np.ndarray)
+            layout = _layout(value.dims, storage.strides, value.dtype.itemsize)
+            if layout := Shape.array(value.dtype, value.dims, layout).layout:
+                self._layouts[self._numbers[storage]] = layout
+        return Output(False, self._numbers[storage], view)
+
+    def module(
+        self, name: str, failure: Instruction | None
+    ) -> tuple[Module, tuple[type, ...], tuple[type, ...]]:
+        """The program, with the Python types of its arguments and of its results."""
+        results, types, aliases = list(self._results), list(self._result_types), {}
+        for storage in self._outside:
+            if storage.written and storage.parameter is not None:
+                aliases[len(results)] = storage.parameter.attrs["number"]
+                results.append(storage.value)
+                types.append(np.ndarray)
+        if failure is not None:
+            results.append(failure)
+            types.append(bool)
+        entry = Computation("main", self.parameters, ops.tuple_(*results))
+        failed = None if failure is None else len(results) - 1
+        module = Module(name, entry, aliases, dict(self._layouts), failed)
+        return module, tuple(self._argument_types), tuple(types)
