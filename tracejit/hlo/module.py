@@ -53,6 +53,7 @@ class Op:
     domain: str = "biufc"  # the NumPy dtype kinds that it accepts
     cost: int = 0  # rough vector instructions per element
     ulp: int = 0  # how far a real floating-point result may be from the true value
+    reads: Callable[..., Any] | None = None  # for MOVEMENT: (instruction, position, fetch) -> [Read]
 
     def __post_init__(self) -> None:
         OPS[self.opcode] = self

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracejit.hlo import Computation, Kind, Op, Shape
+from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo.index import ZERO, Index, Position
 from tracejit.ops.checks import require, require_axes, require_same_dtype
+from tracejit.ops.reads import Fetch, Read
 from tracejit.ops.reduction import combine, other_axes, require_combiner
 
 Array = NDArray[Any]
@@ -85,6 +87,29 @@ def _gather(x: Array, indices: Array, **attrs: Any) -> Array:
     )
 
 
+def indexed_position(
+    source: Instruction, indices: Instruction, at: Position, attrs: Any, fetch: Fetch
+) -> tuple[Position, tuple[Index, ...]]:
+    """Where element `at` of a gather lies, and the tests that hold if no start was clamped."""
+    batch = [at[axis] for axis in other_axes(len(at), attrs["offset_dims"])]
+    position, tests, split = [ZERO] * len(source.dims), [], attrs["index_vector_dim"]
+    for component, axis in enumerate(attrs["start_index_map"]):
+        start = fetch(indices, (*batch[:split], Index(component), *batch[split:])[: len(indices.dims)])
+        last = source.dims[axis] - attrs["slice_sizes"][axis]
+        position[axis] = start.clamp(0, last)
+        tests += [start, last - start]
+    for axis, offset_dim in zip(
+        other_axes(len(position), attrs["collapsed_slice_dims"]), attrs["offset_dims"]
+    ):
+        position[axis] += at[offset_dim]
+    return tuple(position), tuple(tests)
+
+
+def _gather_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
+    source, indices = node.operands
+    return [Read(source, indexed_position(source, indices, at, node.attrs, fetch)[0])]
+
+
 def scatter_window(rank: int, updates: Dims, attrs: Any) -> Dims:
     """The size, in each of the operand's dimensions, of the window that one index updates."""
     sizes = dict(zip(other_axes(rank, attrs["inserted_window_dims"]), attrs["update_window_dims"]))
@@ -144,5 +169,5 @@ def _scatter(x: Array, indices: Array, updates: Array, *, to_apply: Computation,
     return result.reshape(x.shape)
 
 
-gather = Op("gather", Kind.MOVEMENT, _gather_shape, _gather, 2, cost=10)
+gather = Op("gather", Kind.MOVEMENT, _gather_shape, _gather, 2, cost=10, reads=_gather_reads)
 scatter = Op("scatter", Kind.OPAQUE, _scatter_shape, _scatter, 3, cost=10)

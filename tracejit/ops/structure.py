@@ -22,15 +22,16 @@ def _element_shape(x: Shape, *, index: int) -> Shape:
 
 
 def _fusion_shape(*operands: Shape, kind: str, calls: Computation, row_rank: int = 0) -> Shape:
-    require(kind in ("kLoop", "kInput", "kCustom"), f"{kind} is not a kind of fusion")
+    require(kind in ("kLoop", "kInput", "kOutput", "kCustom"), f"{kind} is not a kind of fusion")
     require_signature(calls, operands)
     return calls.root.shape
 
 
 tuple_ = Op("tuple", Kind.STRUCTURE, lambda *xs: Shape.tuple_of(xs).without_layout(), lambda *xs: xs)
 get_tuple_element = Op("get-tuple-element", Kind.STRUCTURE, _element_shape, lambda x, *, index: x[index], 1)
-# kLoop is one loop nest, and kInput one that reduces. kCustom is a row fusion: it runs the fusions
-# inside it on one block of their first `row_rank` dimensions at a time.
+# kLoop is one loop nest, kInput one that reduces, and kOutput one that updates part of its first
+# operand in place. kCustom is a row fusion: it runs the fusions inside it on one block of their
+# first `row_rank` dimensions at a time.
 fusion = Op("fusion", Kind.STRUCTURE, _fusion_shape, lambda *xs, calls, **_: evaluate(calls, *xs))
 
 
