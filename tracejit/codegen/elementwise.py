@@ -2,16 +2,18 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from math import inf, isnan
 from typing import Any
 
 import numpy as np
 
 from tracejit.codegen.llvm import Type, Value
-from tracejit.codegen.math import conversion, integer, libm
+from tracejit.codegen.math import conversion, exponential, integer, logarithm, power, remainder, trigonometry
+from tracejit.codegen.math.real import Real
 
 Emitter = Callable[..., Value]
+_real = cache(Real)
 
 
 def emit(opcode: str, operands: Sequence[Value], attrs: Mapping[str, Any], fma: bool) -> Value:
@@ -25,9 +27,7 @@ def emit(opcode: str, operands: Sequence[Value], attrs: Mapping[str, Any], fma: 
         result = emit(opcode, [conversion.widen_half(operand) for operand in operands], attrs, fma)
         return result.convert(type) if result.type.kind == "f" else result
     if opcode in _MATH:
-        return libm.patch(
-            operands[0], operands[0].function.constant(type.with_kind("b"), True), _MATH[opcode], *operands
-        )
+        return _MATH[opcode](_real(type.bits, fma), *operands)
     return _FLOAT[opcode](*operands, **attrs)
 
 
@@ -93,17 +93,17 @@ _FLOAT: dict[str, Emitter] = {
     "sqrt": _intrinsic("sqrt"),
     "is-finite": lambda a: a.intrinsic("fabs") < inf,
 }
-_MATH = {
-    "remainder": "fmod",
-    "power": "pow",
-    "exponential": "exp",
-    "exponential-minus-one": "expm1",
-    "log": "log",
-    "log-plus-one": "log1p",
-    "sine": "sin",
-    "cosine": "cos",
-    "tan": "tan",
-    "tanh": "tanh",
-    "cbrt": "cbrt",
-    "atan2": "atan2",
+_MATH: dict[str, Emitter] = {
+    "remainder": remainder.fmod,
+    "power": power.power,
+    "cbrt": power.cbrt,
+    "exponential": exponential.exp,
+    "exponential-minus-one": exponential.expm1,
+    "tanh": exponential.tanh,
+    "log": logarithm.log,
+    "log-plus-one": logarithm.log1p,
+    "sine": trigonometry.sin,
+    "cosine": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "atan2": trigonometry.atan2,
 }

@@ -1,0 +1,92 @@
+"""What the math functions need to know about a floating-point format and the target."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from math import floor, frexp, ldexp
+
+import numpy as np
+
+from tracejit.codegen.llvm import Value
+
+LN2 = Fraction(Decimal(2).ln())
+
+
+class Real:
+    """float32 or float64 arithmetic, with or without fused multiply-add."""
+
+    def __init__(self, width: int, fma: bool) -> None:
+        info = np.finfo(f"f{width // 8}")
+        self.width, self.fma, self._scalar = width, fma, info.dtype.type
+        self.fraction_bits, self.bias = int(info.nmant), int(info.maxexp) - 1
+        self.smallest_normal = float(info.smallest_normal)
+        # Adding this to a small number rounds it to an integer, and leaves that in the lowest bits.
+        self.rounder = 1.5 * 2.0**self.fraction_bits
+        # The first part is short enough for its product with any exponent to be exact.
+        ln2_high = _truncated(LN2, self.fraction_bits + 1 - self.bias.bit_length() - 1)
+        self.ln2_parts = ln2_high, float(LN2 - Fraction(ln2_high))
+
+    def parts(self, number: Fraction, count: int) -> list[float]:
+        """Positive numbers of this format, each far smaller than the last, that add up to `number`."""
+        parts: list[float] = []
+        for _ in range(count):
+            parts.append(_truncated(number - sum(map(Fraction, parts)), self.fraction_bits + 1))
+        return parts
+
+    def round(self, number: float) -> float:
+        return float(self._scalar(number))
+
+    def encode(self, number: float) -> int:
+        return int(self._scalar(number).view(f"u{self.width // 8}"))
+
+    def mul_add(self, a: Value, b: Value | float, c: Value | float) -> Value:
+        return a.intrinsic("fma", b, c) if self.fma else a * b + c
+
+    def residual(self, a: Value, b: Value | float, c: Value) -> Value:
+        """`a * b + c` without rounding the product, for sums that cancel."""
+        if self.fma:
+            return a.intrinsic("fma", b, c)
+        product = a * b
+        (a_high, a_low), (b_high, b_low) = self._halves(a), self._halves(a.like(b))
+        return (product + c) + (a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low)
+
+    def _halves(self, a: Value) -> tuple[Value, Value]:
+        high = from_bits(to_bits(a) & (-1 << self.fraction_bits // 2 + 1))
+        return high, a - high
+
+    def polynomial(self, x: Value, coefficients: Mapping[int, Sequence[float]]) -> Value:
+        """Terms are paired, and pairs summed by Horner's rule: half the latency for one more product."""
+        terms = [x.like(coefficient) for coefficient in coefficients[self.width]]
+        while len(terms) > HORNER_TERMS:
+            pairs = [self.mul_add(x, odd, even) for even, odd in zip(terms[::2], terms[1::2])]
+            terms, x = pairs + terms[2 * len(pairs) :], x * x
+        total = terms.pop()
+        while terms:
+            total = self.mul_add(total, x, terms.pop())
+        return total
+
+
+HORNER_TERMS = 4
+
+
+def _truncated(number: Fraction, digits: int) -> float:
+    shift = digits - frexp(number)[1]
+    return ldexp(floor(number * 2**shift), -shift)
+
+
+def to_bits(x: Value) -> Value:
+    return x.bitcast(x.type.with_kind("u"))
+
+
+def from_bits(bits: Value) -> Value:
+    return bits.bitcast(bits.type.with_kind("f"))
+
+
+def magnitude(x: Value) -> Value:
+    return x.intrinsic("fabs")
+
+
+def clamp(x: Value, low: float, high: float) -> Value:
+    """NaN stays NaN."""
+    x = (x < low).select(low, x)
+    return (x > high).select(high, x)
