@@ -4,7 +4,7 @@ This is the only module that uses Numba's internals for the CPU.
 """
 
 import itertools
-import threading
+import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,6 +12,23 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
+
+# Held, re-entrantly, around all use of LLVM.
+LOCK = global_compiler_lock
+
+
+def _before_fork() -> None:
+    """Waits until no other thread is inside LLVM, whose state and locks the child inherits."""
+    LOCK.acquire()
+    llvm.ffi.lib._lock.__enter__()
+
+
+def _after_fork() -> None:
+    llvm.ffi.lib._lock.__exit__(None, None, None)
+    LOCK.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 class Processor(NamedTuple):
@@ -51,7 +68,7 @@ class _Codegen(codegen.AOTCPUCodegen):  # type: ignore[misc]
 
 @cache
 def _codegen() -> _Codegen:
-    with global_compiler_lock:
+    with LOCK:
         return _Codegen("tracejit", "host")
 
 
@@ -69,12 +86,12 @@ def _library(ir: str) -> _Library:
 
 
 def object_code(ir: str) -> bytes:
-    with global_compiler_lock:
+    with LOCK:
         return _library(ir).emit_native_object()
 
 
 def assembly(ir: str) -> str:
-    with global_compiler_lock:
+    with LOCK:
         return _library(ir).get_asm_str()
 
 
@@ -83,7 +100,6 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(_codegen()._tm)
 
 
-_link_lock = threading.Lock()
 _link_numbers = itertools.count()
 
 
@@ -97,5 +113,5 @@ def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any
         builder.export_symbol(name)
     for name, address in imports.items():
         builder.import_symbol(name, address)
-    with _link_lock:
+    with LOCK:
         return builder.link(_linker(), f"tracejit{next(_link_numbers)}")

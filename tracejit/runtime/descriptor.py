@@ -1,0 +1,171 @@
+"""Describes a program's parameters and results in C structures, for the native entry to read.
+
+A call works in one frame of memory: the pointers that `main` is given, then a cell for each
+scalar that has no other home, then the arena.
+"""
+
+import ctypes
+import enum
+from ctypes import c_int32, c_int64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from tracejit import hlo
+from tracejit.ops.leaves import parameter_strides
+from tracejit.runtime import memory
+from tracejit.runtime.signature import Signature
+
+WORD = 8
+_CELL_BYTES = 16
+
+
+class Form(enum.IntEnum):
+    """How a value crosses between Python and the program."""
+
+    ARRAY = enum.auto()
+    POOLED_ARRAY = enum.auto()
+    SCALAR = enum.auto()
+    INTEGER = enum.auto()  # a Python int or bool argument; other scalars are read where they lie
+
+
+class Parameter(ctypes.Structure):
+    _fields_ = [
+        ("form", c_int64),
+        ("type", c_void_p),
+        ("dtype", c_void_p),
+        ("rank", c_int32),
+        ("written", c_int32),
+        ("dims", c_void_p),
+        ("strides", c_void_p),
+        ("low", c_int64),  # an array's bytes lie in [low, high), counted from its first element
+        ("high", c_int64),
+        ("cell", c_int64),
+    ]
+
+
+class Result(ctypes.Structure):
+    _fields_ = [
+        ("form", c_int64),
+        ("alias", c_int64),  # a parameter's number, or -1
+        ("dtype", c_void_p),
+        ("rank", c_int32),
+        ("dims", c_void_p),
+        ("strides", c_void_p),  # null for C order
+        ("nbytes", c_int64),
+        ("cell", c_int64),
+        ("convert", c_void_p),  # the type that a NumPy scalar is turned into, or null
+    ]
+
+
+class Program(ctypes.Structure):
+    _fields_ = [
+        ("main", c_void_p),
+        ("release_gil", c_int64),
+        ("parameter_count", c_int64),
+        ("parameters", c_void_p),
+        ("result_count", c_int64),
+        ("results", c_void_p),
+        ("failure", c_int64),  # a result's number, or -1
+        ("arena", c_int64),
+        ("frame_bytes", c_int64),
+    ]
+
+
+class Descriptor:
+    """Owns `program` and everything that it points to."""
+
+    def __init__(
+        self, module: hlo.Module, signature: Signature, main: int, temp_bytes: int, release_gil: bool
+    ) -> None:
+        parameters, results = module.entry.parameters, module.entry.results
+        if (len(parameters), len(results)) != (len(signature.arguments), len(signature.results)):
+            raise ValueError(f"{module.name} needs one type for each parameter and each result")
+        self._referents: list[object] = []
+        self._frame_bytes = (len(parameters) + len(results) + 1) * WORD
+        written = set(module.aliases.values())
+        parameter_table = [
+            self._parameter(parameter, kind, number in written)
+            for number, (parameter, kind) in enumerate(zip(parameters, signature.arguments))
+        ]
+        result_table = [
+            self._result(result.shape, kind, module.aliases.get(number, -1), module.layouts.get(number))
+            for number, (result, kind) in enumerate(zip(results, signature.results))
+        ]
+        arena = self._frame_bytes + -self._frame_bytes % memory.ALIGNMENT
+        self.program = Program(
+            main=main,
+            release_gil=release_gil,
+            parameter_count=len(parameters),
+            parameters=self._table(Parameter, parameter_table),
+            result_count=len(results),
+            results=self._table(Result, result_table),
+            failure=-1 if module.failure is None else module.failure,
+            arena=arena,
+            frame_bytes=_size(arena + temp_bytes),
+        )
+
+    def _parameter(self, parameter: hlo.Instruction, kind: type, written: bool) -> Parameter:
+        if kind is not np.ndarray:
+            if written or parameter.dims or np.dtype(kind) != parameter.dtype:
+                role = "written parameter" if written else "parameter"
+                raise ValueError(f"a {kind.__name__} cannot be passed as the {role} {parameter.shape}")
+            if kind in (bool, int):
+                return Parameter(Form.INTEGER, self._object(kind), cell=self._cell())
+            return Parameter(Form.SCALAR, self._object(kind))
+        strides = parameter_strides(parameter)
+        reaches = [(size - 1) * stride for size, stride in zip(parameter.dims, strides)]
+        low = sum(min(reach, 0) for reach in reaches)
+        high = sum(max(reach, 0) for reach in reaches) + parameter.dtype.itemsize
+        return Parameter(
+            form=Form.ARRAY,
+            type=self._object(kind),
+            dtype=self._object(parameter.dtype),
+            rank=len(strides),
+            written=written,
+            dims=self._table(c_int64, parameter.dims),
+            strides=self._table(c_int64, strides),
+            low=low,
+            high=high if parameter.shape.size else low,
+        )
+
+    def _result(self, shape: hlo.Shape, kind: type, alias: int, layout: tuple[int, ...] | None) -> Result:
+        if kind is not np.ndarray:
+            if shape.dims:
+                raise ValueError(f"the result {shape} cannot be returned as a {kind.__name__}")
+            direct = issubclass(kind, np.generic) and np.dtype(kind) == shape.dtype
+            return Result(
+                form=Form.SCALAR,
+                alias=alias,
+                dtype=self._object(np.dtype(kind) if direct else shape.dtype),
+                cell=self._cell(),
+                convert=None if direct else self._object(kind),
+            )
+        strides = shape._replace(layout=layout).strides if layout and shape.size else None
+        return Result(
+            form=Form.POOLED_ARRAY if shape.nbytes >= memory.MIN_POOLED_BYTES else Form.ARRAY,
+            alias=alias,
+            dtype=self._object(shape.dtype),
+            rank=shape.rank,
+            dims=self._table(c_int64, shape.dims),
+            strides=strides and self._table(c_int64, strides),
+            nbytes=_size(shape.nbytes),
+        )
+
+    def _cell(self) -> int:
+        self._frame_bytes += _CELL_BYTES
+        return self._frame_bytes - _CELL_BYTES
+
+    def _object(self, thing: object) -> int:
+        self._referents.append(thing)
+        return id(thing)
+
+    def _table(self, element: Any, values: Any) -> int:
+        table = (element * len(values))(*values)
+        self._referents.append(table)
+        return ctypes.addressof(table)
+
+
+def _size(nbytes: int) -> int:
+    """ctypes would wrap an impossible size round to a small one. This one fails to allocate."""
+    return min(nbytes, 1 << 62)
