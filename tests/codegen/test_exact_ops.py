@@ -90,10 +90,18 @@ def test_division_next_to_exact_multiples(dtype, lanes):
 
 
 @pytest.mark.parametrize("opcode", ["divide", "remainder", "power", "shift-left", "shift-right-arithmetic"])
-@pytest.mark.parametrize("dtype", map(np.dtype, ["i1", "i8", "u8"]), ids=str)
+@pytest.mark.parametrize("dtype", ["i1", "i8", "u8"])
 def test_constant_integer_operand(opcode, dtype):
     for constant in np.array([0, -1, 8, -7, 1_000_003, np.iinfo(dtype).min]).astype(dtype):
-        check(opcode, awkward(dtype), constant)
+        check(opcode, awkward(np.dtype(dtype)), constant)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_division_by_constants_next_to_exact_multiples(dtype):
+    a = awkward(np.dtype(dtype))
+    for divisor in a[::9]:
+        multiples = a // divisor * divisor
+        check("divide", np.concatenate([a, multiples, multiples - 1]), divisor)
 
 
 @pytest.mark.parametrize("opcode", ["maximum", "minimum"])

@@ -69,6 +69,16 @@ def arguments(rng, dtype, count):
     return np.concatenate([region.astype(dtype) for region in regions])
 
 
+def bases(rng, dtype, count, exponent):
+    """Adds to `arguments` the neighbours of where the power overflows, turns subnormal and vanishes."""
+    info = np.finfo(dtype)
+    edges = np.longdouble([info.max, info.smallest_normal, info.smallest_subnormal]) ** (
+        1 / np.longdouble(exponent)
+    )
+    near = np.outer(edges, 1 + np.arange(-50, 50) * info.eps / 2).astype(dtype)
+    return np.append(arguments(rng, dtype, count), near)
+
+
 def operands(opcode, rng, dtype, count):
     x = arguments(rng, dtype, count)
     if opcode == "atan2":
@@ -98,31 +108,30 @@ def worst_error(opcode, compiled, *operands):
 
 
 @np.errstate(all="ignore")
-def sweep(opcode, dtype, fma, rounds, *constants):
+def sweep(opcode, dtype, fma, rounds, exponent=None):
     """The worst error over `rounds` batches of at least 80,000 arguments."""
     rng = np.random.default_rng(0)
 
     def draw():
-        return (
-            (arguments(rng, dtype, 10_000), *constants) if constants else operands(opcode, rng, dtype, 10_000)
-        )
+        if exponent is None:
+            return operands(opcode, rng, dtype, 10_000)
+        return bases(rng, dtype, 10_000, exponent), exponent
 
     compiled = compile_loop(opcode, draw(), fma=fma)
     return max(worst_error(opcode, compiled, *draw()) for _ in range(rounds))
 
 
-def main():
+def main(rounds=100):
     columns = list(itertools.product(WIDER, [True, False]))
     for opcode, function in FUNCTIONS.items():
-        errors = [sweep(opcode, dtype, fma, ROUNDS) for dtype, fma in columns]
+        errors = [sweep(opcode, dtype, fma, rounds) for dtype, fma in columns]
         print(f"| `{function.__name__}` |", *(f"{error:.2f} |" for error in errors), flush=True)
     errors = [
-        max(sweep("power", dtype, fma, ROUNDS // 10, dtype(y)) for y in CONSTANT_EXPONENTS)
+        max(sweep("power", dtype, fma, rounds // 10, dtype(y)) for y in CONSTANT_EXPONENTS)
         for dtype, fma in columns
     ]
     print("| `power`, constant exponent |", *(f"{error:.2f} |" for error in errors))
 
 
-ROUNDS = 100
 if __name__ == "__main__":
     main()

@@ -10,8 +10,9 @@ _LN2 = log(2)
 
 
 def exp(real: Real, x: Value) -> Value:
-    x = clamp_exponent(real, x)
-    n, first, second = nearest_power_of_two(real, x)
+    x = clamp(x, -exponent_limit(real), exponent_limit(real))
+    n, exponent = count_doublings(real, x, 2 * real.bias)
+    first, second = split_power_of_two(real, exponent)
     r = _reduce(real, x, n)
     return real.mul_add(r * first, real.polynomial(r, EXP), first) * second
 
@@ -19,7 +20,7 @@ def exp(real: Real, x: Value) -> Value:
 def expm1(real: Real, x: Value) -> Value:
     bounded = clamp(x, _saturation(real), (real.bias + 1.25) * _LN2)
     # Half of 2^n, because 2^n itself can overflow when the result does not.
-    n, exponent = _count_doublings(real, bounded, real.bias - 1)
+    n, exponent = count_doublings(real, bounded, real.bias - 1)
     half = from_bits(exponent << real.fraction_bits)
     result = real.mul_add(half, _expm1_reduced(real, _reduce(real, bounded, n)), half - 0.5) * 2
     return (magnitude(x) < 2 * real.smallest_normal).select(x, result)
@@ -29,7 +30,7 @@ def tanh(real: Real, x: Value) -> Value:
     """(1 - e) / (1 + e) for e = exp(-2 |x|)."""
     t = magnitude(x) * -2
     t = (t < _saturation(real)).select(_saturation(real), t)
-    n, exponent = _count_doublings(real, t, real.bias)
+    n, exponent = count_doublings(real, t, real.bias)
     scale = from_bits(exponent << real.fraction_bits)
     # One part of ln 2 is enough: its error grows as n, but counts for 2^n.
     growth = _expm1_reduced(real, real.mul_add(n, -_LN2, t))
@@ -42,18 +43,13 @@ def exponent_limit(real: Real) -> float:
     return 2 * real.bias * _LN2
 
 
-def clamp_exponent(real: Real, x: Value) -> Value:
-    return clamp(x, -exponent_limit(real), exponent_limit(real))
-
-
-def nearest_power_of_two(real: Real, x: Value) -> tuple[Value, Value, Value]:
-    """n, and 2^n as two factors, so that a product with them overflows and underflows as it should."""
-    n, exponent = _count_doublings(real, x, 2 * real.bias)
+def split_power_of_two(real: Real, exponent: Value) -> tuple[Value, Value]:
+    """2^n as two factors, given n plus twice the bias. A product with them overflows only if it must."""
     half = exponent >> 1
-    return n, from_bits(half << real.fraction_bits), from_bits(exponent - half << real.fraction_bits)
+    return from_bits(half << real.fraction_bits), from_bits(exponent - half << real.fraction_bits)
 
 
-def _count_doublings(real: Real, x: Value, bias: int) -> tuple[Value, Value]:
+def count_doublings(real: Real, x: Value, bias: int) -> tuple[Value, Value]:
     """n as a float, and an integer whose low bits are `n + bias`."""
     shifted = real.mul_add(x, 1 / _LN2, real.rounder + bias)
     return shifted - (real.rounder + bias), to_bits(shifted)

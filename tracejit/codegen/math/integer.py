@@ -32,6 +32,9 @@ def _divide_unsigned(a: Value, b: Value) -> tuple[Value, Value]:
     type = a.type
     if type.lanes == 1:
         return a / b, a % b
+    if type.bits == 64 and b.number:
+        quotient = _divide_by_constant(a, int(b.number))
+        return quotient, a - quotient * b
     if type.bits == 64:
         return _divide_long(a, b)
     # With twice the bits, a rounded quotient never reaches the next integer.
@@ -39,6 +42,22 @@ def _divide_unsigned(a: Value, b: Value) -> tuple[Value, Value]:
     ratio = a.convert(real) / b.convert(real)
     quotient = ratio.convert(type.with_kind("u" if type.bits == 32 else "i", 32)).convert(type)
     return quotient, a - quotient * b
+
+
+def _divide_by_constant(a: Value, divisor: int) -> Value:
+    """The top of a 128-bit product with the reciprocal, for a divisor that is no power of two."""
+    shift = divisor.bit_length() - 1
+    reciprocal, shortfall = divmod(1 << 64 + shift, divisor)
+    # One of the two roundings is close enough. Rounding down needs a + 1 in place of a.
+    rounds_up = divisor - shortfall <= 1 << shift
+    upper, lower = divmod(reciprocal + rounds_up, 1 << 32)
+    high, low = a >> 32, a & 0xFFFFFFFF
+    bottom, middle = low * lower, low * upper
+    if not rounds_up:
+        bottom, middle = bottom + lower, middle + upper
+    middle = middle + (bottom >> 32)
+    carried = high * lower + (middle & 0xFFFFFFFF)
+    return high * upper + (middle >> 32) + (carried >> 32) >> shift
 
 
 def _divide_long(a: Value, b: Value) -> tuple[Value, Value]:

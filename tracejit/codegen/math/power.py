@@ -1,10 +1,10 @@
 """Powers and cube roots."""
 
-from math import inf, nan
+from math import inf, log, nan
 
-from tracejit.codegen.llvm import Value
+from tracejit.codegen.llvm import Value, Variable
 from tracejit.codegen.math.coefficients import EXPM1, INVERSE_CBRT
-from tracejit.codegen.math.exponential import clamp_exponent, exponent_limit, nearest_power_of_two
+from tracejit.codegen.math.exponential import count_doublings, exponent_limit, split_power_of_two
 from tracejit.codegen.math.logarithm import extended_log
 from tracejit.codegen.math.real import Real, from_bits, magnitude, to_bits
 
@@ -21,42 +21,43 @@ def power(real: Real, x: Value, y: Value) -> Value:
         return _whole_power(real, x, int(known))
     if known in (0.5, -0.5, 1.5):
         return _half_power(x, known)
-    if abs(known) <= _LARGEST_MILD_EXPONENT:
-        return _mild_power(real, x, known)
-    return _any_power(real, x, y)
+    return _any_power(real, x, y, mild=abs(known) <= _LARGEST_MILD_EXPONENT)
 
 
-def _any_power(real: Real, x: Value, y: Value) -> Value:
+def _any_power(real: Real, x: Value, y: Value, mild: bool) -> Value:
+    """exp(y log |x|). A `mild` exponent is too small to magnify the logarithm's error much.
+
+    Special cases would take a third of the time, so vectors with none skip them.
+    """
+    high, low = extended_log(real, magnitude(x), precise=not mild)
+    product = y * high
+    product_low = real.mul_add(y, low, real.residual(y, high, -product))
+    estimate = product if mild else y * (high + low)
+    n, exponent = count_doublings(real, estimate, real.bias)
+    # The reduced argument stays in two parts, so that 10.0 ** 2.0 is exact.
+    r_high = real.mul_add(n, -real.ln2_parts[0], product)
+    r_low = real.mul_add(n, -real.ln2_parts[1], product_low)
+    r = r_high + r_low
+    growth = r_high + real.mul_add(r * r, real.polynomial(r, EXPM1), r_low)
+    scale = from_bits(exponent << real.fraction_bits)
+    result = Variable(real.mul_add(growth, scale, scale))
+    ordinary = (x > 0) & (x < inf) & (magnitude(estimate) < (real.bias - 2) * log(2))
+    with x.function.if_((~ordinary).any(), rare=True):
+        first, second = split_power_of_two(real, exponent + real.bias)
+        in_range = magnitude(estimate) < exponent_limit(real)
+        result.set(_with_special_values(x, y, real.mul_add(growth, first, first) * second, in_range))
+    return result.get()
+
+
+def _with_special_values(x: Value, y: Value, result: Value, in_range: Value) -> Value:
     size = magnitude(x)
-    high, low = extended_log(real, size, precise=True)
-    estimate = y * size.eq(0).select(-inf, (size < inf).select(high + low, size))
-    # Zero times infinity gives 1. So does a NaN, for now: it is right in 1 ** NaN and NaN ** 0.
-    result = estimate.ne(estimate).select(1, _exp_of_product(real, y, high, low, estimate))
+    extreme = ((size > 1) ^ (y > 0)).select(x.like(0), inf)
+    result = (in_range & (size > 0) & (size < inf)).select(result, extreme)
+    result = (size.eq(1) | y.eq(0)).select(1, result)
     whole, half = y.intrinsic("rint").eq(y), y * 0.5
     result = (whole & half.intrinsic("rint").ne(half)).select(result.intrinsic("copysign", x), result)
     undefined = (x < 0) & (size < inf) & ~whole | x.ne(x) & y.ne(0) | y.ne(y) & x.ne(1)
     return undefined.select(nan, result)
-
-
-def _mild_power(real: Real, x: Value, exponent: float) -> Value:
-    """For an exponent that is not whole, and too small to magnify the logarithm's error much."""
-    y = x.like(exponent)
-    high, low = extended_log(real, x, precise=False)
-    result = (x >= 0).select(_exp_of_product(real, y, high, low, y * (high + low)), nan)
-    at_zero, at_infinity = (0.0, inf) if exponent > 0 else (inf, 0.0)
-    return magnitude(x).eq(inf).select(at_infinity, x.eq(0).select(at_zero, result))
-
-
-def _exp_of_product(real: Real, y: Value, high: Value, low: Value, estimate: Value) -> Value:
-    """exp(y * (high + low)). The reduced argument stays in two parts, so that 10.0 ** 2.0 is exact."""
-    n, first, second = nearest_power_of_two(real, clamp_exponent(real, estimate))
-    product = y * high
-    r_high = real.mul_add(n, -real.ln2_parts[0], product)
-    r_low = real.mul_add(n, -real.ln2_parts[1], real.mul_add(y, low, real.residual(y, high, -product)))
-    r = r_high + r_low
-    growth = r_high + real.mul_add(r * r, real.polynomial(r, EXPM1), r_low)
-    growth = (magnitude(estimate) < exponent_limit(real)).select(growth, 0)
-    return real.mul_add(growth, first, first) * second
 
 
 def _half_power(x: Value, exponent: float) -> Value:

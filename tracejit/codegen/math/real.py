@@ -1,7 +1,6 @@
 """What the math functions need to know about a floating-point format and the target."""
 
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
 from fractions import Fraction
 from math import floor, frexp, ldexp
 
@@ -9,7 +8,8 @@ import numpy as np
 
 from tracejit.codegen.llvm import Value
 
-LN2 = Fraction(Decimal(2).ln())
+_LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254")
+_LONGEST_CHAIN = 4
 
 
 class Real:
@@ -23,8 +23,8 @@ class Real:
         # Adding this to a small number rounds it to an integer, and leaves that in the lowest bits.
         self.rounder = 1.5 * 2.0**self.fraction_bits
         # The first part is short enough for its product with any exponent to be exact.
-        ln2_high = _truncated(LN2, self.fraction_bits + 1 - self.bias.bit_length() - 1)
-        self.ln2_parts = ln2_high, float(LN2 - Fraction(ln2_high))
+        ln2_high = _truncated(_LN2, self.fraction_bits + 1 - self.bias.bit_length() - 1)
+        self.ln2_parts = ln2_high, float(_LN2 - Fraction(ln2_high))
 
     def parts(self, number: Fraction, count: int) -> list[float]:
         """Positive numbers of this format, each far smaller than the last, that add up to `number`."""
@@ -55,18 +55,15 @@ class Real:
         return high, a - high
 
     def polynomial(self, x: Value, coefficients: Mapping[int, Sequence[float]]) -> Value:
-        """Terms are paired, and pairs summed by Horner's rule: half the latency for one more product."""
+        """Estrin's scheme pairs up terms, to cut latency, until few enough remain for Horner's rule."""
         terms = [x.like(coefficient) for coefficient in coefficients[self.width]]
-        while len(terms) > HORNER_TERMS:
+        while len(terms) > _LONGEST_CHAIN:
             pairs = [self.mul_add(x, odd, even) for even, odd in zip(terms[::2], terms[1::2])]
             terms, x = pairs + terms[2 * len(pairs) :], x * x
         total = terms.pop()
         while terms:
             total = self.mul_add(total, x, terms.pop())
         return total
-
-
-HORNER_TERMS = 4
 
 
 def _truncated(number: Fraction, digits: int) -> float:
