@@ -9,7 +9,7 @@ from tracejit import settings
 from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
-from tracejit.passes import cse, dce
+from tracejit.passes import constant_folding, cse, dce, dead_stores, flatten, simplify, zero_sized
 
 # Whether to verify the module after each pass that changes it. The tests turn this on.
 verify_passes = False
@@ -35,7 +35,16 @@ class Fixpoint(NamedTuple):
 
 PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dce", dce.run),
-    Fixpoint((Pass("cse", cse.run),)),
+    Pass("zero-sized", zero_sized.run, required=True),
+    Pass("flatten", flatten.run, required=True),
+    Fixpoint(
+        (
+            Pass("cse", cse.run),
+            Pass("simplify", simplify.run),
+            Pass("constant-folding", constant_folding.run),
+            Pass("dead-stores", dead_stores.run),
+        )
+    ),
 )
 
 

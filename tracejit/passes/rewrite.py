@@ -1,7 +1,7 @@
 """Rebuilds graphs: the one traversal that passes share."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tracejit.hlo import SOURCE, Computation, Instruction, Module
 from tracejit.hlo.attributes import computation_attributes, computations
@@ -17,10 +17,20 @@ def rewrite(computation: Computation, rule: Rule, *, revisit: bool = False) -> C
     instruction's source line. With `revisit` it is applied to what it builds too, until it has nothing
     to change. The result has no dead instructions, unless it is `computation` itself: nothing changed.
     """
+    return _rebuild(computation, rule, revisit, {})
+
+
+def substitute(computation: Computation, replacements: Mapping[Instruction, Instruction]) -> Computation:
+    """Replace each of these instructions by an earlier one."""
+    return _rebuild(computation, lambda _: None, False, dict(replacements))
+
+
+def _rebuild(
+    computation: Computation, rule: Rule, revisit: bool, replacements: dict[Instruction, Instruction]
+) -> Computation:
     final = {parameter: parameter for parameter in computation.parameters}
-    replacements: dict[Instruction, Instruction] = {}
     stack = computation.instructions[::-1]
-    changed, source = False, SOURCE.get()
+    changed, source = bool(replacements), SOURCE.get()
     token = SOURCE.set(source)
     try:
         while stack:

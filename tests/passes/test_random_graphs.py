@@ -1,0 +1,53 @@
+"""The passes keep every bit of random graphs' results."""
+
+import pytest
+from hypothesis import given, note, settings
+
+from tests.ops.arrays import assert_same
+from tests.ops.graphs import random_program, steps_and_seeds
+from tracejit import ops
+from tracejit.hlo.printer import module_text
+from tracejit.hlo.verifier import verify
+from tracejit.passes import constant_folding, cse, dce, dead_stores, flatten, simplify, zero_sized
+from tracejit.passes.pipeline import optimise
+
+SIMPLIFYING = [dce, zero_sized, flatten, cse, simplify, constant_folding, dead_stores]
+
+
+def assert_same_results(changed, module, arguments):
+    verify(changed)
+    got, want = ops.evaluate(changed.entry, *arguments), ops.evaluate(module.entry, *arguments)
+    for a, b in zip(got, want, strict=True):
+        assert_same(a, b)
+
+
+def drawn(program):
+    steps, seed = program
+    module, arguments = random_program(seed, steps)
+    note(module_text(module))
+    return module, arguments
+
+
+@settings(max_examples=10 * settings().max_examples)
+@given(steps_and_seeds)
+def test_simplifying_passes_in_turn(program):
+    module, arguments = drawn(program)
+    changed = module
+    for each in SIMPLIFYING * 2:
+        changed = each.run(changed)
+    assert_same_results(changed, module, arguments)
+
+
+@pytest.mark.parametrize("each", SIMPLIFYING, ids=lambda each: each.__name__.rpartition(".")[2])
+@given(steps_and_seeds)
+def test_one_pass_alone_and_then_it_has_nothing_to_do(each, program):
+    module, arguments = drawn(program)
+    changed = each.run(module)
+    assert_same_results(changed, module, arguments)
+    assert each.run(changed) is changed
+
+
+@given(steps_and_seeds)
+def test_whole_pipeline(program):
+    module, arguments = drawn(program)
+    assert_same_results(optimise(module), module, arguments)

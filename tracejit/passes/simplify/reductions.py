@@ -1,0 +1,66 @@
+"""Rules for reductions."""
+
+from collections.abc import Sequence
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Kind
+from tracejit.ops.reduction import other_axes
+from tracejit.passes.patterns import spread
+from tracejit.passes.simplify.movement import before_transpose, sorting_order
+from tracejit.passes.simplify.registry import simplifies
+
+
+def _arrays_and_initial_values(reduce: Instruction) -> tuple[Sequence[Instruction], Sequence[Instruction]]:
+    count = len(reduce.operands) // 2
+    return reduce.operands[:count], reduce.operands[count:]
+
+
+def _packed(results: Sequence[Instruction]) -> Instruction:
+    return results[0] if len(results) == 1 else ops.tuple_(*results)
+
+
+def _apply_to_arrays(scalar: Computation, arrays: Sequence[Instruction]) -> list[Instruction] | None:
+    """The results of a scalar computation on whole arrays, if it is all elementwise."""
+    values = dict(zip(scalar.parameters, arrays))
+    for instruction in scalar.instructions:
+        if instruction.op is ops.constant and not instruction.dims:
+            values[instruction] = spread(ops.constant(**instruction.attrs), arrays[0].dims)
+        elif instruction.op.kind is Kind.ELEMENTWISE and all(x in values for x in instruction.operands):
+            values[instruction] = instruction.op(
+                *(values[x] for x in instruction.operands), **instruction.attrs
+            )
+    return [values[r] for r in scalar.results] if all(r in values for r in scalar.results) else None
+
+
+@simplifies(ops.reduce)
+def combine_single_elements(instruction: Instruction) -> Instruction | None:
+    """The initial value still takes part: the sum of -0.0 alone is 0.0."""
+    arrays, initial = _arrays_and_initial_values(instruction)
+    if any(arrays[0].dims[axis] != 1 for axis in instruction.attrs["dimensions"]):
+        return None
+    dims = instruction.shape.arrays[0].dims
+    operands = [*(spread(value, dims) for value in initial), *(ops.reshape(x, sizes=dims) for x in arrays)]
+    results = _apply_to_arrays(instruction.attrs["to_apply"], operands)
+    return None if results is None else _packed(results)
+
+
+@simplifies(ops.reduce)
+def sink_transposes_below_reduce(instruction: Instruction) -> Instruction | None:
+    """This may change the order of the reduction, which is unspecified."""
+    arrays, initial = _arrays_and_initial_values(instruction)
+    if (shared := before_transpose(arrays)) is None:
+        return None
+    (order, sources), axes = shared, instruction.attrs["dimensions"]
+    reduced = ops.reduce(
+        *sources,
+        *initial,
+        dimensions=tuple(sorted(order[axis] for axis in axes)),
+        to_apply=instruction.attrs["to_apply"],
+    )
+    kept = sorting_order(sorting_order([order[axis] for axis in other_axes(len(order), axes)]))
+    results = (
+        [reduced]
+        if len(arrays) == 1
+        else [ops.get_tuple_element(reduced, index=n) for n in range(len(arrays))]
+    )
+    return _packed([ops.transpose(result, dimensions=kept) for result in results])
