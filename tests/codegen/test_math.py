@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.codegen import ulp
 from tests.codegen.lanes import compile_loop, run
+from tracejit.codegen.math.trigonometry import LARGEST_REDUCED
 from tracejit.hlo import OPS
 
 ROUNDS = 1 if settings().max_examples <= 20 else 50
@@ -82,6 +83,7 @@ def nearest_to_quarter_turns(dtype):
 @pytest.mark.parametrize("opcode", ["sine", "cosine", "tan"])
 def test_hardest_argument_reductions(opcode, dtype, fma):
     x = np.fromiter(nearest_to_quarter_turns(dtype), dtype)
+    x = x[x <= LARGEST_REDUCED[x.itemsize * 8]]  # beyond it, the result is the C library's, as NumPy's is
     assert ulp.worst_error(opcode, compile_loop(opcode, [x], fma=fma), x) <= OPS[opcode].ulp
 
 

@@ -10,7 +10,7 @@ from tracejit.codegen.math.real import Real, from_bits, magnitude, to_bits
 
 _HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494") / 2
 # Beyond these, three parts of pi / 2 are too few, or n is too far from the nearest integer.
-_LARGEST_REDUCED = {32: 1e5, 64: 1e12}
+LARGEST_REDUCED = {32: 1e5, 64: 1e12}
 
 
 def sin(real: Real, x: Value) -> Value:
@@ -33,8 +33,12 @@ def tan(real: Real, x: Value) -> Value:
     r = rough - step
     r_low = real.mul_add(n, -third, rough - r - step - real.residual(n, second, -step))
     z = r * r
-    sine = r + real.mul_add(r * z, real.polynomial(z, SIN), real.mul_add(z * -0.5, r_low, r_low))
-    cosine = real.mul_add(z, real.polynomial(z, COS), 1)
+    curve = real.polynomial(z, COS)
+    cosine = real.mul_add(z, curve, 1)
+    # The sine makes up for r_low and for the cosine's rounding, with weights that need only be rough.
+    correction = real.mul_add(real.residual(z, curve, 1 - cosine), -r, r_low)
+    correction = real.mul_add(z * 0.5, correction, correction)
+    sine = r + real.mul_add(r * z, real.polynomial(z, SIN), correction)
     odd = (quadrant & 1).ne(0)
     ratio = odd.select(cosine, sine) / odd.select(sine, cosine)
     return _with_huge_arguments(real, "tan", x, _flip(ratio, quadrant << real.width - 1 ^ to_bits(x)))
@@ -74,4 +78,4 @@ def _flip(x: Value, signs: Value) -> Value:
 
 
 def _with_huge_arguments(real: Real, name: str, x: Value, result: Value) -> Value:
-    return libm.patch(result, magnitude(x) > _LARGEST_REDUCED[real.width], name, x)
+    return libm.patch(result, magnitude(x) > LARGEST_REDUCED[real.width], name, x)
