@@ -1,7 +1,12 @@
 """The environment variables that tracejit reads."""
 
+import math
 import os
+from functools import cache
 from pathlib import Path
+
+MAX_THREADS = 1024
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 def disabled() -> bool:
@@ -20,7 +25,18 @@ def dump_directory() -> Path | None:
 def thread_count() -> int:
     text = os.environ.get("TRACEJIT_NUM_THREADS")
     if not text:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise ValueError(f"TRACEJIT_NUM_THREADS must be a positive integer, not {text!r}")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, _core_quota(_CGROUP_LIMIT), MAX_THREADS)
+    if not text.strip().isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise ValueError(f"TRACEJIT_NUM_THREADS must be an integer from 1 to {MAX_THREADS}, not {text!r}")
     return int(text)
+
+
+@cache
+def _core_quota(limit: Path) -> int:
+    """A container may see every core of its host, yet be paused when it uses more than its quota."""
+    try:
+        quota, period = limit.read_text().split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):  # no such file, or a quota of "max"
+        return MAX_THREADS

@@ -82,9 +82,10 @@ def launcher(
 
 def _overlap_refusal(first: NDArray[Any], second: NDArray[Any]) -> Refusal | None:
     try:
-        return Refusal.OVERLAP if np.shares_memory(first, second, max_work=MAX_OVERLAP_WORK) else None
+        shared = np.shares_memory(first, second, max_work=MAX_OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
-        return Refusal.OVERLAP
+        shared = True
+    return Refusal.OVERLAP if shared else None
 
 
 @support.once

@@ -22,6 +22,9 @@ MAX_POOL_BLOCKS = 64
 # Smaller results are left to NumPy's allocator.
 MIN_POOLED_BYTES = 4096
 ALIGNMENT = 64
+# NumPy's large arrays begin just after a page boundary. Large blocks begin on one: a little further
+# on, each store would share its low address bits with the loads that follow, and delay them.
+_PAGE, _PAGE_ALIGNED_FROM = 4096, 128 << 10
 
 _CAPSULE_NAME = b"mem_handler"
 _DEFAULT_HANDLER = 306  # PyDataMem_DefaultHandler in NumPy's C API
@@ -44,7 +47,7 @@ class _Handler(ctypes.Structure):
 class _Header(ctypes.Structure):
     """Lies just before a block's data."""
 
-    _fields_ = [("allocation", c_void_p), ("capacity", c_int64)]
+    _fields_ = [("allocation", c_void_p), ("allocated", c_int64), ("capacity", c_int64)]
 
 
 class _Spare(ctypes.Structure):
@@ -60,9 +63,6 @@ class _Pool(ctypes.Structure):
         ("nbytes", c_int64),
         ("spares", _Spare * MAX_POOL_BLOCKS),
     ]
-
-
-_PADDING = ctypes.sizeof(_Header) + ALIGNMENT
 
 
 def release() -> None:
@@ -134,7 +134,7 @@ def _remove_spare(module: llvm.Module) -> None:
 
 def _free_to_numpy(f: Function, data: Value) -> None:
     numpy, header = Record(_Handler, f.symbol("numpy_handler")), _header(data)
-    f.call_void(numpy.free, numpy.context, header.allocation, header.capacity + _PADDING)
+    f.call_void(numpy.free, numpy.context, header.allocation, header.allocated)
 
 
 def _make_room(module: llvm.Module) -> None:
@@ -170,12 +170,16 @@ def _malloc(module: llvm.Module) -> None:
         f.return_(found.get())
 
     numpy = Record(_Handler, f.symbol("numpy_handler"))
+    alignment = (size >= _PAGE_ALIGNED_FROM).select(f.constant(I64, _PAGE), ALIGNMENT)
+    allocated = size + alignment + ctypes.sizeof(_Header)
+    # If memory runs out, the pool's own blocks may be enough for a second try.
     with f.for_(0, 2, empty=False):
-        allocation = f.call(POINTER, numpy.malloc, numpy.context, size + _PADDING)
+        allocation = f.call(POINTER, numpy.malloc, numpy.context, allocated)
         with f.if_(allocation.ne(0)):
-            data = allocation.offset(_PADDING - (allocation.cast("ptrtoint", I64) + _PADDING & ALIGNMENT - 1))
+            earliest = allocation.offset(ctypes.sizeof(_Header))
+            data = earliest.offset(-earliest.cast("ptrtoint", I64) & (alignment - 1))
             header = _header(data)
-            header.allocation, header.capacity = allocation, size
+            header.allocation, header.allocated, header.capacity = allocation, allocated, size
             f.return_(data)
         f.call_void("release")
     f.return_(null(f))

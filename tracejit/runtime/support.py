@@ -93,9 +93,9 @@ def load_forever(module: llvm.Module, imports: Mapping[str, int]) -> dict[str, i
     """
     names = [*module.globals, *(name for name, function in module.functions.items() if not function.linkage)]
     module.globals |= dict.fromkeys(imports, "external global i8")
-    code = native.load(native.object_code(str(module)), names, imports)
+    code = native.load(native.object_code(str(module), quick=True), names, imports)
     immortal(code)
-    return {name: code[name] for name in names}
+    return code
 
 
 def immortal(thing: object) -> int:

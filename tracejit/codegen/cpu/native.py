@@ -3,13 +3,15 @@
 This is the only module that uses Numba's internals for the CPU.
 """
 
+import ctypes
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -66,52 +68,85 @@ class _Codegen(codegen.AOTCPUCodegen):  # type: ignore[misc]
         return self._get_host_cpu_features()
 
 
+class _QuickCodegen(_Codegen):
+    def _customize_tm_options(self, options: dict[str, Any]) -> None:
+        super()._customize_tm_options(options)
+        options["opt"] = 0
+
+
 @cache
-def _codegen() -> _Codegen:
+def _codegen(quick: bool) -> _Codegen:
     with LOCK:
-        return _Codegen("tracejit", "host")
+        return (_QuickCodegen if quick else _Codegen)("tracejit", "host")
 
 
 @cache
 def processor() -> Processor:
-    _, name, features = _codegen().magic_tuple()
+    _, name, features = _codegen(False).magic_tuple()
     return Processor(name, features)
 
 
-def _library(ir: str) -> _Library:
-    library = _codegen().create_library("tracejit")
+def _library(ir: str, quick: bool) -> _Library:
+    library = _codegen(quick).create_library("tracejit")
     library.add_llvm_module(llvm.parse_assembly(ir))
     library.finalize()
     return library
 
 
-def object_code(ir: str) -> bytes:
+def object_code(ir: str, quick: bool = False) -> bytes:
+    """With `quick` the back end does not optimise, and takes a fraction of the time."""
     with LOCK:
-        return _library(ir).emit_native_object()
+        return _library(ir, quick).emit_native_object()
 
 
 def assembly(ir: str) -> str:
     with LOCK:
-        return _library(ir).get_asm_str()
+        return _library(ir, False).get_asm_str()
 
 
 @cache
-def _linker() -> Any:
-    return llvm.create_lljit_compiler(_codegen()._tm)
+def _half_conversions() -> dict[str, int]:
+    """LLVM calls these where the processor has no float16 instructions. Linux keeps them in libgcc."""
+    try:
+        libgcc = ctypes.CDLL("libgcc_s.so.1")
+    except OSError:
+        return {}
+    names = ("__extendhfsf2", "__extendhfdf2", "__truncsfhf2", "__truncdfhf2")
+    return {name: ctypes.c_size_t.from_buffer(libgcc[name]).value for name in names if hasattr(libgcc, name)}
 
 
-_link_numbers = itertools.count()
+# A linker takes 250 KB, and keeps 9 KB more for each library that it has ever held. So each
+# serves a few loads, and is freed with the last of their code.
+_LOADS_PER_LINKER = 32
+_load_numbers = itertools.count()
 
 
-def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
-    """Maps each exported name to its address. The code is unloaded when the mapping is dropped.
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    return llvm.create_lljit_compiler(_codegen(False)._tm)
 
-    Symbols that `imports` does not give come from the process, as libm's and Python's do.
-    """
+
+class Code(dict[str, int]):
+    """The address of each exported name. The code is unloaded when this is freed."""
+
+    def __init__(self, library: Any, exports: Sequence[str]) -> None:
+        super().__init__({name: library[name] for name in exports})
+        # The garbage collector does not look inside arrays. It would otherwise finalise the
+        # library while another finaliser in the same cycle can still call the code.
+        self._library = np.empty((), object)
+        self._library[()] = library
+
+
+def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Code:
+    """Symbols that `imports` does not give come from the process, as libm's and Python's do."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports:
         builder.export_symbol(name)
-    for name, address in imports.items():
+    for name, address in {**_half_conversions(), **imports}.items():
         builder.import_symbol(name, address)
     with LOCK:
-        return builder.link(_linker(), f"tracejit{next(_link_numbers)}")
+        number = next(_load_numbers)
+        linker = _linker(number // _LOADS_PER_LINKER)
+        library = builder.link(linker, f"tracejit{number}")
+    library.linker = linker
+    return Code(library, exports)
