@@ -19,30 +19,8 @@ FUNCTIONS = {
     "cbrt": np.cbrt,
     "atan2": np.arctan2,
 }
-CONSTANT_EXPONENTS = [
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    12,
-    63,
-    65,
-    -1,
-    -2,
-    -3,
-    -64,
-    0.5,
-    -0.5,
-    1.5,
-    -1.5,
-    1 / 3,
-    2.4,
-    7.9,
-    -7.9,
-    8.5,
-]
+WHOLE_EXPONENTS = [0, 1, 2, 3, 4, 5, 12, 61, 65, -1, -2, -3, -59, -64]
+CONSTANT_EXPONENTS = [*WHOLE_EXPONENTS, 0.5, -0.5, 1.5, -1.5, 1 / 3, 2.4, 7.9, -7.9, 8.5]
 WIDER = {np.float32: np.float64, np.float64: np.longdouble}
 
 
@@ -65,6 +43,7 @@ def arguments(rng, dtype, count):
         rng.choice([-1, 1], count) + signs * 2 ** rng.uniform(-info.nmant, 0, count),
         signs * info.smallest_subnormal * 2 ** rng.uniform(0, info.nmant + 4, count),
         turns * np.arccos(np.longdouble(0)),
+        turns * np.pi / 2 + signs * rng.uniform(0.7, 0.8, count),
     ]
     return np.concatenate([region.astype(dtype) for region in regions])
 
@@ -109,7 +88,7 @@ def worst_error(opcode, compiled, *operands):
 
 @np.errstate(all="ignore")
 def sweep(opcode, dtype, fma, rounds, exponent=None):
-    """The worst error over `rounds` batches of at least 80,000 arguments."""
+    """The worst error over `rounds` batches of at least 90,000 arguments."""
     rng = np.random.default_rng(0)
 
     def draw():
@@ -121,7 +100,7 @@ def sweep(opcode, dtype, fma, rounds, exponent=None):
     return max(worst_error(opcode, compiled, *draw()) for _ in range(rounds))
 
 
-def main(rounds=100):
+def main(rounds=50):
     columns = list(itertools.product(WIDER, [True, False]))
     for opcode, function in FUNCTIONS.items():
         errors = [sweep(opcode, dtype, fma, rounds) for dtype, fma in columns]

@@ -67,10 +67,21 @@ def _half_power(x: Value, exponent: float) -> Value:
 
 
 def _whole_power(real: Real, x: Value, exponent: int) -> Value:
-    """Squares and multiplies. Past the fourth power, the rounding errors are carried along and added."""
+    """The product of two well-rounded factors, which overflows only where the power does."""
     if exponent == 0:
         return x.like(1)
+    step = 1 if exponent > 0 else -1
+    if exponent == step:
+        return _rounded_power(real, x, step)
+    part = exponent - step if exponent % 2 else exponent // 2
+    return _rounded_power(real, x, part) * _rounded_power(real, x, exponent - part)
+
+
+def _rounded_power(real: Real, x: Value, exponent: int) -> Value:
+    """Squares and multiplies, carrying the rounding errors along to add them at the end."""
     base = x if exponent > 0 else 1 / x
+    if exponent in (-1, 1, 2):
+        return base * base if exponent == 2 else base
     base_error = None if exponent > 0 else real.residual(-x, base, x.like(1)) * base
     result, error = base, base_error
     for bit in f"{abs(exponent):b}"[1:]:
@@ -81,8 +92,7 @@ def _whole_power(real: Real, x: Value, exponent: int) -> Value:
             result = square * base
             error = real.mul_add(base, error, real.residual(square, base, -result))
             error = error if base_error is None else real.mul_add(square, base_error, error)
-    if error is None or -2 <= exponent <= 4:
-        return result
+    assert error is not None
     return (magnitude(error) < magnitude(result)).select(result + error, result)
 
 
