@@ -1,5 +1,17 @@
 """NumPy's API, `math` and the numeric builtins, written in HLO operations on abstract values."""
 
+from tracejit.rules import (  # noqa: F401 (importing a module registers its rules)
+    creation,
+    elementwise,
+    helpers,
+    indexing,
+    joining,
+    operators,
+    products,
+    python,
+    reductions,
+    shapes,
+)
 from tracejit.rules.attributes import get_attribute, iterate, set_attribute
 from tracejit.rules.boundary import Boundary, Output, ShapedArray
 from tracejit.rules.known import concrete, is_constant

@@ -1,6 +1,6 @@
 """Memory order, decided as NumPy decides it. An order lists axes from the slowest to the fastest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tracejit.rules.moves import Dims
 
@@ -31,28 +31,41 @@ def may_overlap_itself(shape: Dims, strides: Dims, itemsize: int) -> bool:
     return False
 
 
-def agreed_order(rank: int, operands: Iterable[tuple[Dims, Dims]]) -> Dims:
-    """The order in which a ufunc walks operands with these shapes and strides, and lays out its result.
+def _by_consent(axes: Iterable[int], votes: Callable[[int, int], list[bool]]) -> list[int]:
+    """An insertion sort in which an axis passes another only if all who have a view agree."""
+    order: list[int] = []
+    for axis in axes:
+        place = len(order)
+        for position in reversed(range(len(order))):
+            cast = votes(axis, order[position])
+            if not all(cast):
+                break
+            if cast:
+                place = position
+        order.insert(place, axis)
+    return order
 
-    Two axes leave C order only if every operand that moves along both wants them to.
-    """
+
+def agreed_order(rank: int, operands: Iterable[tuple[Dims, Dims]]) -> Dims:
+    """The order in which a ufunc walks operands with these shapes and strides, and lays out its result."""
     if rank < 2:
         return tuple(range(rank))
     steps = [
         [0] * (rank - len(shape)) + [0 if size == 1 else abs(stride) for size, stride in zip(shape, strides)]
         for shape, strides in operands
+        if len(shape) > 1
     ]
-    fastest_first: list[int] = []
-    for axis in reversed(range(rank)):
-        place = len(fastest_first)
-        for position, other in reversed(list(enumerate(fastest_first))):
-            votes = [step[axis] < step[other] for step in steps if step[axis] and step[other]]
-            if not all(votes):
-                break
-            if votes:
-                place = position
-        fastest_first.insert(place, axis)
-    return tuple(reversed(fastest_first))
+    order = _by_consent(reversed(range(rank)), lambda a, b: [s[a] < s[b] for s in steps if s[a] and s[b]])
+    return tuple(reversed(order))
+
+
+def joined_order(rank: int, parts: Sequence[tuple[Dims, Dims]]) -> Dims:
+    """The order of a concatenation of parts with these shapes and strides."""
+
+    def votes(a: int, b: int) -> list[bool]:
+        return [abs(strides[a]) > abs(strides[b]) for shape, strides in parts if shape[a] != 1 != shape[b]]
+
+    return tuple(_by_consent(range(rank), votes))
 
 
 def reshaped_strides(shape: Dims, strides: Dims, itemsize: int, new_shape: Dims) -> Dims | None:

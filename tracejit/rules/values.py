@@ -17,7 +17,7 @@ import numpy as np
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.rules.moves import Dims
-from tracejit.rules.registry import ATTRIBUTES, METHODS, BoundRule, call
+from tracejit.rules.registry import ATTRIBUTES, METHODS, RULES, BoundRule, call
 from tracejit.rules.strides import dense_strides, is_dense, may_overlap_itself
 from tracejit.rules.trace import Abstract
 from tracejit.rules.views import Step, Window, extended
@@ -39,11 +39,13 @@ def supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _traced(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: call(function, *operands)
+    # The rule's NotImplemented goes back to Python, which then asks the other operand.
+    return lambda *operands: RULES[id(function)][1](*operands)
 
 
 def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _traced(function), lambda right, left: call(function, left, right)
+    forward = _traced(function)
+    return forward, lambda right, left: forward(left, right)
 
 
 class Value(Abstract):

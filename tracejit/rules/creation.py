@@ -1,0 +1,216 @@
+"""New arrays: filled, counted, copied or converted."""
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.rules import moves
+from tracejit.rules.arguments import (
+    as_array,
+    as_dtype,
+    as_operand,
+    as_order,
+    as_shape,
+    common_dtype,
+    order_like,
+)
+from tracejit.rules.casts import cast
+from tracejit.rules.known import static
+from tracejit.rules.registry import attribute, method, rule
+from tracejit.rules.terms import Term, select
+from tracejit.rules.values import Array, supported
+
+
+def _on_the_host(device: Any, like: Any = None) -> None:
+    if not (device is None or device == "cpu") or not (like is None or isinstance(like, Array)):
+        raise Unsupported("device= or like= names another kind of array")
+
+
+def _plain_order(order: Any, rank: int) -> range:
+    return range(rank)[:: -1 if as_order(order, "C", "CF") == "F" else 1]
+
+
+def _filled(
+    value: int, /, shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
+) -> Array:
+    _on_the_host(device, like)
+    dims = as_shape(shape)
+    return Array.holding(moves.full(dims, value, as_dtype(dtype)), _plain_order(order, len(dims)))
+
+
+def _filled_like(
+    value: int,
+    a: Any,
+    /,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: Any = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    _on_the_host(device)
+    a = as_array(a)
+    dims = a.shape if shape is None else as_shape(shape)
+    return Array.holding(moves.full(dims, value, as_dtype(dtype, a.dtype)), order_like(a, order, len(dims)))
+
+
+rule(np.empty, np.zeros)(partial(_filled, 0))
+rule(np.ones)(partial(_filled, 1))
+rule(np.empty_like, np.zeros_like)(partial(_filled_like, 0))
+rule(np.ones_like)(partial(_filled_like, 1))
+
+
+@attribute("imag")
+def _imag(a: Array) -> Array:
+    zeros = _filled_like(0, a, order="A")
+    zeros.writeable = False
+    return zeros
+
+
+@rule(np.eye)
+def _eye(
+    N: Any,
+    M: Any = None,
+    k: Any = 0,
+    dtype: Any = float,
+    order: Any = "C",
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> Array:
+    _on_the_host(device, like)
+    dims = as_shape((N, N if M is None else M))
+    on_diagonal = (Term(moves.iota(dims, 0)) + operator.index(k)).eq(Term(moves.iota(dims, 1)))
+    return Array.holding(on_diagonal.to(as_dtype(dtype)).value, _plain_order(order, 2))
+
+
+@rule(np.arange)
+def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = None, **named: Any) -> Array:
+    _on_the_host(device, like)
+    bounds, dtype, named = static((bounds, dtype, named))
+    counts = not named and 1 <= len(bounds) <= 3 and all(type(b) is int and abs(b) < 2**53 for b in bounds)
+    if counts and bounds[2:] != (0,):
+        numbers = range(*bounds)
+        size, head = len(numbers), np.array(numbers[:2], np.intp if dtype is None else dtype)
+    else:
+        real = np.arange(*bounds, dtype=dtype, **named)
+        size, head = len(real), real[:2]
+    if size <= 2 or supported(head.dtype).kind == "b":
+        return as_array(list(np.arange(*bounds, dtype=dtype, **named)), head.dtype)
+    # NumPy sets the first two elements, and continues with their difference.
+    with np.errstate(all="ignore"):
+        step = np.diff(head)[0]
+        formula = head[0] + np.arange(2, dtype=head.dtype) * step
+    position = Term(moves.iota((size,), 0))
+    value = Term(moves.iota((size,), 0, head.dtype))
+    value = value if step == 1 else value * step
+    value = value if head[0] == 0 and step > 0 else value + head[0]
+    for place in range(2):
+        if formula[place].tobytes() != head[place].tobytes():
+            value = select(position.eq(place), head[place], value)
+    return Array.holding(value.value)
+
+
+@rule(np.linspace)
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """NumPy's arithmetic, with no branch on the ends, so that they may change from call to call."""
+    _on_the_host(device)
+    count, start, stop = operator.index(num), as_operand(start), as_operand(stop)
+    if count < 0:
+        raise ValueError(f"Number of samples, {count}, must be non-negative.")
+    working = common_dtype(start, stop, 0.0)
+    first, last = as_array(start, working), as_array(stop, working)
+    span, gaps = last - first, count - bool(endpoint)
+    place = _arange(count, dtype=working).reshape((count,) + (1,) * span.ndim)
+    if gaps > 0:
+        step = span / gaps
+        y = np.where(np.any(step == 0), place / gaps * span, place * step) + first
+    else:
+        step, y = np.nan, place * span + first
+    if endpoint and count > 1:
+        y = np.where(_arange(count).reshape(place.shape) == gaps, last, y)
+    if static(axis) != 0:
+        y = np.moveaxis(y, 0, axis)
+    dtype = as_dtype(dtype, working)
+    y = as_array(np.floor(y) if dtype.kind in "iu" else y, dtype)
+    return (y, step) if retstep else y
+
+
+def _has_order(a: Array, order: Any) -> bool:
+    letter = as_order(order, "K")
+    return letter in "KA" or a.is_contiguous(letter)
+
+
+@rule(np.array)
+def _array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: Any = False,
+    ndmin: Any = 0,
+    like: Any = None,
+) -> Array:
+    _on_the_host(None, like)
+    dtype, copy = None if dtype is None else as_dtype(dtype), static(copy)
+    a = object if isinstance(object, Array) else as_array(object, dtype)
+    dtype = a.dtype if dtype is None else dtype
+    if copy or a is not object or dtype != a.dtype or not _has_order(a, order):
+        if copy is not None and not copy:
+            raise ValueError("Unable to avoid copy while creating an array as requested.")
+        a = Array.holding(cast(a.read(), dtype), order_like(a, order))
+    missing = operator.index(ndmin) - a.ndim
+    return a[(None,) * missing] if missing > 0 else a
+
+
+@rule(np.asarray, np.asanyarray)
+def _asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
+) -> Array:
+    _on_the_host(device, like)
+    return _array(a, dtype, copy=copy, order=order)
+
+
+def _contiguous(order: str, /, a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+    return _array(a, dtype, copy=None, order=order, ndmin=1, like=like)
+
+
+rule(np.ascontiguousarray)(partial(_contiguous, "C"))
+rule(np.asfortranarray)(partial(_contiguous, "F"))
+
+
+@method("copy")
+def _copy(a: Array, order: Any = "C") -> Array:
+    return Array.holding(a.read(), order_like(a, as_order(order, "C")))
+
+
+@method("__copy__", "__deepcopy__")
+def _copy_protocol(a: Array, memo: Any = None, /) -> Array:
+    return _copy(a, "K")
+
+
+@method("astype")
+def _astype(
+    a: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
+) -> Array:
+    dtype = as_dtype(dtype)
+    if casting == "same_value":
+        raise Unsupported("astype with casting='same_value'")
+    np.empty(0, a.dtype).astype(dtype, casting=casting)
+    either = as_order(order, "K") != "A" or a.is_contiguous("C") or a.is_contiguous("F")
+    return _array(a, dtype, copy=True if static(copy) or not either else None, order=order)

@@ -1,0 +1,150 @@
+"""Python's operators, on arrays, NumPy scalars and numbers."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.rules.arguments import as_array, is_python_number, is_scalar, stand_in, type_of
+from tracejit.rules.casts import converted
+from tracejit.rules.known import concrete, work_out
+from tracejit.rules.numbers import arithmetic
+from tracejit.rules.registry import call, method, rule
+from tracejit.rules.terms import Term
+from tracejit.rules.transcendental import c_power
+from tracejit.rules.ufuncs import loop_dtypes
+from tracejit.rules.values import Array, Number, Scalar, Value
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "matmul": np.matmul,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+_SEQUENCES = (list, tuple, range)
+
+
+def _power(base: Any, exponent: Any, **out: Any) -> Any:
+    if not isinstance(base, Array) and not isinstance(exponent, (Array, *_SEQUENCES)) and is_scalar(base):
+        *_, dtype = loop_dtypes(np.power, (base, exponent), [None], None, "same_kind")
+        if dtype.kind == "f":
+            return Scalar(c_power(Term(converted(base, dtype)), Term(converted(exponent, dtype))).value)
+    if isinstance(base, Array) and base.dtype.kind == "b" and type_of(exponent) is int and exponent == 2:
+        return call(np.square, base, **out)  # which gives int8
+    return call(np.power, base, exponent, **out)
+
+
+def _with_foreign(function: Callable[..., Any], left: Any, right: Any) -> Any:
+    """An operator between a number or an array and something that is neither."""
+    if isinstance(left, Array) or (isinstance(right, Array) and type(left).__module__ == "builtins"):
+        raise Unsupported(f"an operator between {type_of(left).__name__} and {type_of(right).__name__}")
+    other = right if is_scalar(left) else left
+    if function in (operator.eq, operator.ne) and (other is None or type(other) is str):
+        return function(*stand_in((left, right)))
+    return NotImplemented
+
+
+def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -> Any:
+    numeric = [x for x in operands if isinstance(x, Value) or is_scalar(x)]
+    sequences = [x for x in operands if isinstance(x, _SEQUENCES)]
+    if len(numeric) + len(sequences) < len(operands):
+        return _with_foreign(function, *operands) if len(operands) == 2 else NotImplemented
+    if not sequences and not any(isinstance(x, Value) for x in numeric):
+        return NotImplemented
+    if all(map(is_python_number, numeric)):
+        return NotImplemented if sequences else arithmetic(function, ufunc, *operands)
+    if not any(isinstance(x, Array) for x in numeric):
+        if ufunc.signature:
+            return function(*stand_in(operands))
+        if sequences and function is operator.mul:
+            return sequences[0] * operator.index(numeric[0])
+    return _power(*operands) if ufunc is np.power else call(ufunc, *operands)
+
+
+def _operate_in_place(function: Callable[..., Any], ufunc: np.ufunc, target: Any, other: Any, /) -> Any:
+    if not isinstance(target, Array):
+        repeats_list = isinstance(target, list) and function is operator.mul and is_scalar(other)
+        foreign = not (is_scalar(target) or isinstance(target, _SEQUENCES))
+        return NotImplemented if repeats_list or foreign else _operate(function, ufunc, target, other)
+    return _power(target, other, out=target) if ufunc is np.power else call(ufunc, target, other, out=target)
+
+
+for _name, _ufunc in _UFUNCS.items():
+    _function = getattr(operator, f"__{_name}__")
+    rule(_function)(method(f"__{_name}__")(partial(_operate, _function, _ufunc)))
+    if _in_place := getattr(operator, f"__i{_name}__", None):
+        rule(_in_place)(method(f"__i{_name}__")(partial(_operate_in_place, _function, _ufunc)))
+rule(abs)(partial(_operate, operator.abs, np.absolute))
+rule(operator.inv)(partial(_operate, operator.invert, np.invert))
+rule(divmod)(partial(_operate, divmod, np.divmod))
+
+
+@rule(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return _operate(operator.pow, np.power, base, exp)
+    operands = (base, exp, mod)
+    if not any(isinstance(x, Value) for x in operands):
+        return NotImplemented
+    return pow(*(concrete(x) if isinstance(x, Value) else x for x in operands))
+
+
+def truth_of(x: Value) -> Term:
+    if x.size != 1:
+        bool(stand_in(x))  # raises, unless an old NumPy takes an empty array as false
+        raise Unsupported("the truth value of an empty array")
+    return Term(converted(x.reshape(()) if isinstance(x, Array) else x, np.dtype(bool)))
+
+
+@rule(operator.truth)
+def _truth(x: Any) -> Any:
+    if not isinstance(x, Value):
+        return NotImplemented
+    value = work_out(truth_of(x).value, lambda parameter: not parameter.dims)
+    if value is None:
+        raise Unsupported("a branch depends on the contents of an array")
+    return bool(value)
+
+
+@rule(operator.not_)
+def _not(x: Any) -> Any:
+    return Number((~truth_of(x)).value) if isinstance(x, Value) else NotImplemented
+
+
+@rule(operator.index)
+def _index(x: Any) -> Any:
+    if not isinstance(x, Value):
+        return NotImplemented
+    operator.index(stand_in(x))  # a wrong type raises whatever the value is
+    return operator.index(concrete(x))
+
+
+@rule(operator.contains)
+def _contains(container: Any, item: Any) -> Any:
+    if isinstance(container, Array):
+        return bool(as_array(container == item).any())
+    if isinstance(container, Value):
+        raise TypeError(f"argument of type '{container.python_type.__name__}' is not iterable")
+    return NotImplemented

@@ -1,0 +1,182 @@
+"""Python's numeric builtins and the `math` module."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.rules.arguments import common_dtype, dtype_of, is_scalar, stand_in, type_of
+from tracejit.rules.casts import converted
+from tracejit.rules.known import fold, has_abstract
+from tracejit.rules.numbers import as_term, check_domain, whole_number
+from tracejit.rules.operators import truth_of
+from tracejit.rules.reductions import first_extreme
+from tracejit.rules.registry import call, method, rule
+from tracejit.rules.terms import Term, emit, fail_if
+from tracejit.rules.transcendental import c_power
+from tracejit.rules.ufuncs import run_loop
+from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Value
+
+
+def _is_real(x: Any) -> bool:
+    """Whether `float(x)` has a rule."""
+    return (is_scalar(x) or (isinstance(x, Array) and not x.shape)) and dtype_of(x).kind in "biuf"
+
+
+@rule(len)
+def _len(x: Any, /) -> Any:
+    if isinstance(x, Array):
+        return len(x)
+    return len(stand_in(x)) if isinstance(x, Value) else NotImplemented
+
+
+@rule(bool)
+def _bool(x: Any = False, /) -> Any:
+    return Number(truth_of(x).value) if isinstance(x, Value) else NotImplemented
+
+
+def _conversion(kind: type, convert: Callable[[Value], Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not any(isinstance(x, Value) for x in (*args, *kwargs.values())):
+        return NotImplemented
+    if len(args) == 1 and not kwargs and _is_real(args[0]):
+        return args[0] if type_of(args[0]) is kind else convert(args[0])
+    kind(*stand_in(args), **stand_in(kwargs))
+    return fold(kind, *args, **kwargs)
+
+
+rule(int)(partial(_conversion, int, lambda x: whole_number(Term(x.read()))))
+rule(float)(partial(_conversion, float, lambda x: Number(as_term(x, float).value)))
+rule(complex)(partial(_conversion, complex, partial(fold, complex)))
+
+
+@rule(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if not has_abstract((number, ndigits)):
+        return NotImplemented
+    round(*stand_in((number, ndigits)))
+    if ndigits is None:
+        x = Term(number.read())
+        return whole_number(emit(ops.round_nearest_even, x) if x.dtype.kind == "f" else x)
+    return np.round(number, ndigits) if isinstance(number, Scalar) else fold(round, number, ndigits)
+
+
+@method("item")
+def _item(a: Array, *index: Any) -> Any:
+    if len(index) == 1 and isinstance(index[0], tuple):
+        index = index[0]
+    stand_in(a).item(*map(operator.index, index))
+    element = Term((a[index] if len(index) > 1 else a.ravel()[index[0] if index else 0]).read())
+    if element.dtype.kind in "iu":
+        return whole_number(element)
+    return Number(element.to(NUMBER_DTYPES[type(element.dtype.type(0).item())]).value)
+
+
+@method("tolist")
+def _tolist(a: Array) -> Any:
+    return [_tolist(a[row, ...]) for row in range(len(a))] if a.shape else _item(a)
+
+
+def _extreme(beats: Callable[[Any, Any], Any], /, *args: Any, **options: Any) -> Any:
+    """`min` and `max`, which keep the earlier of two items unless the later one beats it."""
+    items = args[0] if len(args) == 1 else args
+    if options:
+        return NotImplemented
+    if isinstance(items, Array) and items.ndim == 1 and items.size:
+        # A NaN never beats anything, and is never beaten.
+        candidates = np.where(items != items, items[0], items)
+        return Scalar(first_extreme(candidates.read(), 0, largest=beats is operator.gt)[0])
+    if not (isinstance(items, tuple | list) and has_abstract(items) and all(map(is_scalar, items))):
+        return NotImplemented
+    best = items[0]
+    for item in items[1:]:
+        wins = beats(item, best)
+        if isinstance(wins, Value) and type_of(item) is type_of(best) and dtype_of(item) == dtype_of(best):
+            dtype = dtype_of(best)
+            chosen = ops.select(wins.read(), converted(item, dtype), converted(best, dtype))
+            best = Number(chosen) if type_of(best) in NUMBER_DTYPES else Scalar(chosen)
+        elif wins:
+            best = item
+    return best
+
+
+rule(min)(partial(_extreme, operator.lt))
+rule(max)(partial(_extreme, operator.gt))
+
+
+@rule(sum)
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if not (isinstance(items, Array) and items.shape and is_scalar(start)):
+        return NotImplemented
+    return start + items.sum(axis=0, dtype=common_dtype(items, start)) if len(items) else start
+
+
+@rule(any)
+def _any(items: Any, /) -> Any:
+    return _bool(items.any()) if isinstance(items, Array) and items.ndim == 1 else NotImplemented
+
+
+@rule(all)
+def _all(items: Any, /) -> Any:
+    return _bool(items.all()) if isinstance(items, Array) and items.ndim == 1 else NotImplemented
+
+
+def _through(ufunc: np.ufunc, *numbers: Any) -> Any:
+    if len(numbers) != ufunc.nin:
+        return NotImplemented
+    terms = [as_term(x, float) for x in numbers]
+    *_, dtype = ufunc.resolve_dtypes((*(term.dtype for term in terms), None))
+    value = Term(run_loop(ufunc, [term.value for term in terms], [dtype])[0])
+    if ufunc in _RAISE_AT_INFINITY:
+        fail_if(abs(terms[0]).eq(np.inf) & value.is_nan())
+    return Number((check_domain(value, *terms) if dtype.kind == "f" else value).value)
+
+
+def _rounded(ufunc: np.ufunc, x: Any) -> Any:
+    return whole_number(
+        Term(x.read() if type_of(x) in (bool, int) else call(ufunc, call(np.float64, x)).read())
+    )
+
+
+def _log(x: Any, *base: Any) -> Any:
+    return _through(np.log, x) / call(math.log, *base) if base else _through(np.log, x)
+
+
+def _pow(x: Any, y: Any) -> Any:
+    base, exponent = as_term(x, float), as_term(y, float)
+    return Number(check_domain(c_power(base, exponent), base, exponent).value)
+
+
+_RAISE_AT_INFINITY = frozenset(
+    getattr(np, name) for name in ["sqrt", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "acosh", "atanh", "fmod"]
+)
+_SAME_AS_NUMPY = (
+    "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod hypot "
+    "isfinite isinf isnan log10 log1p log2 radians sin sinh sqrt tan tanh"
+)
+MATH: dict[str, Callable[..., Any]] = {
+    **{name: partial(_through, getattr(np, name)) for name in _SAME_AS_NUMPY.split()},
+    "floor": partial(_rounded, np.floor),
+    "ceil": partial(_rounded, np.ceil),
+    "log": _log,
+    "pow": _pow,
+}
+
+
+def _math(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    traced = MATH.get(function.__name__)
+    if traced and not kwargs and has_abstract(args) and all(map(_is_real, args)):
+        value = traced(*args)
+        if value is not NotImplemented:
+            return value
+    if all(is_scalar(x) or isinstance(x, Value | tuple | list | range) for x in args):
+        return fold(function, *args, **kwargs)
+    return NotImplemented
+
+
+for _function in vars(math).values():
+    if type(_function) is type(math.sqrt):
+        rule(_function)(partial(_math, _function))

@@ -1,0 +1,167 @@
+"""Calls of ufuncs: promotion, broadcasting, memory order, and the keywords that they share."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction, Shape
+from tracejit.ops.elementwise import DIRECTIONS
+from tracejit.rules import moves
+from tracejit.rules.arguments import (
+    as_array,
+    as_mask,
+    as_operand,
+    as_order,
+    as_output,
+    common_shape,
+    dtype_of,
+    result,
+    result_order,
+    store,
+    type_of,
+)
+from tracejit.rules.casts import DType, converted, out_of_range
+from tracejit.rules.known import fold, static
+from tracejit.rules.loops import LOOPS
+from tracejit.rules.moves import Dims
+from tracejit.rules.registry import method
+from tracejit.rules.terms import Term, select
+from tracejit.rules.values import Array, Number, Value, supported
+
+# Where ufuncs are known to be pure, unlike those that `np.frompyfunc` makes.
+LIBRARIES = ("numpy", "numpy._core.umath", "scipy.special")
+_COMPARISONS = frozenset(DIRECTIONS.values())
+
+
+def qualified_name(ufunc: np.ufunc) -> str:
+    for library in LIBRARIES:
+        if library in sys.modules and vars(sys.modules[library]).get(ufunc.__name__) is ufunc:
+            return f"{library}.{ufunc.__name__}"
+    raise Unsupported(f"the ufunc {ufunc.__name__} is not one of NumPy's or SciPy's")
+
+
+def loop_dtypes(
+    ufunc: np.ufunc, operands: Sequence[Any], outs: Sequence[Array | None], dtype: Any, casting: Any
+) -> tuple[DType, ...]:
+    """The dtypes of the inner loop's operands, then of its results."""
+    given = [kind if (kind := type_of(x)) in (int, float, complex) else dtype_of(x) for x in operands]
+    options = {"casting": casting}
+    if dtype is not None:
+        dtype = static(dtype)
+        wanted = dtype if isinstance(dtype, type) and issubclass(dtype, np.dtype) else np.dtype(dtype)
+        options["signature"] = (None,) * ufunc.nin + (wanted,) * ufunc.nout
+    found = ufunc.resolve_dtypes((*given, *(None if out is None else out.dtype for out in outs)), **options)
+    return tuple(map(supported, found))
+
+
+def run_loop(ufunc: np.ufunc, inputs: Sequence[Instruction], dtypes: Sequence[DType]) -> list[Instruction]:
+    """The results, of these dtypes, of the inner loop on converted and broadcast inputs."""
+    if formula := LOOPS.get((ufunc, inputs[0].dtype.kind)):
+        terms = formula(*map(Term, inputs))
+        return [term.value for term in terms] if ufunc.nout > 1 else [terms.value]
+    shapes = [Shape(dtype, inputs[0].dims) for dtype in dtypes]
+    shape = Shape.tuple_of(shapes) if ufunc.nout > 1 else shapes[0]
+    value = ops.custom_call(*inputs, custom_call_target=qualified_name(ufunc), shape=shape)
+    return [ops.get_tuple_element(value, index=n) for n in range(ufunc.nout)] if ufunc.nout > 1 else [value]
+
+
+def _compared_with_int(ufunc: np.ufunc, operands: Sequence[Any], shape: Dims) -> Instruction | None:
+    """Integers compare with any Python int. One that is out of their range compares as it does with 0."""
+    kinds = [int if type_of(x) is int else dtype_of(x).kind for x in operands]
+    if kinds not in ([int, "i"], [int, "u"], ["i", int], ["u", int]):
+        return None
+    place = kinds.index(int)
+    number, other = operands[place], operands[1 - place]
+    dtype, order = dtype_of(other), slice(None, None, 1 - 2 * place)
+    if not isinstance(number, Number):
+        fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+        return None if fits else moves.full(shape, ufunc(*(number, dtype.type(0))[order]), bool)
+    if dtype == np.int64:
+        return None
+    compare, n, x = LOOPS[ufunc, "i"], Term(number.value), Term(converted(other, dtype))
+    within, beyond = compare(*(n.to(dtype).spread(x), x)[order]), compare(*(n, n.filled(0))[order])
+    return select(out_of_range(n, dtype).spread(x), beyond.spread(x), within).value
+
+
+def split_outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[list[Any], list[Array | None]]:
+    """A call's operands, and one output or None for each result."""
+    outs = list(args[ufunc.nin :])
+    if out is not None and out is not ...:
+        outs += out if isinstance(out, tuple) else [out]
+    if len(args) < ufunc.nin or len(outs) not in (0, ufunc.nout):
+        raise Unsupported(f"{ufunc.__name__} is not compiled for this number of operands and outputs")
+    return [as_operand(x) for x in args[: ufunc.nin]], [as_output(x) for x in outs] or [None] * ufunc.nout
+
+
+@method("__call__", of=np.ufunc)
+def apply(
+    ufunc: np.ufunc,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    subok: Any = True,
+) -> Any:
+    name = qualified_name(ufunc)
+    if ufunc.signature:
+        raise Unsupported(f"{name} is not compiled")
+    (operands, outs), mask = split_outputs(ufunc, args, out), as_mask(where)
+    if mask is not None and any(target is None for target in outs):
+        raise Unsupported(f"{name} with where= and no out= leaves elements undefined")
+    everything = [*operands, *(x for x in (*outs, mask) if x is not None)]
+    if out is not ... and not any(isinstance(x, Value) for x in everything):
+        return fold(ufunc, *operands, dtype=dtype, casting=casting)
+    dtypes = loop_dtypes(ufunc, operands, outs, dtype, casting)
+    shape, own_shape = common_shape(everything), common_shape(operands)
+    for target in outs:
+        if target is not None and not target.writeable:
+            raise ValueError("output array is read-only")
+        if target is not None and target.shape != shape:
+            raise ValueError(
+                f"non-broadcastable output operand with shape {target.shape} "
+                f"doesn't match the broadcast shape {shape}"
+            )
+    if ufunc in _COMPARISONS and (compared := _compared_with_int(ufunc, operands, own_shape)):
+        values = [compared]
+    else:
+        inputs = [moves.broadcast(converted(x, to), own_shape) for x, to in zip(operands, dtypes)]
+        values = run_loop(ufunc, inputs, dtypes[ufunc.nin :])
+    # The mask may be an output too, so it is read before any is written.
+    mask = None if mask is None else Array.holding(mask.read())
+    results = []
+    for value, target in zip(values, outs):
+        if target is not None:
+            results.append(store(target, value, mask))
+        else:
+            wrap = Array.holding if out is ... else result
+            results.append(wrap(moves.broadcast(value, shape), _memory_order(order, len(shape), everything)))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _memory_order(order: Any, rank: int, operands: Sequence[Any]) -> Sequence[int]:
+    letter = as_order(order, "K")
+    if letter == "K":
+        return result_order(rank, operands)
+    if letter == "A" and all(x.is_contiguous("F") for x in operands if isinstance(x, Array)):
+        letter = "F"
+    return range(rank)[:: -1 if letter == "F" else 1]
+
+
+@method("outer", of=np.ufunc)
+def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+    if ufunc.nin != 2:
+        raise ValueError("outer product only supported for binary functions")
+    a, b = as_array(a), as_array(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+
+@method("resolve_dtypes", of=np.ufunc)
+def _resolve_dtypes(ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
+    return fold(ufunc.resolve_dtypes, *args, **options)
