@@ -15,13 +15,12 @@ FRONTEND = frozenset({"strides", "row_rank"})
 @cache
 def declared(op: Op) -> Mapping[str, inspect.Parameter]:
     """The keyword-only parameters of the shape rule, and of the evaluator where a family shares that rule."""
-    return {
-        name: parameter
-        for function in (op.evaluate, op.infer)
-        if inspect.isfunction(function)
-        for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
-        if parameter.kind is parameter.KEYWORD_ONLY
-    }
+    found: dict[str, inspect.Parameter] = {}
+    for function in filter(inspect.isfunction, (op.infer, op.evaluate)):
+        for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                found.setdefault(name, parameter)
+    return found
 
 
 @cache

@@ -62,7 +62,7 @@ def _nested(items: list[str], dims: tuple[int, ...]) -> str:
 
 
 def _float_texts(values: NDArray[Any]) -> list[str]:
-    fraction_bits = np.finfo(values.dtype).nmant
+    fraction_bits, largest = np.finfo(values.dtype).nmant, float(np.finfo(values.dtype).max)
     texts = []
     for value in values:
         if value != value:
@@ -70,9 +70,9 @@ def _float_texts(values: NDArray[Any]) -> list[str]:
             suffix = "" if payload == 2 ** (fraction_bits - 1) else f"({payload:#x})"
             texts.append(f"{'-' if np.signbit(value) else ''}nan{suffix}")
         else:
-            # Readers round to a double first, which spoils the shortest form of a few narrow floats.
+            # Readers go through a double, which spoils the shortest form of a few narrow floats.
             short = float(np.format_float_scientific(value))
-            exact = short if value.dtype.type(short) == value else float(value)
+            exact = short if abs(short) <= largest and value.dtype.type(short) == value else float(value)
             texts.append(repr(exact).removesuffix(".0") if exact or not np.signbit(value) else "-0.0")
     return texts
 
