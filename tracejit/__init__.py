@@ -1,1 +1,7 @@
 """A compiler for unchanged NumPy programs."""
+
+from tracejit.errors import CompileError, FallbackWarning
+from tracejit.jitted import jit
+from tracejit.rules import ShapedArray
+
+__all__ = ["CompileError", "FallbackWarning", "ShapedArray", "jit"]

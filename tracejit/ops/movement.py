@@ -45,7 +45,8 @@ def _reshape_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
     old = [axis for axis, size in enumerate(source.dims) if size > 1]
     new = [axis for axis, size in enumerate(node.dims) if size > 1]
     while old:
-        axes, parts, old_size, new_size = [], [], 1, 1
+        axes: list[int] = []
+        parts, old_size, new_size = [], 1, 1
         while not axes or old_size != new_size:
             if old_size <= new_size:
                 axes.append(old.pop())

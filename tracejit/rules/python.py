@@ -151,7 +151,22 @@ def _pow(x: Any, y: Any) -> Any:
 
 
 _RAISE_AT_INFINITY = frozenset(
-    getattr(np, name) for name in ["sqrt", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "acosh", "atanh", "fmod"]
+    getattr(np, name)
+    for name in [
+        "sqrt",
+        "log",
+        "log1p",
+        "log2",
+        "log10",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "acosh",
+        "atanh",
+        "fmod",
+    ]
 )
 _SAME_AS_NUMPY = (
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod hypot "

@@ -1,0 +1,90 @@
+"""The specialisations of one function, and the search for the one that fits a call."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Past this many, a function's new signatures run as plain NumPy. Refusals have the same allowance.
+MAX_SPECIALISATIONS = 256
+_MAX_HINTS = 4096
+
+
+class CacheInfo(NamedTuple):
+    hits: int  # calls served by code that was already compiled
+    misses: int  # new specialisations
+    disk_hits: int  # those of them whose code came from disk
+    fallbacks: int  # calls that returned from plain NumPy
+    currsize: int  # specialisations held
+
+
+class Entry(NamedTuple):
+    """One generated function, bound twice. The two differ in what they do when a guard fails."""
+
+    attempt: Callable[..., Any]  # returns MISS
+    front: Callable[..., Any] | None  # searches the cache; a refusal has none
+
+
+class Key(NamedTuple):
+    """Narrows the search. Only an entry's own guards say whether it fits."""
+
+    form: Hashable  # types, shapes and strides
+    values: Hashable  # ints and strings, on which an entry may or may not be specialised
+
+
+MISS: Any = object()
+
+
+def key_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
+    form: list[Hashable] = [*kwargs]
+    values: list[Hashable] = []
+    pending = [*args, *kwargs.values()]
+    for value in pending:
+        kind = type(value)
+        if kind is np.ndarray:
+            form.append((value.dtype.num, value.shape, value.strides))
+            continue
+        form.append(kind)
+        if kind is int or kind is str or kind is bool:
+            values.append(value)
+        elif kind is tuple:  # not lists or dicts, which may grow without affecting the trace
+            pending += value[:8] if len(pending) < 64 else ()
+    return Key(tuple(form), tuple(values))
+
+
+class Cache:
+    """Searches take no lock: a group of entries is replaced, never changed."""
+
+    def __init__(self) -> None:
+        self.compiled = 0
+        self.refused = 0
+        self.ints: dict[Hashable, int | None] = {}
+        self._groups: dict[Hashable, tuple[Entry, ...]] = {}
+        self._hints: dict[Key, Entry] = {}
+
+    def candidates(self, key: Key) -> Iterator[Entry]:
+        if hint := self._hints.get(key):
+            yield hint
+        yield from self._groups.get(key.form, ())
+
+    def prefer(self, key: Key, entry: Entry) -> None:
+        if len(self._hints) >= _MAX_HINTS:
+            self._hints.clear()
+        self._hints[key] = entry
+
+    def add(self, key: Key, entry: Entry) -> None:
+        """Refusals go last, so that they never hide code that fits."""
+        group = self._groups.get(key.form, ())
+        if entry.front:
+            self._groups[key.form] = (entry, *group)
+            self.compiled += 1
+        elif self.refused < MAX_SPECIALISATIONS:
+            self._groups[key.form] = (*group, entry)
+            self.refused += 1
+
+    def size(self, key: Key) -> int:
+        return len(self._groups.get(key.form, ()))
+
+    @property
+    def is_full(self) -> bool:
+        return max(self.compiled, self.refused) >= MAX_SPECIALISATIONS

@@ -1,0 +1,66 @@
+"""Adds the copies that results and library calls need.
+
+Afterwards each result is an instruction of its own, and each operand of a custom-call is either in
+memory or a private chain of views that strides can describe.
+"""
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Module
+from tracejit.ops.leaves import parameter_strides
+from tracejit.ops.ufunc_call import find_ufunc
+from tracejit.passes.access import VIEWS, base_of, origin, view_strides
+from tracejit.passes.rewrite import rewrite, with_entry
+
+
+def run(module: Module) -> Module:
+    entry = rewrite(module.entry, _prepare_operands)
+    results: list[Instruction] = []
+    taken: set[Instruction] = set()
+    for number, result in enumerate(entry.results):
+        unchanged = number in module.aliases and result is entry.parameters[module.aliases[number]]
+        shared = result.op in (ops.parameter, ops.constant) or result in taken
+        if not shared and result.op in VIEWS:
+            dense = number not in module.aliases and number not in module.layouts
+            base = result.operands[0]
+            shared = not (dense and result.op is ops.reshape and _is_free_call_result(base, entry, taken))
+            taken.update([] if shared else [base])
+        results.append(_copy(result) if shared and not unchanged else result)
+        taken.add(result)
+    return with_entry(module, Computation(entry.name, entry.parameters, ops.tuple_(*results)))
+
+
+def _is_free_call_result(node: Instruction, entry: Computation, taken: set[Instruction]) -> bool:
+    """Such a value can be computed straight into the memory of a result that reshapes it."""
+    return origin(node)[0].op is ops.custom_call and node not in taken and node not in entry.results
+
+
+def _copy(node: Instruction) -> Instruction:
+    return Instruction(ops.copy, node.shape.without_layout(), (node,), {}, node.source)
+
+
+def _prepare_operands(node: Instruction) -> Instruction | None:
+    if node.op is not ops.custom_call:
+        return None
+    matrices = find_ufunc(node.attrs["custom_call_target"]).__name__ == "matmul"
+    return node.with_operands(_private(o) if _is_strided(o, matrices) else _copy(o) for o in node.operands)
+
+
+def _is_strided(view: Instruction, for_blas: bool) -> bool:
+    base, itemsize = base_of(view), view.dtype.itemsize
+    found = view_strides(view, parameter_strides(base) if base.op is ops.parameter else base.shape.strides)
+    if found is None or any(stride % itemsize for stride in found[1]):
+        return False
+    if not for_blas:
+        return True
+    (minor, length), (major, _) = sorted(zip(found[1][-2:], view.dims[-2:]))
+    return minor == itemsize and major >= length * itemsize
+
+
+def _private(view: Instruction) -> Instruction:
+    chain = []
+    while view.op in VIEWS:
+        chain.append(view)
+        view = view.operands[0]
+    for link in reversed(chain):
+        view = Instruction(link.op, link.shape, (view,), link.attrs, link.source)
+    return view

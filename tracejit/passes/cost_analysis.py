@@ -1,0 +1,38 @@
+"""Counts the work that an optimised module does."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tracejit import ops
+from tracejit.hlo import Instruction, Kind, Op
+from tracejit.passes.buffers import Assignment
+
+
+class CostAnalysis(NamedTuple):
+    flops: int  # one for each element of each arithmetic operation, a math function included
+    bytes_accessed: int  # the sizes of every step's operands and results
+    kernels: int  # generated kernels and native library calls
+    host_calls: int  # calls back into Python
+
+
+def work(node: Instruction, weight: Callable[[Op], int] = lambda op: 1) -> int:
+    """The operations in an instruction, each counted `weight` times."""
+    if node.op is ops.fusion:
+        return sum(work(inner, weight) for inner in node.attrs["calls"].instructions)
+    if node.op in (ops.reduce, ops.scatter):
+        elements = node.operands[0 if node.op is ops.reduce else 2].shape.size
+        return elements * sum(work(inner, weight) for inner in node.attrs["to_apply"].instructions)
+    if node.op is ops.custom_call:
+        depth = 2 * node.operands[0].dims[-1] if node.attrs["custom_call_target"] == "numpy.matmul" else 1
+        return node.shape.arrays[0].size * depth
+    return node.shape.size * weight(node.op) if node.op.kind is Kind.ELEMENTWISE else 0
+
+
+def analyse(assignment: Assignment) -> CostAnalysis:
+    steps = assignment.steps
+    return CostAnalysis(
+        flops=sum(work(step.instruction) for step in steps),
+        bytes_accessed=sum(place.shape.nbytes for step in steps for place in step.operands + step.results),
+        kernels=len(steps),
+        host_calls=0,
+    )

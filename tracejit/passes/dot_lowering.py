@@ -1,0 +1,78 @@
+"""Turns each dot into a BLAS call or, where that would not pay, into a multiply and a reduce.
+
+Thin and tiny products are bound by memory or by call overhead, so fusing them beats BLAS.
+"""
+
+import math
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.hlo import Instruction, Module, Shape
+from tracejit.ops.reduction import dot_axes
+from tracejit.passes.rewrite import rewrite_module
+
+# A product of at most this many multiplications, or this depth, is fused.
+MAX_FUSED_VOLUME = 1024
+MAX_FUSED_DEPTH = 4
+
+Axes = tuple[tuple[int, ...], ...]
+
+
+def run(module: Module) -> Module:
+    return rewrite_module(module, _lower)
+
+
+def _lower(node: Instruction) -> Instruction | None:
+    if node.op is not ops.dot:
+        return None
+    lhs, rhs = node.operands
+    left, right = dot_axes(len(lhs.dims), len(rhs.dims), node.attrs)
+    rows, depth = (math.prod(lhs.dims[axis] for axis in axes) for axes in left[1:])
+    columns = math.prod(rhs.dims[axis] for axis in right[1])
+    thin = min(rows, columns) == 1 or depth <= MAX_FUSED_DEPTH or rows * depth * columns <= MAX_FUSED_VOLUME
+    if thin or node.dtype.char not in "fdFD":
+        return _multiply_and_reduce(node, left, right)
+    batch = node.dims[: len(left[0])]
+    a = ops.reshape(ops.transpose(lhs, dimensions=sum(left, ())), sizes=(*batch, rows, depth))
+    b = ops.reshape(
+        ops.transpose(rhs, dimensions=right[0] + right[2] + right[1]), sizes=(*batch, depth, columns)
+    )
+    shape = Shape(node.dtype, (*batch, rows, columns))
+    product = ops.custom_call(a, b, custom_call_target="numpy.matmul", shape=shape)
+    return product if shape == node.shape else ops.reshape(product, sizes=node.dims)
+
+
+def _multiply_and_reduce(node: Instruction, left: Axes, right: Axes) -> Instruction:
+    """The dimensions of the product are ordered as the operands lie in memory."""
+    lhs, rhs = node.operands
+    if _minor_axis(rhs) in right[2] or not right[1]:
+        order = [(0, left[0]), (0, left[1]), (1, right[1]), (0, left[2])]
+    else:
+        order = [(0, left[0]), (0, left[1]), (0, left[2]), (1, right[1])]
+    if not right[1] and left[1] and _minor_axis(lhs) in left[1]:
+        order = [(0, left[0]), (0, left[2]), (0, left[1])]
+    axes = [(side, axis) for side, group in order for axis in group]
+    sizes = tuple(node.operands[side].dims[axis] for side, axis in axes)
+    paired = dict(zip(right[0] + right[2], left[0] + left[2]))
+    places = (
+        [axes.index((0, axis)) for axis in range(len(lhs.dims))],
+        [axes.index((0, paired[axis]) if axis in paired else (1, axis)) for axis in range(len(rhs.dims))],
+    )
+    factors = [ops.broadcast(x, sizes=sizes, dimensions=tuple(at)) for x, at in zip(node.operands, places)]
+    times, plus = (ops.and_, ops.or_) if node.dtype == np.bool_ else (ops.multiply, ops.add)
+    return ops.reduce(
+        times(*factors),
+        ops.literal(0, node.dtype),
+        dimensions=tuple(sorted(places[0][axis] for axis in left[2])),
+        to_apply=ops.computation(plus.opcode, [Shape(node.dtype)] * 2, plus),
+    )
+
+
+def _minor_axis(node: Instruction) -> int | None:
+    """The dimension whose elements are neighbours in memory."""
+    if not node.dims:
+        return None
+    if node.op is ops.transpose:
+        return node.attrs["dimensions"].index(node.operands[0].shape.minor_to_major[0])
+    return node.shape.minor_to_major[0]

@@ -1,0 +1,101 @@
+"""What pays in fusion. Nothing here affects what a program computes."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.ops.reads import Read
+from tracejit.passes.access import VIEWS, is_view, update_of
+
+# These bound the size of one nest, and so the time that LLVM spends on it.
+MAX_NEST_SIZE = 1000
+MAX_OUTPUTS = 12
+MAX_POSITIONS = 64
+MAX_INDEX_COMPLEXITY = 40
+MAX_PARTS = 8
+MAX_SIBLINGS = 8
+# The back end unrolls dimensions up to this size, so values that ignore them are computed once.
+MAX_UNROLLED_DIMENSION = 4
+# Writing an element and fetching it again costs about this many vector instructions.
+CACHED_ROUND_TRIP, MEMORY_ROUND_TRIP = 4, 14
+CACHE_BYTES = 1 << 19
+NEST_OVERHEAD = 200
+
+
+class Estimates(NamedTuple):
+    work: dict[Instruction, int]  # per element, back to the values that are likely to be in memory
+    sources: dict[Instruction, int]  # a bit for each array in memory that it is computed from
+    strided_views: set[Instruction]
+
+
+def is_fusible(node: Instruction) -> bool:
+    return node.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT) or node.op is ops.iota
+
+
+def has_many_parts(node: Instruction) -> bool:
+    """A nest is split at each part, which would repeat whatever else it computes."""
+    return node.op is ops.concatenate and len(node.operands) > MAX_PARTS
+
+
+def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:
+    users = Counter(operand for node in entry.instructions for operand in set(node.operands))
+    work: dict[Instruction, int] = {}
+    sources: dict[Instruction, int] = {}
+    views: set[Instruction] = set()
+    bits: dict[Instruction, int] = {}
+    for node in entry.instructions:
+        inherited, total = 0, node.op.cost + (node.op.kind is Kind.MOVEMENT and not is_view(node))
+        for operand in set(node.operands):
+            if operand.shape.size > 1 or node.shape.size == 1:
+                stored = not is_fusible(operand) or operand in in_place
+                likely_stored = users[operand] > 1 and work[operand] > MEMORY_ROUND_TRIP
+                inherited |= bits.setdefault(operand, 1 << len(bits) % 512) if stored else sources[operand]
+                total += 1 if stored or likely_stored else work[operand]
+        work[node], sources[node] = min(total, 1 if node.op is ops.broadcast else 1000), inherited
+        if node.op is ops.custom_call or node is entry.root:
+            for view in node.operands:
+                while view.op in VIEWS:
+                    views.add(view)
+                    view = view.operands[0]
+    return Estimates(work, sources, views)
+
+
+def part_read(node: Instruction, read: Read) -> float:
+    """The share of an instruction's evaluations that make this read."""
+    if any(test.high < 0 for test in read.tests):
+        return 0.0
+    if any(test.low < 0 for test in read.tests):
+        return min(1.0, read.operand.shape.size / node.shape.size)
+    return 1.0
+
+
+def recomputing_pays(node: Instruction, work: int, evaluations: float, positions: int) -> bool:
+    if has_many_parts(node) or positions > MAX_POSITIONS:
+        return False
+    size = node.shape.size
+    round_trip = CACHED_ROUND_TRIP if node.shape.nbytes <= CACHE_BYTES else MEMORY_ROUND_TRIP
+    return (evaluations - size) * work <= size * round_trip + evaluations + (
+        NEST_OVERHEAD if work < 20 else 0
+    )
+
+
+def in_place_updates(module: Module) -> set[Instruction]:
+    """The updates that write into their operand. The others are fused as a choice between two values."""
+    chosen = {node for node in module.entry.instructions if _is_sparse_update(node)}
+    for result, parameter in module.aliases.items():
+        # Leave the rest of an argument alone, unless that means a copy at each of many steps.
+        chain, node = [], module.entry.results[result]
+        while node.op in (ops.dynamic_update_slice, ops.scatter):
+            chain.append(node)
+            node = node.operands[0]
+        if node is module.entry.parameters[parameter] and sum(link not in chosen for link in chain) <= 2:
+            chosen.update(chain)
+    return chosen
+
+
+def _is_sparse_update(node: Instruction) -> bool:
+    if node.op is not ops.dynamic_update_slice:
+        return node.op is ops.scatter
+    moving = any(start.op is not ops.constant for start in node.operands[2:])
+    return moving or update_of(node).shape.size * MAX_UNROLLED_DIMENSION < node.shape.size

@@ -1,0 +1,48 @@
+"""Spells out reductions over a few elements, such as three coordinates, so that they fuse freely."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.ops.reduction import other_axes
+from tracejit.passes.rewrite import rewrite_module
+
+# NumPy also adds fewer than eight numbers in order, so these sums have its very bits.
+MAX_UNROLLED = 7
+
+
+def run(module: Module) -> Module:
+    return rewrite_module(module, _unroll)
+
+
+def _unroll(node: Instruction) -> Instruction | None:
+    if node.op is ops.get_tuple_element and node.operands[0].op is ops.tuple_:
+        return node.operands[0].operands[node.attrs["index"]]
+    if node.op is not ops.reduce:
+        return None
+    dims, reduced, count = node.operands[0].dims, node.attrs["dimensions"], len(node.operands) // 2
+    if math.prod(dims[axis] for axis in reduced) > MAX_UNROLLED:
+        return None
+    kept = tuple(dims[axis] for axis in other_axes(len(dims), reduced))
+    totals = [ops.broadcast(initial, sizes=kept, dimensions=()) for initial in node.operands[count:]]
+    ranges = [
+        [(start, start + 1, 1) for start in range(size)] if axis in reduced else [(0, size, 1)]
+        for axis, size in enumerate(dims)
+    ]
+    for window in itertools.product(*ranges):
+        parts = [ops.reshape(ops.slice_(x, slice=window), sizes=kept) for x in node.operands[:count]]
+        totals = _apply(node.attrs["to_apply"], totals + parts, kept)
+    return totals[0] if count == 1 else ops.tuple_(*totals)
+
+
+def _apply(scalar: Computation, arguments: Sequence[Instruction], dims: tuple[int, ...]) -> list[Instruction]:
+    """A scalar computation's instructions, on whole arrays."""
+    values = dict(zip(scalar.parameters, arguments))
+    for node in scalar.instructions:
+        if node.op is ops.constant:
+            values[node] = ops.broadcast(node, sizes=dims, dimensions=())
+        elif node.op.kind is Kind.ELEMENTWISE:
+            values[node] = node.op(*(values[operand] for operand in node.operands), **node.attrs)
+    return [values[result] for result in scalar.results]

@@ -1,0 +1,6 @@
+"""Runs Python bytecode over abstract arrays, to get an HLO module and the guards under which it holds."""
+
+from tracejit.tracing.capture import Program, Refused, capture
+from tracejit.tracing.values import Wrapper
+
+__all__ = ["Program", "Refused", "Wrapper", "capture"]

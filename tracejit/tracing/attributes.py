@@ -1,0 +1,287 @@
+"""Python's object model: attribute lookup, descriptors and the making of instances."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections import namedtuple
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import (
+    BuiltinFunctionType,
+    ClassMethodDescriptorType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import TYPE_CHECKING, Any
+
+from tracejit.errors import Unsupported
+from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
+from tracejit.tracing.outside import ABSENT, Place
+from tracejit.tracing.values import ATOMS, CONTAINERS, Stepped, Text, Wrapper, describe, is_builtin, type_of
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+C_METHODS = (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
+_FIELDS = (MemberDescriptorType, GetSetDescriptorType)
+_TUPLE_FIELD = type(vars(namedtuple("Record", "field"))["field"])
+
+# C types that look attributes up just as `object` does.
+_ORDINARY = ATOMS | CONTAINERS | {
+    object, slice, BaseException, SimpleNamespace, ContextVar, BuiltinFunctionType, functools.partial,
+    ModuleType, type,
+}  # fmt: skip
+# Fields of functions and classes that may be read, and fields that lead to objects with no guards.
+_LABELS = {"__name__", "__qualname__", "__module__", "__doc__", "__mro__", "__bases__", "__flags__"}
+_HIDDEN = {"__globals__", "__builtins__", "__closure__", "__code__", "__context__", "__traceback__"}
+
+
+def _missing(tracer: Tracer, owner: Any, name: str) -> Exception:
+    if isinstance(owner, type | ModuleType):
+        what = f"{'type object' if isinstance(owner, type) else 'module'} {owner.__name__!r}"
+    else:
+        what = f"{type(owner).__name__!r} object"
+    return tracer.expected(AttributeError(f"{what} has no attribute {name!r}"))
+
+
+def special(tracer: Tracer, owner: Any, name: str) -> Any:
+    """A special method written in Python, bound to its owner. None if there is none, or it is in C."""
+    cls = type(owner)
+    if is_builtin(cls) or isinstance(owner, Abstract | Text | Stepped | BoundRule):
+        return None
+    found = tracer.outside.lookup(cls, name)
+    return None if found is ABSENT or isinstance(found, C_METHODS) else _bind(tracer, found, owner, cls)
+
+
+def find(tracer: Tracer, owner: Any, name: str) -> Any:
+    """The attribute, or ABSENT."""
+    try:
+        return load(tracer, owner, name)
+    except AttributeError as error:
+        if not tracer.is_expected(error):
+            raise
+        return ABSENT
+
+
+def load(tracer: Tracer, owner: Any, name: str) -> Any:
+    kind = type(owner)
+    if kind is ModuleType and not name.startswith("__"):
+        return _load_from_module(tracer, owner, name)
+    if name == "__class__" and isinstance(owner, Abstract | Text | Stepped):
+        return type_of(owner)
+    if isinstance(owner, Abstract):
+        return tracer.consult(get_attribute, owner, name)
+    if kind is Text:
+        return load(tracer, tracer.plain(owner), name)
+    if kind is super:
+        return _load_from_super(tracer, owner, name)
+    if isinstance(owner, Stepped) and name in ("send", "throw", "close", "__next__"):
+        return getattr(owner, name)
+    if kind is MethodType and name in ("__func__", "__self__"):
+        return getattr(owner, name)
+    if is_constant(owner):
+        return tracer.native(getattr, owner, name)
+    if isinstance(owner, Stepped | BoundRule) or special(tracer, owner, "__getattribute__"):
+        raise Unsupported(f"reading attributes of a {type_of(owner).__name__} cannot be compiled")
+    try:
+        return load_ordinarily(tracer, owner, name)
+    except AttributeError as error:
+        if tracer.is_expected(error) and (fallback := special(tracer, owner, "__getattr__")):
+            return tracer.call(fallback, name)
+        raise
+
+
+def _load_from_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
+    outside = tracer.outside
+    members = outside.namespace(vars(module))
+    if (found := outside.item(members, name)) is not ABSENT:
+        return found
+    if (fallback := outside.item(members, "__getattr__")) is ABSENT:
+        raise _missing(tracer, module, name)
+    if outside.mirrors[id(members)].place.unchanging:
+        return outside.known(tracer.native(getattr, module, name), unchanging=True)
+    return tracer.call(fallback, name)
+
+
+def _load_from_super(tracer: Tracer, proxy: Any, name: str) -> Any:
+    owner, cls = proxy.__self__, proxy.__self_class__
+    found = tracer.outside.lookup(cls, name, cls.__mro__.index(proxy.__thisclass__) + 1)
+    if found is ABSENT:
+        raise _missing(tracer, proxy, name)
+    return _bind(tracer, found, ABSENT if owner is cls else owner, cls)
+
+
+def _require_ordinary(tracer: Tracer, owner: Any, method: str) -> None:
+    inherited = (vars(base)[method] for base in type(owner).__mro__ if method in vars(base))
+    in_c = next(found for found in inherited if isinstance(found, C_METHODS))
+    made_inside = isinstance(owner, Iterator) and tracer.outside.place(owner) is None
+    if in_c.__objclass__ not in _ORDINARY and not made_inside:
+        raise Unsupported(f"the attributes of a {type(owner).__name__} cannot be compiled")
+
+
+def load_ordinarily(tracer: Tracer, owner: Any, name: str) -> Any:
+    """What `object.__getattribute__` and `type.__getattribute__` do."""
+    outside, cls = tracer.outside, type(owner)
+    _require_ordinary(tracer, owner, "__getattribute__")
+    shared = outside.lookup(cls, name)
+    if shared is not ABSENT and _overrides_instances(tracer, shared):
+        return _bind(tracer, shared, owner, cls)
+    if isinstance(owner, type):
+        if (own := outside.lookup(owner, name)) is not ABSENT:
+            return _bind(tracer, own, ABSENT, owner)
+    elif (members := instance_dict(tracer, owner)) is not None:  # noqa: SIM102
+        if (own := outside.item(members, name)) is not ABSENT:
+            return own
+    if shared is ABSENT:
+        raise _missing(tracer, owner, name)
+    return _bind(tracer, shared, owner, cls)
+
+
+def _overrides_instances(tracer: Tracer, attribute: Any) -> bool:
+    if isinstance(attribute, Abstract | Text):
+        return False
+    lookup = tracer.outside.lookup
+    return any(lookup(type(attribute), method) is not ABSENT for method in ("__set__", "__delete__"))
+
+
+def instance_dict(tracer: Tracer, owner: Any) -> dict[str, Any] | None:
+    outside, cls = tracer.outside, type(owner)
+    if not cls.__dictoffset__:
+        return None
+    if isinstance(owner, ModuleType):
+        return outside.namespace(vars(owner))
+    if isinstance(owner, type) or not isinstance(outside.lookup(cls, "__dict__"), _FIELDS):
+        raise Unsupported(f"the __dict__ of a {cls.__name__} cannot be compiled")
+    if (place := outside.place(owner)) is None:
+        return vars(owner)
+    if isinstance(owner, tuple):
+        return None  # it is guarded to be empty
+    if cls is functools.partial:
+        raise Unsupported("the attributes of a partial from outside cannot be compiled")
+    return outside.read(place, "{}.__dict__", vars(owner))
+
+
+def _bind(tracer: Tracer, attribute: Any, owner: Any, cls: type) -> Any:
+    """The descriptor protocol. `owner` is ABSENT where the attribute was read from the class."""
+    kind, known = type(attribute), tracer.outside.known
+    if kind is ClassMethodDescriptorType:
+        return MethodType(attribute, cls)
+    if kind is classmethod:
+        return MethodType(known(attribute.__func__), cls)
+    if kind is staticmethod:
+        return known(attribute.__func__)
+    if getter := not isinstance(attribute, Wrapper) and special(tracer, attribute, "__get__"):
+        return tracer.call(getter, None if owner is ABSENT else owner, cls)
+    if owner is ABSENT or kind is MethodType or not hasattr(kind, "__get__"):
+        return attribute
+    if kind is FunctionType or isinstance(attribute, (*C_METHODS, Wrapper)):
+        return MethodType(attribute, owner)
+    if kind is property:
+        return tracer.call(known(attribute.fget), owner)
+    if kind is _TUPLE_FIELD:
+        return attribute.__get__(owner)
+    if kind in _FIELDS:
+        return _load_field(tracer, attribute, owner)
+    raise Unsupported(f"{describe(attribute)} cannot be compiled")
+
+
+def _is_slot(field: Any) -> bool:
+    return type(field) is MemberDescriptorType and not is_builtin(field.__objclass__)
+
+
+def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
+    outside, name = tracer.outside, field.__name__
+    if name == "__class__":
+        return type(owner)
+    if name == "__dict__" and (members := instance_dict(tracer, owner)) is not None:
+        return members
+    place = outside.place(owner)
+    if isinstance(owner, type):
+        place = Place(outside.script.constant(owner), id(owner), static=True, unchanging=is_builtin(owner))
+    if (place is None or type(owner) in (slice, functools.partial)) and name not in _HIDDEN:
+        return tracer.native(field.__get__, owner)
+    if place and (_is_slot(field) or name in _LABELS):
+        if stored := outside.stores.get((id(owner), field)):
+            return stored[1]
+        return outside.read(place, "{1}.__get__({0})", field.__get__(owner), field)
+    raise Unsupported(f"reading {type(owner).__name__}.{name} cannot be compiled")
+
+
+def store(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Abstract):
+        tracer.apply(set_attribute, owner, name, value)
+    elif setter := special(tracer, owner, "__setattr__"):
+        tracer.call(setter, name, value)
+    else:
+        store_ordinarily(tracer, owner, name, value)
+
+
+def store_ordinarily(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
+    """What `object.__setattr__` and `type.__setattr__` do."""
+    outside = tracer.outside
+    refusal = Unsupported(f"setting {type_of(owner).__name__}.{name} cannot be compiled")
+    if owner is sys or isinstance(owner, Text | Stepped | BoundRule) or is_constant(owner):
+        raise refusal
+    _require_ordinary(tracer, owner, "__setattr__")
+    shared = outside.lookup(type(owner), name)
+    if shared is ABSENT or not _overrides_instances(tracer, shared):
+        if isinstance(owner, type):
+            outside.store_in_class(owner, name, value)
+        elif (members := instance_dict(tracer, owner)) is not None:
+            members[name] = value
+        else:
+            raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
+    elif type(shared) is property:
+        tracer.call(outside.known(shared.fset), owner, value)
+    elif setter := special(tracer, shared, "__set__"):
+        tracer.call(setter, owner, value)
+    elif type(shared) not in _FIELDS or isinstance(owner, type) or name in ("__class__", "__dict__"):
+        raise refusal
+    elif outside.place(owner) is None:
+        shared.__set__(owner, value)
+    elif _is_slot(shared):
+        outside.stores[id(owner), shared] = owner, value
+    else:
+        raise refusal
+
+
+def delete(tracer: Tracer, owner: Any, name: str) -> None:
+    if deleter := special(tracer, owner, "__delattr__"):
+        tracer.call(deleter, name)
+    elif isinstance(owner, Abstract) or tracer.outside.lookup(type(owner), name) is not ABSENT:
+        raise Unsupported(f"deleting {type_of(owner).__name__}.{name} cannot be compiled")
+    else:
+        del tracer.outside.open(instance_dict(tracer, owner))[name]
+
+
+def instantiate(tracer: Tracer, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    """What `type.__call__` does."""
+    outside = tracer.outside
+    if outside.lookup(cls, "__del__") is not ABSENT:
+        raise Unsupported(f"making a {cls.__name__}, which has a __del__ method, cannot be compiled")
+    new = _bind(tracer, outside.lookup(cls, "__new__"), ABSENT, cls)
+    if new is object.__new__:
+        if (args or kwargs) and outside.lookup(cls, "__init__") is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments")
+        instance = tracer.call(new, cls)
+    elif issubclass(cls, BaseException) and type(new) is BuiltinFunctionType:
+        instance = new(cls, *args, **kwargs)
+    elif is_builtin(cls):
+        raise Unsupported(f"{describe(cls)} cannot be compiled")
+    else:
+        instance = tracer.call(new, cls, *args, **kwargs)
+    if (
+        issubclass(type_of(instance), cls)
+        and outside.lookup(type(instance), "__init__") is not object.__init__
+    ):
+        initialise = _bind(tracer, outside.lookup(type(instance), "__init__"), instance, type(instance))
+        if tracer.call(initialise, *args, **kwargs) is not None:
+            raise TypeError("__init__() should return None")
+    return instance

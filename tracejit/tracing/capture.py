@@ -1,0 +1,157 @@
+"""Traces one call from start to end."""
+
+import contextvars
+import functools
+import re
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Module, Source
+from tracejit.rules import CURRENT
+from tracejit.tracing.library import ERROR_STATE, QUIET_MODES
+from tracejit.tracing.outside import Outside, Place
+from tracejit.tracing.results import Epilogue
+from tracejit.tracing.script import Script
+from tracejit.tracing.tracer import Tracer
+from tracejit.tracing.values import Raised
+
+
+class Program(NamedTuple):
+    """What a call does, wherever the script's guards hold."""
+
+    script: Script
+    module: Module
+    argument_types: tuple[type, ...]
+    result_types: tuple[type, ...]
+    arguments: list[str]  # the script's name for each of the module's parameters
+    epilogue: list[str]  # from the tuple `results` to the return
+    layouts: dict[str, Hashable]
+
+    def refused(self, cause: str) -> "Refused":
+        return _refusal(self.script, self.layouts, cause, None)
+
+
+class Refused(NamedTuple):
+    """Why a call cannot be compiled, wherever the script's guards hold."""
+
+    script: Script
+    cause: str
+    source: Source | None
+    raised: bool  # the trace met an exception, so the plain function probably raises too
+
+
+_last_quiet_state = [ERROR_STATE.get()]
+
+
+def _is_quiet() -> bool:
+    """Whether NumPy lets floating-point errors pass, with at most a warning."""
+    quiet = all(mode in QUIET_MODES for mode in np.geterr().values())
+    if quiet:
+        _last_quiet_state[0] = ERROR_STATE.get()
+    return quiet
+
+
+def capture(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static: Collection[int | str],
+    ints: dict[Hashable, int | None],
+) -> Program | Refused:
+    """Trace a call, changing nothing but `ints`: the record of which ints have changed between traces."""
+
+    def attempt(outside: Outside) -> Program | Refused:
+        return contextvars.copy_context().run(_attempt, Tracer(outside), function, args, kwargs, static)
+
+    outside = Outside(ints)
+    outcome = attempt(outside)
+    # Known ints can do things that run-time ints cannot.
+    if isinstance(outcome, Refused) and outside.has_int_parameters:  # noqa: SIM102
+        if isinstance(again := attempt(Outside({})), Program):
+            return again
+    return outcome
+
+
+def _attempt(
+    tracer: Tracer,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static: Collection[int | str],
+) -> Program | Refused:
+    CURRENT.set(tracer)
+    try:
+        _guard_error_state(tracer.outside.script)
+        np.seterr(all="ignore")  # for this context alone
+        values, named = _admit_arguments(tracer.outside, args, kwargs, static)
+        result = tracer.call(tracer.outside.known(function), *values, **named)
+        return _finish(tracer, result, getattr(function, "__name__", type(function).__name__))
+    except Raised as stop:
+        cause, raised = _describe_error(stop.error), True
+    except Unsupported as stop:
+        cause, raised = str(stop), False
+    except Exception as error:
+        cause, raised = _describe_error(error), True
+    return _refusal(tracer.outside.script, _layouts(tracer.outside), cause, tracer.source, raised)
+
+
+def _describe_error(error: Any) -> str:
+    texts = [part for part in getattr(error, "args", ()) if type(part) is str]
+    return ": ".join([f"tracing it raised {type(error).__name__}", *texts[:1]])
+
+
+def _guard_error_state(script: Script) -> None:
+    state, last, is_quiet = map(script.constant, (ERROR_STATE.get, _last_quiet_state, _is_quiet))
+    if not _is_quiet():
+        script.miss_if(f"{is_quiet}()")
+        raise Unsupported("NumPy's error state has a mode other than 'ignore' and 'warn'")
+    script.miss_if(f"{state}() is not {last}[0] and not {is_quiet}()")
+
+
+def _admit_arguments(
+    outside: Outside, args: tuple[Any, ...], kwargs: dict[str, Any], static: Collection[int | str]
+) -> tuple[list[Any], dict[str, Any]]:
+    script = outside.script
+    script.miss_if(f"tuple(kwargs) != {script.constant(tuple(kwargs))}" if kwargs else "kwargs")
+    names = script.unpack("args", len(args))
+    names += script.unpack("kwargs.values()", len(kwargs)) if kwargs else []
+    given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+    values = [
+        outside.admit(real, Place(name, key, key in static))
+        for name, (key, real) in zip(names, given.items())
+    ]
+    return values[: len(args)], dict(zip(kwargs, values[len(args) :]))
+
+
+def _finish(tracer: Tracer, result: Any, name: str) -> Program:
+    if any(not frame.finished and frame.in_try_block for frame in tracer.generators):
+        raise Unsupported("a generator is left unfinished inside its try block")
+    outside, epilogue = tracer.outside, Epilogue(tracer, result)
+    failure = functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
+    title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
+    module, arguments, results = outside.boundary.module(title, failure)
+    names = [name for name, _ in outside.inputs]
+    return Program(outside.script, module, arguments, results, names, epilogue.lines, _layouts(outside))
+
+
+def _layout(value: Any) -> Hashable:
+    if type(value) is np.ndarray:
+        return value.dtype, value.shape, value.strides, value.flags.writeable
+    return type(value)
+
+
+def _layouts(outside: Outside) -> dict[str, Hashable]:
+    return {name: _layout(real) for name, real in filter(None, [*outside.inputs, outside.refused_array])}
+
+
+def _refusal(
+    script: Script, layouts: dict[str, Hashable], cause: str, source: Source | None, raised: bool = False
+) -> Refused:
+    """With no compiled code to check the parameters, the guards must."""
+    for name, layout in layouts.items():
+        script.miss_if(f"{script.constant(_layout)}({name}) != {script.constant(layout)}")
+    return Refused(script, cause, source, raised)

@@ -1,0 +1,378 @@
+"""Steps through one call of a Python function."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from tracejit.errors import Unsupported
+from tracejit.tracing import attributes, operators
+from tracejit.tracing.bytecode import EMPTY, decode, variable_names
+from tracejit.tracing.outside import ABSENT, is_library
+from tracejit.tracing.values import Raised, Stepped
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+# Loops are unrolled, so this bounds the time spent on a function that loops for long.
+MAX_STEPS = 300_000
+
+
+class Frame:
+    """A call's whole state is `position`, `stack` and `variables`.
+
+    The methods after `run` are the decoder's actions. One that returns True stops the frame.
+    """
+
+    def __init__(
+        self, tracer: Tracer, function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        self.tracer = tracer
+        self.function = function
+        self.code, self.globals, closure = tracer.outside.parts(function)
+        self.steps = decode(self.code, self.code.co_filename)
+        self.is_users = tracer.source is None or not is_library(self.code.co_filename)
+        self.position = 0
+        self.finished = False
+        self.stack: list[Any] = []
+        self.variables = self._bind(args, kwargs)
+        self.variables += [EMPTY] * (len(variable_names(self.code)) - len(self.variables) - len(closure))
+        self.variables += closure
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        code, outside = self.code, self.tracer.outside
+        positional = code.co_argcount
+        names = code.co_varnames[: positional + code.co_kwonlyargcount]
+        values = [*args[:positional], *[EMPTY] * (len(names) - min(len(args), positional))]
+        extra = {}
+        for name, value in kwargs.items():
+            if name not in names[code.co_posonlyargcount :]:
+                extra[name] = value
+            elif values[names.index(name)] is EMPTY:
+                values[names.index(name)] = value
+            else:
+                raise TypeError(f"{code.co_qualname}() got multiple values for argument {name!r}")
+        for number, name in enumerate(names):
+            if values[number] is EMPTY:
+                values[number] = outside.default(
+                    self.function, number - positional if number < positional else name
+                )
+                if values[number] is ABSENT:
+                    raise TypeError(f"{code.co_qualname}() is missing its argument {name!r}")
+        if code.co_flags & inspect.CO_VARARGS:
+            values.append(tuple(args[positional:]))
+        elif len(args) > positional:
+            raise TypeError(f"{code.co_qualname}() got too many positional arguments")
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            values.append(extra)
+        elif extra:
+            raise TypeError(f"{code.co_qualname}() got an unexpected keyword argument {next(iter(extra))!r}")
+        return values
+
+    def start(self) -> Any:
+        """What the call returns."""
+        if self.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise Unsupported("an async function cannot be compiled")
+        return Generator(self) if self.code.co_flags & inspect.CO_GENERATOR else self.run()
+
+    def run(self, thrown: BaseException | None = None) -> Any:
+        """Step to the next `return` or `yield`, and give its value."""
+        tracer, steps, is_users = self.tracer, self.steps, self.is_users
+        caller = tracer.source
+        if thrown is not None:
+            self._unwind(thrown)
+        while True:
+            action, argument, source, _ = steps[self.position]
+            self.position += 1
+            if is_users and source is not tracer.source:
+                tracer.move_to(source)
+            tracer.steps += 1
+            if tracer.steps > MAX_STEPS:
+                raise Unsupported(f"unrolling its loops takes more than {MAX_STEPS:,} steps")
+            try:
+                if _ACTIONS[action](self, argument):
+                    tracer.move_to(caller or source)
+                    return self.stack.pop()
+            except Exception as error:
+                self._unwind(error)
+
+    @property
+    def in_try_block(self) -> bool:
+        return self.position > 0 and self.steps[self.position - 1].handler is not None
+
+    def _unwind(self, error: BaseException) -> None:
+        if not self.tracer.is_expected(error):
+            raise Raised(error)
+        if not self.position or (handler := self.steps[self.position - 1].handler) is None:
+            self.finished = True
+            raise error
+        self.stack[handler.depth :] = [None, error] if handler.pushes_position else [error]
+        self.position = handler.target
+
+    def _take(self, count: int) -> list[Any]:
+        start = len(self.stack) - count
+        taken = self.stack[start:]
+        del self.stack[start:]
+        return taken
+
+    def refuse(self, what: str) -> None:
+        raise Unsupported(f"{what} cannot be compiled")
+
+    # The stack
+
+    def constant(self, value: Any) -> None:
+        self.stack.append(value)
+
+    def pop(self, _: None) -> None:
+        self.stack.pop()
+
+    def copy(self, depth: int) -> None:
+        self.stack.append(self.stack[-depth])
+
+    def swap(self, depth: int) -> None:
+        self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
+
+    # Variables
+
+    def load_local(self, number: int) -> None:
+        if self.variables[number] is EMPTY:
+            raise UnboundLocalError(f"{variable_names(self.code)[number]!r} has no value")
+        self.stack.append(self.variables[number])
+
+    def take_local(self, number: int) -> None:
+        self.stack.append(self.variables[number])
+        self.variables[number] = EMPTY
+
+    def store_local(self, number: int) -> None:
+        self.variables[number] = self.stack.pop()
+
+    def make_cell(self, number: int) -> None:
+        value = self.variables[number]
+        self.variables[number] = CellType() if value is EMPTY else CellType(value)
+
+    def load_cell(self, number: int) -> None:
+        self.stack.append(self.tracer.outside.cell_contents(self.variables[number]))
+
+    def store_cell(self, number: int) -> None:
+        self.variables[number].cell_contents = self.stack.pop()
+
+    def load_global(self, name: str) -> None:
+        outside = self.tracer.outside
+        value = outside.item(self.globals, name)
+        if value is ABSENT:
+            value = outside.item(outside.namespace(self.function.__builtins__), name)
+        if value is ABSENT:
+            raise self.tracer.expected(NameError(f"name {name!r} is not defined", name=name))
+        self.stack.append(value)
+
+    def store_global(self, name: str) -> None:
+        self.globals[name] = self.stack.pop()
+
+    def load_attribute(self, name: str) -> None:
+        self.stack.append(attributes.load(self.tracer, self.stack.pop(), name))
+
+    def import_module(self, name: str) -> None:
+        # A first import runs the module's body now, rather than on this call's way through it.
+        level, members = self._take(2)
+        module = importlib.__import__(name, self.function.__globals__, None, members, level)
+        outside = self.tracer.outside
+        if outside.item(outside.namespace(sys.modules), module.__name__) is not module:
+            raise Unsupported(f"the module {name} is not registered under its own name")
+        self.stack.append(module)
+
+    def import_member(self, name: str) -> None:
+        member = attributes.find(self.tracer, self.stack[-1], name)
+        if member is ABSENT:
+            raise ImportError(f"cannot import name {name!r}")
+        self.stack.append(member)
+
+    # Containers
+
+    def pack_tuple(self, count: int) -> None:
+        self.stack.append(tuple(self._take(count)))
+
+    def pack_list(self, count: int) -> None:
+        self.stack.append(self._take(count))
+
+    def pack_slice(self, count: int) -> None:
+        self.stack.append(slice(*self._take(count)))
+
+    def pack_dict(self, count: int) -> None:
+        items = self._take(2 * count)
+        self.stack.append(dict(zip(map(self.tracer.key, items[::2]), items[1::2])))
+
+    def pack_dict_by_keys(self, count: int) -> None:
+        keys = self.stack.pop()
+        self.stack.append(dict(zip(keys, self._take(count))))
+
+    def unpack(self, counts: tuple[int, int | None]) -> None:
+        """Into `before` targets or, around a starred target, `before` and `after`."""
+        before, after = counts
+        iterator = operators.iterate(self.tracer, self.stack.pop())
+        items = self.tracer.native(list, itertools.islice(iterator, before + 1 if after is None else None))
+        if len(items) < before + (after or 0):
+            wanted = before if after is None else f"at least {before + after}"
+            problem = f"not enough values to unpack (expected {wanted}, got {len(items)})"
+            raise self.tracer.expected(ValueError(problem))
+        if after is not None:
+            items[before : len(items) - after] = [items[before : len(items) - after]]
+        elif len(items) > before:
+            raise self.tracer.expected(ValueError(f"too many values to unpack (expected {before})"))
+        self.stack += reversed(items)
+
+    # Calls
+
+    def apply(self, call: tuple[Callable[..., Any], int]) -> None:
+        self.stack.append(self.tracer.call(call[0], *self._take(call[1])))
+
+    def call(self, form: tuple[int, bool]) -> None:
+        count, has_keywords = form
+        names = self.stack.pop() if has_keywords else ()
+        named = dict(zip(names, self._take(len(names))))
+        callee, *args = (value for value in self._take(count - len(names) + 2) if value is not EMPTY)
+        if callee is super and not args:
+            args = self._implicit_super_arguments()
+        elif callee is globals:
+            self.stack.append(self.globals)
+            return
+        self.stack.append(self.tracer.call(callee, *args, **named))
+
+    def _implicit_super_arguments(self) -> list[Any]:
+        contents = self.tracer.outside.cell_contents
+        owner = contents(self.variables[variable_names(self.code).index("__class__")])
+        first = self.variables[0]
+        return [owner, contents(first) if self.code.co_varnames[0] in self.code.co_cellvars else first]
+
+    def call_unpacked(self, has_keywords: bool) -> None:
+        named = self.stack.pop() if has_keywords else {}
+        args = self.tracer.call(tuple, self.stack.pop())
+        (callee,) = (value for value in self._take(2) if value is not EMPTY)
+        self.stack.append(self.tracer.call(callee, *args, **named))
+
+    def make_function(self, present: tuple[bool, ...]) -> None:
+        code = self.stack.pop()
+        closure, _, keyword_defaults, defaults = (self.stack.pop() if part else None for part in present)
+        function = FunctionType(code, self.function.__globals__, None, defaults, closure)
+        function.__kwdefaults__ = keyword_defaults
+        self.stack.append(function)
+
+    def finish(self, _: None) -> bool:
+        self.finished = True
+        return True
+
+    def suspend(self, _: None) -> bool:
+        return True
+
+    # Jumps
+
+    def jump(self, target: int) -> None:
+        self.position = target
+
+    def jump_if_true(self, target: int) -> None:
+        if operators.truth(self.tracer, self.stack.pop()):
+            self.position = target
+
+    def jump_if_false(self, target: int) -> None:
+        if not operators.truth(self.tracer, self.stack.pop()):
+            self.position = target
+
+    def advance(self, end: int) -> None:
+        item = self.tracer.call(next, self.stack[-1], EMPTY)
+        if item is EMPTY:
+            self.stack.pop()
+            self.position = end
+        else:
+            self.stack.append(item)
+
+    def delegate(self, end: int) -> None:
+        """One round of `yield from`."""
+        tracer, sent, inner = self.tracer, self.stack.pop(), self.stack[-1]
+        try:
+            if sent is None:
+                self.stack.append(tracer.call(next, inner))
+            else:
+                self.stack.append(tracer.call(attributes.load(tracer, inner, "send"), sent))
+        except StopIteration as stop:
+            self.stack[-1] = stop.value
+            self.position = end
+
+    # Exceptions
+
+    def throw(self, count: int) -> None:
+        error = self._take(count)[0] if count else self.tracer.handling
+        if isinstance(error, type):
+            error = self.tracer.call(error)
+        if not isinstance(error, Exception) or self.tracer.outside.place(error):
+            raise Raised(error)
+        raise self.tracer.expected(error)
+
+    def enter_handler(self, _: None) -> None:
+        self.stack.insert(-1, self.tracer.handling)
+        self.tracer.handling = self.stack[-1]
+
+    def leave_handler(self, _: None) -> None:
+        self.tracer.handling = self.stack.pop()
+
+    def enter_context(self, _: None) -> None:
+        manager = self.stack.pop()
+        enter, leave = (attributes.special(self.tracer, manager, name) for name in ("__enter__", "__exit__"))
+        if enter is None or leave is None:
+            raise Unsupported(f"`with` on a {type(manager).__name__} cannot be compiled")
+        self.stack += [leave, self.tracer.call(enter)]
+
+
+_ACTIONS: dict[str, Callable[[Frame, Any], bool | None]] = dict(vars(Frame))
+
+
+class Generator(Stepped):
+    """A suspended frame. It is a real iterator, so `zip`, `list` and their kin can drive it."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.running = False
+        frame.tracer.generators.append(frame)
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def send(self, value: Any) -> Any:
+        if self.frame.position:
+            self.frame.stack.append(value)
+        elif value is not None:
+            raise Raised(TypeError("can't send non-None value to a just-started generator"))
+        return self._resume(None)
+
+    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:
+        frame = self.frame
+        error = error if value is None else value
+        delegating = frame.position > 1 and frame.steps[frame.position - 2].action == "delegate"
+        if delegating or not isinstance(error, Exception):
+            raise Unsupported("this use of a generator's throw() cannot be compiled")
+        return self._resume(frame.tracer.expected(error))
+
+    def close(self) -> None:
+        if not self.frame.finished and self.frame.in_try_block:
+            raise Unsupported("closing a generator inside its try block cannot be compiled")
+        self.frame.finished = True
+
+    def _resume(self, thrown: BaseException | None) -> Any:
+        frame, tracer = self.frame, self.frame.tracer
+        if self.running:
+            raise Raised(ValueError("generator already executing"))
+        if frame.finished:
+            raise thrown or tracer.expected(StopIteration())
+        self.running, handling = True, tracer.handling
+        try:
+            value = frame.run(thrown)
+        except StopIteration:
+            raise Raised(RuntimeError("generator raised StopIteration")) from None
+        finally:
+            self.running, tracer.handling = False, handling
+        if frame.finished:
+            raise tracer.expected(StopIteration() if value is None else StopIteration(value))
+        return value

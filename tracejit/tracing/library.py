@@ -1,0 +1,314 @@
+"""The builtins and the parts of the standard library that are written in C and known to be pure.
+
+Most are run for real, once each argument is in a form that keeps the user's code from being run
+behind the tracer's back. A C callee that is listed neither here nor in the rules ends the trace.
+"""
+
+from __future__ import annotations
+
+import abc
+import cmath
+import functools
+import itertools
+import math
+import operator
+import typing
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import SimpleNamespace, UnionType
+from typing import TYPE_CHECKING, Any
+
+from numpy._core import umath
+
+from tracejit.errors import Unsupported
+from tracejit.rules import Abstract, BoundRule
+from tracejit.tracing import attributes, prelude
+from tracejit.tracing.models import family, model
+from tracejit.tracing.operators import iterate, position, truth
+from tracejit.tracing.outside import ABSENT
+from tracejit.tracing.values import ATOMS, SETS, describe, is_atom, type_of
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+Conversion = Callable[["Tracer", Any], Any]
+
+ERROR_STATE: ContextVar[Any] = vars(umath)["_extobj_contextvar"]
+QUIET_MODES = ("ignore", "warn")
+
+# Pure when all their arguments are known.
+_PURE = {
+    id(function)
+    for function in (
+        *(chr, ord, bin, hex, oct, bytes, range),
+        *(f for module in (math, cmath) for f in vars(module).values() if callable(f)),
+    )
+}
+
+
+def call_in_c(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call C code that has neither a model nor a rule."""
+    owner = callee.__objclass__ if isinstance(callee, attributes.C_METHODS) else None
+    if owner is not None and issubclass(owner, BaseException) and callee.__name__ == "__init__":
+        if tracer.outside.place(args[0]) is None:
+            return callee(*args, **kwargs)
+    elif owner in SETS:
+        return tracer.native(callee, tracer.opened(args[0]), *(list(_keys(tracer, v)) for v in args[1:]))
+    elif id(callee) in _PURE or owner in ATOMS or owner is slice:
+        return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
+    raise Unsupported(f"{describe(callee)} cannot be compiled")
+
+
+# How an argument is handed to C code.
+
+
+def _kept(tracer: Tracer, value: Any) -> Any:
+    return value
+
+
+def _opened(tracer: Tracer, value: Any) -> Any:
+    return tracer.opened(value)
+
+
+def _key(tracer: Tracer, value: Any) -> Any:
+    return tracer.key(value)
+
+
+def _keys(tracer: Tracer, values: Any) -> Any:
+    return map(tracer.key, iterate(tracer, values))
+
+
+def _traced(tracer: Tracer, function: Any) -> Any:
+    return functools.partial(tracer.call, function)
+
+
+def _predicate(tracer: Tracer, function: Any) -> Any:
+    return lambda value: truth(tracer, value if function is None else tracer.call(function, value))
+
+
+def _runs_in_c(conversions: tuple[Conversion, ...], *callees: Any) -> None:
+    """The last conversion goes for all further positional arguments. Keywords must be known."""
+
+    @family(*callees)
+    def run(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        each = itertools.chain(conversions, itertools.repeat(conversions[-1]))
+        converted = [convert(tracer, value) for convert, value in zip(each, args)]
+        return tracer.native(callee, *converted, **(kwargs and tracer.plain(kwargs)))
+
+
+def _methods(names: str, *classes: type) -> list[Any]:
+    return [vars(cls)[name] for cls in classes for name in names.split() if name in vars(cls)]
+
+
+_DICTS = dict, OrderedDict, defaultdict
+_runs_in_c((_kept,), slice, super, itertools.repeat, object.__init__)
+_runs_in_c((iterate,), list, zip, itertools.chain, itertools.product, itertools.zip_longest)
+_runs_in_c((iterate,), itertools.pairwise, itertools.cycle)
+_runs_in_c((iterate, position), enumerate, deque, itertools.islice, itertools.combinations)
+_runs_in_c((iterate, position), itertools.permutations, itertools.combinations_with_replacement)
+_runs_in_c((position,), itertools.count)
+_runs_in_c((_traced, iterate), map)
+_runs_in_c((_predicate, iterate), filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile)
+_runs_in_c((_keys,), set, frozenset)
+_runs_in_c((_kept, _keys, _kept), *_methods("fromkeys", dict))
+_runs_in_c((_opened, _key), *_methods("add discard remove", set))
+_runs_in_c(
+    (_opened, position), *_methods("copy clear reverse pop popleft rotate __len__", list, deque, tuple)
+)
+_runs_in_c((_opened, position), *_methods("__getitem__", list, tuple))
+_runs_in_c((_opened, position, _kept), *_methods("insert", list, deque))
+_runs_in_c((_opened, _kept), *_methods("append appendleft", deque))
+_runs_in_c((_opened, iterate), *_methods("extend extendleft", deque))
+_runs_in_c((_opened,), *_methods("keys values items copy clear popitem __len__", *_DICTS))
+_runs_in_c((_opened, _key, _kept), *_methods("pop setdefault move_to_end __getitem__", *_DICTS))
+
+
+def _stepped(replacement: Callable[..., Any], *callees: Any) -> None:
+    model(*callees)(lambda tracer, /, *args, **kwargs: tracer.call(replacement, *args, **kwargs))
+
+
+_stepped(prelude.all_, all)
+_stepped(prelude.any_, any)
+_stepped(prelude.reduce, functools.reduce)
+_stepped(prelude.accumulate, itertools.accumulate)
+_stepped(prelude.item_getter, operator.itemgetter)
+_stepped(prelude.attribute_getter, operator.attrgetter)
+_stepped(prelude.count, *_methods("count", list, tuple, deque))
+_stepped(prelude.index, *_methods("index", list, tuple, deque))
+_stepped(prelude.remove, list.remove)
+_stepped(prelude.sort, list.sort)
+_stepped(prelude.update, *_methods("update", *_DICTS))
+model(operator.call)(lambda tracer, /, *args, **kwargs: tracer.call(*args, **kwargs))
+
+
+# Containers
+
+
+@model(tuple)
+def _tuple(tracer: Tracer, items: Any = (), /) -> tuple[Any, ...]:
+    return items if type(items) is tuple else tracer.native(tuple, iterate(tracer, items))
+
+
+@model(tuple.__new__)
+def _new_tuple(tracer: Tracer, cls: Any, items: Any = (), /) -> Any:
+    return tuple.__new__(cls, _tuple(tracer, items))
+
+
+@family(dict, OrderedDict)
+def _dict(tracer: Tracer, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    mapping = cls()
+    tracer.call(prelude.update, mapping, *args, **kwargs)
+    return mapping
+
+
+@model(defaultdict)
+def _default_dict(tracer: Tracer, factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    if not any(factory is known for known in (None, list, dict, set, int, float)):
+        raise Unsupported(f"a defaultdict of {describe(factory)} cannot be compiled")
+    return defaultdict(factory, _dict(tracer, dict, *args, **kwargs))
+
+
+@model(list.append)
+def _append(tracer: Tracer, items: Any, item: Any, /) -> None:
+    _extend(tracer, items, (item,))
+
+
+@model(list.extend)
+def _extend(tracer: Tracer, items: Any, more: Any, /) -> None:
+    more = _tuple(tracer, more) if more is items else iterate(tracer, more)
+    tracer.native(list.extend, items if tracer.outside.is_closed(items) else tracer.opened(items), more)
+
+
+@model(dict.get)
+def _get(tracer: Tracer, mapping: Any, key: Any, default: Any = None, /) -> Any:
+    mapping = mapping if tracer.outside.is_closed(mapping) else tracer.opened(mapping)
+    item = tracer.outside.item(mapping, tracer.key(key))
+    return default if item is ABSENT else item
+
+
+@model(vars(itertools.chain)["from_iterable"])
+def _chain(tracer: Tracer, cls: Any, groups: Any, /) -> Any:
+    return itertools.chain.from_iterable(iterate(tracer, group) for group in iterate(tracer, groups))
+
+
+@model(sorted)
+def _sorted(tracer: Tracer, values: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    def compare(first: Any, second: Any) -> int:
+        return -truth(tracer, tracer.call(operator.lt, first[0], second[0]))  # sorting asks only for `<`
+
+    ranked = [(v if key is None else tracer.call(key, v), v) for v in _tuple(tracer, values)]
+    ranked.sort(key=functools.cmp_to_key(compare), reverse=truth(tracer, reverse))
+    return [value for _, value in ranked]
+
+
+def _all_numbers(values: Any) -> bool:
+    return all(is_atom(value) or isinstance(value, Abstract) for value in values)
+
+
+@family(sum, math.prod)
+def _total(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwargs: Any) -> Any:
+    values = values if isinstance(values, Abstract) else _tuple(tracer, values)
+    everything = (*((values,) if isinstance(values, Abstract) else values), *args, *kwargs.values())
+    if all(map(is_atom, everything)) or (function is sum and _all_numbers(everything)):
+        return tracer.compute(function, values, *args, **kwargs)
+    return tracer.call(prelude.sum_ if function is sum else prelude.product, values, *args, **kwargs)
+
+
+@family(min, max)
+def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, default: Any = ABSENT) -> Any:
+    values = _tuple(tracer, args[0]) if len(args) == 1 else args
+    if not values and args and default is not ABSENT:
+        return default
+    if not values or (key is None and _all_numbers(values)):
+        return tracer.compute(function, values)
+    return tracer.call(prelude.extreme, operator.lt if function is min else operator.gt, values, key)
+
+
+# Objects and types
+
+
+@model(object.__new__)
+def _new_object(tracer: Tracer, cls: Any, /) -> Any:
+    return object.__new__(cls)
+
+
+@family(object, SimpleNamespace)
+def _namespace(tracer: Tracer, cls: Any, /, **members: Any) -> Any:
+    return cls(**members)
+
+
+@model(functools.partial)
+def _partial(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return functools.partial(function, *args, **kwargs)
+
+
+@model(getattr)
+def _get_attribute(tracer: Tracer, owner: Any, name: Any, default: Any = ABSENT, /) -> Any:
+    if default is ABSENT:
+        return attributes.load(tracer, owner, tracer.plain(name))
+    found = attributes.find(tracer, owner, tracer.plain(name))
+    return default if found is ABSENT else found
+
+
+@model(hasattr)
+def _has_attribute(tracer: Tracer, owner: Any, name: Any, /) -> bool:
+    return attributes.find(tracer, owner, tracer.plain(name)) is not ABSENT
+
+
+@model(setattr)
+def _set_attribute(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
+    attributes.store(tracer, owner, str.__str__(tracer.plain(name)), value)
+
+
+model(delattr)(attributes.delete)
+model(object.__getattribute__)(attributes.load_ordinarily)
+model(object.__setattr__)(attributes.store_ordinarily)
+model(vars(type)["__call__"])(attributes.instantiate)
+model(vars)(lambda tracer, owner, /: attributes.load(tracer, owner, "__dict__"))
+model(type)(lambda tracer, value, /: type_of(value))
+model(hash)(lambda tracer, value, /: hash(tracer.plain(tracer.key(value))))
+
+
+@model(callable)
+def _callable(tracer: Tracer, value: Any, /) -> bool:
+    return isinstance(value, BoundRule) or tracer.outside.lookup(type_of(value), "__call__") is not ABSENT
+
+
+@model(isinstance)
+def _is_instance(tracer: Tracer, value: Any, classes: Any, /) -> bool:
+    if any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
+        raise Unsupported(f"isinstance of a {type_of(value).__name__}, which disguises its class")
+    return _is_subclass(tracer, type_of(value), classes)
+
+
+@model(issubclass)
+def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
+    if type(classes) is UnionType:
+        classes = typing.get_args(classes)
+    if type(classes) is tuple:
+        return any(_is_subclass(tracer, cls, option) for option in classes)
+    usual = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
+    if not isinstance(classes, type) or type(classes).__instancecheck__ not in usual:
+        raise Unsupported(f"testing for instances of {describe(classes)} cannot be compiled")
+    if not isinstance(cls, type):
+        raise tracer.expected(TypeError("issubclass() arg 1 must be a class"))
+    tracer.outside.bases(cls)
+    return issubclass(cls, classes)
+
+
+# `np.errstate` is stepped into, down to these. Compiled code is quiet, so the quiet modes do nothing.
+
+
+@model(vars(umath)["_make_extobj"])
+def _error_state(tracer: Tracer, /, **modes: Any) -> None:
+    for name, mode in tracer.plain(modes).items():
+        if mode is not None and mode not in QUIET_MODES:
+            raise Unsupported(f"np.errstate({name}={mode!r}) cannot be compiled")
+
+
+@family(ContextVar.set, ContextVar.reset)
+def _set_error_state(tracer: Tracer, method: Any, variable: Any, value: Any, /) -> Any:
+    if variable is not ERROR_STATE:
+        raise Unsupported(f"{describe(method)} cannot be compiled")
+    return ERROR_STATE  # stands for the token, which `errstate` compares with None

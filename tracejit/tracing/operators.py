@@ -1,0 +1,361 @@
+"""Python's operators, on any mixture of abstract values, builtin objects and instances."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit import rules
+from tracejit.errors import Unsupported
+from tracejit.rules import Abstract, Array, Number, Scalar, is_constant
+from tracejit.tracing import prelude, text
+from tracejit.tracing.attributes import load, special
+from tracejit.tracing.models import family, model
+from tracejit.tracing.outside import ABSENT
+from tracejit.tracing.values import (
+    ATOMS,
+    CONTAINERS,
+    MAPPINGS,
+    SETS,
+    Stepped,
+    Text,
+    is_atom,
+    is_builtin,
+    type_of,
+)
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
+_REFLECTED_COMPARISONS = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+
+# Operator -> its in-place method, its method, and the method of the right operand.
+_METHODS: dict[Any, tuple[str | None, str, str]] = {
+    **{getattr(operator, f"__{n}__"): (None, f"__{n}__", f"__r{n}__") for n in _ARITHMETIC},
+    **{getattr(operator, f"__i{n}__"): (f"__i{n}__", f"__{n}__", f"__r{n}__") for n in _ARITHMETIC},
+    **{getattr(operator, n): (None, f"__{n}__", f"__{r}__") for n, r in _REFLECTED_COMPARISONS.items()},
+    divmod: (None, "__divmod__", "__rdivmod__"),
+}
+_COMPARISONS = {getattr(operator, name) for name in _REFLECTED_COMPARISONS}
+_EQUALITIES = (operator.eq, operator.ne)
+_NUMERIC = (int, float, complex, Abstract, np.generic)
+
+
+def _is_container(value: Any) -> bool:
+    return type(value) in CONTAINERS or isinstance(value, tuple)
+
+
+@family(*_METHODS)
+def _binary(tracer: Tracer, function: Any, left: Any, right: Any, /) -> Any:
+    if type(left) in ATOMS and type(right) in ATOMS:
+        return tracer.native(function, left, right)
+    if isinstance(left, _NUMERIC) and isinstance(right, _NUMERIC):
+        return tracer.compute(function, left, right)
+    if (result := _by_special_methods(tracer, function, left, right)) is not NotImplemented:
+        return result
+    method, kinds = _METHODS[function][1], (type_of(left), type_of(right))
+    if (method, kinds[0]) == ("__mod__", str) or (method, *kinds) == ("__add__", str, str):
+        return text.make(tracer, function, left, right)
+    if method == "__mul__" and any(issubclass(kind, list | tuple | str) for kind in kinds):
+        left, right = (tracer.plain(v) if isinstance(v, Number | Scalar) else v for v in (left, right))
+        if not isinstance(left, Array) and not isinstance(right, Array):
+            return tracer.native(function, tracer.opened(left), tracer.opened(right))
+    if function is operator.iadd and type(left) is list:
+        if isinstance(right, _NUMERIC):
+            raise Unsupported("adding an array or a number to a list in place cannot be compiled")
+        tracer.call(list.extend, left, right)
+        return left
+    if any(isinstance(v, Abstract | np.generic) and not isinstance(v, Number) for v in (left, right)):
+        return tracer.compute(function, left, right)
+    if function in _COMPARISONS:
+        return _compare(tracer, function, left, right)
+    return tracer.native(function, tracer.opened(left), tracer.opened(right))
+
+
+def _by_special_methods(tracer: Tracer, function: Any, left: Any, right: Any) -> Any:
+    in_place, forward, reflected = _METHODS[function]
+    attempts = [(left, forward, right), (right, reflected, left)]
+    if type(left) is type(right) and function not in _COMPARISONS:
+        del attempts[1]
+    elif type(left) is not type(right) and issubclass(type(right), type(left)):
+        lookup = tracer.outside.lookup
+        if function in _COMPARISONS or lookup(type(right), reflected) is not lookup(type(left), reflected):
+            attempts.reverse()
+    if in_place:
+        attempts.insert(0, (left, in_place, right))
+    for owner, name, other in attempts:
+        method = special(tracer, owner, name)
+        if method is None and name == "__ne__" and special(tracer, owner, "__eq__"):
+            if isinstance(owner, tuple):
+                raise Unsupported("!= on a tuple that overrides only == cannot be compiled")
+            result = tracer.call(prelude.not_equal, owner, other)
+        elif method is None:
+            continue
+        elif (
+            owner is right
+            and issubclass(type_of(left), np.ndarray | np.generic)
+            and (in_place or tracer.outside.lookup(type(right), "__array_ufunc__") is not None)
+        ):
+            raise Unsupported(f"NumPy's operators on a {type(right).__name__} cannot be compiled")
+        else:
+            result = tracer.call(method, other)
+        if result is not NotImplemented:
+            return result
+    return NotImplemented
+
+
+def _compare(tracer: Tracer, function: Any, left: Any, right: Any) -> Any:
+    operands = left, right
+    if all(type(v) is list for v in operands) or all(isinstance(v, tuple) for v in operands):
+        if all(type(item) in ATOMS for v in operands for item in tracer.opened(v)):
+            return tracer.native(function, left, right)
+        return tracer.call(prelude.compare_sequences, function, left, right)
+    if function in _EQUALITIES and not any(is_constant(v) and not isinstance(v, type) for v in operands):
+        by_identity = [tracer.outside.lookup(type_of(v), "__eq__") is object.__eq__ for v in operands]
+        simple = [type_of(v) in ATOMS or _is_container(v) for v in operands]
+        if any(by_identity) and all(map(operator.or_, by_identity, simple)):
+            return identical(tracer, left, right) == (function is operator.eq)
+        if all(simple) and _is_container(left) != _is_container(right):
+            return function is operator.ne
+    return tracer.native(function, tracer.plain(left), tracer.plain(right))
+
+
+@model(object.__eq__)
+def _equal_by_identity(tracer: Tracer, left: Any, right: Any, /) -> Any:
+    return identical(tracer, left, right) or NotImplemented
+
+
+@model(operator.is_)
+def identical(tracer: Tracer, left: Any, right: Any, /) -> bool:
+    kind, outside = type_of(left), tracer.outside
+    if left is right or kind is not type_of(right):
+        return left is right
+    if kind is bool:
+        return tracer.plain(left) is tracer.plain(right)
+    if not issubclass(kind, int | float | complex | str | bytes | range | np.generic):
+        return outside.identical(left, right)
+    if outside.place(left) and outside.place(right):
+        return outside.identical(left, right)
+    if is_atom(left) and is_atom(right) and repr(left) != repr(right):
+        return False
+    raise Unsupported(f"whether two {kind.__name__} objects are one object cannot be compiled")
+
+
+@model(operator.is_not)
+def _distinct(tracer: Tracer, left: Any, right: Any, /) -> bool:
+    return not identical(tracer, left, right)
+
+
+@model(prelude.same_item)
+def _same_item(tracer: Tracer, left: Any, right: Any, /) -> bool:
+    """Identity adds to equality only for things that are unequal to themselves, like NaN."""
+    decided = any(type_of(v) in (int, str) or (is_atom(v) and v == v) for v in (left, right))
+    if not decided and identical(tracer, left, right):
+        return True
+    return truth(tracer, tracer.call(operator.eq, left, right))
+
+
+@model(operator.truth)
+def truth(tracer: Tracer, value: Any, /) -> bool:
+    if type(value) in ATOMS:
+        return bool(value)
+    if isinstance(value, Abstract):
+        return tracer.compute(operator.truth, value)
+    if method := special(tracer, value, "__bool__"):
+        if type_of(answer := tracer.call(method)) is not bool:
+            raise TypeError("__bool__ should return bool")
+        return truth(tracer, answer)
+    if special(tracer, value, "__len__") or _is_container(value):
+        return length(tracer, value) > 0
+    if all(tracer.outside.lookup(type_of(value), name) is ABSENT for name in ("__bool__", "__len__")):
+        return True
+    return tracer.native(bool, tracer.plain(value))
+
+
+@family(bool, operator.not_)
+def _to_bool(tracer: Tracer, function: Any, value: Any = False, /) -> Any:
+    if isinstance(value, Abstract):
+        return tracer.compute(function, value)
+    return function(truth(tracer, value))
+
+
+@model(len)
+def length(tracer: Tracer, value: Any, /) -> int:
+    if isinstance(value, Abstract):
+        return tracer.compute(len, value)
+    if method := special(tracer, value, "__len__"):
+        if (size := tracer.call(operator.index, tracer.call(method))) < 0:
+            raise ValueError("__len__() should return >= 0")
+        return size
+    return tracer.native(len, tracer.opened(value))
+
+
+_CONVERSIONS = {
+    operator.neg: "__neg__",
+    operator.pos: "__pos__",
+    operator.invert: "__invert__",
+    operator.index: "__index__",
+    operator.abs: "__abs__",
+    abs: "__abs__",
+    int: "__int__",
+    float: "__float__",
+    complex: "__complex__",
+    round: "__round__",
+}
+
+
+@family(*_CONVERSIONS)
+def _unary(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and (method := special(tracer, args[0], _CONVERSIONS[function])):
+        result = tracer.call(method, *args[1:], **kwargs)
+        converts = function in (int, float, complex, operator.index)
+        return tracer.compute(function, result) if converts else result
+    if function is operator.index and _is_container(args[0]):
+        return tracer.native(function, args[0])  # raises TypeError, whatever it holds
+    return tracer.compute(function, *args, **kwargs)
+
+
+@model(pow)
+def _power(tracer: Tracer, base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return tracer.call(operator.pow, base, exp)
+    return tracer.native(pow, *tracer.plain((base, exp, mod)))
+
+
+# Items
+
+
+def position(tracer: Tracer, key: Any) -> Any:
+    """An index into one of Python's sequences."""
+    if type(key) is slice:
+        return slice(*(position(tracer, bound) for bound in (key.start, key.stop, key.step)))
+    return key if type(key) in ATOMS else tracer.call(operator.index, key)
+
+
+@model(operator.getitem)
+def _get_item(tracer: Tracer, owner: Any, key: Any, /) -> Any:
+    kind = type(owner)
+    if isinstance(owner, Abstract | np.generic):
+        return tracer.compute(operator.getitem, owner, key)
+    if method := special(tracer, owner, "__getitem__"):
+        return tracer.call(method, key)
+    if kind in (dict, OrderedDict):
+        if (item := tracer.outside.item(owner, key := tracer.key(key))) is ABSENT:
+            raise tracer.expected(KeyError(key))
+        return item
+    if kind is defaultdict:
+        return tracer.native(operator.getitem, tracer.opened(owner), tracer.key(key))
+    if is_atom(owner) and kind not in ATOMS:
+        return tracer.compute(operator.getitem, owner, key)
+    key = position(tracer, key)
+    if kind is list and type(key) is int:
+        return tracer.native(tracer.outside.element, owner, key)
+    return tracer.native(operator.getitem, tracer.opened(owner), key)
+
+
+@model(operator.setitem)
+def _set_item(tracer: Tracer, owner: Any, key: Any, value: Any, /) -> None:
+    if isinstance(owner, Abstract):
+        tracer.compute(operator.setitem, owner, key, value)
+    elif method := special(tracer, owner, "__setitem__"):
+        tracer.call(method, key, value)
+    elif type(owner) in MAPPINGS:
+        (owner if tracer.outside.is_closed(owner) else tracer.opened(owner))[tracer.key(key)] = value
+    else:
+        value = tracer.call(list, value) if type(key) is slice else value
+        tracer.native(operator.setitem, tracer.opened(owner), position(tracer, key), value)
+
+
+@model(operator.delitem)
+def _delete_item(tracer: Tracer, owner: Any, key: Any, /) -> None:
+    if method := special(tracer, owner, "__delitem__"):
+        tracer.call(method, key)
+    else:
+        key = tracer.key(key) if type(owner) in MAPPINGS else position(tracer, key)
+        tracer.native(operator.delitem, tracer.opened(owner), key)
+
+
+@model(operator.contains)
+def _contains(tracer: Tracer, owner: Any, item: Any, /) -> bool:
+    kind = type(owner)
+    if isinstance(owner, Abstract):
+        return tracer.compute(operator.contains, owner, item)
+    if method := special(tracer, owner, "__contains__"):
+        return truth(tracer, tracer.call(method, item))
+    if kind in (dict, OrderedDict):
+        return tracer.outside.item(owner, tracer.key(item)) is not ABSENT
+    if kind in SETS or kind is defaultdict:
+        return tracer.key(item) in tracer.opened(owner)
+    if type_of(owner) in ATOMS:
+        return tracer.native(operator.contains, tracer.plain(owner), tracer.plain(item))
+    if kind in (tuple, list, deque) and all(type(v) in ATOMS for v in (item, *tracer.opened(owner))):
+        return item in owner
+    return tracer.call(prelude.contains, owner, item)
+
+
+# Iteration
+
+
+class _Driven(Stepped):
+    """Lets C code drive an iterator whose `__next__` must be traced."""
+
+    def __init__(self, tracer: Tracer, iterator: Any) -> None:
+        self.tracer, self.iterator = tracer, iterator
+
+    def __next__(self) -> Any:
+        return self.tracer.call(next, self.iterator)
+
+
+def _runs_natively(tracer: Tracer, value: Any) -> bool:
+    """Whether it is an iterator that was made inside the trace, and is not the user's own kind."""
+    kind = type(value)
+    in_c = is_builtin(kind) and hasattr(kind, "__next__")
+    return (in_c and tracer.outside.place(value) is None) or isinstance(value, Stepped)
+
+
+@model(iter)
+def _iterator(tracer: Tracer, value: Any, /) -> Any:
+    if isinstance(value, Abstract):
+        return tracer.apply(rules.iterate, value)
+    if _runs_natively(tracer, value):
+        return value
+    if method := special(tracer, value, "__iter__"):
+        return tracer.call(method)
+    if type(value) is not Text and tracer.outside.lookup(type(value), "__iter__") is ABSENT:
+        if special(tracer, value, "__getitem__"):
+            return tracer.call(prelude.items_by_index, value)
+        if not hasattr(type(value), "__getitem__"):
+            raise tracer.expected(TypeError(f"{type(value).__name__!r} object is not iterable"))
+    return tracer.native(iter, tracer.opened(value))
+
+
+def iterate(tracer: Tracer, value: Any) -> Iterator[Any]:
+    """An iterator over any value, which C code may drive."""
+    iterator = _iterator(tracer, value)
+    return iterator if _runs_natively(tracer, iterator) else _Driven(tracer, iterator)
+
+
+@model(next)
+def _next(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
+    if _runs_natively(tracer, iterator):
+        return tracer.native(next, iterator, *default)
+    try:
+        return tracer.call(load(tracer, iterator, "__next__"))
+    except StopIteration:
+        if default:
+            return default[0]
+        raise
+
+
+@model(reversed)
+def _reversed(tracer: Tracer, value: Any, /) -> Any:
+    if method := special(tracer, value, "__reversed__"):
+        return tracer.call(method)
+    if isinstance(value, Array) or special(tracer, value, "__getitem__"):
+        return tracer.call(prelude.items_backwards, value, length(tracer, value))
+    return tracer.native(reversed, tracer.opened(value))

@@ -1,0 +1,154 @@
+"""Python versions of what CPython does in C. The tracer steps through them, so they work on any value."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+MISSING: Any = object()
+
+
+def matches_sequence(subject: Any) -> bool:
+    return bool(type(subject).__flags__ & 1 << 5)  # Py_TPFLAGS_SEQUENCE
+
+
+def exit_context(leave: Callable[..., Any], error: BaseException) -> Any:
+    return leave(type(error), error, None)
+
+
+def update_from_mapping(target: dict[Any, Any], mapping: Any) -> None:
+    for key in mapping.keys():  # noqa: SIM118 (`**` goes by this method)
+        target[key] = mapping[key]
+
+
+def merge_keywords(keywords: dict[str, Any], mapping: Any) -> None:
+    for name in mapping.keys():  # noqa: SIM118
+        if name in keywords:
+            raise TypeError(f"got multiple values for keyword argument {name!r}")
+        keywords[name] = mapping[name]
+
+
+def update(target: dict[Any, Any], source: Any = (), /, **named: Any) -> None:
+    if hasattr(source, "keys"):
+        update_from_mapping(target, source)
+    else:
+        for key, value in source:
+            target[key] = value
+    update_from_mapping(target, named)
+
+
+def all_(items: Iterable[Any], /) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def any_(items: Iterable[Any], /) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def reduce(function: Callable[[Any, Any], Any], items: Iterable[Any], total: Any = MISSING, /) -> Any:
+    for item in items:
+        total = item if total is MISSING else function(total, item)
+    if total is MISSING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
+    return reduce(operator.add, items, start)
+
+
+def product(items: Iterable[Any], /, *, start: Any = 1) -> Any:
+    return reduce(operator.mul, items, start)
+
+
+def extreme(beats: Callable[[Any, Any], Any], items: list[Any], key: Callable[[Any], Any] | None) -> Any:
+    best = best_rank = MISSING
+    for item in items:
+        rank = item if key is None else key(item)
+        if best is MISSING or beats(rank, best_rank):
+            best, best_rank = item, rank
+    return best
+
+
+def accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    total = MISSING if initial is None else initial
+    if total is not MISSING:
+        yield total
+    for item in iterable:
+        total = item if total is MISSING else (func or operator.add)(total, item)
+        yield total
+
+
+def same_item(first: Any, second: Any) -> bool:
+    return first is second or bool(first == second)
+
+
+def contains(items: Iterable[Any], wanted: Any, /) -> bool:
+    return any(same_item(item, wanted) for item in items)
+
+
+def count(items: Iterable[Any], wanted: Any, /) -> int:
+    return sum(same_item(item, wanted) for item in items)
+
+
+def index(items: Iterable[Any], wanted: Any, /) -> int:
+    for position, item in enumerate(items):
+        if same_item(item, wanted):
+            return position
+    raise ValueError("the value is not in the sequence")
+
+
+def remove(items: list[Any], wanted: Any, /) -> None:
+    del items[index(items, wanted)]
+
+
+def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    items[:] = sorted(items, key=key, reverse=reverse)
+
+
+def compare_sequences(compare: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    equality = compare is operator.eq or compare is operator.ne
+    if equality and isinstance(first, list) and len(first) != len(second):
+        return compare is operator.ne
+    for left, right in zip(first, second):
+        if not same_item(left, right):
+            return compare is operator.ne if equality else compare(left, right)
+    return compare(len(first), len(second))
+
+
+def not_equal(first: Any, second: Any) -> Any:
+    equal = type(first).__eq__(first, second)
+    return equal if equal is NotImplemented else not equal
+
+
+def items_by_index(sequence: Any) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            item = sequence[position]
+        except IndexError:
+            return
+        yield item
+        position += 1
+
+
+def items_backwards(sequence: Any, length: int) -> Iterator[Any]:
+    for position in range(length - 1, -1, -1):
+        yield sequence[position]
+
+
+def item_getter(*keys: Any) -> Callable[[Any], Any]:
+    return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple(owner[key] for key in keys)
+
+
+def attribute_getter(*paths: str) -> Callable[[Any], Any]:
+    def get(owner: Any) -> Any:
+        found = tuple(reduce(getattr, path.split("."), owner) for path in paths)
+        return found[0] if len(paths) == 1 else found
+
+    return get

@@ -1,0 +1,177 @@
+"""Writes the code that follows a successful run: it builds the result and carries out the effects."""
+
+import contextlib
+import functools
+import operator
+from collections import OrderedDict, defaultdict, deque
+from types import CellType, MemberDescriptorType, MethodType, SimpleNamespace
+from typing import Any
+
+from tracejit.errors import Unsupported
+from tracejit.rules import Abstract, BoundRule
+from tracejit.tracing.outside import Mirror
+from tracejit.tracing.tracer import Tracer
+from tracejit.tracing.values import Stepped, Text, is_atom, is_builtin, type_of
+
+MAX_OBJECTS = 10_000
+
+
+class Epilogue:
+    """Its lines find the program's results in the tuple `results`."""
+
+    def __init__(self, tracer: Tracer, result: Any) -> None:
+        self._outside = tracer.outside
+        self._constant = tracer.outside.script.constant
+        self._built: dict[int, tuple[Any, str | None]] = {}
+        self.lines: list[str] = []
+        changed = {id(m.copy) for m in self._outside.mirrors.values() if self._write_back(m)}
+        for (_, target), (owner, value) in self._outside.stores.items():
+            if isinstance(target, str):
+                self.lines.append(self._call(setattr, owner, target, value))
+            else:
+                self.lines.append(self._call(target.__set__, owner, value))
+                changed.add(id(owner))
+        for strings, options in tracer.prints:
+            self.lines.append(self._call(print, *strings, **options))
+        self.lines.append(f"return {self._name(result)}")
+        self._keep_apart(changed)
+
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> str:
+        arguments = [*map(self._name, args), *([f"**{self._name(kwargs)}"] if kwargs else [])]
+        return f"{self._constant(function)}({', '.join(arguments)})"
+
+    # Effects
+
+    def _write_back(self, mirror: Mirror) -> bool:
+        """Give the real object its mirror's final contents. True if those may ever have changed."""
+        name, now, before = mirror.place.name, mirror.copy, mirror.original
+        lines = []
+        if type(now) is CellType:
+            if now != CellType():
+                lines.append(f"{name}.cell_contents = {self._name(now.cell_contents)}")
+        elif type(now) is set:
+            if before is not None and before != now:
+                raise Unsupported("changing a set from outside cannot be compiled")
+        elif type(now) is list:
+            before = before or []
+            if len(now) < len(before) or not all(map(operator.is_, now, before)):
+                lines.append(f"{name}[:] = {self._sequence(now)}")
+            elif len(now) > len(before):
+                lines.append(f"{name}.extend({self._sequence(now[len(before) :])})")
+        else:
+            before = before or {}
+            if len(now) < len(before) or not all(map(operator.is_, now, before)):
+                lines.append(f"{name}.clear()")
+                before = {}
+            for key, value in now.items():
+                if key not in before or before[key] is not value:
+                    lines.append(f"{name}[{self._name(key)}] = {self._name(value)}")
+        if lines and mirror.place.unchanging:
+            raise Unsupported("changing the state of NumPy or of the builtins cannot be compiled")
+        self.lines += lines
+        return bool(lines) or mirror.original is not None
+
+    def _keep_apart(self, changed: set[int]) -> None:
+        """Objects that were changed must be as distinct from their peers as they were in the trace."""
+        script = self._outside.script
+        peers: dict[type, list[str]] = defaultdict(list)
+        suspects: dict[type, list[str]] = defaultdict(list)
+        for value, place in self._outside.objects():
+            if not place.unchanging:
+                peers[type(value)].append(place.name)
+                suspects[type(value)] += [place.name] * (id(value) in changed)
+        for kind, names in peers.items():
+            pairs = (
+                sorted((suspect, name))
+                for suspect in suspects[kind]
+                for name in names
+                if suspect != name and not (suspect in script.constants and name in script.constants)
+            )
+            if len(suspects[kind]) > 3:
+                script.miss_if(f"len({{*map(id, ({', '.join(names)}))}}) != {len(names)}")
+            else:
+                for first, second in pairs:
+                    script.miss_if(f"{first} is {second}")
+
+    # Objects
+
+    def _sequence(self, items: Any) -> str:
+        """An expression for a tuple of these items."""
+        if all(map(is_atom, items)):
+            return self._constant(tuple(items))
+        return f"({''.join(f'{self._name(item)}, ' for item in items)})"
+
+    def _name(self, value: Any) -> str:
+        """A variable or constant that will hold the real object. Each object is built once."""
+        if place := self._outside.place(value):
+            return place.name
+        if is_atom(value) or isinstance(value, type):
+            return self._constant(value)
+        if id(value) not in self._built:
+            if len(self._built) == MAX_OBJECTS:
+                raise Unsupported(f"more than {MAX_OBJECTS:,} separate objects outlive the call")
+            self._built[id(value)] = value, None
+            expression, name = self._expression(value), self._outside.script.variable()
+            self.lines.append(f"{name} = {expression}")
+            self._built[id(value)] = value, name
+        built = self._built[id(value)][1]
+        if built is None:
+            raise Unsupported("an object that contains itself outlives the call")
+        return built
+
+    def _expression(self, value: Any) -> str:
+        kind = type(value)
+        if isinstance(value, Abstract):
+            from_argument, number, view = self._outside.boundary.output(value)
+            whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"
+            return whole if view is None else f"{self._constant(view)}({whole})"
+        if kind is Text:
+            return self._call(value.function, *value.args, **value.kwargs)
+        if kind is tuple:
+            return self._sequence(value)
+        if kind is list:
+            return f"[*{self._sequence(value)}]"
+        if kind is dict:
+            return f"{{{', '.join(f'{self._name(k)}: {self._name(v)}' for k, v in value.items())}}}"
+        if kind in (set, frozenset):
+            return self._call(kind, tuple(value))
+        if kind is deque:
+            return self._call(kind, tuple(value), value.maxlen)
+        if kind is OrderedDict:
+            return self._call(kind, dict(value))
+        if kind is defaultdict:
+            return self._call(kind, value.default_factory, dict(value))
+        if kind is slice:
+            return self._call(kind, value.start, value.stop, value.step)
+        if kind is MethodType and self._outside.place(value.__func__):
+            return self._call(kind, value.__func__, value.__self__)
+        if kind is functools.partial:
+            return self._call(kind, value.func, *value.args, **value.keywords)
+        if isinstance(value, tuple) and not getattr(value, "__dict__", None):
+            return self._call(tuple.__new__, kind, tuple(tuple.__iter__(value)))
+        in_c = {base for base in kind.__mro__ if is_builtin(base)}
+        if in_c <= {object, SimpleNamespace} and not isinstance(value, Stepped | BoundRule):
+            slots = _slots(value)
+            members = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else None
+            return self._call(functools.partial(_instance, kind, tuple(slots)), members, *slots.values())
+        raise Unsupported(f"a {type_of(value).__name__} that was made inside outlives the call")
+
+
+def _slots(instance: Any) -> dict[Any, Any]:
+    found = {}
+    for base in type(instance).__mro__:
+        for member in () if is_builtin(base) else vars(base).values():
+            if type(member) is MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    found[member] = member.__get__(instance)
+    return found
+
+
+def _instance(cls: type, slots: tuple[Any, ...], members: dict[str, Any] | None, *values: Any) -> Any:
+    """An object with this state, made without running any of its class's code."""
+    instance: Any = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
+    if members:
+        object.__getattribute__(instance, "__dict__").update(members)
+    for slot, value in zip(slots, values):
+        slot.__set__(instance, value)
+    return instance

@@ -1,0 +1,84 @@
+"""Builds the Python function that serves the calls of one specialisation."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equality by type and bits, under which 1, 1.0 and True differ, and so do 0.0 and -0.0."""
+    kind = type(second)
+    if first is second or type(first) is not kind:
+        return first is second
+    if kind in (tuple, frozenset):
+        return len(first) == len(second) and all(map(same, first, second))
+    if kind in (float, complex):
+        return struct.pack("2d", first.real, first.imag) == struct.pack("2d", second.real, second.imag)
+    if isinstance(second, np.ndarray | np.generic):
+        return (first.dtype, first.shape) == (second.dtype, second.shape) and (
+            first.tobytes() == second.tobytes()
+        )
+    if kind is range:
+        return (first.start, first.stop, first.step) == (second.start, second.stop, second.step)
+    return (kind in (int, str, bytes) or isinstance(second, np.dtype)) and first == second
+
+
+class Script:
+    """Reads and guards, in the order of the trace.
+
+    The user's names and values never appear in the text: they are bound to numbered constants.
+    """
+
+    def __init__(self) -> None:
+        self.constants: dict[str, Any] = {}
+        self._names: dict[Any, str] = {}
+        self._checks: dict[str, None] = {}
+        self._variables = 0
+
+    def constant(self, value: Any) -> str:
+        key = (value,) if type(value) in (str, int) else id(value)
+        if key not in self._names:
+            self._names[key] = name = f"c{len(self._names)}"
+            self.constants[name] = value
+        return self._names[key]
+
+    def variable(self) -> str:
+        self._variables += 1
+        return f"v{self._variables}"
+
+    def read(self, expression: str) -> str:
+        name = self.variable()
+        self._checks[f"{name} = {expression}"] = None
+        return name
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        """Read the items of a sequence, which must number `count`."""
+        names = [self.variable() for _ in range(count)]
+        self._checks[f"[{', '.join(names)}] = {expression}"] = None
+        return names
+
+    def miss_if(self, condition: str) -> None:
+        self._checks[f"if {condition}: break"] = None
+
+    def build(self, body: Sequence[str], **names: Any) -> Callable[..., Callable[..., Any]]:
+        """Make `bind(miss, owner)`, which gives a function of the call's arguments.
+
+        That function runs `body` if the guards hold. If one fails, a read raises or the body
+        breaks, it returns `miss(args, kwargs)`. The loop runs once: it is there to be left.
+        """
+        lines = [
+            "def bind(miss, owner):",
+            "  def specialised(*args, **kwargs):",
+            "    while True:",
+            "      try:",
+            *(f"        {line}" for line in self._checks or ["pass"]),
+            "      except Exception: break",
+            *(f"      {line}" for line in body),
+            "    return miss(args, kwargs)",
+            "  return specialised",
+        ]
+        namespace = self.constants | names
+        exec(compile("\n".join(lines), "<tracejit>", "exec"), namespace)
+        return namespace["bind"]

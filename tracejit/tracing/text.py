@@ -1,0 +1,96 @@
+"""Strings and `print`. A string made from run-time values is put together after the program has run."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.rules import Array, Number, Scalar
+from tracejit.tracing.attributes import load, special
+from tracejit.tracing.models import family, model
+from tracejit.tracing.values import Text, map_leaves, type_of
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+
+def _example(value: Any) -> Any:
+    """A real object of the same type. NaN, since some formats fail on that alone."""
+    if isinstance(value, Array | Scalar | Number):
+        element = value.dtype.type(math.nan if value.dtype.kind in "fc" else 0)
+        if isinstance(value, Array):
+            return np.broadcast_to(element, value.shape)
+        return value.python_type(element)
+    return "" if type(value) is Text else value
+
+
+def make(tracer: Tracer, function: Callable[..., str], /, *args: Any, **kwargs: Any) -> str | Text:
+    """Call a function that makes a string: now if its arguments are known, and else after the run."""
+    late = Array | Scalar | Number | Text
+    if not any(isinstance(leaf, late) for leaf in tracer.leaves((args, kwargs))):
+        return tracer.native(function, *tracer.plain(args), **tracer.plain(kwargs))
+
+    def as_it_is_now(value: Any) -> Any:
+        if isinstance(value, Array):
+            return tracer.call(load(tracer, value, "copy"))
+        return value if isinstance(value, late) else tracer.plain(value)
+
+    args, kwargs = map_leaves(as_it_is_now, (args, kwargs))
+    function(*map_leaves(_example, args), **map_leaves(_example, kwargs))  # so that it cannot fail later
+    return Text(function, args, kwargs)
+
+
+@family(str, repr, ascii)
+def _convert(tracer: Tracer, function: Any, value: Any = "", /) -> Any:
+    if function is str and type_of(value) is str:
+        return value
+    method = (function is str and special(tracer, value, "__str__")) or None
+    if method is None and isinstance(value, BaseException) and tracer.outside.place(value) is None:
+        return make(tracer, lambda *args: function(type(value).__new__(type(value), *args)), *value.args)
+    if method := method or (function is not ascii and special(tracer, value, "__repr__")):
+        return _checked(tracer.call(method))
+    return make(tracer, function, value)
+
+
+@model(format)
+def _format(tracer: Tracer, value: Any, specification: Any = "", /) -> Any:
+    specification = tracer.plain(specification)
+    if method := special(tracer, value, "__format__"):
+        return _checked(tracer.call(method, specification))
+    if not specification and not issubclass(type_of(value), np.ndarray | np.generic):
+        return tracer.call(str, value)
+    return make(tracer, format, value, specification)
+
+
+def _checked(string: Any) -> Any:
+    if type_of(string) is not str:
+        raise TypeError("a string conversion returned something other than a string")
+    return string
+
+
+@model(str.format)
+def _fill(tracer: Tracer, template: str, /, *args: Any, **kwargs: Any) -> Any:
+    return make(tracer, str.format, template, *args, **kwargs)
+
+
+@model(str.join)
+def _join(tracer: Tracer, separator: str, items: Any, /) -> Any:
+    return make(tracer, str.join, separator, tracer.call(tuple, items))
+
+
+@model(print)
+def _print(
+    tracer: Tracer, /, *values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: Any = False
+) -> None:
+    # Any other file might run Python code that expects to see the effects in their order.
+    if file is not None and not (isinstance(file, io.IOBase) and tracer.outside.place(file)):
+        raise Unsupported(f"printing to a {type_of(file).__name__} cannot be compiled")
+    options = {"sep": sep, "end": end, "flush": flush}
+    print(**tracer.plain(options), file=io.StringIO())  # checks the options
+    strings = tuple(tracer.call(str, value) for value in values)
+    tracer.prints.append((strings, tracer.plain(options) | {"file": file}))

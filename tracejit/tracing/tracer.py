@@ -1,0 +1,227 @@
+"""The state of one trace, and the way that it makes calls."""
+
+import dis
+import enum
+import functools
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.hlo import SOURCE, Instruction, ShapeError, Source
+from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, Trace, concrete, find_rule
+from tracejit.tracing import attributes, library
+from tracejit.tracing.frame import Frame
+from tracejit.tracing.models import MODELS
+from tracejit.tracing.outside import Outside
+from tracejit.tracing.values import (
+    ATOMS,
+    CONTAINERS,
+    MAPPINGS,
+    Raised,
+    Stepped,
+    Text,
+    Wrapper,
+    describe,
+    is_atom,
+    is_builtin,
+    map_leaves,
+    parts,
+    type_of,
+)
+
+E = TypeVar("E", bound=BaseException)
+
+# Compile time grows with the number of array operations, which unrolling a loop multiplies.
+MAX_OPERATIONS = 4000
+
+_DISPATCHER = type(np.concatenate)
+
+
+def _is_deliberate(error: Exception) -> bool:
+    """Whether a rule raised this because NumPy would, rather than through a fault of its own."""
+    if isinstance(error, ShapeError | NotImplementedError | AssertionError):
+        return False
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    return last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+class Tracer(Trace):
+    """Exceptions travel through traced code as real ones.
+
+    The user's handlers see only those marked `expected`, which the plain function certainly raises
+    too. Any other ends the trace, so a fault in the tracer cannot become a wrong result.
+    """
+
+    def __init__(self, outside: Outside) -> None:
+        self.outside = outside
+        self.failures: list[Instruction] = []
+        self.prints: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
+        self.generators: list[Frame] = []
+        self.handling: BaseException | None = None
+        self.source: Source | None = None
+        self.steps = 0
+        self._operations = 0
+        self._expected: dict[int, BaseException] = {}
+
+    def fail_if(self, condition: Instruction) -> None:
+        self.failures.append(condition)
+
+    def specialise(self, parameter: Instruction) -> Any:
+        return self.outside.specialise(parameter)
+
+    def move_to(self, source: Source) -> None:
+        self.source = source
+        SOURCE.set(source)
+
+    def expected(self, error: E) -> E:
+        self._expected[id(error)] = error
+        return error
+
+    def is_expected(self, error: BaseException) -> bool:
+        return id(error) in self._expected
+
+    # Calls
+
+    def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if model := MODELS.get(id(callee)):
+            return model(self, *args, **kwargs)
+        kind = type(callee)
+        if kind is MethodType:
+            if isinstance(callee.__self__, Stepped):
+                return callee(*args, **kwargs)
+            return self.call(callee.__func__, callee.__self__, *args, **kwargs)
+        if rule := find_rule(callee):  # noqa: SIM102
+            if (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
+                return result
+        if kind is FunctionType:
+            return Frame(self, callee, args, kwargs).start()
+        if kind is _DISPATCHER and type(callee.__wrapped__) is FunctionType:
+            self._expose((args, kwargs))  # so that no argument can have an __array_function__
+            return self.call(callee.__wrapped__, *args, **kwargs)
+        if kind is functools.partial:
+            return self.call(callee.func, *callee.args, *args, **(callee.keywords | kwargs))
+        if isinstance(callee, Wrapper):
+            return self.call(self.outside.known(callee.__wrapped__), *args, **kwargs)
+        if method := attributes.special(self, callee, "__call__"):
+            return self.call(method, *args, **kwargs)
+        if isinstance(callee, type) and (not is_builtin(callee) or issubclass(callee, BaseException)):
+            return attributes.instantiate(self, callee, *args, **kwargs)
+        return library.call_in_c(self, callee, *args, **kwargs)
+
+    def apply(self, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a rule."""
+        self._operations += 1
+        if self._operations > MAX_OPERATIONS:
+            raise Unsupported(f"unrolling its loops gives more than {MAX_OPERATIONS:,} array operations")
+        self._expose((*args, *kwargs.values()))
+        return self.consult(rule, *args, **kwargs)
+
+    def consult(self, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a rule that adds no operation, on arguments that hold no containers."""
+        try:
+            return rule(*args, **kwargs)
+        except Exception as error:
+            if self.is_expected(error) or _is_deliberate(error):
+                raise self.expected(error) from None
+            raise Raised(error) from None
+
+    def compute(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A pure builtin or operator on numbers: by its rule, unless all of them are Python's and known."""
+        if any(isinstance(leaf, Abstract | np.generic) for leaf in self.leaves((*args, *kwargs.values()))):
+            rule = find_rule(function)
+            if rule and (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
+                return result
+        return self.native(function, *self.plain(args), **self.plain(kwargs))
+
+    def native(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run pure C code for real. The caller vouches for the arguments."""
+        try:
+            result = function(*args, **kwargs)
+        except (RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            raise self.expected(error) from None
+        if type(result) is np.ndarray:
+            raise Unsupported(f"{describe(function)} on these values cannot be compiled")
+        return result
+
+    # Values on their way to code that the tracer does not step through
+
+    def opened(self, value: Any) -> Any:
+        """A container or a known value, whose own contents are all there. Its items may be anything."""
+        kind = type(value)
+        if kind in CONTAINERS or isinstance(value, tuple):
+            if kind is frozenset or isinstance(value, tuple) or id(value) in self.outside.mirrors:
+                return self.outside.open(value)
+            if self.outside.place(value) is None:
+                return value
+            raise Unsupported(f"a {kind.__name__} from outside cannot be compiled")
+        return value if kind is slice else self._plain_leaf(value)
+
+    def leaves(self, value: Any) -> Iterator[Any]:
+        """Everything inside nested containers, which are opened on the way."""
+        pending, seen = [value], set()
+        while pending:
+            value = pending.pop()
+            kind = type(value)
+            if kind not in CONTAINERS and kind is not slice and not issubclass(kind, tuple):
+                yield value
+            elif id(value) not in seen:
+                seen.add(id(value))
+                pending += parts(self.opened(value)) or ()
+
+    def _expose(self, values: Any) -> None:
+        """Make sure that a rule will meet nothing whose reading needs a guard."""
+        for leaf in self.leaves(values):
+            if (
+                type(leaf) in ATOMS
+                or isinstance(leaf, Abstract | Stepped | BoundRule | type)
+                or is_atom(leaf)
+            ):
+                continue
+            place, kind = self.outside.place(leaf), type(leaf)
+            if not (place and place.unchanging) and not (is_builtin(kind) and (callable(leaf) or not place)):
+                raise Unsupported(f"passing a {type_of(leaf).__name__} to NumPy cannot be compiled")
+
+    def plain(self, value: Any) -> Any:
+        """A copy that is wholly known, at the price of specialising on the numbers in it."""
+        if type(value) in ATOMS:
+            return value
+        for _ in self.leaves(value):
+            pass
+        return map_leaves(self._plain_leaf, value)
+
+    def _plain_leaf(self, value: Any) -> Any:
+        if is_atom(value) or isinstance(value, type | enum.Enum):
+            return value
+        if isinstance(value, Number | Scalar):
+            return concrete(value)
+        if type(value) is Text:
+            return value.function(*self.plain(value.args), **self.plain(value.kwargs))
+        if type(value) in CONTAINERS and all(
+            is_atom(v) or isinstance(v, enum.Enum) for v in self.leaves(value)
+        ):
+            return value.copy() if type(value) in MAPPINGS or type(value) is set else value
+        raise Unsupported(f"this use of a {type_of(value).__name__} cannot be compiled")
+
+    def key(self, value: Any) -> Any:
+        """The value as a key of a real dict or set."""
+        kind = type(value)
+        if kind in ATOMS or kind is frozenset:
+            return value
+        if isinstance(value, Array) or kind in (list, dict, set):
+            raise self.expected(TypeError(f"unhashable type: {type_of(value).__name__!r}"))
+        if isinstance(value, Abstract | Text | type | enum.Enum) or is_atom(value):
+            return self._plain_leaf(value)
+        methods = self.outside.lookup(kind, "__hash__"), self.outside.lookup(kind, "__eq__")
+        if methods == (tuple.__hash__, tuple.__eq__):
+            return tuple.__new__(kind, map(self.key, value))
+        if methods != (object.__hash__, object.__eq__):
+            raise Unsupported(f"a {kind.__name__} as a key cannot be compiled")
+        self.outside.pin(value)
+        return value

@@ -1,0 +1,105 @@
+"""The kinds of value that the tracer adds to those of the rules, and how to tell kinds apart."""
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import BuiltinFunctionType, EllipsisType, GeneratorType, NoneType, NotImplementedType
+from typing import Any
+
+from tracejit.errors import Unsupported
+from tracejit.rules import Abstract, BoundRule, is_constant
+
+ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes, range, EllipsisType, NotImplementedType})
+MAPPINGS = frozenset({dict, OrderedDict, defaultdict})
+SETS = frozenset({set, frozenset, type({}.keys()), type(OrderedDict().keys())})
+VIEWS = frozenset(type(view) for d in ({}, OrderedDict[Any, Any]()) for view in (d.values(), d.items()))
+CONTAINERS = frozenset({tuple, list, deque}) | MAPPINGS | SETS | VIEWS
+
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+
+
+class Raised(Unsupported):
+    """The trace met an exception, which the plain function probably raises too."""
+
+    def __init__(self, error: Any) -> None:
+        super().__init__(f"tracing it raised {type(error).__name__}")
+        self.error = error
+
+
+class Wrapper:
+    """A callable that does what its `__wrapped__` does, so the tracer may step into that."""
+
+    __slots__ = ()
+    __wrapped__: Callable[..., Any]
+
+
+class Stepped:
+    """An iterator whose items come from traced code."""
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Text:
+    """A string made from run-time values, as `function(*args, **kwargs)` once the program has run."""
+
+    function: Callable[..., str]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def type_of(value: Any) -> type:
+    """What `type()` gives for the object that the value stands for."""
+    if isinstance(value, Abstract):
+        return value.python_type
+    if isinstance(value, Stepped):
+        return GeneratorType
+    if isinstance(value, BoundRule):
+        return BuiltinFunctionType
+    return str if type(value) is Text else type(value)
+
+
+def is_builtin(cls: type) -> bool:
+    """Whether the class is written in C and cannot be changed."""
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def is_atom(value: Any) -> bool:
+    """Whether C code may do anything with the value: it is known, and holds nothing that can change."""
+    return type(value) in ATOMS or type(value) is type or is_constant(value)
+
+
+def parts(value: Any) -> Iterator[Any] | None:
+    """What a builtin container holds, or None for any other value."""
+    kind = type(value)
+    if kind in MAPPINGS:
+        return (part for item in value.items() for part in item)
+    if kind is slice:
+        return iter((value.start, value.stop, value.step))
+    if isinstance(value, tuple):
+        return tuple.__iter__(value)
+    return iter(value) if kind in CONTAINERS else None
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of nested tuples, lists, dicts and slices, with `function` applied to all else."""
+    kind = type(value)
+    if kind is dict:
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if (items := parts(value)) is None or not (kind in (list, slice) or isinstance(value, tuple)):
+        return function(value)
+    mapped = [map_leaves(function, item) for item in items]
+    return mapped if kind is list else slice(*mapped) if kind is slice else tuple.__new__(kind, mapped)
+
+
+def describe(callee: Any) -> str:
+    """A callee's name, for messages."""
+    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
+    if not isinstance(name, str):
+        return f"a {type(callee).__name__}"
+    module = getattr(callee, "__module__", None)
+    return name if module in (None, "builtins") else f"{module}.{name}"
