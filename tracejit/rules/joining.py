@@ -1,5 +1,6 @@
-"""Arrays that are pieced together: concatenate, roll, pad, repeat and tile."""
+"""Arrays that are pieced together or apart: concatenate, split, roll, pad, repeat and tile."""
 
+import itertools
 import operator
 from typing import Any
 
@@ -54,6 +55,16 @@ def _concatenate(
     values = [moves.reshape(converted(x, dtype), part.shape) for x, part in zip(operands, parts)]
     order = joined_order(rank, [(part.shape, part.strides) for part in parts])
     return result(moves.concatenate(values, axis), order, out)
+
+
+@rule(np.array_split)
+def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if not isinstance(ary, Array) or not is_scalar(indices_or_sections):
+        return NotImplemented
+    pieces = np.array_split(stand_in(ary), static(indices_or_sections), static(axis))
+    axis = as_axis(axis, ary.ndim)
+    ends = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)
+    return [ary[(slice(None),) * axis + (slice(*span),)] for span in itertools.pairwise(ends)]
 
 
 def _rolled(x: Instruction, axis: int, shift: int) -> Instruction:

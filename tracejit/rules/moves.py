@@ -13,6 +13,8 @@ Dims = tuple[int, ...]
 
 
 def reshape(x: Instruction, dims: Dims) -> Instruction:
+    if x.op is ops.reshape and x.dims != dims:
+        (x,) = x.operands
     return x if x.dims == dims else ops.reshape(x, sizes=dims)
 
 

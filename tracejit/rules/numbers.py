@@ -43,7 +43,8 @@ def check_domain(value: Term, *operands: Term) -> Term:
     """Python raises where finite floats lead to an infinity or a NaN."""
     broken = ~emit(ops.is_finite, value)
     for operand in operands:
-        broken &= emit(ops.is_finite, operand)
+        if operand.value.op is not ops.constant or not np.isfinite(operand.constant()):
+            broken &= emit(ops.is_finite, operand)
     fail_if(broken)
     return value
 

@@ -232,7 +232,9 @@ def _var(
 ) -> Any:
     a = as_array(a)
     if mean is NO_VALUE or mean is None:
-        mean = _mean(a, axis, dtype, keepdims=True, where=where)
+        # Reshaped afterwards, so that it is shared with the mean that callers tend to take too.
+        mean = as_array(_mean(a, axis, dtype, where=where))
+        mean = mean.reshape(_kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     deviation = call(np.subtract, a, mean)
     total = reduce(np.add, deviation * deviation, axis, _mean_dtype(a, dtype), out, keepdims, where=where)
     return _divided(total, call(np.maximum, _count(a, axis, keepdims, where) - ddof, 0))
