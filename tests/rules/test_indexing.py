@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from tests.rules.harness import assert_refused, check, program
+from tests.rules.strategies import arrays, broadcasts_to, indices, numbers, numpy_scalars, operands, shapes
+
+
+def shape_at(a, index):
+    try:
+        return np.shape(a[index])
+    except IndexError:
+        return ()
+
+
+@given(st.data(), arrays())
+def test_reading(data, a):
+    first = data.draw(indices(a.shape))
+    check(program(f"a[{first}]"), a)
+    second = data.draw(indices(shape_at(a, first)))
+    assume(shape_at(a, first))
+    check(program(f"a[{first}][{second}]"), a)
+
+
+@pytest.mark.parametrize("symbol", ["=", "+=", "*="])
+@given(st.data(), arrays(writeable=True))
+def test_writing(symbol, data, a):
+    index = data.draw(indices(a.shape))
+    check(program(f"a[{index}] {symbol} b\na"), a, data.draw(operands(shape_at(a, index))))
+
+
+@pytest.mark.parametrize("target", ["a[0] = b", "a[:] = b", "a.fill(b)", "a[a == a] = b", "a[:] = [b, b]"])
+@given(arrays(shape=(2,), writeable=True), numbers() | numpy_scalars() | arrays(shape=()))
+def test_scalars_are_converted_as_numpy_does(target, a, b):
+    check(program(f"{target}\na"), a, b)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a[1:] = a[:-1]",
+        "a[:-1] += a[1:]",
+        "a[::-1] = a",
+        "a -= a[0]",
+        "np.add(a[::-1], 1, out=a)",
+        "a[...] = a",
+    ],
+)
+@given(arrays("if", shapes(1, min_size=1), writeable=True))
+def test_overlapping_reads_and_writes(source, a):
+    check(program(f"{source}\na"), a)
+
+
+@given(st.data(), arrays(shape=shapes(1), values="ordinary", writeable=True))
+def test_assigning_through_a_mask(data, a):
+    start = data.draw(st.integers(0, a.ndim - 1))
+    stop = data.draw(st.integers(start + 1, a.ndim))
+    mask = data.draw(arrays("b", a.shape[start:stop]))
+    value = data.draw(numbers("b") | arrays(a.dtype, broadcasts_to(a.shape[stop:])))
+    check(program(f"a[{':, ' * start}b] = c\na"), a, mask, value)
+
+
+@pytest.mark.parametrize("index", ["..., b", "0, b", "b, 1", "b, ...", "None, b, 1:", "::-1, b", "0, ..., b"])
+def test_masks_among_basic_indices(index):
+    check(program(f"a[{index}] = 7\na"), np.zeros((3, 3, 3)), np.array([True, False, True]))
+
+
+@given(st.data(), arrays(writeable=True), st.sampled_from(["same_kind", "unsafe"]))
+def test_copyto(data, a, casting):
+    mask = data.draw(st.just(True) | arrays("b", broadcasts_to(a.shape)))
+    check(program(f"np.copyto(a, b, {casting!r}, c)"), a, data.draw(operands(a.shape)), mask)
+
+
+@given(arrays("if", shapes(2, 2), writeable=True), st.booleans())
+def test_fill_diagonal(a, varied):
+    check(program("np.fill_diagonal(a, b)"), a, np.arange(a.shape[1]) if varied and a.size else 5)
+
+
+@pytest.mark.parametrize(
+    "source", ["a[1] = 0", "a += 1", "a[1:].fill(0)", "np.negative(a, out=a)", "a[a > 0] = 0"]
+)
+def test_read_only_arrays(source):
+    check(program(f"a = np.broadcast_to(a, (3,))\n{source}\na"), np.ones(3))
+    check(program(f"{source}\na"), np.broadcast_to(np.ones(3), 3))
+
+
+@pytest.mark.parametrize("index", ["1.0", "0, 0, 0", "..., ...", "::0", "1.5:", "9", "'x'"])
+def test_bad_indices(index):
+    check(program(f"a[{index}]"), np.ones((2, 2)))
+    check(program(f"a[{index}] = 1\na"), np.ones((2, 2)))
+
+
+def test_indices_that_are_numpy_or_run_time_numbers():
+    source = "a[b], a[np.int8(1)], a[b:], a[int(c)], a[b.item()], a[np.uint64(1):]"
+    check(program(source), np.arange(5), np.int64(2), 3.0)
+
+
+def test_an_argument_passed_twice():
+    a = np.arange(4.0)
+    check(program("a += 1\nb *= 2\na, b"), a, a)
+
+
+def test_writing_through_windows_is_refused():
+    source = "np.lib.stride_tricks.sliding_window_view(a, 2, writeable=True)[...] += 1\na"
+    assert_refused(program(source), np.ones(4), cause="overlapping view")
