@@ -36,7 +36,7 @@ MISS: Any = object()
 
 
 def key_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
-    form: list[Hashable] = [*kwargs]
+    form: list[Any] = [*kwargs]
     values: list[Hashable] = []
     pending = [*args, *kwargs.values()]
     for value in pending:

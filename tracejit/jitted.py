@@ -32,7 +32,7 @@ class Jitted(Wrapper, Generic[P, R]):
     """A function that is compiled for each signature that it is called with."""
 
     # Python finds `__call__` in this slot, so a call goes straight to the latest specialisation.
-    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __slots__ = ("__call__", "__dict__", "__weakref__", "hits")
     if TYPE_CHECKING:
         __call__: Callable[P, R]
 

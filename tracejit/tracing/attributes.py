@@ -17,13 +17,15 @@ from types import (
     MethodType,
     ModuleType,
     SimpleNamespace,
+    TracebackType,
     WrapperDescriptorType,
 )
 from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
-from tracejit.tracing.outside import ABSENT, Place
+from tracejit.tracing.outside import ABSENT
+from tracejit.tracing.places import Place
 from tracejit.tracing.values import ATOMS, CONTAINERS, Stepped, Text, Wrapper, describe, is_builtin, type_of
 
 if TYPE_CHECKING:
@@ -38,9 +40,12 @@ _ORDINARY = ATOMS | CONTAINERS | {
     object, slice, BaseException, SimpleNamespace, ContextVar, BuiltinFunctionType, functools.partial,
     ModuleType, type,
 }  # fmt: skip
-# Fields of functions and classes that may be read, and fields that lead to objects with no guards.
+# Fields of functions and classes that may be read, and fields that the tracer neither keeps nor guards.
 _LABELS = {"__name__", "__qualname__", "__module__", "__doc__", "__mro__", "__bases__", "__flags__"}
-_HIDDEN = {"__globals__", "__builtins__", "__closure__", "__code__", "__context__", "__traceback__"}
+_HIDDEN = {
+    "__globals__", "__builtins__", "__closure__", "__code__", "__annotations__",
+    "__cause__", "__context__", "__suppress_context__", "__traceback__",
+}  # fmt: skip
 
 
 def _missing(tracer: Tracer, owner: Any, name: str) -> Exception:
@@ -88,7 +93,7 @@ def load(tracer: Tracer, owner: Any, name: str) -> Any:
         return getattr(owner, name)
     if is_constant(owner):
         return tracer.native(getattr, owner, name)
-    if isinstance(owner, Stepped | BoundRule) or special(tracer, owner, "__getattribute__"):
+    if isinstance(owner, Stepped | BoundRule | TracebackType) or special(tracer, owner, "__getattribute__"):
         raise Unsupported(f"reading attributes of a {type_of(owner).__name__} cannot be compiled")
     try:
         return load_ordinarily(tracer, owner, name)
@@ -202,6 +207,8 @@ def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
         return type(owner)
     if name == "__dict__" and (members := instance_dict(tracer, owner)) is not None:
         return members
+    if isinstance(owner, BaseException):
+        tracer.require_verbatim(owner)
     place = outside.place(owner)
     if isinstance(owner, type):
         place = Place(outside.script.constant(owner), id(owner), static=True, unchanging=is_builtin(owner))
@@ -255,9 +262,10 @@ def store_ordinarily(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
 def delete(tracer: Tracer, owner: Any, name: str) -> None:
     if deleter := special(tracer, owner, "__delattr__"):
         tracer.call(deleter, name)
-    elif isinstance(owner, Abstract) or tracer.outside.lookup(type(owner), name) is not ABSENT:
+    elif isinstance(owner, Abstract | type) or tracer.outside.lookup(type(owner), name) is not ABSENT:
         raise Unsupported(f"deleting {type_of(owner).__name__}.{name} cannot be compiled")
     else:
+        _require_ordinary(tracer, owner, "__delattr__")
         del tracer.outside.open(instance_dict(tracer, owner))[name]
 
 

@@ -78,7 +78,7 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "UNARY_POSITIVE": _apply(operator.pos, 1),
     "UNARY_INVERT": _apply(operator.invert, 1),
     "UNARY_NOT": _apply(operator.not_, 1),
-    "TO_BOOL": _apply(operator.truth, 1),
+    "TO_BOOL": _apply(bool, 1),
     "BINARY_SUBSCR": _apply(operator.getitem, 2),
     "BINARY_SLICE": [("pack_slice", 2), *_apply(operator.getitem, 2)],
     "STORE_SUBSCR": _STORE_ITEM,
@@ -88,6 +88,8 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "GET_YIELD_FROM_ITER": _apply(iter, 1),
     "GET_LEN": [("copy", 1), *_apply(len, 1)],
     "MATCH_SEQUENCE": [("copy", 1), *_apply(prelude.matches_sequence, 1)],
+    "MATCH_MAPPING": [("copy", 1), *_apply(prelude.matches_mapping, 1)],
+    "MATCH_KEYS": [("copy", 2), ("copy", 2), *_apply(prelude.match_keys, 2)],
     "LIST_TO_TUPLE": _apply(tuple, 1),
     "FORMAT_SIMPLE": _apply(format, 1),
     "FORMAT_WITH_SPEC": _apply(format, 2),
@@ -96,7 +98,7 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "CHECK_EXC_MATCH": [("copy", 2), ("swap", 2), *_apply(isinstance, 2)],
     "RERAISE": [("throw", 1)],
     "BEFORE_WITH": [("enter_context", None)],
-    "WITH_EXCEPT_START": [("copy", 4), ("copy", 2), *_apply(prelude.exit_context, 2)],
+    "WITH_EXCEPT_START": [("copy", 4), ("copy", 2), ("exit_context", None)],
 }
 _INTRINSICS = {
     "INTRINSIC_UNARY_POSITIVE": _WITHOUT_ARGUMENT["UNARY_POSITIVE"],
@@ -163,7 +165,8 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
         case "RETURN_CONST":
             return [("constant", value), ("finish", None)]
         case "LOAD_GLOBAL":
-            return [("load_global", value), *_NULL * (number & 1)]
+            load, null = [("load_global", value)], _NULL * (number & 1)
+            return load + null if VERSION >= (3, 13) else null + load
         case "LOAD_ATTR":
             return [("load_attribute", value), *_NULL * (VERSION >= (3, 12) and number & 1)]
         case "LOAD_METHOD":
@@ -178,7 +181,7 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
             return _apply(getattr(operator, f"__{_OPERATORS[instruction.argrepr]}__"), 2)
         case "COMPARE_OP":
             to_bool = VERSION >= (3, 13) and number & 16 != 0
-            return _apply(getattr(operator, _OPERATORS[value]), 2) + _apply(operator.truth, 1) * to_bool
+            return _apply(getattr(operator, _OPERATORS[value]), 2) + _apply(bool, 1) * to_bool
         case "IS_OP":
             return _apply(operator.is_not if number else operator.is_, 2)
         case "CONTAINS_OP":
@@ -196,6 +199,8 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
             return [("pack_tuple", number), ("constant", ""), ("swap", 2), *_apply(str.join, 2)]
         case "MAP_ADD":
             return [("copy", number + 2), ("swap", 3), ("swap", 2), *_perform(operator.setitem, 3)]
+        case "MATCH_CLASS":
+            return [("constant", number), *_apply(prelude.match_class, 4)]
         case "UNPACK_SEQUENCE":
             return [("unpack", (number, None))]
         case "UNPACK_EX":

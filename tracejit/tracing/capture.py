@@ -13,7 +13,8 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Module, Source
 from tracejit.rules import CURRENT
 from tracejit.tracing.library import ERROR_STATE, QUIET_MODES
-from tracejit.tracing.outside import Outside, Place
+from tracejit.tracing.outside import Outside
+from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
 from tracejit.tracing.script import Script
 from tracejit.tracing.tracer import Tracer
@@ -70,7 +71,7 @@ def capture(
     outside = Outside(ints)
     outcome = attempt(outside)
     # Known ints can do things that run-time ints cannot.
-    if isinstance(outcome, Refused) and outside.has_int_parameters:  # noqa: SIM102
+    if isinstance(outcome, Refused) and outside.run_time_ints:  # noqa: SIM102
         if isinstance(again := attempt(Outside({})), Program):
             return again
     return outcome
@@ -138,7 +139,7 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     return Program(outside.script, module, arguments, results, names, epilogue.lines, _layouts(outside))
 
 
-def _layout(value: Any) -> Hashable:
+def _layout(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.dtype, value.shape, value.strides, value.flags.writeable
     return type(value)

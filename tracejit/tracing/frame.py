@@ -11,16 +11,14 @@ from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
-from tracejit.tracing import attributes, operators
+from tracejit.tracing import attributes, operators, prelude
 from tracejit.tracing.bytecode import EMPTY, decode, variable_names
-from tracejit.tracing.outside import ABSENT, is_library
+from tracejit.tracing.outside import ABSENT
+from tracejit.tracing.places import is_library
 from tracejit.tracing.values import Raised, Stepped
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
-
-# Loops are unrolled, so this bounds the time spent on a function that loops for long.
-MAX_STEPS = 300_000
 
 
 class Frame:
@@ -91,9 +89,7 @@ class Frame:
             self.position += 1
             if is_users and source is not tracer.source:
                 tracer.move_to(source)
-            tracer.steps += 1
-            if tracer.steps > MAX_STEPS:
-                raise Unsupported(f"unrolling its loops takes more than {MAX_STEPS:,} steps")
+            tracer.count_step()
             try:
                 if _ACTIONS[action](self, argument):
                     tracer.move_to(caller or source)
@@ -309,7 +305,7 @@ class Frame:
             error = self.tracer.call(error)
         if not isinstance(error, Exception) or self.tracer.outside.place(error):
             raise Raised(error)
-        raise self.tracer.expected(error)
+        raise self.tracer.expected(error, verbatim=self.function.__globals__ is not vars(prelude))
 
     def enter_handler(self, _: None) -> None:
         self.stack.insert(-1, self.tracer.handling)
@@ -324,6 +320,10 @@ class Frame:
         if enter is None or leave is None:
             raise Unsupported(f"`with` on a {type(manager).__name__} cannot be compiled")
         self.stack += [leave, self.tracer.call(enter)]
+
+    def exit_context(self, _: None) -> None:
+        leave, error = self._take(2)
+        self.stack.append(self.tracer.call(leave, type(error), error, error.__traceback__))
 
 
 _ACTIONS: dict[str, Callable[[Frame, Any], bool | None]] = dict(vars(Frame))
@@ -353,7 +353,7 @@ class Generator(Stepped):
         delegating = frame.position > 1 and frame.steps[frame.position - 2].action == "delegate"
         if delegating or not isinstance(error, Exception):
             raise Unsupported("this use of a generator's throw() cannot be compiled")
-        return self._resume(frame.tracer.expected(error))
+        return self._resume(frame.tracer.expected(error, verbatim=True))
 
     def close(self) -> None:
         if not self.frame.finished and self.frame.in_try_block:
@@ -365,7 +365,7 @@ class Generator(Stepped):
         if self.running:
             raise Raised(ValueError("generator already executing"))
         if frame.finished:
-            raise thrown or tracer.expected(StopIteration())
+            raise tracer.expected(StopIteration(), verbatim=True) if thrown is None else thrown
         self.running, handling = True, tracer.handling
         try:
             value = frame.run(thrown)
@@ -374,5 +374,5 @@ class Generator(Stepped):
         finally:
             self.running, tracer.handling = False, handling
         if frame.finished:
-            raise tracer.expected(StopIteration() if value is None else StopIteration(value))
+            raise tracer.expected(StopIteration() if value is None else StopIteration(value), verbatim=True)
         return value

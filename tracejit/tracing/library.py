@@ -12,22 +12,23 @@ import functools
 import itertools
 import math
 import operator
+import sys
 import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import SimpleNamespace, UnionType
+from types import BuiltinMethodType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
 from numpy._core import umath
 
 from tracejit.errors import Unsupported
-from tracejit.rules import Abstract, BoundRule
+from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, find_rule
 from tracejit.tracing import attributes, prelude
 from tracejit.tracing.models import family, model
 from tracejit.tracing.operators import iterate, position, truth
 from tracejit.tracing.outside import ABSENT
-from tracejit.tracing.values import ATOMS, SETS, describe, is_atom, type_of
+from tracejit.tracing.values import ATOMS, SETS, describe, is_atom, is_builtin, type_of
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -53,11 +54,16 @@ def call_in_c(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     if owner is not None and issubclass(owner, BaseException) and callee.__name__ == "__init__":
         if tracer.outside.place(args[0]) is None:
             return callee(*args, **kwargs)
-    elif owner in SETS:
+    elif owner in SETS and not callee.__name__.startswith("__"):
         return tracer.native(callee, tracer.opened(args[0]), *(list(_keys(tracer, v)) for v in args[1:]))
-    elif id(callee) in _PURE or owner in ATOMS or owner is slice:
+    elif id(callee) in _PURE or owner in ATOMS or owner is slice or _is_method_of_atom(callee):
         return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
     raise Unsupported(f"{describe(callee)} cannot be compiled")
+
+
+def _is_method_of_atom(callee: Any) -> bool:
+    owner = callee.__self__ if type(callee) is BuiltinMethodType else None
+    return owner is not None and type(owner) in ATOMS
 
 
 # How an argument is handed to C code.
@@ -71,6 +77,16 @@ def _opened(tracer: Tracer, value: Any) -> Any:
     return tracer.opened(value)
 
 
+def _plain(tracer: Tracer, value: Any) -> Any:
+    return tracer.plain(value)
+
+
+def _builtin_class(tracer: Tracer, cls: Any) -> Any:
+    if not is_builtin(cls):
+        raise Unsupported(f"making a {cls.__name__} cannot be compiled")
+    return cls
+
+
 def _key(tracer: Tracer, value: Any) -> Any:
     return tracer.key(value)
 
@@ -80,11 +96,12 @@ def _keys(tracer: Tracer, values: Any) -> Any:
 
 
 def _traced(tracer: Tracer, function: Any) -> Any:
-    return functools.partial(tracer.call, function)
+    return functools.partial(tracer.call_back, function)
 
 
 def _predicate(tracer: Tracer, function: Any) -> Any:
-    return lambda value: truth(tracer, value if function is None else tracer.call(function, value))
+    test = _traced(tracer, bool if function is None else function)
+    return lambda value: tracer.call_back(operator.truth, test(value))
 
 
 def _runs_in_c(conversions: tuple[Conversion, ...], *callees: Any) -> None:
@@ -102,16 +119,17 @@ def _methods(names: str, *classes: type) -> list[Any]:
 
 
 _DICTS = dict, OrderedDict, defaultdict
-_runs_in_c((_kept,), slice, super, itertools.repeat, object.__init__)
+_runs_in_c((_kept,), slice, super, object.__init__)
+_runs_in_c((_kept, position), itertools.repeat)
 _runs_in_c((iterate,), list, zip, itertools.chain, itertools.product, itertools.zip_longest)
 _runs_in_c((iterate,), itertools.pairwise, itertools.cycle)
 _runs_in_c((iterate, position), enumerate, deque, itertools.islice, itertools.combinations)
 _runs_in_c((iterate, position), itertools.permutations, itertools.combinations_with_replacement)
-_runs_in_c((position,), itertools.count)
+_runs_in_c((_plain,), itertools.count)
 _runs_in_c((_traced, iterate), map)
 _runs_in_c((_predicate, iterate), filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile)
 _runs_in_c((_keys,), set, frozenset)
-_runs_in_c((_kept, _keys, _kept), *_methods("fromkeys", dict))
+_runs_in_c((_builtin_class, _keys, _kept), *_methods("fromkeys", dict))
 _runs_in_c((_opened, _key), *_methods("add discard remove", set))
 _runs_in_c(
     (_opened, position), *_methods("copy clear reverse pop popleft rotate __len__", list, deque, tuple)
@@ -128,8 +146,6 @@ def _stepped(replacement: Callable[..., Any], *callees: Any) -> None:
     model(*callees)(lambda tracer, /, *args, **kwargs: tracer.call(replacement, *args, **kwargs))
 
 
-_stepped(prelude.all_, all)
-_stepped(prelude.any_, any)
 _stepped(prelude.reduce, functools.reduce)
 _stepped(prelude.accumulate, itertools.accumulate)
 _stepped(prelude.item_getter, operator.itemgetter)
@@ -202,27 +218,55 @@ def _sorted(tracer: Tracer, values: Any, /, *, key: Any = None, reverse: Any = F
     return [value for _, value in ranked]
 
 
-def _all_numbers(values: Any) -> bool:
-    return all(is_atom(value) or isinstance(value, Abstract) for value in values)
+# Reductions. They take one item at a time, as Python does: making the next may change the last.
+
+_REDUCTIONS: dict[Any, Callable[..., Any]] = {
+    all: prelude.all_,
+    any: prelude.any_,
+    math.prod: prelude.product,
+    sum: prelude.compensated_sum if sys.version_info >= (3, 12) else prelude.sum_,
+}
 
 
-@family(sum, math.prod)
-def _total(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwargs: Any) -> Any:
-    values = values if isinstance(values, Abstract) else _tuple(tracer, values)
-    everything = (*((values,) if isinstance(values, Abstract) else values), *args, *kwargs.values())
-    if all(map(is_atom, everything)) or (function is sum and _all_numbers(everything)):
-        return tracer.compute(function, values, *args, **kwargs)
-    return tracer.call(prelude.sum_ if function is sum else prelude.product, values, *args, **kwargs)
+def _in_one_go(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Reduce an array or a sequence of known numbers without a loop. NotImplemented for all else."""
+    if isinstance(values, Array) and function is not math.prod and (rule := find_rule(function)):
+        return tracer.apply(rule, values, *args, **kwargs)
+    if type(values) in (tuple, list, range):
+        items = () if type(values) is range else tracer.opened(values)
+        if all(type(item) in ATOMS for item in (*items, *args, *kwargs.values())):
+            return tracer.native(function, values, *args, **kwargs)
+    return NotImplemented
+
+
+@family(*_REDUCTIONS)
+def _reduce(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (result := _in_one_go(tracer, function, *args, **kwargs)) is not NotImplemented:
+        return result
+    return tracer.call(_REDUCTIONS[function], *args, **kwargs)
 
 
 @family(min, max)
 def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, default: Any = ABSENT) -> Any:
-    values = _tuple(tracer, args[0]) if len(args) == 1 else args
-    if not values and args and default is not ABSENT:
-        return default
-    if not values or (key is None and _all_numbers(values)):
-        return tracer.compute(function, values)
-    return tracer.call(prelude.extreme, operator.lt if function is min else operator.gt, values, key)
+    if not args or (len(args) > 1 and default is not ABSENT):
+        raise TypeError(f"{function.__name__}() got the wrong arguments")
+    values = args[0] if len(args) == 1 else args
+    if key is None and default is ABSENT:  # noqa: SIM102
+        if (result := _in_one_go(tracer, function, values)) is not NotImplemented:
+            return result
+    best = best_rank = ABSENT
+    for item in iterate(tracer, values):
+        tracer.count_step()
+        rank = item if key is None else tracer.call(key, item)
+        if best is ABSENT:
+            best, best_rank = item, rank
+        elif key is None and all(isinstance(v, Number | Scalar) or is_atom(v) for v in (best, item)):
+            best = best_rank = tracer.compute(function, (best, item))  # selects, where `truth` would branch
+        elif truth(tracer, tracer.call(operator.lt if function is min else operator.gt, rank, best_rank)):
+            best, best_rank = item, rank
+    if best is ABSENT:
+        return tracer.native(function, ()) if default is ABSENT else default
+    return best
 
 
 # Objects and types
@@ -253,7 +297,10 @@ def _get_attribute(tracer: Tracer, owner: Any, name: Any, default: Any = ABSENT,
 
 @model(hasattr)
 def _has_attribute(tracer: Tracer, owner: Any, name: Any, /) -> bool:
-    return attributes.find(tracer, owner, tracer.plain(name)) is not ABSENT
+    name = tracer.plain(name)
+    if isinstance(owner, Abstract) and callable(tracer.outside.lookup(owner.python_type, name)):
+        return True  # whether or not the method has a rule
+    return attributes.find(tracer, owner, name) is not ABSENT
 
 
 @model(setattr)
@@ -285,16 +332,23 @@ def _is_instance(tracer: Tracer, value: Any, classes: Any, /) -> bool:
 @model(issubclass)
 def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
     if type(classes) is UnionType:
+        tracer.outside.pin(classes)
         classes = typing.get_args(classes)
     if type(classes) is tuple:
         return any(_is_subclass(tracer, cls, option) for option in classes)
-    usual = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
-    if not isinstance(classes, type) or type(classes).__instancecheck__ not in usual:
+    if not isinstance(classes, type) or _checks(type(classes)) not in (_checks(type), _checks(abc.ABCMeta)):
         raise Unsupported(f"testing for instances of {describe(classes)} cannot be compiled")
     if not isinstance(cls, type):
         raise tracer.expected(TypeError("issubclass() arg 1 must be a class"))
     tracer.outside.bases(cls)
-    return issubclass(cls, classes)
+    answer = issubclass(cls, classes)
+    if not answer and isinstance(classes, abc.ABCMeta):  # `register` can change that
+        tracer.outside.guard_call(issubclass, cls, classes)
+    return answer
+
+
+def _checks(metaclass: Any) -> tuple[Any, Any]:
+    return metaclass.__instancecheck__, metaclass.__subclasscheck__
 
 
 # `np.errstate` is stepped into, down to these. Compiled code is quiet, so the quiet modes do nothing.
@@ -302,9 +356,9 @@ def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
 
 @model(vars(umath)["_make_extobj"])
 def _error_state(tracer: Tracer, /, **modes: Any) -> None:
-    for name, mode in tracer.plain(modes).items():
-        if mode is not None and mode not in QUIET_MODES:
-            raise Unsupported(f"np.errstate({name}={mode!r}) cannot be compiled")
+    for name, mode in modes.items():
+        if name == "call" or (mode is not None and tracer.plain(mode) not in QUIET_MODES):
+            raise Unsupported(f"np.errstate({name}=...) is compiled only for the modes 'ignore' and 'warn'")
 
 
 @family(ContextVar.set, ContextVar.reset)

@@ -13,7 +13,7 @@ from tracejit import rules
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, Array, Number, Scalar, is_constant
 from tracejit.tracing import prelude, text
-from tracejit.tracing.attributes import load, special
+from tracejit.tracing.attributes import special
 from tracejit.tracing.models import family, model
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.values import (
@@ -170,6 +170,8 @@ def truth(tracer: Tracer, value: Any, /) -> bool:
         if type_of(answer := tracer.call(method)) is not bool:
             raise TypeError("__bool__ should return bool")
         return truth(tracer, answer)
+    if tracer.outside.is_closed(value):
+        return bool(value) or tracer.outside.measure(value, bool)
     if special(tracer, value, "__len__") or _is_container(value):
         return length(tracer, value) > 0
     if all(tracer.outside.lookup(type_of(value), name) is ABSENT for name in ("__bool__", "__len__")):
@@ -185,6 +187,14 @@ def _to_bool(tracer: Tracer, function: Any, value: Any = False, /) -> Any:
 
 
 @model(len)
+def _len(tracer: Tracer, value: Any, /) -> Any:
+    """The length of a list from outside is an int like any other, so a growing one compiles only twice."""
+    if type(value) is list and tracer.outside.is_closed(value):
+        size = tracer.outside.measure(value, len)
+        return tracer.call(operator.add, size, len(value)) if value else size
+    return length(tracer, value)
+
+
 def length(tracer: Tracer, value: Any, /) -> int:
     if isinstance(value, Abstract):
         return tracer.compute(len, value)
@@ -246,16 +256,16 @@ def _get_item(tracer: Tracer, owner: Any, key: Any, /) -> Any:
         return tracer.call(method, key)
     if kind in (dict, OrderedDict):
         if (item := tracer.outside.item(owner, key := tracer.key(key))) is ABSENT:
-            raise tracer.expected(KeyError(key))
+            raise tracer.expected(KeyError(key), verbatim=True)
         return item
     if kind is defaultdict:
         return tracer.native(operator.getitem, tracer.opened(owner), tracer.key(key))
     if is_atom(owner) and kind not in ATOMS:
         return tracer.compute(operator.getitem, owner, key)
-    key = position(tracer, key)
-    if kind is list and type(key) is int:
-        return tracer.native(tracer.outside.element, owner, key)
-    return tracer.native(operator.getitem, tracer.opened(owner), key)
+    if kind is list and type(key := position(tracer, key)) is int:  # noqa: SIM102
+        if (item := tracer.outside.element(owner, key)) is not ABSENT:
+            return item
+    return tracer.native(operator.getitem, tracer.opened(owner), position(tracer, key))
 
 
 @model(operator.setitem)
@@ -267,8 +277,9 @@ def _set_item(tracer: Tracer, owner: Any, key: Any, value: Any, /) -> None:
     elif type(owner) in MAPPINGS:
         (owner if tracer.outside.is_closed(owner) else tracer.opened(owner))[tracer.key(key)] = value
     else:
+        owner = tracer.opened(owner)
         value = tracer.call(list, value) if type(key) is slice else value
-        tracer.native(operator.setitem, tracer.opened(owner), position(tracer, key), value)
+        tracer.native(operator.setitem, owner, position(tracer, key), value)
 
 
 @model(operator.delitem)
@@ -276,8 +287,9 @@ def _delete_item(tracer: Tracer, owner: Any, key: Any, /) -> None:
     if method := special(tracer, owner, "__delitem__"):
         tracer.call(method, key)
     else:
+        owner = tracer.opened(owner)
         key = tracer.key(key) if type(owner) in MAPPINGS else position(tracer, key)
-        tracer.native(operator.delitem, tracer.opened(owner), key)
+        tracer.native(operator.delitem, owner, key)
 
 
 @model(operator.contains)
@@ -290,6 +302,8 @@ def _contains(tracer: Tracer, owner: Any, item: Any, /) -> bool:
     if kind in (dict, OrderedDict):
         return tracer.outside.item(owner, tracer.key(item)) is not ABSENT
     if kind in SETS or kind is defaultdict:
+        if type(item) is set:  # Python looks for a frozenset, where other keys would be unhashable
+            raise Unsupported("looking for a set among keys cannot be compiled")
         return tracer.key(item) in tracer.opened(owner)
     if type_of(owner) in ATOMS:
         return tracer.native(operator.contains, tracer.plain(owner), tracer.plain(item))
@@ -308,7 +322,13 @@ class _Driven(Stepped):
         self.tracer, self.iterator = tracer, iterator
 
     def __next__(self) -> Any:
-        return self.tracer.call(next, self.iterator)
+        return self.tracer.call_back(next, self.iterator)
+
+
+def _counted(tracer: Tracer, items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        tracer.count_operation()
+        yield item
 
 
 def _runs_natively(tracer: Tracer, value: Any) -> bool:
@@ -321,7 +341,7 @@ def _runs_natively(tracer: Tracer, value: Any) -> bool:
 @model(iter)
 def _iterator(tracer: Tracer, value: Any, /) -> Any:
     if isinstance(value, Abstract):
-        return tracer.apply(rules.iterate, value)
+        return _counted(tracer, tracer.apply(rules.iterate, value))
     if _runs_natively(tracer, value):
         return value
     if method := special(tracer, value, "__iter__"):
@@ -344,8 +364,10 @@ def iterate(tracer: Tracer, value: Any) -> Iterator[Any]:
 def _next(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
     if _runs_natively(tracer, iterator):
         return tracer.native(next, iterator, *default)
+    if (method := special(tracer, iterator, "__next__")) is None:
+        raise Unsupported(f"advancing a {type_of(iterator).__name__} cannot be compiled")
     try:
-        return tracer.call(load(tracer, iterator, "__next__"))
+        return tracer.call(method)
     except StopIteration:
         if default:
             return default[0]

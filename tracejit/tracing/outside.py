@@ -8,20 +8,18 @@ Functions, classes, modules and instances represent themselves.
 
 import enum
 import functools
-import os
-import sys
-import sysconfig
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import ELEMENT_TYPES, Instruction
 from tracejit.rules import Abstract, Boundary, ShapedArray, find_rule, is_constant
+from tracejit.tracing.places import Place, is_unchanging, is_unchanging_class
 from tracejit.tracing.script import Script, same
 from tracejit.tracing.values import ATOMS, Wrapper, is_builtin
 
@@ -30,37 +28,6 @@ MAX_PARAMETERS = 1000
 MAX_READS = 10_000
 
 _MIRRORED = (list, dict, OrderedDict, set, CellType)
-_UNCHANGING = {"numpy", "builtins", "math", "cmath", "operator", "functools", "itertools", "tracejit"}
-_LIBRARIES = (
-    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
-    os.path.dirname(np.__file__) + os.sep,
-    os.path.dirname(__file__) + os.sep,
-    "<frozen ",
-)
-
-
-def is_library(file: str) -> bool:
-    return file.startswith(_LIBRARIES)
-
-
-def _is_unchanging(namespace: dict[str, Any]) -> bool:
-    name = namespace.get("__name__")
-    if type(name) is not str or name.partition(".")[0] not in _UNCHANGING:
-        return False
-    return getattr(sys.modules.get(name), "__dict__", None) is namespace
-
-
-def _is_unchanging_class(cls: type) -> bool:
-    return is_builtin(cls) or str(cls.__module__).partition(".")[0] == "numpy"
-
-
-class Place(NamedTuple):
-    """Where an outside object was found."""
-
-    name: str  # in the script
-    path: Hashable  # the same in every trace that finds an object by this route
-    static: bool = False  # numbers here are specialised on, and never parameters
-    unchanging: bool = False  # nothing here needs a guard
 
 
 @dataclass
@@ -78,23 +45,25 @@ class Outside:
         self.boundary = Boundary()
         self.ints = ints
         self.inputs: list[tuple[str, Any]] = []  # the name and value of each parameter
-        self.has_int_parameters = False
+        self.run_time_ints: set[str] = set()  # the parameters that are ints, and not specialised on
         self.refused_array: tuple[str, Any] | None = None
         self.mirrors: dict[int, Mirror] = {}  # by the copy's id
         # Stores to slots and classes: (the owner's id, a descriptor or a name) -> the owner, the value.
         self.stores: dict[tuple[int, Any], tuple[Any, Any]] = {}
-        self._places: dict[int, tuple[Any, Place]] = {}  # by the id of the value in the trace
+        self._places: dict[int, tuple[Any, Place, Any]] = {}  # by the value's id: it, its place, the object
         self._seen: dict[int, tuple[Any, Any, Place]] = {}  # by the real object's id
         self._reads: dict[str, Any] = {}
         self._lookups: dict[tuple[int, str, int], Any] = {}
 
     def place(self, value: Any) -> Place | None:
         """None for what was made inside the trace."""
+        if id(value) not in self._places and isinstance(value, enum.Enum):
+            self.known(value)  # members are never made inside, but C code and keys hand them over
         entry = self._places.get(id(value))
         return None if entry is None else entry[1]
 
     def objects(self) -> Iterator[tuple[Any, Place]]:
-        return iter(self._places.values())
+        return ((value, place) for value, place, _ in self._places.values())
 
     # Guards
 
@@ -129,15 +98,18 @@ class Outside:
 
     def identical(self, first: Any, second: Any) -> bool:
         """Whether two different values from outside stand for one object."""
-        places = [self.place(first), self.place(second)]
-        if None in places:
+        if self.place(first) is None or self.place(second) is None:
             return False
-        names = [place.name for place in places if place]
-        reals = dict(self.inputs)
-        answer = all(name in reals for name in names) and reals[names[0]] is reals[names[1]]
+        _, places, reals = zip(self._places[id(first)], self._places[id(second)])
+        names, answer = [place.name for place in places], reals[0] is reals[1]
         if not all(name in self.script.constants for name in names):
             self.script.miss_if((" is not " if answer else " is ").join(names))
         return answer
+
+    def guard_call(self, function: Callable[..., Any], *args: Any) -> None:
+        """Serve only calls at which this function of constants gives what it gives now."""
+        function_name, answer, *names = map(self.script.constant, (function, function(*args), *args))
+        self.script.miss_if(f"{function_name}({', '.join(names)}) != {answer}")
 
     def specialise(self, parameter: Instruction) -> Any:
         name, real = self.inputs[parameter.attrs["number"]]
@@ -145,6 +117,7 @@ class Outside:
             raise Unsupported("its structure depends on the contents of an array, and only a shape was given")
         real = real.copy() if type(real) is np.ndarray else real
         self._guard_value(real, Place(name, None))
+        self.run_time_ints.discard(name)
         return real
 
     # Objects coming in
@@ -155,7 +128,7 @@ class Outside:
 
     def namespace(self, real: dict[str, Any]) -> dict[str, Any]:
         seen = self._seen.get(id(real))
-        return seen[1] if seen and self._is_known(seen[2]) else self.known(real, _is_unchanging(real))
+        return seen[1] if seen and self._is_known(seen[2]) else self.known(real, is_unchanging(real))
 
     def read(self, owner: Place, route: str, real: Any, key: Hashable = None) -> Any:
         """The value for `real`, which is what `route.format(owner, key)` gives."""
@@ -173,13 +146,13 @@ class Outside:
             raise Unsupported(f"it reads more than {MAX_READS:,} Python objects from outside")
         if not place.static and self._varies(real, place):
             return self._parameter(real, place)
-        if kind in ATOMS or isinstance(real, np.generic | np.dtype) and not isinstance(real, np.void):
+        if kind in ATOMS or _is_numpy_value(real):
             self._guard_value(real, place)
             return real
         if kind is ShapedArray:
             return self._parameter(real, place)
-        if isinstance(real, tuple) or kind in (slice, frozenset, MethodType):
-            return self._register(self._rebuild(real, place), place)
+        if isinstance(real, tuple) or kind in (slice, frozenset, MethodType) or _is_method_in_c(real):
+            return self._register(self._rebuild(real, place), place, real)
         if id(real) in self._seen:
             _, value, first = self._seen[id(real)]
             if not (self._is_known(first) and self._is_known(place)):
@@ -187,17 +160,16 @@ class Outside:
             return value
         value, place = self._admit_object(real, place)
         self._seen[id(real)] = real, value, place
-        return self._register(value, place)
+        return self._register(value, place, real)
 
-    def _register(self, value: Any, place: Place) -> Any:
-        self._places.setdefault(id(value), (value, place))
+    def _register(self, value: Any, place: Place, real: Any) -> Any:
+        self._places.setdefault(id(value), (value, place, real))
         return value
 
     def _varies(self, real: Any, place: Place) -> bool:
         if type(real) is int and -(2**63) <= real < 2**63:
             if self.ints.setdefault(place.path, real) != real:
                 self.ints[place.path] = None
-                self.has_int_parameters = True
             return self.ints[place.path] is None
         if isinstance(real, np.generic):
             return real.dtype in ELEMENT_TYPES and type(real) is real.dtype.type
@@ -210,14 +182,16 @@ class Outside:
         value = self.boundary.input(real)
         self.refused_array = None
         self.inputs.append((place.name, real))
-        return self._register(value, place)
+        if type(real) is int:
+            self.run_time_ints.add(place.name)
+        return self._register(value, place, real)
 
     def _admit_object(self, real: Any, place: Place) -> tuple[Any, Place]:
         kind = type(real)
         if issubclass(kind, np.ndarray):
             return self._parameter(real, place), place
         if kind is FunctionType and not find_rule(real):
-            unchanging = _is_unchanging(real.__globals__)
+            unchanging = is_unchanging(real.__globals__)
             if unchanging and real.__closure__ is None:
                 return real, self._guard_identity(real, place)._replace(static=True, unchanging=True)
             # Not by identity, since each run of a `def` or `lambda` makes another function.
@@ -251,6 +225,10 @@ class Outside:
         if kind is MethodType:
             function = self.read(place, "{}.__func__", real.__func__)
             return MethodType(function, self.read(place, "{}.__self__", real.__self__))
+        if kind is BuiltinFunctionType:
+            self._miss_if(place, "{}.__name__ != {}", real.__name__)
+            method = getattr(type(real.__self__), real.__name__)
+            return MethodType(method, self.read(place, "{}.__self__", real.__self__))
         if kind is tuple:
             return tuple(self._items(real, place))
         if is_builtin(kind) or getattr(real, "__dict__", None) or kind.__iter__ is not tuple.__iter__:
@@ -320,12 +298,21 @@ class Outside:
         return ABSENT
 
     def element(self, items: list[Any], position: int) -> Any:
-        """One item of a list, mirrored or not."""
-        if self.is_closed(items) and not items:
-            real, place = self.mirrors[id(items)].real, self.mirrors[id(items)].place
-            if -len(real) <= position < len(real):
-                return self.read(place, "{}[{}]", real[position], position)
-        return self.open(items)[position]
+        """One item of a closed mirror, or ABSENT where it cannot be had without opening the list."""
+        if not self.is_closed(items):
+            return ABSENT
+        if -len(items) <= position < 0:
+            return items[position]
+        mirror = self.mirrors[id(items)]
+        position += len(items) if position < 0 else 0
+        if -len(mirror.real) <= position < len(mirror.real):
+            return self.read(mirror.place, "{}[{}]", mirror.real[position], position)
+        return ABSENT
+
+    def measure(self, value: Any, function: Callable[[Any], int]) -> Any:
+        """The `len` or `bool` of what a closed mirror held before the call."""
+        mirror = self.mirrors[id(value)]
+        return self.read(mirror.place, "{1}({0})", function(mirror.real), function)
 
     def cell_contents(self, cell: CellType) -> Any:
         if id(cell) in self.mirrors and cell == CellType():
@@ -360,7 +347,7 @@ class Outside:
         return self.read(place, "{}." + part + "[{}]", real, key) if place else real
 
     def bases(self, cls: type) -> tuple[type, ...]:
-        if not _is_unchanging_class(cls):
+        if not is_unchanging_class(cls):
             self._miss_if(Place(self.script.constant(cls), None), "{}.__mro__ is not {}", cls.__mro__)
         return cls.__mro__
 
@@ -370,7 +357,7 @@ class Outside:
         if key not in self._lookups:
             self._lookups[key] = ABSENT
             for base in self.bases(cls)[start:]:
-                members, unchanging = vars(base), _is_unchanging_class(base)
+                members, unchanging = vars(base), is_unchanging_class(base)
                 if (id(base), name) in self.stores:
                     self._lookups[key] = self.stores[id(base), name][1]
                     break
@@ -385,10 +372,22 @@ class Outside:
         return self._lookups[key]
 
     def store_in_class(self, cls: type, name: str, value: Any) -> None:
-        if _is_unchanging_class(cls) or name.startswith("__"):
+        if is_unchanging_class(cls) or name.startswith("__"):
             raise Unsupported(f"setting {cls.__name__}.{name} cannot be compiled")
         self.stores[id(cls), name] = cls, value
         self._lookups.clear()
+
+
+def _is_numpy_value(real: Any) -> bool:
+    """A dtype, or a scalar that is neither a view nor of a subclass with state of its own."""
+    if isinstance(real, np.generic):
+        return is_builtin(type(real)) and not isinstance(real, np.void)
+    return isinstance(real, np.dtype)
+
+
+def _is_method_in_c(real: Any) -> bool:
+    """Such as `weights.dot` or `log.append`, whose receiver has to come in like any other object."""
+    return type(real) is BuiltinFunctionType and isinstance(real.__self__, (np.ndarray, *_MIRRORED))
 
 
 def _is_c_callable(real: Any) -> bool:

@@ -1,8 +1,11 @@
 """Python versions of what CPython does in C. The tracer steps through them, so they work on any value."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 MISSING: Any = object()
 
@@ -11,8 +14,37 @@ def matches_sequence(subject: Any) -> bool:
     return bool(type(subject).__flags__ & 1 << 5)  # Py_TPFLAGS_SEQUENCE
 
 
-def exit_context(leave: Callable[..., Any], error: BaseException) -> Any:
-    return leave(type(error), error, None)
+def matches_mapping(subject: Any) -> bool:
+    return bool(type(subject).__flags__ & 1 << 6)  # Py_TPFLAGS_MAPPING
+
+
+def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if len(set(keys)) < len(keys):
+        raise ValueError("mapping pattern checks duplicate key")
+    return _all_found(subject.get(key, MISSING) for key in keys)
+
+
+def match_class(subject: Any, cls: Any, names: tuple[str, ...], positional: int) -> tuple[Any, ...] | None:
+    if not isinstance(subject, cls):
+        return None
+    own: tuple[Any, ...] = ()
+    if positional == 1 and cls.__flags__ & 1 << 22 and not hasattr(cls, "__match_args__"):  # as in `int(n)`
+        own = (subject,)
+    elif positional > len(getattr(cls, "__match_args__", ())):
+        raise TypeError("too many positional sub-patterns")
+    elif positional:
+        names = cls.__match_args__[:positional] + names
+    found = _all_found(getattr(subject, name, MISSING) for name in names)
+    return None if found is None else own + found
+
+
+def _all_found(values: Iterable[Any]) -> tuple[Any, ...] | None:
+    found = []
+    for value in values:
+        if value is MISSING:
+            return None
+        found.append(value)
+    return tuple(found)
 
 
 def update_from_mapping(target: dict[Any, Any], mapping: Any) -> None:
@@ -62,17 +94,34 @@ def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
     return reduce(operator.add, items, start)
 
 
+def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
+    """`sum` from Python 3.12 on: it corrects for rounding while it meets only Python's floats and ints."""
+    total, error, items = start, 0.0, iter(items)
+    if type(total) is int:
+        for item in items:
+            total = total + item
+            if type(item) not in (int, bool):
+                break
+    if type(total) is float:
+        for item in items:
+            if type(item) is float:
+                rounded = total + item
+                lost = np.where(abs(total) >= abs(item), (total - rounded) + item, (item - rounded) + total)
+                total, error = rounded, error + float(lost)
+            elif isinstance(item, int):
+                total = total + item
+            else:
+                return sum_(items, _corrected(total, error) + item)
+        return _corrected(total, error)
+    return sum_(items, total)
+
+
+def _corrected(total: float, error: float) -> float:
+    return float(np.where((error != 0) & math.isfinite(error), total + error, total))
+
+
 def product(items: Iterable[Any], /, *, start: Any = 1) -> Any:
     return reduce(operator.mul, items, start)
-
-
-def extreme(beats: Callable[[Any, Any], Any], items: list[Any], key: Callable[[Any], Any] | None) -> Any:
-    best = best_rank = MISSING
-    for item in items:
-        rank = item if key is None else key(item)
-        if best is MISSING or beats(rank, best_rank):
-            best, best_rank = item, rank
-    return best
 
 
 def accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = None) -> Iterator[Any]:
@@ -122,7 +171,8 @@ def compare_sequences(compare: Callable[[Any, Any], Any], first: Any, second: An
 
 
 def not_equal(first: Any, second: Any) -> Any:
-    equal = type(first).__eq__(first, second)
+    cls: Any = type(first)
+    equal = cls.__eq__(first, second)
     return equal if equal is NotImplemented else not equal
 
 

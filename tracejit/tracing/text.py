@@ -13,7 +13,7 @@ from tracejit.errors import Unsupported
 from tracejit.rules import Array, Number, Scalar
 from tracejit.tracing.attributes import load, special
 from tracejit.tracing.models import family, model
-from tracejit.tracing.values import Text, map_leaves, type_of
+from tracejit.tracing.values import CONTAINERS, Text, map_leaves, type_of
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -38,6 +38,8 @@ def make(tracer: Tracer, function: Callable[..., str], /, *args: Any, **kwargs: 
     def as_it_is_now(value: Any) -> Any:
         if isinstance(value, Array):
             return tracer.call(load(tracer, value, "copy"))
+        if type(value) in CONTAINERS and type(value) is not frozenset:  # map_leaves has not copied it
+            raise Unsupported(f"formatting a {type(value).__name__} beside traced values cannot be compiled")
         return value if isinstance(value, late) else tracer.plain(value)
 
     args, kwargs = map_leaves(as_it_is_now, (args, kwargs))
@@ -49,12 +51,25 @@ def make(tracer: Tracer, function: Callable[..., str], /, *args: Any, **kwargs: 
 def _convert(tracer: Tracer, function: Any, value: Any = "", /) -> Any:
     if function is str and type_of(value) is str:
         return value
-    method = (function is str and special(tracer, value, "__str__")) or None
-    if method is None and isinstance(value, BaseException) and tracer.outside.place(value) is None:
-        return make(tracer, lambda *args: function(type(value).__new__(type(value), *args)), *value.args)
-    if method := method or (function is not ascii and special(tracer, value, "__repr__")):
+    name = "__repr__"
+    if function is str and tracer.outside.lookup(type_of(value), "__str__") is not object.__str__:
+        name = "__str__"
+    if method := special(tracer, value, name):
+        if function is ascii:
+            raise Unsupported(f"ascii() of a {type(value).__name__} cannot be compiled")
         return _checked(tracer.call(method))
+    if isinstance(value, BaseException) and tracer.outside.place(value) is None:
+        return _convert_error(tracer, function, value)
     return make(tracer, function, value)
+
+
+def _convert_error(tracer: Tracer, function: Any, error: BaseException) -> Any:
+    tracer.require_verbatim(error)
+    cls = type(error)
+    method = tracer.outside.lookup(cls, "__str__" if function is str else "__repr__")
+    if method not in (BaseException.__str__, BaseException.__repr__, KeyError.__str__):  # which show `args`
+        raise Unsupported(f"the message of a {cls.__name__} cannot be compiled")
+    return make(tracer, lambda *args: function(Exception.__new__(cls, *args)), *error.args)
 
 
 @model(format)

@@ -19,7 +19,6 @@ from tracejit.tracing.outside import Outside
 from tracejit.tracing.values import (
     ATOMS,
     CONTAINERS,
-    MAPPINGS,
     Raised,
     Stepped,
     Text,
@@ -36,8 +35,12 @@ E = TypeVar("E", bound=BaseException)
 
 # Compile time grows with the number of array operations, which unrolling a loop multiplies.
 MAX_OPERATIONS = 4000
+# This bounds the time spent on a function that loops for long without them.
+MAX_STEPS = 300_000
 
 _DISPATCHER = type(np.concatenate)
+_NUMPY_VALUES = (Abstract, np.generic)
+_TRACED = (Abstract, Stepped, BoundRule, type)
 
 
 def _is_deliberate(error: Exception) -> bool:
@@ -64,9 +67,9 @@ class Tracer(Trace):
         self.generators: list[Frame] = []
         self.handling: BaseException | None = None
         self.source: Source | None = None
-        self.steps = 0
+        self._steps = 0
         self._operations = 0
-        self._expected: dict[int, BaseException] = {}
+        self._expected: dict[int, tuple[BaseException, bool]] = {}
 
     def fail_if(self, condition: Instruction) -> None:
         self.failures.append(condition)
@@ -78,9 +81,24 @@ class Tracer(Trace):
         self.source = source
         SOURCE.set(source)
 
-    def expected(self, error: E) -> E:
-        self._expected[id(error)] = error
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise Unsupported(f"unrolling its loops takes more than {MAX_STEPS:,} steps")
+
+    def count_operation(self) -> None:
+        self._operations += 1
+        if self._operations > MAX_OPERATIONS:
+            raise Unsupported(f"unrolling its loops gives more than {MAX_OPERATIONS:,} array operations")
+
+    def expected(self, error: E, verbatim: bool = False) -> E:
+        """`verbatim` says that the message is the real one too, and not just the type."""
+        self._expected.setdefault(id(error), (error, verbatim))
         return error
+
+    def require_verbatim(self, error: BaseException) -> None:
+        if self.is_expected(error) and not self._expected[id(error)][1]:
+            raise Unsupported(f"reading the message of this {type(error).__name__} cannot be compiled")
 
     def is_expected(self, error: BaseException) -> bool:
         return id(error) in self._expected
@@ -113,11 +131,18 @@ class Tracer(Trace):
             return attributes.instantiate(self, callee, *args, **kwargs)
         return library.call_in_c(self, callee, *args, **kwargs)
 
+    def call_back(self, callee: Any, /, *args: Any) -> Any:
+        """A call that C code makes. `native` would take a fault of the tracer's for that code's own error."""
+        try:
+            return self.call(callee, *args)
+        except Exception as error:
+            if self.is_expected(error):
+                raise
+            raise Raised(error) from None
+
     def apply(self, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a rule."""
-        self._operations += 1
-        if self._operations > MAX_OPERATIONS:
-            raise Unsupported(f"unrolling its loops gives more than {MAX_OPERATIONS:,} array operations")
+        self.count_operation()
         self._expose((*args, *kwargs.values()))
         return self.consult(rule, *args, **kwargs)
 
@@ -132,7 +157,7 @@ class Tracer(Trace):
 
     def compute(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A pure builtin or operator on numbers: by its rule, unless all of them are Python's and known."""
-        if any(isinstance(leaf, Abstract | np.generic) for leaf in self.leaves((*args, *kwargs.values()))):
+        if any(isinstance(leaf, _NUMPY_VALUES) for leaf in self.leaves((*args, *kwargs.values()))):
             rule = find_rule(function)
             if rule and (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
                 return result
@@ -145,7 +170,8 @@ class Tracer(Trace):
         except (RecursionError, MemoryError):
             raise
         except Exception as error:
-            raise self.expected(error) from None
+            verbatim = all(type(value) in ATOMS for value in (*args, *kwargs.values()))
+            raise self.expected(error, verbatim) from None
         if type(result) is np.ndarray:
             raise Unsupported(f"{describe(function)} on these values cannot be compiled")
         return result
@@ -178,11 +204,7 @@ class Tracer(Trace):
     def _expose(self, values: Any) -> None:
         """Make sure that a rule will meet nothing whose reading needs a guard."""
         for leaf in self.leaves(values):
-            if (
-                type(leaf) in ATOMS
-                or isinstance(leaf, Abstract | Stepped | BoundRule | type)
-                or is_atom(leaf)
-            ):
+            if type(leaf) in ATOMS or isinstance(leaf, _TRACED) or is_atom(leaf):
                 continue
             place, kind = self.outside.place(leaf), type(leaf)
             if not (place and place.unchanging) and not (is_builtin(kind) and (callable(leaf) or not place)):
@@ -206,7 +228,7 @@ class Tracer(Trace):
         if type(value) in CONTAINERS and all(
             is_atom(v) or isinstance(v, enum.Enum) for v in self.leaves(value)
         ):
-            return value.copy() if type(value) in MAPPINGS or type(value) is set else value
+            return value
         raise Unsupported(f"this use of a {type_of(value).__name__} cannot be compiled")
 
     def key(self, value: Any) -> Any:

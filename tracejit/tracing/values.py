@@ -12,7 +12,7 @@ from tracejit.rules import Abstract, BoundRule, is_constant
 ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes, range, EllipsisType, NotImplementedType})
 MAPPINGS = frozenset({dict, OrderedDict, defaultdict})
 SETS = frozenset({set, frozenset, type({}.keys()), type(OrderedDict().keys())})
-VIEWS = frozenset(type(view) for d in ({}, OrderedDict[Any, Any]()) for view in (d.values(), d.items()))
+VIEWS = frozenset(map(type, ({}.values(), {}.items(), OrderedDict().values(), OrderedDict().items())))
 CONTAINERS = frozenset({tuple, list, deque}) | MAPPINGS | SETS | VIEWS
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE

@@ -1,0 +1,43 @@
+"""Where outside objects are found, and which of them count as unchanging."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.tracing.values import is_builtin
+
+_UNCHANGING = {"numpy", "builtins", "math", "cmath", "operator", "functools", "itertools", "tracejit"}
+_LIBRARIES = (
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(np.__file__) + os.sep,
+    os.path.dirname(__file__) + os.sep,
+    "<frozen ",
+)
+
+
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+def is_unchanging(namespace: dict[str, Any]) -> bool:
+    name = namespace.get("__name__")
+    if type(name) is not str or name.partition(".")[0] not in _UNCHANGING:
+        return False
+    return getattr(sys.modules.get(name), "__dict__", None) is namespace
+
+
+def is_unchanging_class(cls: type) -> bool:
+    return is_builtin(cls) or str(cls.__module__).partition(".")[0] == "numpy"
+
+
+class Place(NamedTuple):
+    """Where an outside object was found."""
+
+    name: str  # in the script
+    path: Hashable  # the same in every trace that finds an object by this route
+    static: bool = False  # numbers here are specialised on, and never parameters
+    unchanging: bool = False  # nothing here needs a guard
