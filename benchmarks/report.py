@@ -1,0 +1,87 @@
+"""Lay out measurements as tables."""
+
+import statistics
+from collections.abc import Iterable, Iterator
+
+from benchmarks.measure import Case, Measurement
+
+Results = dict[str, dict[Case, Measurement]]  # by contender
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.1f} {unit}"
+
+
+def ratios(results: Results, other: str, cases: Iterable[Case]) -> list[float]:
+    """The other's time over tracejit's, for the cases where both have one."""
+    pairs = ((results[other][case].seconds, results["tracejit"][case].seconds) for case in cases)
+    return [theirs / ours for theirs, ours in pairs if theirs and ours]
+
+
+def _table(rows: list[list[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*rows))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+
+
+def _label(case: Case, results: Results) -> str:
+    return f"{case} (not compiled)" if results["tracejit"][case].fallback else str(case)
+
+
+def _others(results: Results) -> list[str]:
+    return [contender for contender in results if contender != "tracejit"]
+
+
+def _mean(values: list[float], possible: int) -> str:
+    if not values:
+        return "-"
+    coverage = f" ({len(values)} of {possible})" if len(values) < possible else ""
+    return f"{statistics.geometric_mean(values):.2f}x{coverage}"
+
+
+def _warm_calls(results: Results) -> str:
+    rows = [["Warm call, median", *results, *(f"vs {other}" for other in _others(results))]]
+    for case in results["tracejit"]:
+        times = [duration(measured[case].seconds) for measured in results.values()]
+        speed_ups = [_mean(ratios(results, other, [case]), 1) for other in _others(results)]
+        rows.append([_label(case, results), *times, *speed_ups])
+    return _table(rows)
+
+
+def _first_calls(results: Results) -> str:
+    rows = [["First call, with compilation", *results]]
+    for case in results["tracejit"]:
+        rows.append([_label(case, results), *(duration(m[case].first_seconds) for m in results.values())])
+    medians = []
+    for measured in results.values():
+        times = [m.first_seconds for m in measured.values() if m.first_seconds and not m.fallback]
+        medians.append(duration(statistics.median(times) if times else None))
+    return _table([*rows, ["median, without fallbacks", *medians]])
+
+
+def _means(results: Results) -> str:
+    cases = list(results["tracejit"])
+    groups = {case.family: [c for c in cases if c.family == case.family] for case in cases}
+    groups |= {case.size: [c for c in cases if c.size == case.size] for case in cases}
+    rows = [["Speed-up, geometric mean", "compiled", *(f"vs {other}" for other in _others(results))]]
+    for name, group in (groups | {"all": cases}).items():
+        ours = [results["tracejit"][case] for case in group]
+        compiled = sum(not (m.fallback or m.error) for m in ours)
+        means = [_mean(ratios(results, other, group), len(group)) for other in _others(results)]
+        rows.append([name, f"{compiled} of {len(group)}", *means])
+    return _table(rows)
+
+
+def _problems(results: Results) -> Iterator[str]:
+    for case, measurement in results["tracejit"].items():
+        if measurement.error:
+            yield f"FAILED {case}: {measurement.error}"
+        elif measurement.fallback:
+            yield f"{case} ran as plain NumPy: {measurement.fallback}"
+
+
+def report(results: Results) -> str:
+    sections = _first_calls(results), _warm_calls(results), _means(results), "\n".join(_problems(results))
+    return "\n\n".join(filter(None, sections))

@@ -1,0 +1,9 @@
+"""Plain NumPy programs from finance, climate, CFD, ML, imaging, statistics and physics.
+
+They are written as a user would write them, and know nothing of tracejit. A module is a family.
+"""
+
+from benchmarks.workloads import elementwise, indexing, linear, loop, reduction, stencil  # noqa: F401
+from benchmarks.workloads.registry import SIZES, WORKLOADS, Args, Workload
+
+__all__ = ["SIZES", "WORKLOADS", "Args", "Workload"]
