@@ -4,8 +4,8 @@
     def test_flip(a, data):
         check(program(f"np.flip(a, {data.draw(axes(a.ndim))})"), a)
 
-Traced programs run on the evaluator, and about one in `COMPILE_ONE_IN` as machine code too. The
-long Hypothesis profiles compile them all. `strategies.py` draws the arguments.
+Traced programs run on the evaluator, and about one in 50 as machine code too. Set the environment
+variable `COMPILE_ONE_IN` to 1 to compile them all, or to 0 for none. `strategies.py` draws the arguments.
 """
 
 import functools
@@ -26,7 +26,7 @@ from tracejit import ops
 from tracejit.hlo import Shape
 from tracejit.runtime.signature import Refusal
 
-COMPILE_ONE_IN = 50 if os.environ.get("HYPOTHESIS_PROFILE", "quick") == "quick" else 1
+COMPILE_ONE_IN = int(os.environ.get("COMPILE_ONE_IN", "50"))
 # Our math functions are within 3 ulp of the true value, and NumPy's within 4.
 MATH_ULP = 7
 
@@ -56,7 +56,9 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
 
     Returns whether it was compiled. The arguments are copied, and never changed.
     """
-    if compiled is None:
+    if COMPILE_ONE_IN < 2:
+        compiled = bool(COMPILE_ONE_IN)
+    elif compiled is None:
         outline = repr((function.__doc__, [(type(x), np.shape(x)) for x in arrays(args)], len(args)))
         compiled = zlib.crc32(outline.encode()) % COMPILE_ONE_IN == 0
     want = _observe(function, args)

@@ -72,7 +72,9 @@ def test_copies_and_conversions(source, a, dtype, order, copy):
 def test_every_cast(dtype):
     a = special_values(dtype)
     for target in DTYPES:
-        check(program(f"a.astype({spelled(target)})"), a)
+        # Beyond this range, NumPy's own result changes with the position in the array.
+        defined = a[(a >= -(2**31)) & (a < 2**32)] if (dtype.kind, target) == ("f", np.uint32) else a
+        check(program(f"a.astype({spelled(target)})"), defined)
 
 
 @given(numbers() | numpy_scalars(), numbers() | numpy_scalars() | arrays(shape=()), DTYPE)

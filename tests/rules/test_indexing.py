@@ -7,6 +7,11 @@ from tests.rules.harness import assert_refused, check, program
 from tests.rules.strategies import arrays, broadcasts_to, indices, numbers, numpy_scalars, operands, shapes
 
 
+def may_not_fit(a, b):
+    """A NumPy scalar that does not fit is left to NumPy, which wraps some and raises for others."""
+    return a.dtype.kind in "iu" and np.ndim(b) == 0 and np.result_type(a, b) != a.dtype
+
+
 def shape_at(a, index):
     try:
         return np.shape(a[index])
@@ -27,13 +32,14 @@ def test_reading(data, a):
 @given(st.data(), arrays(writeable=True))
 def test_writing(symbol, data, a):
     index = data.draw(indices(a.shape))
-    check(program(f"a[{index}] {symbol} b\na"), a, data.draw(operands(shape_at(a, index))))
+    b = data.draw(operands(shape_at(a, index)))
+    check(program(f"a[{index}] {symbol} b\na"), a, b, may_refuse=may_not_fit(a, b))
 
 
 @pytest.mark.parametrize("target", ["a[0] = b", "a[:] = b", "a.fill(b)", "a[a == a] = b", "a[:] = [b, b]"])
 @given(arrays(shape=(2,), writeable=True), numbers() | numpy_scalars() | arrays(shape=()))
 def test_scalars_are_converted_as_numpy_does(target, a, b):
-    check(program(f"{target}\na"), a, b)
+    check(program(f"{target}\na"), a, b, may_refuse=may_not_fit(a, b))
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tracejit.rules.strides import agreed_order, stride_order
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 
 
 def is_scalar(obj: Any) -> bool:

@@ -37,6 +37,7 @@ def _describing(function: Callable[[Any], Any], obj: Any, /) -> Any:
     return NotImplemented
 
 
+_function: Any
 for _function in (np.result_type, np.can_cast, np.finfo, np.iinfo):
     rule(_function)(partial(_ignoring_contents, _function))
 for _function in (np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj):

@@ -20,7 +20,7 @@ MAX_SPECIALISED = 16
 MAX_REMEMBERED = 4096
 
 _PLAIN = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
-_CONSTANT = (np.dtype, np.ufunc, np.finfo, np.iinfo, np.number, np.bool_, type(np._NoValue))  # type: ignore[attr-defined]
+_CONSTANT = (np.dtype, np.ufunc, np.finfo, np.iinfo, np.number, np.bool_, type(np._NoValue))
 
 
 def is_constant(obj: Any) -> bool:
@@ -37,7 +37,7 @@ def steers(parameter: Instruction) -> bool:
 
 
 def work_out(root: Instruction, may_specialise: Callable[[Instruction], bool]) -> Any:
-    """The instruction's value as an ndarray, or None if it needs a parameter that may not be specialised on."""
+    """The instruction's value as an ndarray, or None if it needs a parameter that is not allowed."""
     trace = CURRENT.get()
     known, values = trace.known, {}
     order, seen, stack = [], set(), [(root, False)]

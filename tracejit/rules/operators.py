@@ -79,7 +79,7 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -
         if ufunc.signature:
             return function(*stand_in(operands))
         if sequences and function is operator.mul:
-            return sequences[0] * operator.index(numeric[0])
+            return operator.mul(sequences[0], operator.index(numeric[0]))
     return _power(*operands) if ufunc is np.power else call(ufunc, *operands)
 
 

@@ -21,7 +21,7 @@ Labels = Sequence[Hashable]
 
 
 def contract(a: Instruction, left: Labels, b: Instruction, right: Labels, wanted: Labels) -> Instruction:
-    """The product whose axes have the `wanted` labels. It sums over the other labels, which both sides have."""
+    """The product whose axes have the `wanted` labels. It sums over the others, which both sides have."""
     if a.dtype.kind == "b":
         counts = contract(cast(a, np.dtype(np.float32)), left, cast(b, np.dtype(np.float32)), right, wanted)
         return cast(counts, a.dtype)

@@ -87,7 +87,7 @@ def _extreme(beats: Callable[[Any, Any], Any], /, *args: Any, **options: Any) ->
         return NotImplemented
     if isinstance(items, Array) and items.ndim == 1 and items.size:
         # A NaN never beats anything, and is never beaten.
-        candidates = np.where(items != items, items[0], items)
+        candidates = call(np.where, items != items, items[0], items)
         return Scalar(first_extreme(candidates.read(), 0, largest=beats is operator.gt)[0])
     if not (isinstance(items, tuple | list) and has_abstract(items) and all(map(is_scalar, items))):
         return NotImplemented

@@ -23,6 +23,7 @@ from tracejit.rules.arguments import (
     result_order,
     shape_of,
     stretched,
+    type_of,
 )
 from tracejit.rules.casts import DType, cast, packed
 from tracejit.rules.known import static
@@ -70,8 +71,7 @@ def combiner(ufunc: np.ufunc, dtype: DType) -> Computation:
     return _combiner(ufunc.__name__, [dtype], LOOPS[ufunc, dtype.kind])
 
 
-def _reduced(ufunc: np.ufunc, x: Instruction, axes: Dims) -> Instruction:
-    identity = _identity(ufunc, x.dtype)
+def _reduced(ufunc: np.ufunc, x: Instruction, identity: Instruction, axes: Dims) -> Instruction:
     kept = tuple(size for axis, size in enumerate(x.dims) if axis not in axes)
     if not x.shape.size:
         return moves.broadcast(identity, kept)
@@ -120,12 +120,14 @@ def reduce(
             )
         if any(a.shape[axis] == 0 for axis in axes):
             raise ValueError(f"zero-size array to reduction operation {ufunc.__name__} which has no identity")
-    x = cast(a.read(), dtype)
+    x, identity = cast(a.read(), dtype), _identity(ufunc, dtype)
+    if ufunc is np.add and initial is not NO_VALUE:
+        identity = ops.literal(-0.0, dtype)  # 0.0 would change a sum of negative zeros
     if mask is not None:
         if mask.ndim > a.ndim:
             raise Unsupported("where= has more dimensions than the array")
-        x = ops.select(stretched(mask.read(), a.shape), x, moves.broadcast(_identity(ufunc, dtype), a.shape))
-    value = _reduced(ufunc, x, axes)
+        x = ops.select(stretched(mask.read(), a.shape), x, moves.broadcast(identity, a.shape))
+    value = _reduced(ufunc, x, identity, axes)
     if has_initial:
         if shape_of(initial := as_operand(initial)):
             raise Unsupported("initial= is not a scalar")
@@ -181,7 +183,7 @@ rule(np.all)(method("all")(partial(_logical, np.logical_and)))
 @rule(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     count = reduce(np.add, as_array(a, np.dtype(bool)), axis, np.intp, keepdims=keepdims)
-    as_int = axis is None and not keepdims and type(np.count_nonzero(0)) is int  # before NumPy 2.3
+    as_int = axis is None and not keepdims and type_of(np.count_nonzero(0)) is int  # before NumPy 2.3
     return call(int, count) if as_int else count
 
 
@@ -199,7 +201,7 @@ def _divided(total: Any, count: Any) -> Any:
     if total.dtype.kind == "f" and isinstance(count, np.generic) and total.dtype.type(count) == count:
         count = total.dtype.type(count)  # rounding twice, through float64, gives the same quotient
     if isinstance(total, Array):
-        return np.divide(total, count, out=total, casting="unsafe")
+        return call(np.divide, total, count, out=total, casting="unsafe")
     return call(total.dtype.type, total / count)
 
 
@@ -245,7 +247,7 @@ def _var(
 def _std(*args: Any, **kwargs: Any) -> Any:
     variance = call(np.var, *args, **kwargs)
     if isinstance(variance, Array):
-        return np.sqrt(variance, out=variance)
+        return call(np.sqrt, variance, out=variance)
     return call(variance.dtype.type, np.sqrt(variance))
 
 

@@ -172,7 +172,7 @@ def _sliding_window_view(
 
 
 def _strided(a: Array, shape: Dims, strides: Dims) -> Array | None:
-    """The view with these byte strides, if each is a sum of steps along `a`'s axes and it stays inside `a`."""
+    """The view with these byte strides, if each is a sum of steps along `a`'s axes and it stays in `a`."""
     axes = [axis for axis in stride_order(a.strides) if a.shape[axis] > 1 and a.strides[axis]]
     motions: list[Motion] = []
     reach = [0] * a.ndim

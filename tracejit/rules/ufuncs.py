@@ -79,7 +79,7 @@ def _compared_with_int(ufunc: np.ufunc, operands: Sequence[Any], shape: Dims) ->
     dtype, order = dtype_of(other), slice(None, None, 1 - 2 * place)
     if not isinstance(number, Number):
         fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
-        return None if fits else moves.full(shape, ufunc(*(number, dtype.type(0))[order]), bool)
+        return None if fits else moves.full(shape, ufunc(*[number, dtype.type(0)][order]), bool)
     if dtype == np.int64:
         return None
     compare, n, x = LOOPS[ufunc, "i"], Term(number.value), Term(converted(other, dtype))

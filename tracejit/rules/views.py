@@ -122,8 +122,8 @@ class Window:
     def replay(self, source: NDArray[Any]) -> NDArray[Any]:
         box = self._box
         if box is None or box.dims != self.shape or 0 in self.shape:
-            corner = source[(*(slice(start, None) for start in self.starts), ...)]
-            return as_strided(corner, self.shape, self.strides(source.strides))
+            corner: tuple[Any, ...] = (*(slice(start, None) for start in self.starts), ...)
+            return as_strided(source[corner], self.shape, self.strides(source.strides))
         return source[box.index].transpose(box.permutation).reshape(self.shape)
 
 
