@@ -1,20 +1,24 @@
 """Check tracejit's results on the workloads, and time it beside NumPy and its peers.
 
-JAX runs a port of each program. Numba and torch.compile get the NumPy source unchanged; a program
-that a peer refuses or gets wrong has no time for that peer. A program that tracejit does not
-compile is marked, and counts in the means at the speed of its fallback. "vs numpy" is NumPy's time
-over tracejit's. A process's very first call also loads its compiler. The exit status is 1 if tracejit
-fails or is wrong on any program.
+Each contender runs alone in a new process, with empty caches. Its first call is checked against
+NumPy, and so is a last one on new values. JAX runs a port of each program, on inputs that are already
+on its device. Numba (plain njit, and with parallel=True) and torch.compile get the NumPy source
+unchanged. A program that a peer refuses, gets wrong or hangs on has no time for that peer. A program
+that tracejit does not compile is marked, and counts in the means at the speed of its fallback.
+"vs numpy" is NumPy's time over tracejit's, and "best" is the fastest other contender on each case. A
+process's very first call also loads its compiler. The exit status is 1 if tracejit fails or is wrong
+on any program.
 """
 
 import argparse
 import json
 import sys
+import threading
 from collections.abc import Callable, Collection, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.contenders import PEERS
+from benchmarks.contenders import PEERS, package
 from benchmarks.measure import Case, measure_all
 from benchmarks.report import Results, duration, report
 from benchmarks.workloads import SIZES, WORKLOADS
@@ -38,8 +42,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--peers",
         type=_list_of(PEERS),
-        default=[peer for peer in ("jax", "numba") if find_spec(peer)],
-        help=f"any of {','.join(PEERS)}, or '' for none (default: those installed, except torch)",
+        default=[peer for peer in PEERS if find_spec(package(peer))],
+        help=f"any of {','.join(PEERS)}, or '' for none (default: those installed)",
+    )
+    parser.add_argument(
+        "--patience", type=float, default=60, metavar="SECONDS", help="the limit for one case (default: 60)"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the measurements to FILE")
     return parser
@@ -48,19 +55,22 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
-    cases = [Case(w.family, name, size) for name, w in WORKLOADS.items() for size in options.sizes]
-    cases = [case for case in cases if options.k in str(case)]
+    sizes = sorted(options.sizes, key=SIZES.index)
+    cases = {Case(w.family, name, size): w for name, w in WORKLOADS.items() for size in sizes}
+    cases = {case: workload for case, workload in cases.items() if options.k in str(case)}
     if not cases:
         parser.error(f"no case of the chosen sizes has {options.k!r} in its family/name/size")
-    if missing := [peer for peer in options.peers if not find_spec(peer)]:
+    if missing := [peer for peer in options.peers if not find_spec(package(peer))]:
         parser.error(f"not installed: {', '.join(missing)}")
+    if not 0 < options.patience <= threading.TIMEOUT_MAX:
+        parser.error(f"--patience must be a positive number of seconds, not {options.patience}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         parser.error(f"{options.json} is not a file in a directory that exists")
 
     results: Results = {}
     for contender in ["tracejit", "numpy", *options.peers]:
         results[contender] = {}
-        for done, (case, measurement) in enumerate(measure_all(contender, cases), 1):
+        for done, (case, measurement) in enumerate(measure_all(contender, cases, options.patience), 1):
             results[contender][case] = measurement
             outcome = measurement.error or duration(measurement.seconds)
             note = ", not compiled" if measurement.fallback else ""

@@ -46,7 +46,8 @@ def _jax(function: Function, args: Args) -> Runner:
     from benchmarks.jax_ports import PORTS
 
     jax.config.update("jax_enable_x64", True)
-    port = PORTS[function.__name__]
+    if not (port := PORTS.get(function.__name__)):
+        raise NotImplementedError("this program has no JAX port")
     jitted = jax.jit(port.function, static_argnums=port.static)
     placed = [arg if index in port.static else jax.device_put(arg) for index, arg in enumerate(args)]
 
@@ -59,19 +60,19 @@ def _jax(function: Function, args: Args) -> Runner:
 
 
 @cache
-def _let_numba_call_helpers(module: Any) -> None:
+def _let_numba_call_helpers(module: Any, parallel: bool) -> None:
     from numba.extending import register_jitable
 
     for _, helper in inspect.getmembers(module, inspect.isfunction):
         if helper.__module__ == module.__name__:
-            register_jitable(parallel=True, error_model="numpy")(helper)
+            register_jitable(parallel=parallel, error_model="numpy")(helper)
 
 
-def _numba(function: Function, args: Args) -> Runner:
+def _numba(function: Function, args: Args, parallel: bool = False) -> Runner:
     import numba
 
-    _let_numba_call_helpers(inspect.getmodule(function))
-    return _numpy(numba.njit(function, parallel=True, error_model="numpy"), args)
+    _let_numba_call_helpers(inspect.getmodule(function), parallel)
+    return _numpy(numba.njit(function, parallel=parallel, error_model="numpy"), args)
 
 
 def _torch(function: Function, args: Args) -> Runner:
@@ -81,5 +82,9 @@ def _torch(function: Function, args: Args) -> Runner:
     return _numpy(torch.compile(function, dynamic=False), args)
 
 
-PEERS = {"jax": _jax, "numba": _numba, "torch": _torch}
+PEERS = {"jax": _jax, "numba": _numba, "numba-parallel": partial(_numba, parallel=True), "torch": _torch}
 CONTENDERS = {"tracejit": _tracejit, "numpy": _numpy, **PEERS}
+
+
+def package(contender: str) -> str:
+    return contender.partition("-")[0]

@@ -8,20 +8,22 @@ import tempfile
 import textwrap
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.compare import arrays, difference, snapshot
 from benchmarks.contenders import CONTENDERS, PEERS, Function, Runner
-from benchmarks.workloads import WORKLOADS, Args
+from benchmarks.workloads import Args, Workload
 
 MIN_SECONDS = 0.25
 MIN_CALLS = 5
-PATIENCE_SECONDS = 120
+MAX_SECONDS = 3  # of warm calls, after which fewer than MIN_CALLS will do
+HANG_LOG = "hang.txt"  # empty unless the process was ended for taking too long
 # Rounding errors build up over a whole program, so these multiply the tolerance of one operation.
 SINGLE_SLACK, DOUBLE_SLACK = 10, 1000
 
@@ -51,7 +53,7 @@ def _as_arrays(values: Any) -> list[Any]:
     return [np.asarray(value) for value in (values if isinstance(values, tuple) else [values])]
 
 
-def checked_call(contender: str, runner: Runner, function: Function, args: Args) -> float:
+def _checked_call(contender: str, runner: Runner, function: Function, args: Args) -> float:
     """The time of one call, whose result and writes must be NumPy's."""
     expected_args = snapshot(args)
     start = time.perf_counter()
@@ -68,55 +70,68 @@ def checked_call(contender: str, runner: Runner, function: Function, args: Args)
     return elapsed
 
 
-def refill(args: Args, values: Args) -> None:
+def _refill(args: Args, values: Args) -> None:
     """Put new values in the same arrays, which catches a result that was remembered."""
     for array, value in zip(arrays(args), arrays(values)):
         array[...] = value
 
 
-def _measure(contender: str, case: Case) -> Measurement:
-    workload = WORKLOADS[case.name]
-    args = workload.arguments(case.size)
-    runner = CONTENDERS[contender](workload.function, args)
-    first = checked_call(contender, runner, workload.function, args)
+def _median_time(runner: Runner) -> float:
     times: list[float] = []
-    end = time.perf_counter() + MIN_SECONDS
-    while len(times) < MIN_CALLS or time.perf_counter() < end:
+    began = time.perf_counter()
+    while time.perf_counter() - began < (MAX_SECONDS if len(times) < MIN_CALLS else MIN_SECONDS):
         start = time.perf_counter()
         runner.call()
         times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def measure(contender: str, workload: Workload, size: str) -> Measurement:
+    args = workload.arguments(size)
+    runner = CONTENDERS[contender](workload.function, args)
+    first = _checked_call(contender, runner, workload.function, args)
+    warm = _median_time(runner)
     if contender != "jax":  # whose inputs are copies on the device
-        refill(args, workload.arguments(case.size, seed=1))
-        checked_call(contender, runner, workload.function, args)
-    return Measurement(statistics.median(times), first, runner.fallback())
+        _refill(args, workload.arguments(size, seed=1))
+        _checked_call(contender, runner, workload.function, args)
+    return Measurement(warm, first, runner.fallback())
 
 
-def _attempt(contender: str, case: Case, cache_directory: str) -> Measurement:
-    os.environ.update(TRACEJIT_CACHE_DIR=cache_directory, TORCHINDUCTOR_CACHE_DIR=cache_directory)
+def _attempt(contender: str, workload: Workload, size: str, caches: str, patience: float) -> Measurement:
+    os.environ.update(TRACEJIT_CACHE_DIR=caches, TORCHINDUCTOR_CACHE_DIR=caches)
     warnings.simplefilter("ignore")
-    faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)  # also ends a hang in native code
-    try:
-        return _measure(contender, case)
-    except Exception as error:
-        return Measurement(error=textwrap.shorten(f"{type(error).__name__}: {error}", 200))
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+    with Path(caches, HANG_LOG).open("w") as log:
+        faulthandler.dump_traceback_later(patience, file=log, exit=True)  # ends a native hang too
+        try:
+            return measure(contender, workload, size)
+        except Exception as error:
+            return Measurement(error=textwrap.shorten(f"{type(error).__name__}: {error}", 200))
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
-def measure_all(contender: str, cases: Iterable[Case]) -> Iterator[tuple[Case, Measurement]]:
+def measure_all(
+    contender: str, cases: Mapping[Case, Workload], patience: float
+) -> Iterator[tuple[Case, Measurement]]:
     """The process starts with empty caches, and is gone before another contender's threads start.
 
-    A case that kills it costs only that case: the rest run in a new one.
+    A case that kills it, or outlasts `patience` seconds, costs only that program's remaining sizes:
+    the other programs run in a new process.
     """
     pending = list(cases)
     while pending:
         with (
-            tempfile.TemporaryDirectory() as cache_directory,
+            tempfile.TemporaryDirectory() as caches,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
         ):
             try:
                 while pending:
                     case = pending.pop(0)
-                    yield case, process.submit(_attempt, contender, case, cache_directory).result()
+                    job = process.submit(_attempt, contender, cases[case], case.size, caches, patience)
+                    yield case, job.result()
             except BrokenProcessPool:
-                yield case, Measurement(error=f"it crashed, or gave no result in {PATIENCE_SECONDS} s")
+                hung = any(log.stat().st_size for log in Path(caches).glob(HANG_LOG))
+                cause = f"no result in {patience:g} s" if hung else "its process crashed"
+                yield case, Measurement(error=cause)
+                while pending and pending[0].name == case.name:
+                    yield pending.pop(0), Measurement(error=f"not tried after size {case.size}: {cause}")

@@ -1,9 +1,13 @@
 """Lay out measurements as tables."""
 
+import platform
 import statistics
 from collections.abc import Iterable, Iterator
+from importlib.metadata import version
 
+from benchmarks.contenders import package
 from benchmarks.measure import Case, Measurement
+from tracejit.settings import thread_count
 
 Results = dict[str, dict[Case, Measurement]]  # by contender
 
@@ -15,9 +19,16 @@ def duration(seconds: float | None) -> str:
     return f"{seconds * scale:.1f} {unit}"
 
 
-def ratios(results: Results, other: str, cases: Iterable[Case]) -> list[float]:
+def _seconds(results: Results, contender: str, case: Case) -> float | None:
+    if contender != "best":
+        return results[contender][case].seconds
+    times = (measured[case].seconds for name, measured in results.items() if name != "tracejit")
+    return min(filter(None, times), default=None)
+
+
+def _ratios(results: Results, other: str, cases: Iterable[Case]) -> list[float]:
     """The other's time over tracejit's, for the cases where both have one."""
-    pairs = ((results[other][case].seconds, results["tracejit"][case].seconds) for case in cases)
+    pairs = ((_seconds(results, other, case), results["tracejit"][case].seconds) for case in cases)
     return [theirs / ours for theirs, ours in pairs if theirs and ours]
 
 
@@ -31,21 +42,23 @@ def _label(case: Case, results: Results) -> str:
 
 
 def _others(results: Results) -> list[str]:
-    return [contender for contender in results if contender != "tracejit"]
+    others = [contender for contender in results if contender != "tracejit"]
+    return [*others, "best"] if len(others) > 1 else others
 
 
 def _mean(values: list[float], possible: int) -> str:
     if not values:
         return "-"
     coverage = f" ({len(values)} of {possible})" if len(values) < possible else ""
-    return f"{statistics.geometric_mean(values):.2f}x{coverage}"
+    mean = statistics.geometric_mean(values)
+    return f"{mean:{'.2f' if mean >= 0.1 else '.2g'}}x{coverage}"
 
 
 def _warm_calls(results: Results) -> str:
     rows = [["Warm call, median", *results, *(f"vs {other}" for other in _others(results))]]
     for case in results["tracejit"]:
         times = [duration(measured[case].seconds) for measured in results.values()]
-        speed_ups = [_mean(ratios(results, other, [case]), 1) for other in _others(results)]
+        speed_ups = [_mean(_ratios(results, other, [case]), 1) for other in _others(results)]
         rows.append([_label(case, results), *times, *speed_ups])
     return _table(rows)
 
@@ -64,12 +77,17 @@ def _first_calls(results: Results) -> str:
 def _means(results: Results) -> str:
     cases = list(results["tracejit"])
     groups = {case.family: [c for c in cases if c.family == case.family] for case in cases}
-    groups |= {case.size: [c for c in cases if c.size == case.size] for case in cases}
+    # Plain Python is so slow on the scalar family that its ratios would flatter any mixed mean.
+    arrays = [case for case in cases if case.family != "scalar"]
+    for case in arrays:
+        groups.setdefault(f"array programs, {case.size}", []).append(case)
+    if arrays:
+        groups["array programs, all"] = arrays
     rows = [["Speed-up, geometric mean", "compiled", *(f"vs {other}" for other in _others(results))]]
-    for name, group in (groups | {"all": cases}).items():
+    for name, group in groups.items():
         ours = [results["tracejit"][case] for case in group]
         compiled = sum(not (m.fallback or m.error) for m in ours)
-        means = [_mean(ratios(results, other, group), len(group)) for other in _others(results)]
+        means = [_mean(_ratios(results, other, group), len(group)) for other in _others(results)]
         rows.append([name, f"{compiled} of {len(group)}", *means])
     return _table(rows)
 
@@ -82,6 +100,23 @@ def _problems(results: Results) -> Iterator[str]:
             yield f"{case} ran as plain NumPy: {measurement.fallback}"
 
 
+def _gaps(results: Results) -> Iterator[str]:
+    """Why the others lack times, once for each program."""
+    for contender, measured in results.items():
+        causes: dict[str, str] = {}
+        for case, measurement in measured.items():
+            if measurement.error and contender != "tracejit":
+                causes.setdefault(case.name, f"{contender} has no time for {case}: {measurement.error}")
+        yield from causes.values()
+
+
+def _setting(results: Results) -> str:
+    packages = dict.fromkeys(package(contender) for contender in results if contender != "tracejit")
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    return f"{platform.machine()}, {thread_count()} threads, Python {platform.python_version()}, {versions}"
+
+
 def report(results: Results) -> str:
-    sections = _first_calls(results), _warm_calls(results), _means(results), "\n".join(_problems(results))
+    tables = _first_calls(results), _warm_calls(results), _means(results)
+    sections = _setting(results), "\n".join(_gaps(results)), *tables, "\n".join(_problems(results))
     return "\n\n".join(filter(None, sections))

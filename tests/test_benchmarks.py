@@ -1,0 +1,163 @@
+import json
+import os
+import re
+import threading
+import warnings
+
+import numpy as np
+import pytest
+
+from benchmarks import measure
+from benchmarks.__main__ import main
+from benchmarks.compare import arrays, snapshot
+from benchmarks.contenders import CONTENDERS, Runner
+from benchmarks.measure import Case, Measurement, WrongResult
+from benchmarks.report import report
+from benchmarks.workloads import WORKLOADS, Workload
+
+
+def vector(rng, size):
+    return (rng.random(8),)
+
+
+def accumulate(x):
+    x += 1
+    return x * 2
+
+
+def hang(x):
+    threading.Event().wait()
+
+
+def crash(x):
+    os._exit(1)
+
+
+def refuse(x):
+    raise ValueError("not\nthis one")
+
+
+def uncompilable(x):
+    return threading.Event().wait(0)
+
+
+@pytest.fixture(autouse=True)
+def fewest_calls(monkeypatch):
+    monkeypatch.setattr(measure, "MIN_SECONDS", 0)
+
+
+def test_the_command_reports_progress_tables_and_json(tmp_path, capsys):
+    case, path = "reduction/masked_softmax/small", tmp_path / "times.json"
+    assert main(["-k", "softmax", "--sizes", "small", "--peers", "", "--json", str(path)]) == 0
+    tables, progress = capsys.readouterr()
+    assert [line.split(":")[0] for line in progress.splitlines()] == [
+        f"tracejit 1/1 {case}",
+        f"numpy 1/1 {case}",
+    ]
+    assert re.search(r"^reduction +1 of 1 +[\d.e-]+x$", tables, re.MULTILINE)
+    ours = json.loads(path.read_text())["tracejit"][case]
+    assert {field for field, value in ours.items() if value} == {"seconds", "first_seconds"}
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["--sizes", "huge"], "'huge' is not one of small, medium, large"),
+        (["--peers", "cython"], "'cython' is not one of jax"),
+        (["-k", "nothing"], "has 'nothing' in its"),
+        (["--patience", "0"], "must be a positive number"),
+        (["--json", "."], "is not a file"),
+    ],
+)
+def test_a_bad_option_is_named(argv, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(argv)
+    assert message in capsys.readouterr().err
+
+
+def test_a_hang_a_crash_or_a_refusal_costs_only_its_program():
+    cases = {
+        Case("test", function.__name__, size): Workload("test", function, vector)
+        for function in (hang, crash, refuse, accumulate)
+        for size in ("small", "large")
+    }
+    assert [outcome.error for _, outcome in measure.measure_all("numpy", cases, patience=2)] == [
+        "no result in 2 s",
+        "not tried after size small: no result in 2 s",
+        "its process crashed",
+        "not tried after size small: its process crashed",
+        *["ValueError: not this one"] * 2,
+        *[None] * 2,
+    ]
+
+
+def inaccurate(function, args):
+    return lambda: function(*args) + 1e-6
+
+
+def writes_nothing(function, args):
+    return lambda: function(*snapshot(args))
+
+
+def remembers(function, args):
+    first = function(*snapshot(args))
+    return lambda: (function(*args), first)[1]
+
+
+@pytest.mark.parametrize(
+    ("cheat", "part"), [(inaccurate, "result"), (writes_nothing, "arguments"), (remembers, "result")]
+)
+def test_a_wrong_contender_gets_no_time(cheat, part, monkeypatch):
+    def contender(function, args):
+        return Runner(cheat(function, args), lambda result: (result, args))
+
+    monkeypatch.setitem(CONTENDERS, "cheat", contender)
+    with pytest.raises(WrongResult, match=f"^{part}: .*values differ"):
+        measure.measure("cheat", Workload("test", accumulate, vector), "small")
+
+
+def test_a_fallback_is_measured_with_its_cause():
+    with warnings.catch_warnings(action="ignore"):
+        outcome = measure.measure("tracejit", Workload("test", uncompilable, vector), "small")
+    assert "uncompilable is not compiled" in outcome.fallback
+
+
+def test_means_show_their_coverage_and_keep_scalar_programs_apart():
+    cases = [Case(family, name, "small") for family, name in zip(["loop"] * 3 + ["scalar"], "abcd")]
+    columns = {
+        "tracejit": [
+            Measurement(1),
+            Measurement(1, fallback="why"),
+            Measurement(error="bad"),
+            Measurement(1),
+        ],
+        "numpy": [Measurement(8), Measurement(2), Measurement(1), Measurement(500)],
+        "numba": [Measurement(0.5), Measurement(error="refused"), Measurement(1), Measurement(0.004)],
+    }
+    text = report({contender: dict(zip(cases, column)) for contender, column in columns.items()})
+    assert {
+        "array programs, all 1 of 3 4.00x (2 of 3) 0.50x (1 of 3) 1.00x (2 of 3)",
+        "scalar 1 of 1 500.00x 0.004x 0.004x",
+        "loop/b/small (not compiled) 1.0 s 2.0 s - 2.00x - 2.00x",
+        "loop/b/small ran as plain NumPy: why",
+        "numba has no time for loop/b/small: refused",
+        "FAILED loop/c/small: bad",
+    } <= {" ".join(line.split()) for line in text.splitlines()}
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_new_seed_gives_a_new_finite_result_from_the_same_shapes(name):
+    workload = WORKLOADS[name]
+    inputs = [workload.arguments("small", seed) for seed in (0, 1)]
+    assert len({tuple(array.shape for array in arrays(args)) for args in inputs}) == 1
+    results = (workload.function(*args) for args in inputs)
+    first, second = (np.concatenate(r if type(r) is tuple else [r], axis=None) for r in results)
+    assert np.isfinite([first, second]).all()
+    assert (first != second).any()
+
+
+def test_each_array_program_has_a_jax_port():
+    pytest.importorskip("jax")
+    from benchmarks.jax_ports import PORTS
+
+    assert PORTS.keys() == {name for name, workload in WORKLOADS.items() if workload.family != "scalar"}
