@@ -328,6 +328,13 @@ class Function:
         self._locals.append(f"{name} = alloca {type}" + (f", align {align}" if align else ""))
         return Value(self, POINTER, name)
 
+    def words(self, values: Sequence[Value]) -> Value:
+        """A stack array of these pointers or 64-bit integers."""
+        array = self.allocate(f"[{len(values)} x i64]")
+        for number, value in enumerate(values):
+            array.offset(8 * number).store(value)
+        return array
+
     def _callee(self, result: Type | None, callee: str | Value, arguments: Sequence[Value]) -> str:
         if isinstance(callee, str):
             self.module.declare(callee, result, [argument.type for argument in arguments])

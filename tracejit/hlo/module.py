@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -119,11 +119,19 @@ def _key(attribute: Any) -> Hashable:
     return attribute.key if isinstance(attribute, Computation) else attribute
 
 
-def post_order(roots: Iterable[Instruction]) -> list[Instruction]:
+class _HasOperands(Protocol):
+    @property
+    def operands(self) -> Sequence[Self]: ...
+
+
+_Node = TypeVar("_Node", bound=_HasOperands)
+
+
+def post_order(roots: Iterable[_Node]) -> list[_Node]:
     """The roots and all that they depend on, operands first."""
-    order: list[Instruction] = []
-    seen: set[Instruction] = set()
-    stack: list[tuple[Instruction | None, Any]] = [(None, iter(roots))]
+    order: list[_Node] = []
+    seen: set[_Node] = set()
+    stack: list[tuple[_Node | None, Any]] = [(None, iter(roots))]
     while stack:
         user, operands = stack[-1]
         for operand in operands:

@@ -54,6 +54,7 @@ class Assignment:
     # The failure flag, and how many steps run before it is tested.
     failure: tuple[Place, int] | None = None
     temp_bytes: int = 0
+    arena_slot: int = 0
 
 
 def assign(module: Module) -> Assignment:
@@ -105,7 +106,8 @@ class _Assigner:
             if time == self.checked and self.module.failure is not None:
                 result.failure = self._place_of(entry.results[self.module.failure]), len(result.steps)
         result.steps += [_copy(self.places[value], target) for value, target in late]
-        result.temp_bytes = _pack(result.steps, len(entry.parameters) + len(entry.results))
+        result.arena_slot = len(entry.parameters) + len(entry.results)
+        result.temp_bytes = _pack(result.steps, result.arena_slot)
         return result
 
     def _targets(self) -> list[tuple[Value, Place]]:

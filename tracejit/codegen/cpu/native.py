@@ -43,6 +43,10 @@ class Processor(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def has_fma(self) -> bool:
+        return self.has("fma") or self.has("neon")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 

@@ -1,0 +1,53 @@
+"""The running totals of a reduction, held in registers."""
+
+from collections.abc import Sequence
+from math import inf
+
+from tracejit.codegen.llvm import Value, Variable
+from tracejit.codegen.loops import Reduction
+from tracejit.codegen.values import Values
+
+# A float sum adds this many terms plainly, as NumPy's does, and then carries them without loss.
+RUN_LENGTH = 16
+
+
+class Accumulator:
+    def __init__(self, values: Values, reduction: Reduction, lanes: int, terms: int) -> None:
+        self.values, self.combiner = values, reduction.combiner
+        self.identities = [values[initial].splat(lanes) for initial in reduction.initial]
+        self.totals = [Variable(identity) for identity in self.identities]
+        self.carried = Variable(self.identities[0]) if reduction.is_float_sum and terms > RUN_LENGTH else None
+
+    def add(self, terms: Sequence[Value], fresh: Value | None = None) -> None:
+        """Adds the lanes that are `fresh`. There may be fewer of them than the totals have."""
+        padded = []
+        for term, identity in zip(terms, self.identities):
+            count, lanes = term.type.lanes, identity.type.lanes
+            blank = identity.lane(0).splat(count) if count < lanes else identity
+            term = term if fresh is None else fresh.select(term, blank)
+            if count == 1:
+                term = identity.insert(0, term)
+            elif count < lanes:
+                term = term.shuffle([min(lane, count) for lane in range(lanes)], blank)
+            padded.append(term)
+        combined = self.values.combine(self.combiner, [total.get() for total in self.totals] + padded)
+        for total, value in zip(self.totals, combined):
+            total.set(value)
+
+    def carry(self) -> None:
+        """Kahan's step: what rounding drops from this run starts the next."""
+        if self.carried is not None:
+            before, run = self.carried.get(), self.totals[0].get()
+            after = before + run
+            lost = run - (after - before)
+            self.carried.set(after)
+            self.totals[0].set((lost.intrinsic("fabs") < inf).select(lost, self.identities[0]))
+
+    def finish(self, across_lanes: bool) -> list[Value]:
+        totals = [total.get() for total in self.totals]
+        if self.carried is not None:
+            totals = [self.carried.get() + totals[0]]
+        while across_lanes and (half := totals[0].type.lanes // 2):
+            halves = [total.shuffle(range(start, start + half)) for start in (0, half) for total in totals]
+            totals = self.values.combine(self.combiner, halves)
+        return totals

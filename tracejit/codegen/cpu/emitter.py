@@ -1,0 +1,161 @@
+"""Emits scheduled statements as LLVM IR.
+
+A vector loop ends with a vector that overlaps the one before, so it needs no masks and no scalar copy.
+Where repeating an element would be wrong, only the lanes that are `fresh` take effect.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from tracejit.codegen.accumulators import RUN_LENGTH, Accumulator
+from tracejit.codegen.cpu import native
+from tracejit.codegen.cpu.vectors import Vectors
+from tracejit.codegen.expressions import TRUE, Buffer
+from tracejit.codegen.llvm import I32, Function, Value
+from tracejit.codegen.loops import UNUSED, Loop, Nest, Phase, Reduce, Statement, Store, bodies
+from tracejit.codegen.values import from_storage, storage_type, to_storage
+
+# A body up to this cost is emitted again for the last vector, which keeps the main loop bare.
+MAX_PEELED_COST = 40
+
+
+def emit_piece(function: Function, phase: Phase, pointer: Callable[[Buffer], Value], piece: Value) -> None:
+    values = Vectors(function, pointer, native.processor().has_fma)
+    for stage in phase.stages:
+        with values.bound(phase.piece, piece):
+            _Stage(values, stage).emit(stage)
+
+
+class _Stage:
+    def __init__(self, values: Vectors, statements: Sequence[Statement]) -> None:
+        self.values, self.function = values, values.function
+        self.accumulators: list[Accumulator] = []
+        self.vector_is_reduced = False
+        self.fresh: Value | None = None
+        nests = list(bodies(statements))
+        written = {target.detail for nest in nests for target in nest.targets}
+        self.in_place = any(nest.is_ordered or written & {x.detail for x in nest.loads} for nest in nests)
+
+    def emit(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            for nest in bodies([statement]):
+                self.values.evaluate(nest.computed)
+            if isinstance(statement, Loop):
+                self._loop(statement)
+            elif isinstance(statement, Reduce):
+                self._reduce(statement)
+            else:
+                self._body(statement)
+
+    def _body(self, nest: Nest) -> None:
+        values = self.values
+        for accumulator, reduction in zip(self.accumulators, nest.reductions):
+            terms = [values[value].splat(values.lanes) for value in reduction.values]
+            accumulator.add(terms, self.fresh if self.vector_is_reduced else None)
+        if nest.is_ordered:
+            self._update(*nest.stores)
+        else:
+            values.store(
+                {s.target: values[s.value] for s in nest.stores}, self.fresh if self.in_place else None
+            )
+
+    def _update(self, store: Store) -> None:
+        """Values and addresses come in vectors, and are applied one at a time."""
+        values, function, lanes = self.values, self.function, self.values.lanes
+        assert store.combiner is not None
+        guard = None if store.guard is TRUE else values[store.guard].splat(lanes)
+        if self.fresh is not None:
+            guard = self.fresh if guard is None else guard & self.fresh
+        offsets, dtype = values.index(store.target.index).splat(lanes), store.target.dtype
+        for lane in range(lanes):
+            with nullcontext() if guard is None else function.if_(guard.lane(lane)):
+                pointer = values.buffer_pointer(store.target.detail).offset(offsets.lane(lane))
+                old = from_storage(pointer.load(storage_type(dtype)), dtype)
+                (new,) = values.combine(store.combiner, [old, values[store.value].lane(lane)])
+                pointer.store(to_storage(new))
+
+    def _reduce(self, statement: Reduce) -> None:
+        values, lanes = self.values, max(statement.lanes, self.values.lanes)
+        self.accumulators = [Accumulator(values, r, lanes, statement.terms) for r in statement.reductions]
+        self.emit(statement.body)
+        totals = {
+            target: total
+            for accumulator, reduction in zip(self.accumulators, statement.reductions)
+            for target, total in zip(reduction.targets, accumulator.finish(statement.lanes > 1))
+            if target is not UNUSED
+        }
+        self.accumulators = []
+        values.store(totals, self.fresh if self.in_place else None)
+
+    def _loop(self, loop: Loop) -> None:
+        axis, values, function = loop.axis, self.values, self.function
+        start, stop = map(values.index, axis.bounds)
+        for nest in bodies(loop.body):
+            for target in nest.targets:
+                values.pointer(target)
+            for expr in nest.computed if axis.lanes > 1 else ():
+                for operand in expr.operands if axis.variable in expr.variables else ():
+                    if operand in values.known:
+                        values[operand].splat(axis.lanes)
+        lengths = axis.run_lengths
+        if axis.window is None:
+            return self._run(loop, start, stop, axis.lanes)
+        if axis.lanes > 1 and (lengths is None or min(lengths) < axis.lanes):
+            with function.if_((stop - start < axis.lanes) & (start < stop)):
+                self._run(loop, start, stop, 1)
+        with function.if_(stop - start >= axis.lanes):
+            self._run(loop, start, stop, axis.lanes)
+
+    def _run(self, loop: Loop, start: Value, stop: Value, lanes: int) -> None:
+        """Emits a loop that covers at least one whole vector."""
+        axis, lengths = loop.axis, loop.axis.run_lengths
+        innermost = all(isinstance(statement, Nest) for statement in loop.body)
+        if lengths == {lanes}:
+            self._iteration(loop, start, lanes)
+            return self._carry() if innermost else None
+        exact = lanes == 1 or (lengths is not None and not any(length % lanes for length in lengths))
+        last = stop - lanes
+        peeled = not exact and innermost and sum(nest.cost for nest in bodies(loop.body)) <= MAX_PEELED_COST
+        with self._counter(
+            start, last + 1 if peeled else stop, lanes, axis.longest_run if innermost else 0
+        ) as counter:
+            if exact or peeled:
+                self._iteration(loop, counter, lanes)
+            else:
+                first = counter.intrinsic("smin", last)
+                self._iteration(loop, first, lanes, repeated=counter - first)
+        if peeled:
+            repeated = (start - stop) & (lanes - 1)
+            with self.function.if_(repeated.ne(0)) if axis.window else nullcontext():
+                self._iteration(loop, last, lanes, repeated)
+
+    @contextmanager
+    def _counter(self, start: Value, stop: Value, step: int, length: int) -> Iterator[Value]:
+        """An innermost loop, of this length, lets float sums carry after each run of terms."""
+        function, run = self.function, RUN_LENGTH * step
+        if length > run and any(accumulator.carried for accumulator in self.accumulators):
+            with function.for_(start, stop, run, empty=False) as first:
+                with function.for_(
+                    first, (first + run).intrinsic("smin", stop), step, empty=False
+                ) as counter:
+                    yield counter
+                self._carry()
+        else:
+            with function.for_(start, stop, step, empty=False) as counter:
+                yield counter
+            if length:
+                self._carry()
+
+    def _carry(self) -> None:
+        for accumulator in self.accumulators:
+            accumulator.carry()
+
+    def _iteration(self, loop: Loop, first: Value, lanes: int, repeated: Value | None = None) -> None:
+        outer = self.fresh, self.vector_is_reduced
+        if lanes > 1:
+            self.vector_is_reduced = loop.axis.reduced
+        if repeated is not None and (self.in_place or loop.axis.reduced):
+            self.fresh = self.function.vector(I32, range(lanes)) >= repeated.convert(I32).splat(lanes)
+        with self.values.bound(loop.axis.variable, first, lanes):
+            self.emit(loop.body)
+        self.fresh, self.vector_is_reduced = outer

@@ -1,0 +1,122 @@
+"""Cuts a nest into pieces for the threads and the caches.
+
+The pieces depend on the shapes alone, so results have the same bits on any number of threads.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tracejit.codegen import transforms
+from tracejit.codegen.cpu import regions
+from tracejit.codegen.cpu.vectorise import vectorise
+from tracejit.codegen.expressions import Buffer, load
+from tracejit.codegen.loops import Axis, Nest, Phase, Window
+from tracejit.hlo.index import Index, linear, pick, variable
+from tracejit.passes.buffers import ALIGNMENT
+
+# Costs are in instructions. Below the first, waking another thread does not pay.
+MIN_PARALLEL_COST = 30_000
+PIECE_COST = 6_000
+MAX_PIECES = 512
+# A column sum walks down one strip after another, so it takes only as many rows as stay in cache.
+COLUMN_BLOCK_BYTES = 32 << 10
+MIN_COLUMN_ROWS = 32
+
+
+class Space:
+    """Hands out parts of a kernel's stack or workspace."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.nbytes = name, 0
+
+    def take(self, nbytes: int) -> Buffer:
+        buffer = Buffer(self.name, self.nbytes)
+        self.nbytes += nbytes + -nbytes % ALIGNMENT
+        return buffer
+
+
+def piece_count(size: int, length: int, least: int) -> int:
+    """The last piece has at least `least` values, so it may be longer than the others."""
+    return max(size - least, 0) // length + 1
+
+
+def window(size: int, length: int, count: int, number: Index) -> Window:
+    start = number * length
+    return Window(
+        start, pick(count - 2 - number, start + length, Index(size)), range(length, count * length, length)
+    )
+
+
+def schedule(nest: Nest, workspace: Space) -> list[Phase]:
+    nest, cost = vectorise(transforms.normalise(nest))
+    lengths = {} if nest.is_ordered else _piece_lengths(nest, cost)
+    counts = {
+        axis: piece_count(axis.size, lengths[axis], axis.lanes) for axis in nest.axes if axis in lengths
+    }
+    piece = variable("piece", 0, math.prod(counts.values()) - 1)
+    axes, rest = list(nest.axes), Index.of(piece)
+    slot, slots = Index(), 1
+    for axis in reversed([axis for axis in counts if counts[axis] > 1]):
+        rest, number = divmod(rest, counts[axis])
+        axes[axes.index(axis)] = axis._replace(window=window(axis.size, lengths[axis], counts[axis], number))
+        if axis.reduced:
+            slot, slots = slot + number * slots, slots * counts[axis]
+    nest, later = with_partial_totals(nest.with_axes(axes), slot, slots, workspace)
+    return [Phase(piece, [regions.statements(nest)], cost), *later]
+
+
+def _piece_lengths(nest: Nest, cost: float) -> dict[Axis, int]:
+    """How much of an axis each piece takes. Reduced axes are cut last, since that leaves partial totals."""
+    lengths = _column_block(nest)
+    wanted = min(cost / PIECE_COST, MAX_PIECES) if cost >= MIN_PARALLEL_COST else 1
+    wanted /= math.prod(axis.size // length for axis, length in lengths.items())
+    whole = [axis for axis in nest.axes if axis not in lengths and axis.window is None]
+    for axis in sorted(whole, key=lambda axis: axis.reduced):
+        if wanted < 2:
+            break
+        vectors = max(axis.size // axis.lanes, 1)
+        lengths[axis] = math.ceil(vectors / min(wanted, vectors)) * axis.lanes
+        wanted /= piece_count(axis.size, lengths[axis], axis.lanes)
+    return lengths
+
+
+def _column_block(nest: Nest) -> dict[Axis, int]:
+    for place, axis in enumerate(nest.axes):
+        across = {other.variable for other in nest.axes[place + 1 :] if not other.reduced}
+        if axis.reduced and across and axis.window is None:
+            strides = {
+                x.detail: transforms.stride(x, axis.variable) for x in nest.loads if x.variables & across
+            }
+            row_bytes = sum(abs(stride or 0) for stride in strides.values())
+            rows = max(COLUMN_BLOCK_BYTES // max(row_bytes, 1), MIN_COLUMN_ROWS)
+            if row_bytes and axis.size >= 2 * rows:
+                return {axis: rows + -rows % axis.lanes}
+    return {}
+
+
+def with_partial_totals(
+    nest: Nest, slot: Index, slots: int, workspace: Space
+) -> tuple[Nest, Sequence[Phase]]:
+    """A nest that leaves its totals in one of `slots`, and the phases that combine those."""
+    if slots == 1 or not nest.reductions:
+        return nest, []
+    kept = [Axis(axis.variable) for axis in nest.axes if not axis.reduced]
+    each = Axis(variable("slot", 0, slots - 1), reduced=True)
+    position, size = Index(), 1
+    for axis in reversed(kept):
+        position, size = position + Index.of(axis.variable) * size, size * axis.size
+    partial, final = [], []
+    for reduction in nest.reductions:
+        buffers = [(workspace.take(slots * size * x.dtype.itemsize), x.dtype) for x in reduction.values]
+        written, read = (
+            tuple(
+                load(buffer, linear([(at, size), (position, 1)]) * dtype.itemsize, dtype)
+                for buffer, dtype in buffers
+            )
+            for at in (slot, Index.of(each.variable))
+        )
+        partial.append(reduction._replace(targets=written))
+        final.append(reduction._replace(values=read))
+    return Nest(nest.axes, nest.stores, tuple(partial)), schedule(
+        Nest((each, *kept), (), tuple(final)), workspace
+    )

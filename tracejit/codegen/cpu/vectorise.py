@@ -1,0 +1,130 @@
+"""Chooses the axis to vectorise, and its lanes, by counting the instructions that each choice runs."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from tracejit.codegen import transforms
+from tracejit.codegen.cpu import native
+from tracejit.codegen.cpu.vectors import element_step, interleaved
+from tracejit.codegen.expressions import Expr
+from tracejit.codegen.loops import Axis, Nest, Reduction
+
+LOOP_OVERHEAD = 2
+# Two vectors at a time hide each other's latency, but take twice as long to compile.
+PAIRED_SPEEDUP = 1.15
+MIN_PAIRED_COST, MAX_PAIRED_BODY = 2000, 800
+MAX_ORDERED_LANES = 8
+# Beyond the first level of cache, moving this many bytes takes about as long as an instruction.
+BYTES_PER_INSTRUCTION = 12
+
+
+class Choice(NamedTuple):
+    nest: Nest
+    cost: float  # roughly the instructions that the whole nest executes
+
+
+def loop_order(axes: tuple[Axis, ...]) -> list[Axis]:
+    """Reduced axes go inside, so that totals stay in registers."""
+    return sorted(axes, key=lambda axis: axis.reduced)
+
+
+def vectorise(nest: Nest) -> Choice:
+    typical = transforms.interior(nest)
+    model = _Model(typical)
+    best, cost = (0, 1), model.cost(None, 1)
+    for place, axis in reversed(list(enumerate(typical.axes))[-1 if nest.is_ordered else 0 :]):
+        for lanes in model.widths(axis):
+            estimate = model.cost(axis, lanes)
+            if lanes > model.native_lanes:
+                worthwhile = estimate > MIN_PAIRED_COST and typical.cost < MAX_PAIRED_BODY
+                estimate = estimate / PAIRED_SPEEDUP if worthwhile else math.inf
+            if estimate < cost:
+                best, cost = (place, lanes), estimate
+    axes = [axis._replace(lanes=best[1] if place == best[0] else 1) for place, axis in enumerate(nest.axes)]
+    return Choice(nest.with_axes(axes), (cost + model.traffic()) * nest.iterations / typical.iterations)
+
+
+def _combiner_cost(reduction: Reduction) -> int:
+    return sum(node.op.cost for node in reduction.combiner.instructions)
+
+
+class _Model:
+    def __init__(self, nest: Nest) -> None:
+        self.nest, self.order = nest, loop_order(nest.axes)
+        self.levels = {axis.variable: level for level, axis in enumerate(self.order, 1)}
+        self.register = native.processor().vector_bytes
+        # The cost of the arithmetic with each set of counters and each element size.
+        self.arithmetic: Counter[tuple[frozenset[object], int]] = Counter()
+        sizes: Counter[int] = Counter()
+        for expr in (*nest.computed, *nest.targets):
+            itemsize = max(x.dtype.itemsize for x in (expr, *expr.operands))
+            if expr.opcode != "load":
+                self.arithmetic[expr.variables, itemsize] += expr.cost
+            if expr.variables and (expr.dtype.kind != "b" or expr.opcode == "load"):
+                sizes[itemsize] += expr.cost * itemsize
+        usual = max(sizes, key=sizes.__getitem__, default=8)
+        self.native_lanes = self.register // usual
+        self.max_lanes = min(2 * self.native_lanes, 4 * self.register // max(sizes, default=8))
+
+    def widths(self, axis: Axis) -> list[int]:
+        limit = min(
+            self.max_lanes, axis.longest_run, MAX_ORDERED_LANES if self.nest.is_ordered else self.max_lanes
+        )
+        return [1 << power for power in range(1, limit.bit_length())][-3:]
+
+    def cost(self, vector: Axis | None, lanes: int) -> float:
+        nest, counter = self.nest, vector.variable if vector else None
+        trips = [1.0]
+        for axis in self.order:
+            runs = axis.size / axis.longest_run
+            trips.append(trips[-1] * runs * math.ceil(axis.longest_run / (lanes if axis is vector else 1)))
+
+        def times(variables: frozenset[object]) -> float:
+            return trips[max((level for each, level in self.levels.items() if each in variables), default=0)]
+
+        def registers(itemsize: int) -> int:
+            return math.ceil(lanes * itemsize / self.register)
+
+        def access(expr: Expr, spaced: float) -> float:
+            if counter is None or counter not in expr.variables:
+                return 1
+            step = element_step(expr, counter)
+            if step is None:
+                return 2 * lanes + 2
+            return (
+                registers(expr.dtype.itemsize) * (1 if step == 1 else 2 * abs(step))
+                if abs(step) == 1 or not spaced
+                else spaced
+            )
+
+        total = LOOP_OVERHEAD * sum(trips[1:])
+        for (variables, itemsize), cost in self.arithmetic.items():
+            total += times(variables) * cost * (registers(itemsize) if counter in variables else 1)
+        total += sum(times(load.variables) * access(load, 0) for load in nest.loads)
+        grouped = (
+            {target for group in interleaved(nest.targets, counter) for target in group} if counter else ()
+        )
+        total += sum(times(t.variables) * access(t, 0 if t in grouped else 2 * lanes) for t in nest.targets)
+        outputs = trips[sum(not axis.reduced for axis in self.order)]
+        for reduction in nest.reductions:
+            cost, itemsize = (
+                _combiner_cost(reduction),
+                max(value.dtype.itemsize for value in reduction.values),
+            )
+            total += trips[-1] * max(cost * registers(itemsize), 4)  # each step waits for the last
+            if vector and vector.reduced:
+                total += outputs * math.log2(lanes) * 2 * (cost + len(reduction.values))
+        return total
+
+    def traffic(self) -> float:
+        touched = {
+            (access.detail, access.variables): access.dtype.itemsize
+            for access in (*self.nest.loads, *self.nest.targets)
+            if access.detail.space != "stack"
+        }
+        sizes = (
+            itemsize * math.prod(axis.size for axis in self.order if axis.variable in variables)
+            for (_, variables), itemsize in touched.items()
+        )
+        return sum(sizes) / BYTES_PER_INSTRUCTION

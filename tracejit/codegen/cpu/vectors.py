@@ -1,0 +1,102 @@
+"""Loads and stores of vectors whose elements are adjacent, evenly spaced or anywhere."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tracejit.codegen.expressions import Expr
+from tracejit.codegen.llvm import BOOL, I32, Value
+from tracejit.codegen.transforms import stride
+from tracejit.codegen.values import Values, storage_type, to_storage
+from tracejit.hlo.index import Atom
+
+# Elements up to this far apart are moved as whole vectors and shuffled.
+MAX_SHUFFLED_STEP = 8
+
+
+def element_step(access: Expr, counter: Atom) -> int | None:
+    """How many elements apart the lanes are, if shuffles can bridge that."""
+    nbytes, itemsize = stride(access, counter), access.dtype.itemsize
+    if not nbytes or nbytes % itemsize or abs(nbytes) > MAX_SHUFFLED_STEP * itemsize:
+        return None
+    return nbytes // itemsize
+
+
+def interleaved(targets: Sequence[Expr], counter: Atom) -> list[list[Expr]]:
+    """The sets of spaced targets that fill each other's gaps, each in the order of memory."""
+    families: dict[object, dict[int, Expr]] = defaultdict(dict)
+    for target in targets:
+        families[target.detail, target.dtype, target.index - target.index.constant][target.index.constant] = (
+            target
+        )
+    groups = []
+    for family in families.values():
+        first = family[min(family)]
+        step, start = element_step(first, counter) or 0, first.index.constant
+        offsets = range(start, start + step * first.dtype.itemsize, first.dtype.itemsize)
+        if step > 1 and all(offset in family for offset in offsets):
+            groups.append([family[offset] for offset in offsets])
+    return groups
+
+
+def _pick_lanes(sources: Sequence[Value], picks: Sequence[tuple[int, int]]) -> Value:
+    """The vector whose lanes are these (source, lane) pairs."""
+    lanes, used = len(picks), sorted({source for source, _ in picks})
+    result = sources[used[0]]
+    places = [lane if source == used[0] else None for source, lane in picks]
+    for number in used[1:]:
+        mask = [lanes + lane if source == number else old for (source, lane), old in zip(picks, places)]
+        result = result.shuffle(mask, sources[number])
+        places = [None if old is None else lane for lane, old in enumerate(mask)]
+    return result if places == list(range(lanes)) else result.shuffle(places)
+
+
+class Vectors(Values):
+    def load(self, access: Expr) -> Value:
+        lanes, pointer = self.lanes_of(access), self.pointer(access)
+        type = storage_type(access.dtype, lanes)
+        if lanes == 1 or self.vector is None:
+            return pointer.load(type)
+        step, itemsize = element_step(access, self.vector), access.dtype.itemsize
+        if step is None:
+            addresses = pointer.offset(self.lane_offsets(access.index))
+            name = f"llvm.masked.gather.{type.suffix}.{addresses.type.suffix}"
+            return self.function.call(type, name, addresses, *self._unmasked(), self.function.poison(type))
+        # The last piece overlaps the one before, so that nothing outside the array is touched.
+        lowest, span = min(step, 0) * (lanes - 1), abs(step) * (lanes - 1) + 1
+        starts = [min(start, span - lanes) for start in range(0, span, lanes)]
+        pieces = [pointer.offset((lowest + start) * itemsize).load(type) for start in starts]
+        places = [lane * step - lowest for lane in range(lanes)]
+        return _pick_lanes(pieces, [(place // lanes, place - starts[place // lanes]) for place in places])
+
+    def _unmasked(self) -> tuple[Value, Value]:
+        """The alignment and mask of a gather or scatter."""
+        return self.function.constant(I32, 1), self.function.constant(BOOL.with_lanes(self.lanes), True)
+
+    def store(self, stores: dict[Expr, Value], fresh: Value | None) -> None:
+        """Lanes that are not `fresh` keep what they hold."""
+        values = {target: to_storage(value).splat(self.lanes_of(target)) for target, value in stores.items()}
+        if fresh is not None:
+            values = {target: fresh.select(value, self.load(target)) for target, value in values.items()}
+        lanes = self.lanes
+        for group in interleaved(list(values), self.vector) if self.vector else ():
+            pointer, fields = self.pointer(group[0]), [values.pop(target) for target in group]
+            for start in range(0, lanes * len(group), lanes):
+                picks = [divmod(start + lane, len(group))[::-1] for lane in range(lanes)]
+                pointer.offset(start * group[0].dtype.itemsize).store(_pick_lanes(fields, picks))
+        for target, value in values.items():
+            self._store(target, value)
+
+    def _store(self, target: Expr, value: Value) -> None:
+        pointer, lanes = self.pointer(target), value.type.lanes
+        step = stride(target, self.vector) if self.vector else 0
+        if lanes == 1 or step == target.dtype.itemsize:
+            pointer.store(value)
+        elif step == -target.dtype.itemsize:
+            pointer.offset(step * (lanes - 1)).store(value.shuffle(range(lanes)[::-1]))
+        elif step is not None:
+            for lane in range(lanes):
+                pointer.offset(step * lane).store(value.lane(lane))
+        else:
+            addresses = pointer.offset(self.lane_offsets(target.index))
+            name = f"llvm.masked.scatter.{value.type.suffix}.{addresses.type.suffix}"
+            self.function.call_void(name, value, addresses, *self._unmasked())

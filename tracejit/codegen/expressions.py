@@ -1,0 +1,175 @@
+"""The values that one iteration of a loop nest computes. Equal expressions are the same object."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tracejit.hlo import OPS, Computation, Instruction, Kind, post_order
+from tracejit.hlo.index import Atom, Index, data
+
+BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
+_T = TypeVar("_T")
+
+
+class Buffer(NamedTuple):
+    """A kernel's operand with this number, or the memory at this offset of its stack or workspace."""
+
+    space: str
+    number: int
+
+    def __repr__(self) -> str:
+        return f"{self.space}{self.number}"
+
+
+class Expr:
+    """An elementwise opcode with its attributes as `detail`, or one of these:
+
+    | constant | `detail` holds its bytes                          |
+    | load     | the element at byte `index` of the buffer `detail` |
+    | index    | the value of `index`                              |
+    | within   | whether `index` >= 0                              |
+
+    The operands of the last three are the expressions that their index depends on.
+    """
+
+    __slots__ = ("__weakref__", "detail", "dtype", "index", "opcode", "operands", "variables")
+    opcode: str
+    dtype: np.dtype[Any]
+    operands: tuple[Expr, ...]
+    detail: Any
+    index: Index
+    variables: frozenset[Atom]
+
+    @property
+    def number(self) -> Any:
+        """A constant's value."""
+        return np.frombuffer(self.detail, self.dtype)[0].item()
+
+    @property
+    def cost(self) -> int:
+        return OPS[self.opcode].cost if self.opcode in OPS else 0 if self.opcode == "constant" else 1
+
+    def __repr__(self) -> str:
+        if self.opcode == "constant":
+            return repr(self.number)
+        return f"{self.detail}[{self.index}]" if self.opcode == "load" else f"<{self.opcode}>"
+
+
+_NO_INDEX = Index()
+_interned: WeakValueDictionary[Any, Expr] = WeakValueDictionary()
+
+
+def _make(
+    opcode: str,
+    dtype: np.dtype[Any],
+    operands: tuple[Expr, ...] = (),
+    detail: Any = (),
+    index: Index = _NO_INDEX,
+) -> Expr:
+    key = (opcode, dtype, operands, detail, index)
+    expr = _interned.get(key)
+    if expr is None:
+        expr = _interned[key] = Expr()
+        expr.opcode, expr.dtype, expr.detail, expr.index = opcode, dtype, detail, index
+        expr.operands = operands or tuple(atom.detail for atom in index.atoms() if atom.kind == "data")
+        expr.variables = index.variables.union(*(operand.variables for operand in operands))
+    return expr
+
+
+def constant(value: Any, dtype: np.dtype[Any]) -> Expr:
+    return _make("constant", dtype, detail=np.asarray(value, dtype).tobytes())
+
+
+TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
+
+
+def load(buffer: Buffer, address: Index, dtype: np.dtype[Any]) -> Expr:
+    return _make("load", dtype, detail=buffer, index=address)
+
+
+def index_value(index: Index) -> Expr:
+    return _make("index", INDEX, index=index) if index.terms else constant(index.constant, INDEX)
+
+
+def within(test: Index) -> Expr:
+    return TRUE if test.low >= 0 else FALSE if test.high < 0 else _make("within", BOOL, index=test)
+
+
+def all_within(tests: Iterable[Index]) -> Expr:
+    result = TRUE
+    for test in tests:
+        result = apply("and", BOOL, (result, within(test)))
+    return result
+
+
+def apply(opcode: str, dtype: np.dtype[Any], operands: tuple[Expr, ...], attrs: Any = ()) -> Expr:
+    """An elementwise operation. Tests that the bounds have settled disappear here."""
+    first, last = operands[0], operands[-1]
+    if opcode == "select" and (first is TRUE or first is FALSE or operands[1] is last):
+        return operands[1] if first is TRUE else last
+    if opcode == "and" and dtype == BOOL and "constant" in (first.opcode, last.opcode):
+        return last if first is TRUE or last is FALSE else first
+    if opcode == "convert" and first.dtype == dtype:
+        return first
+    if dtype == INDEX and (affine := _affine(opcode, operands)) is not None:
+        return index_value(affine)
+    return _make(opcode, dtype, operands, attrs)
+
+
+def _affine(opcode: str, operands: tuple[Expr, ...]) -> Index | None:
+    """Arithmetic on counters stays an index, so that a gather by it is a plain load."""
+    if len(operands) != 2 or any(operand.opcode not in ("index", "constant") for operand in operands):
+        return None
+    a, b = map(as_index, operands)
+    if opcode in ("add", "subtract"):
+        result = a + b if opcode == "add" else a - b
+    elif opcode == "multiply" and not (a.terms and b.terms):
+        result = a * b.constant if a.terms else b * a.constant
+    else:
+        return None
+    return result if max(-result.low, result.high, abs(result.constant)) < 1 << 48 else None
+
+
+def as_index(expr: Expr) -> Index:
+    """An integer as an index. Those above the signed range count as its maximum."""
+    top = min(np.iinfo(expr.dtype).max, np.iinfo(INDEX).max)
+    if expr.opcode == "constant":
+        return Index(min(expr.number, top))
+    return expr.index if expr.opcode == "index" else data(expr, np.iinfo(expr.dtype).min, top, expr.variables)
+
+
+def substitute(roots: Iterable[Expr], values: Mapping[Atom, Index]) -> dict[Expr, Expr]:
+    """What each expression becomes when these variables have these values."""
+    new: dict[Expr, Expr] = {}
+    replaced = frozenset(values)
+
+    def replace(atom: Atom) -> Index | None:
+        if atom.kind == "variable":
+            return values.get(atom)
+        return None if new[atom.detail] is atom.detail else as_index(new[atom.detail])
+
+    for expr in post_order(roots):
+        if replaced.isdisjoint(expr.variables):
+            new[expr] = expr
+        elif expr.opcode == "load":
+            new[expr] = load(expr.detail, expr.index.substitute(replace), expr.dtype)
+        elif expr.opcode in ("index", "within"):
+            new[expr] = (within if expr.opcode == "within" else index_value)(expr.index.substitute(replace))
+        else:
+            new[expr] = apply(expr.opcode, expr.dtype, tuple(new[x] for x in expr.operands), expr.detail)
+    return new
+
+
+def run_scalar(
+    computation: Computation, arguments: Sequence[_T], step: Callable[[Instruction, list[_T]], _T]
+) -> list[_T]:
+    """The results of a combiner, where `step` gives the value of each constant and operation."""
+    values = dict(zip(computation.parameters, arguments))
+    for node in computation.instructions:
+        if node.op.kind is Kind.ELEMENTWISE or node.op.opcode == "constant":
+            values[node] = step(node, [values[operand] for operand in node.operands])
+    return [values[result] for result in computation.results]

@@ -1,0 +1,224 @@
+"""The loop IR: nests, which say what is computed, and the statements that a schedule makes of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from tracejit.codegen.expressions import TRUE, Expr, substitute
+from tracejit.hlo import Computation, post_order
+from tracejit.hlo.index import Atom, Index
+
+# The target of a total that nothing needs, such as the maximum behind an argmax.
+UNUSED = TRUE
+
+
+class Window(NamedTuple):
+    """The part of an axis that one run of its loop covers."""
+
+    start: Index
+    stop: Index
+    breaks: range | None = None  # where one run ends and the next begins, if that is known
+
+
+class Axis(NamedTuple):
+    variable: Atom
+    reduced: bool = False
+    window: Window | None = None
+    lanes: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.variable.high - self.variable.low + 1
+
+    @property
+    def bounds(self) -> tuple[Index, Index]:
+        low, end = self.variable.low, self.variable.high + 1
+        if self.window is None:
+            return Index(low), Index(end)
+        return self.window.start.clamp(low, end), self.window.stop.clamp(low, end)
+
+    @property
+    def run_lengths(self) -> set[int] | None:
+        """How many values a run of this loop can cover, apart from none, if that is known."""
+        if self.window is None:
+            return {self.size}
+        breaks, low, high = self.window.breaks, self.variable.low, self.variable.high
+        if breaks is None:
+            return None
+        inside = breaks[max((low - breaks.start) // breaks.step + 1, 0) :]
+        inside = inside[: max((high - inside.start) // inside.step + 1, 0)]
+        if not inside:
+            return {self.size}
+        return {inside[0] - low, high + 1 - inside[-1], *([inside.step] if len(inside) > 1 else [])}
+
+    @property
+    def longest_run(self) -> int:
+        return max(self.run_lengths or [self.size])
+
+
+class Store(NamedTuple):
+    """Writes to the element that the load `target` would read.
+
+    With a combiner it is an ordered update, `target = combiner(target, value)`, made where `guard` holds.
+    """
+
+    target: Expr
+    value: Expr
+    guard: Expr = TRUE
+    combiner: Computation | None = None
+
+
+class Reduction(NamedTuple):
+    combiner: Computation
+    initial: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    targets: tuple[Expr, ...]
+
+    @property
+    def is_float_sum(self) -> bool:
+        root = self.combiner.root
+        adds = root.op.opcode == "add" and set(root.operands) == set(self.combiner.parameters)
+        return adds and root.dtype.kind == "f"
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops, outermost first, around one body. Unless it is ordered, no iteration depends on another.
+
+    An iteration reads all that it needs before it writes.
+    """
+
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...] = ()
+    reductions: tuple[Reduction, ...] = ()
+
+    @property
+    def is_ordered(self) -> bool:
+        return any(store.combiner is not None for store in self.stores)
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def targets(self) -> list[Expr]:
+        totals = [target for r in self.reductions for target in r.targets if target is not UNUSED]
+        return [store.target for store in self.stores] + totals
+
+    @cached_property
+    def computed(self) -> list[Expr]:
+        """Everything that has to be evaluated, operands first."""
+        roots = [e for store in self.stores for e in (store.value, store.guard, *store.target.operands)]
+        return post_order(roots + [e for r in self.reductions for e in (*r.initial, *r.values)])
+
+    @property
+    def loads(self) -> list[Expr]:
+        return [expr for expr in self.computed if expr.opcode == "load"]
+
+    @property
+    def cost(self) -> int:
+        """Roughly the instructions in the body."""
+        return sum(expr.cost for expr in self.computed) + len(self.targets)
+
+    def indices(self) -> Iterator[Index]:
+        """Every index, those inside atoms included."""
+        for expr in (*self.computed, *self.targets):
+            if expr.index.terms:
+                yield expr.index
+                for atom in expr.index.atoms():
+                    yield from atom.arguments
+
+    def with_axes(self, axes: Sequence[Axis]) -> Nest:
+        nest = replace(self, axes=tuple(axes))
+        vars(nest)["computed"] = self.computed
+        return nest
+
+    def substitute(self, values: Mapping[Atom, Index], axes: Sequence[Axis]) -> Nest:
+        """Stores that no longer change anything are dropped."""
+        new = substitute([*self.computed, *self.targets, UNUSED], values).__getitem__
+        stores = [Store(new(s.target), new(s.value), new(s.guard), s.combiner) for s in self.stores]
+        return Nest(
+            tuple(axes),
+            tuple(store for store in stores if store.value is not store.target or store.combiner),
+            tuple(
+                Reduction(r.combiner, r.initial, tuple(map(new, r.values)), tuple(map(new, r.targets)))
+                for r in self.reductions
+            ),
+        )
+
+
+class Loop(NamedTuple):
+    axis: Axis
+    body: Sequence[Statement]
+
+
+class Reduce(NamedTuple):
+    """Starts the accumulators that its body adds to, and stores their totals afterwards."""
+
+    reductions: tuple[Reduction, ...]
+    body: Sequence[Statement]
+    lanes: int  # of the reduced axis that is vectorised, or 1
+    terms: int  # the most that one lane accumulates
+
+
+# A nest here has no axes left: it is an innermost body.
+Statement = Loop | Reduce | Nest
+
+
+class Phase(NamedTuple):
+    """Runs its stages in turn for each value of `piece`. Pieces are independent."""
+
+    piece: Atom
+    stages: Sequence[Sequence[Statement]]
+    cost: float  # roughly the instructions that it executes
+    stack_bytes: int = 0
+
+
+def bodies(statements: Sequence[Statement]) -> Iterator[Nest]:
+    for statement in statements:
+        yield from [statement] if isinstance(statement, Nest) else bodies(statement.body)
+
+
+def text(phases: Sequence[Phase]) -> str:
+    lines = []
+    for phase in phases:
+        lines.append(f"for {phase.piece} in 0..{phase.piece.high + 1}, in any order:")
+        lines += [line for stage in phase.stages for line in _lines(stage, "  ")]
+    return "\n".join(lines)
+
+
+def _lines(statements: Sequence[Statement], indent: str) -> Iterator[str]:
+    for statement in statements:
+        if isinstance(statement, Nest):
+            yield from (indent + line for line in _body_lines(statement))
+            continue
+        if isinstance(statement, Loop):
+            axis, (start, stop) = statement.axis, statement.axis.bounds
+            yield (
+                f"{indent}for {axis.variable} in {start}..{stop}"
+                + f" by {axis.lanes}" * (axis.lanes > 1)
+                + ":"
+            )
+        else:
+            yield f"{indent}reduce into {', '.join(str(t) for r in statement.reductions for t in r.targets)}:"
+        yield from _lines(statement.body, indent + "  ")
+
+
+def _body_lines(nest: Nest) -> Iterator[str]:
+    names: dict[Expr, str] = {}
+    for expr in nest.computed:
+        names[expr] = repr(expr) if expr.opcode in ("constant", "load") else f"v{len(names)}"
+        if expr.opcode in ("index", "within"):
+            yield f"{names[expr]} = {expr.index}" + " >= 0" * (expr.opcode == "within")
+        elif expr.opcode not in ("constant", "load"):
+            arguments = [names[x] for x in expr.operands] + [str(value) for _, value in expr.detail]
+            yield f"{names[expr]} = {expr.opcode}({', '.join(arguments)})"
+    for store in nest.stores:
+        update = f" by {store.combiner.name} if {names[store.guard]}" if store.combiner else ""
+        yield f"{store.target} = {names[store.value]}{update}"
+    for reduction in nest.reductions:
+        yield f"{reduction.combiner.name} {', '.join(names[value] for value in reduction.values)}"
