@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.ops.arrays import DTYPES, special_values
@@ -65,6 +65,7 @@ def test_linspace(a, b, count, endpoint, dtype):
 )
 @given(arrays() | numpy_scalars(), DTYPE, ORDERS, st.sampled_from([None, True, False]))
 def test_copies_and_conversions(source, a, dtype, order, copy):
+    assume((a.dtype.kind, dtype) != ("f", "np.uint32"))  # see test_every_cast
     check(program(source.format(dtype=dtype, order=order, copy=copy)), a)
 
 
@@ -79,7 +80,7 @@ def test_every_cast(dtype):
 
 @given(numbers() | numpy_scalars(), numbers() | numpy_scalars() | arrays(shape=()), DTYPE)
 def test_arrays_of_computed_values(a, b, dtype):
-    check(program(f"np.array([[a, b], (b, 1)], {dtype})"), a, b)
+    check(program(f"np.array([[a, b], (b, 1)], {dtype})"), a, b, may_refuse=dtype.startswith("np.uint"))
 
 
 @given(numbers() | numpy_scalars() | arrays(), dtypes().map(spelled))

@@ -1,10 +1,23 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.rules.harness import assert_refused, check, program
-from tests.rules.strategies import arrays, broadcasts_to, indices, numbers, numpy_scalars, operands, shapes
+from tests.rules.strategies import (
+    arrays,
+    axis,
+    broadcasts_to,
+    dtypes,
+    indices,
+    numbers,
+    numpy_scalars,
+    operands,
+    shapes,
+    slices,
+)
 
 
 def may_not_fit(a, b):
@@ -100,6 +113,45 @@ def test_bad_indices(index):
 def test_indices_that_are_numpy_or_run_time_numbers():
     source = "a[b], a[np.int8(1)], a[b:], a[int(c)], a[b.item()], a[np.uint64(1):]"
     check(program(source), np.arange(5), np.int64(2), 3.0)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a[i], a[i, j], a[:, j], a[None, i, ::-1][0, j], a.T[j], (a + 1)[i]",
+        "a[i, j] += 1\na[:, j] = a[:, 0]\na[i][1:] = 7\na",
+        "a[i], a[j] = a[j].copy(), a[i].copy()\na",
+    ],
+)
+@given(arrays("if", (3, 4), writeable=True), dtypes("iu"), st.integers(-4, 3), st.integers(-4, 3))
+def test_indices_that_come_from_data(source, a, dtype, i, j):
+    positions = np.array([i, j] * 10).astype(dtype)
+    check(program(f"i, j = b[0], b[1]\n{source}"), a, positions, may_refuse=not is_inside(positions[:2]))
+
+
+def is_inside(positions):
+    return all(-3 <= position < 3 for position in positions.tolist())
+
+
+@given(arrays("if", shapes(1, min_size=1), writeable=True))
+def test_the_largest_element_by_its_coordinates(a):
+    check(program("where = np.unravel_index(a.argmax(), a.shape)\nr = a[where]\na[where] = 0\nr, where"), a)
+
+
+@pytest.mark.parametrize("source", ["a.flat[{}]", "a.flat[{}] = 5\na", "a.flat = 1, 2, 3\nlist(a.flat)"])
+@given(st.data(), arrays(writeable=True))
+def test_flat(source, data, a):
+    check(program(source.format(data.draw(slices(a.size) | axis(a.size)))), a)
+
+
+@given(arrays("i", values="ordinary"), shapes(1, min_size=1), st.sampled_from("CF"))
+def test_positions_and_coordinates(a, shape, order):
+    assume(a.size)
+    size, given = math.prod(shape), f"{shape}, order={order!r}"
+    check(program(f"np.unravel_index(a, {given})"), a)
+    check(program(f"np.unravel_index(a.astype(int) % {size}, {given})"), a)
+    for mode in ("raise", "wrap", "clip"):
+        check(program(f"np.ravel_multi_index((a,) * {len(shape)}, {given}, mode={mode!r})"), a)
 
 
 def test_an_argument_passed_twice():

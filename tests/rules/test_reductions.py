@@ -63,6 +63,14 @@ def test_out(name, data, a):
     check(program(f"a.{name}(axis=0, out=b)"), a, out, slack=10)
 
 
+@pytest.mark.parametrize("name", ["subtract", "divide", "floor_divide", "gcd", "hypot", "logaddexp"])
+@given(st.data(), arrays(shape=shapes(1, min_size=1), values="ordinary"), st.sampled_from(["", "initial=3"]))
+def test_other_ufuncs(name, data, a, initial):
+    inexact = name in ("hypot", "logaddexp")
+    assume(a.dtype.kind == "f" or not (inexact or name == "divide"))
+    check(program(f"np.{name}.reduce(a, {data.draw(axis(a.ndim))}, {initial})"), a, slack=10 * inexact)
+
+
 @pytest.mark.parametrize("call", ["np.argmax(a, ", "np.argmin(a, ", "a.argmax(", "a.argmin("])
 @given(st.data(), arrays() | arrays(values="whole"), st.booleans())
 def test_position_of_the_first_extreme(call, data, a, keepdims):

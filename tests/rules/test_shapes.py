@@ -49,6 +49,9 @@ def reshapings(draw, shape):
         "np.tile(a, 2), np.tile(a, (2, 1, 3)), np.tile(a, 1)",
         "np.tril(a, {i}), np.triu(a)",
         "np.diff(a, axis={i}), np.diff(a, 2)",
+        "np.diag(a, {i}), np.diag(a)",
+        "np.append(a, a), np.resize(a, (2, 4)), np.block([[a, a], [a, a]])",
+        "np.insert(a, {i}, 1, {j}), np.delete(a, {i}, {j})",
     ],
 )
 @given(st.data(), arrays())

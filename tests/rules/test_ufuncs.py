@@ -134,6 +134,24 @@ def test_clip(source, data, a):
     check(program(f"r = {source}\nr + r.dtype.type(0)"), a, low, high)
 
 
+@given(st.data(), arrays("bi", shapes(min_size=1)), st.sampled_from(["raise", "wrap", "clip"]))
+def test_choose(data, a, mode):
+    b, c = (data.draw(arrays(shape=broadcasts_to(a.shape))) for _ in "bc")
+    check(program(f"np.choose(a, [b, c, 1], mode={mode!r}), np.choose(a & 1, (b, c))"), a, b, c)
+
+
+@pytest.mark.parametrize("source", ["putmask(a, b, c)", "putmask(a, b, [1, 0])", "place(a, b, 1)"])
+@given(st.data(), arrays(writeable=True))
+def test_putting_where_a_mask_is_true(source, data, a):
+    mask, values = data.draw(arrays("bi", a.shape)), data.draw(arrays(shape=shapes(min_size=1)))
+    check(program(f"np.{source}"), a, mask, values)
+
+
+@given(arrays(), arrays(shape=shapes(max_rank=1)), st.booleans())
+def test_isin(a, b, invert):
+    check(program(f"np.isin(a, b, invert={invert}), np.isin(a, [0, 1]), 1 in np.asarray(a)"), a, b)
+
+
 @given(arrays("iuf"), st.integers(-3, 6))
 def test_round(a, decimals):
     assume(a.dtype.kind == "f" or decimals >= 0 or a.dtype.itemsize < 4)

@@ -1,8 +1,11 @@
 """NumPy's API, `math` and the numeric builtins, written in HLO operations on abstract values."""
 
 from tracejit.rules import (  # noqa: F401 (importing a module registers its rules)
+    convolution,
     creation,
+    einsum,
     elementwise,
+    flat,
     helpers,
     indexing,
     joining,
@@ -10,7 +13,9 @@ from tracejit.rules import (  # noqa: F401 (importing a module registers its rul
     products,
     python,
     reductions,
+    selection,
     shapes,
+    statistics,
 )
 from tracejit.rules.attributes import get_attribute, iterate, set_attribute
 from tracejit.rules.boundary import Boundary, Output, ShapedArray

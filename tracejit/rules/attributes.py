@@ -1,5 +1,6 @@
 """Attribute access and iteration on abstract values."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,12 +81,18 @@ def get_attribute(abstract: Abstract, name: str) -> Any:
         return _unwrapped(ATTRIBUTES[name](Array.holding(abstract.value)))
     if isinstance(abstract, Scalar) and name in METHODS[np.ndarray]:
         return BoundRule(lambda *args, **kwargs: _scalar_method(name, *args, **kwargs), abstract)
+    if isinstance(abstract, Number) and name == "real" and kind is not bool:
+        return abstract
     if isinstance(abstract, Number):
         return getattr(concrete(abstract), name)
     raise Unsupported(f"{kind.__name__}.{name} is not compiled")
 
 
 def set_attribute(abstract: Abstract, name: str, value: Any) -> None:
+    if isinstance(abstract, Array) and name in ("real", "flat"):
+        return call(
+            operator.setitem, ATTRIBUTES[name](abstract), ... if name == "real" else slice(None), value
+        )
     if not (isinstance(abstract, Array) and name == "shape"):
         raise Unsupported(f"assigning to {abstract.python_type.__name__}.{name}")
     if abstract.storage.parameter is not None and abstract.owner is None:

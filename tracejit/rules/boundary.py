@@ -15,7 +15,7 @@ from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.rules.strides import is_dense, stride_order
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Storage, Value, supported
-from tracejit.rules.views import Step
+from tracejit.rules.views import Pick, Step
 
 
 @dataclass(frozen=True, init=False)
@@ -37,12 +37,14 @@ class Output(NamedTuple):
 
     from_argument: bool
     number: int
-    view: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+    view: Callable[..., NDArray[Any]] | None = None
+    indices: tuple[int, ...] = ()  # the results that are further arguments of `view`
 
 
-def _replay(steps: tuple[Step, ...], writeable: bool, array: NDArray[Any]) -> NDArray[Any]:
+def _replay(steps: tuple[Step, ...], writeable: bool, array: NDArray[Any], *indices: int) -> NDArray[Any]:
+    remaining = iter(indices)
     for step in steps:
-        array = step.replay(array)
+        array = step.replay(array, remaining)
     if not steps:
         array = array.view()
     if not writeable:
@@ -112,15 +114,16 @@ class Boundary:
         storage, view = abstract.storage, None
         if abstract.owner is not None or abstract.steps or not abstract.writeable:
             view = partial(_replay, abstract.steps, abstract.writeable)
+        indices = tuple(self._result(step.index, int) for step in abstract.steps if isinstance(step, Pick))
         if storage.parameter is not None:
-            return Output(True, storage.parameter.attrs["number"], view)
+            return Output(True, storage.parameter.attrs["number"], view, indices)
         if storage not in self._numbers:
             value = storage.value
             self._numbers[storage] = self._result(value, np.ndarray)
             layout = _layout(value.dims, storage.strides, value.dtype.itemsize)
             if layout := Shape.array(value.dtype, value.dims, layout).layout:
                 self._layouts[self._numbers[storage]] = layout
-        return Output(False, self._numbers[storage], view)
+        return Output(False, self._numbers[storage], view, indices)
 
     def module(
         self, name: str, failure: Instruction | None

@@ -168,11 +168,13 @@ def _array(
 ) -> Array:
     _on_the_host(None, like)
     dtype, copy = None if dtype is None else as_dtype(dtype), static(copy)
+    copy = None if copy is np._CopyMode.IF_NEEDED else copy
     a = object if isinstance(object, Array) else as_array(object, dtype)
     dtype = a.dtype if dtype is None else dtype
     if copy or a is not object or dtype != a.dtype or not _has_order(a, order):
         if copy is not None and not copy:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
+        order = "K" if dtype != a.dtype and as_order(order, "K") == "A" else order
         a = Array.holding(cast(a.read(), dtype), order_like(a, order))
     missing = operator.index(ndmin) - a.ndim
     return a[(None,) * missing] if missing > 0 else a
@@ -212,5 +214,6 @@ def _astype(
     if casting == "same_value":
         raise Unsupported("astype with casting='same_value'")
     np.empty(0, a.dtype).astype(dtype, casting=casting)
-    either = as_order(order, "K") != "A" or a.is_contiguous("C") or a.is_contiguous("F")
-    return _array(a, dtype, copy=True if static(copy) or not either else None, order=order)
+    if (letter := as_order(order, "K")) == "A":
+        letter = "F" if a.is_contiguous("F") else "C"
+    return _array(a, dtype, copy=True if static(copy) else None, order=letter)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracejit.rules.arguments import as_array, as_dtype, common_dtype, is_scalar, result, stand_in, type_of
 from tracejit.rules.attributes import Record
-from tracejit.rules.known import fold, has_abstract
+from tracejit.rules.known import fold, has_abstract, static
 from tracejit.rules.registry import ANY_METHOD, method, rule
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import Array
@@ -96,6 +96,11 @@ def _wrap(converter: Record, arr: Any, /, *, to_scalar: bool | None = None) -> A
     if to_scalar is None:
         to_scalar = all(converter.attributes["scalar_input"])
     return result(a.read()) if to_scalar and not a.shape else a
+
+
+@method("__array_namespace__")
+def _array_namespace(a: Array, /, **options: Any) -> Any:
+    return stand_in(a).__array_namespace__(**static(options))
 
 
 @method("__array_wrap__")

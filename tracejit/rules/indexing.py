@@ -23,30 +23,33 @@ from tracejit.rules.arguments import (
 )
 from tracejit.rules.attributes import get_attribute
 from tracejit.rules.casts import DType, converted, packed
-from tracejit.rules.known import static
+from tracejit.rules.known import constant_value, static
 from tracejit.rules.registry import method, rule
+from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import Array, Number, Scalar, Value
-from tracejit.rules.views import Motion, Window
+from tracejit.rules.views import Motion, Pick, Window
 
 
-def _is_integer(item: Any) -> bool:
+def is_integer(item: Any) -> bool:
     return type(item) is int or (isinstance(item, Scalar | Number | np.integer) and item.dtype.kind in "iu")
 
 
 def _is_basic(item: Any) -> bool:
-    return type(item) is slice or item is None or item is ... or _is_integer(item)
+    return type(item) is slice or item is None or item is ... or is_integer(item)
 
 
 def _items(index: Any) -> tuple[Any, ...]:
     return tuple(index) if isinstance(index, tuple) else (index,)
 
 
-def _window(a: Array, items: tuple[Any, ...]) -> Window:
+def _view(a: Array, items: tuple[Any, ...]) -> Array:
+    """The view for basic indices."""
     ellipses = sum(item is ... for item in items)
     indexed = len(items) - ellipses - sum(item is None for item in items)
     if ellipses > 1 or indexed > a.ndim:
         stand_in(a)[stand_in(items)]  # raises NumPy's IndexError
+    source = a
     starts: list[int] = []
     axes: list[tuple[int, Motion]] = []
     for item in items if ellipses else (*items, ...):
@@ -60,16 +63,23 @@ def _window(a: Array, items: tuple[Any, ...]) -> Window:
             chosen = range(a.shape[axis])[static(item)]
             axes.append((len(chosen), ((axis, chosen.step if len(chosen) > 1 else 1),)))
             starts.append(chosen.start if chosen else 0)
+        elif a.shape[axis] and isinstance(item, Value) and constant_value(item.read()) is None:
+            index = packed(item, np.dtype(np.int64))
+            fail_if((Term(index) < -a.shape[axis]) | (Term(index) >= a.shape[axis]))
+            shape = (*source.shape[:axis], 1, *source.shape[axis + 1 :])
+            source = source.viewed(Pick(axis, index), shape, source.strides)
+            starts.append(0)
         else:
             position, size = operator.index(item), a.shape[axis]
             if not -size <= position < size:
                 raise IndexError(f"index {position} is out of bounds for axis {axis} with size {size}")
             starts.append(position % size)
-    return Window(tuple(starts), tuple(size for size, _ in axes), tuple(motion for _, motion in axes))
+    shape, motions = tuple(size for size, _ in axes), tuple(motion for _, motion in axes)
+    return source.through(Window(tuple(starts), shape, motions))
 
 
 def _picks_element(a: Array, items: tuple[Any, ...]) -> bool:
-    return len(items) == a.ndim and all(map(_is_integer, items))
+    return len(items) == a.ndim and all(map(is_integer, items))
 
 
 def _refuse(a: Array, items: tuple[Any, ...]) -> Unsupported:
@@ -92,7 +102,7 @@ def _getitem(a: Any, index: Any, /) -> Any:
     items = _items(index)
     if not all(map(_is_basic, items)):
         raise _refuse(a, items)
-    view = a.through(_window(a, items))
+    view = _view(a, items)
     return Scalar(view.read()) if _picks_element(a, items) else view
 
 
@@ -112,29 +122,31 @@ def _assign_masked(a: Array, items: tuple[Any, ...], value: Any) -> None:
     (place,) = masks
     mask, update = items[place], assigned(value, a.dtype)
     stand_in(a)[stand_in(items)]  # raises NumPy's IndexError if the mask does not fit
-    window = _window(a, (*items[:place], *[slice(None)] * mask.ndim, *items[place + 1 :]))
+    view = _view(a, (*items[:place], *[slice(None)] * mask.ndim, *items[place + 1 :]))
     # The axes of the view that follow the mask's.
-    after = [item for item in items[place + 1 :] if not _is_integer(item)]
+    after = [item for item in items[place + 1 :] if not is_integer(item)]
     if any(item is ... for item in items[:place]):
         trailing = len(after)
     else:
-        trailing = len(window.shape) - mask.ndim - sum(not _is_integer(item) for item in items[:place])
-    if update.dims and (len(update.dims) > trailing or any(map(_is_integer, others))):
+        trailing = view.ndim - mask.ndim - sum(not is_integer(item) for item in items[:place])
+    if update.dims and (len(update.dims) > trailing or any(map(is_integer, others))):
         raise Unsupported("assigning an array to the elements that a mask chooses is not compiled")
-    store(a.through(window), update, mask.reshape(mask.shape + (1,) * trailing))
+    store(view, update, mask.reshape(mask.shape + (1,) * trailing))
 
 
 @rule(operator.setitem)
 @method("__setitem__")
 def _setitem(a: Any, index: Any, value: Any, /) -> Any:
+    if isinstance(a, Value) and not isinstance(a, Array):
+        return operator.setitem(stand_in(a), 0, 0)
     if not isinstance(a, Array):
-        return operator.setitem(stand_in(a), 0, 0) if isinstance(a, Value) else NotImplemented
+        return get_attribute(a, "__setitem__")(index, value) if isinstance(a, Abstract) else NotImplemented
     if not a.writeable:
         raise ValueError("assignment destination is read-only")
     items = _items(index)
     if not all(map(_is_basic, items)):
         return _assign_masked(a, items, value)
-    view = a.through(_window(a, items))
+    view = _view(a, items)
     if (
         isinstance(value, Array)
         and value.storage is a.storage

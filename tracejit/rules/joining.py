@@ -1,5 +1,6 @@
 """Arrays that are pieced together or apart: concatenate, split, roll, pad, repeat and tile."""
 
+import inspect
 import itertools
 import operator
 from typing import Any
@@ -29,7 +30,7 @@ from tracejit.rules.strides import joined_order
 from tracejit.rules.values import Array
 
 
-@rule(np.concatenate)
+@rule(np.concatenate, inspect.unwrap(np.concatenate))
 def _concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:

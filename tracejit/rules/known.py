@@ -20,7 +20,7 @@ MAX_SPECIALISED = 16
 MAX_REMEMBERED = 4096
 
 _PLAIN = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
-_CONSTANT = (np.dtype, np.ufunc, np.finfo, np.iinfo, np.number, np.bool_, type(np._NoValue))
+_CONSTANT = (np.dtype, np.ufunc, np.finfo, np.iinfo, np.number, np.bool_, type(np._NoValue), np._CopyMode)
 
 
 def is_constant(obj: Any) -> bool:

@@ -144,7 +144,7 @@ def _index(x: Any) -> Any:
 @rule(operator.contains)
 def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, Array):
-        return bool(as_array(container == item).any())
+        return call(bool, as_array(container == item).any())
     if isinstance(container, Value):
         raise TypeError(f"argument of type '{container.python_type.__name__}' is not iterable")
     return NotImplemented

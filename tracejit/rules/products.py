@@ -12,7 +12,7 @@ from tracejit.hlo import Instruction
 from tracejit.rules import moves
 from tracejit.rules.arguments import as_array, as_output, common_dtype, result, stand_in
 from tracejit.rules.casts import cast
-from tracejit.rules.registry import method, rule
+from tracejit.rules.registry import call, method, rule
 from tracejit.rules.strides import agreed_order
 from tracejit.rules.ufuncs import loop_dtypes, split_outputs
 from tracejit.rules.values import Array
@@ -41,10 +41,20 @@ _CORES = {"matmul": ("ik", "kj"), "matvec": ("ik", "k"), "vecmat": ("k", "kj"), 
 
 
 def _batched_product(
-    ufunc: np.ufunc, /, *args: Any, out: Any = None, dtype: Any = None, casting: Any = "same_kind"
+    ufunc: np.ufunc,
+    /,
+    *args: Any,
+    out: Any = None,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    axis: Any = None,
 ) -> Any:
     operands, outs = split_outputs(ufunc, args, out)
     arrays = [as_array(x) for x in operands]
+    if axis is not None:
+        if ufunc is not np.vecdot:
+            raise TypeError(f"{ufunc.__name__}: axis can only be used with a single shared core dimension")
+        arrays = [call(np.moveaxis, a, axis, -1) for a in arrays]
     cores = ["k" if ufunc is np.matmul and a.ndim == 1 else c for a, c in zip(arrays, _CORES[ufunc.__name__])]
     *_, dtype = loop_dtypes(ufunc, arrays, outs, dtype, casting)
     sizes = [dict(zip(core[::-1], a.shape[::-1])) for a, core in zip(arrays, cores)]

@@ -130,9 +130,10 @@ def _through(ufunc: np.ufunc, *numbers: Any) -> Any:
     terms = [as_term(x, float) for x in numbers]
     *_, dtype = ufunc.resolve_dtypes((*(term.dtype for term in terms), None))
     value = Term(run_loop(ufunc, [term.value for term in terms], [dtype])[0])
-    if ufunc in _RAISE_AT_INFINITY:
-        fail_if(abs(terms[0]).eq(np.inf) & value.is_nan())
-    return Number((check_domain(value, *terms) if dtype.kind == "f" else value).value)
+    if dtype.kind != "f" or ufunc in (np.hypot, np.degrees):  # these two overflow quietly
+        return Number(value.value)
+    fail_if(abs(terms[0]).eq(np.inf) & value.is_nan() & terms[-1].eq(terms[-1]))
+    return Number(check_domain(value, *terms).value)
 
 
 def _rounded(ufunc: np.ufunc, x: Any) -> Any:
@@ -150,24 +151,6 @@ def _pow(x: Any, y: Any) -> Any:
     return Number(check_domain(c_power(base, exponent), base, exponent).value)
 
 
-_RAISE_AT_INFINITY = frozenset(
-    getattr(np, name)
-    for name in [
-        "sqrt",
-        "log",
-        "log1p",
-        "log2",
-        "log10",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "acosh",
-        "atanh",
-        "fmod",
-    ]
-)
 _SAME_AS_NUMPY = (
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod hypot "
     "isfinite isinf isnan log10 log1p log2 radians sin sinh sqrt tan tanh"
@@ -176,6 +159,7 @@ MATH: dict[str, Callable[..., Any]] = {
     **{name: partial(_through, getattr(np, name)) for name in _SAME_AS_NUMPY.split()},
     "floor": partial(_rounded, np.floor),
     "ceil": partial(_rounded, np.ceil),
+    "trunc": lambda x: call(int, x) if type_of(x) in (bool, int, float, np.float64) else NotImplemented,
     "log": _log,
     "pow": _pow,
 }

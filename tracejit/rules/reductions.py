@@ -31,11 +31,14 @@ from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, select
+from tracejit.rules.ufuncs import qualified_name, run_loop
 from tracejit.rules.values import Array, supported
 
-_WITH_IDENTITY = (np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_WITH_IDENTITY = (np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.hypot, np.logaddexp)
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor)
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
+# The longest axis for other ufuncs, which are applied to one element after another.
+MAX_FOLDED = 64
 
 
 def _extreme_value(dtype: DType, largest: bool) -> Any:
@@ -82,7 +85,22 @@ def _reduced(ufunc: np.ufunc, x: Instruction, identity: Instruction, axes: Dims)
     return ops.reduce(x, identity, dimensions=axes, to_apply=combiner(ufunc, x.dtype))
 
 
-def _kept_as_ones(shape: Dims, axes: Dims) -> Dims:
+def _masked(x: Instruction, mask: Array, identity: Instruction) -> Instruction:
+    if mask.ndim > len(x.dims):
+        raise Unsupported("where= has more dimensions than the array")
+    return ops.select(stretched(mask.read(), x.dims), x, moves.broadcast(identity, x.dims))
+
+
+def _folded(ufunc: np.ufunc, x: Instruction, start: Instruction | None, axis: int) -> Instruction:
+    kept = x.dims[:axis] + x.dims[axis + 1 :]
+    rows = [moves.reshape(moves.slice_along(x, axis, n, n + 1), kept) for n in range(x.dims[axis])]
+    value = rows.pop(0) if start is None else moves.broadcast(start, kept)
+    for row in rows:
+        (value,) = run_loop(ufunc, [value, row], [x.dtype])
+    return value
+
+
+def kept_as_ones(shape: Dims, axes: Dims) -> Dims:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
@@ -101,14 +119,16 @@ def reduce(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Any:
-    if ufunc not in (*_WITH_IDENTITY, *_LOGICAL, *_EXTREMES):
+    qualified_name(ufunc)
+    if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature:
         raise Unsupported(f"{ufunc.__name__}.reduce is not compiled")
     a, mask = as_array(array), as_mask(where)
     out = as_output(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
     axes = as_axes(axis, a.ndim)
     signature = (None if dtype is None else as_dtype(dtype), None, None)
     given = (None if out is None else out.dtype, a.dtype, None)
-    dtype = supported(ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True)[0])
+    dtypes = ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True)
+    dtype = supported(dtypes[0])
     if out is not None and out.dtype != dtype:
         raise Unsupported(f"{ufunc.__name__}.reduce in {dtype} into an out= of dtype {out.dtype}")
     has_initial = initial is not NO_VALUE and initial is not None
@@ -120,22 +140,25 @@ def reduce(
             )
         if any(a.shape[axis] == 0 for axis in axes):
             raise ValueError(f"zero-size array to reduction operation {ufunc.__name__} which has no identity")
-    x, identity = cast(a.read(), dtype), _identity(ufunc, dtype)
-    if ufunc is np.add and initial is not NO_VALUE:
-        identity = ops.literal(-0.0, dtype)  # 0.0 would change a sum of negative zeros
-    if mask is not None:
-        if mask.ndim > a.ndim:
-            raise Unsupported("where= has more dimensions than the array")
-        x = ops.select(stretched(mask.read(), a.shape), x, moves.broadcast(identity, a.shape))
-    value = _reduced(ufunc, x, identity, axes)
-    if has_initial:
-        if shape_of(initial := as_operand(initial)):
-            raise Unsupported("initial= is not a scalar")
-        start = moves.broadcast(packed(initial, dtype), value.dims)
-        value = LOOPS[ufunc, dtype.kind](Term(start), Term(value)).value
+    if has_initial and shape_of(initial := as_operand(initial)):
+        raise Unsupported("initial= is not a scalar")
+    x, start = cast(a.read(), dtype), packed(initial, dtype) if has_initial else None
+    if ufunc in (*_WITH_IDENTITY, *_LOGICAL, *_EXTREMES):
+        # Starting from 0.0 changes a sum of negative zeros, and NumPy does so only by default.
+        exact = ufunc is np.add and initial is not NO_VALUE
+        identity = ops.literal(-0.0, dtype) if exact else _identity(ufunc, dtype)
+        value = _reduced(ufunc, x if mask is None else _masked(x, mask, identity), identity, axes)
+        if start is not None:
+            value = LOOPS[ufunc, dtype.kind](Term(moves.broadcast(start, value.dims)), Term(value)).value
+    elif mask is None and len(axes) == 1 and 0 < a.shape[axes[0]] <= MAX_FOLDED and dtypes[1] == dtype:
+        if initial is NO_VALUE and ufunc.identity is not None:
+            start = _identity(ufunc, dtype)
+        value = _folded(ufunc, x, start, axes[0])
+    else:
+        raise Unsupported(f"{ufunc.__name__}.reduce is compiled for one axis of up to {MAX_FOLDED} elements")
     order = result_order(a.ndim, [a, mask])
     if _flag(keepdims):
-        return result(moves.reshape(value, _kept_as_ones(a.shape, axes)), order, out)
+        return result(moves.reshape(value, kept_as_ones(a.shape, axes)), order, out)
     return result(
         value, [axis - sum(gone < axis for gone in axes) for axis in order if axis not in axes], out
     )
@@ -154,7 +177,7 @@ def _accumulated(
     return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
 
 
-def _extreme(
+def extreme(
     ufunc: np.ufunc,
     a: Any,
     axis: Any = None,
@@ -174,8 +197,8 @@ def _logical(
 
 rule(np.sum)(method("sum")(partial(_accumulated, np.add)))
 rule(np.prod)(method("prod")(partial(_accumulated, np.multiply)))
-rule(np.max, np.amax)(method("max")(partial(_extreme, np.maximum)))
-rule(np.min, np.amin)(method("min")(partial(_extreme, np.minimum)))
+rule(np.max, np.amax)(method("max")(partial(extreme, np.maximum)))
+rule(np.min, np.amin)(method("min")(partial(extreme, np.minimum)))
 rule(np.any)(method("any")(partial(_logical, np.logical_or)))
 rule(np.all)(method("all")(partial(_logical, np.logical_and)))
 
@@ -185,76 +208,6 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     count = reduce(np.add, as_array(a, np.dtype(bool)), axis, np.intp, keepdims=keepdims)
     as_int = axis is None and not keepdims and type_of(np.count_nonzero(0)) is int  # before NumPy 2.3
     return call(int, count) if as_int else count
-
-
-def _count(a: Array, axis: Any, keepdims: Any, where: Any) -> Any:
-    """How many elements a reduction takes in."""
-    if (mask := as_mask(where)) is not None:
-        return reduce(np.add, np.broadcast_to(mask, a.shape), axis, np.intp, keepdims=keepdims)
-    if not a.shape and axis is not None and static(axis) != ():
-        as_axis(axis, 0)
-    return np.intp(math.prod(a.shape[axis] for axis in as_axes(axis, a.ndim)))
-
-
-def _divided(total: Any, count: Any) -> Any:
-    """The quotient in the total's dtype. NumPy divides by an int64, so in float64."""
-    if total.dtype.kind == "f" and isinstance(count, np.generic) and total.dtype.type(count) == count:
-        count = total.dtype.type(count)  # rounding twice, through float64, gives the same quotient
-    if isinstance(total, Array):
-        return call(np.divide, total, count, out=total, casting="unsafe")
-    return call(total.dtype.type, total / count)
-
-
-def _mean_dtype(a: Array, dtype: Any) -> Any:
-    return np.float64 if dtype is None and a.dtype.kind in "biu" else dtype
-
-
-@rule(np.mean)
-@method("mean")
-def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-) -> Any:
-    a = as_array(a)
-    count = _count(a, axis, keepdims, where)
-    return _divided(reduce(np.add, a, axis, _mean_dtype(a, dtype), out, keepdims, where=where), count)
-
-
-@rule(np.var)
-@method("var")
-def _var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    mean: Any = NO_VALUE,
-) -> Any:
-    a = as_array(a)
-    if mean is NO_VALUE or mean is None:
-        # Reshaped afterwards, so that it is shared with the mean that callers tend to take too.
-        mean = as_array(_mean(a, axis, dtype, where=where))
-        mean = mean.reshape(_kept_as_ones(a.shape, as_axes(axis, a.ndim)))
-    deviation = call(np.subtract, a, mean)
-    total = reduce(np.add, deviation * deviation, axis, _mean_dtype(a, dtype), out, keepdims, where=where)
-    return _divided(total, call(np.maximum, _count(a, axis, keepdims, where) - ddof, 0))
-
-
-@rule(np.std)
-@method("std")
-def _std(*args: Any, **kwargs: Any) -> Any:
-    variance = call(np.var, *args, **kwargs)
-    if isinstance(variance, Array):
-        return call(np.sqrt, variance, out=variance)
-    return call(variance.dtype.type, np.sqrt(variance))
-
-
-@rule(np.ptp)
-def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    highest, lowest = (_extreme(ufunc, a, axis, None, keepdims) for ufunc in (np.maximum, np.minimum))
-    return np.subtract(highest, lowest, out)
 
 
 @cache
@@ -294,7 +247,7 @@ def _arg_extreme(largest: bool, a: Any, axis: Any = None, out: Any = None, *, ke
         raise Unsupported(f"out= of dtype {out.dtype} for argmin or argmax")
     _, position = first_extreme(x, axis, largest)
     if _flag(keepdims):
-        position = moves.reshape(position, _kept_as_ones(a.shape, as_axes(axis, a.ndim)))
+        position = moves.reshape(position, kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     return result(position, out=out)
 
 

@@ -79,11 +79,12 @@ def _compared_with_int(ufunc: np.ufunc, operands: Sequence[Any], shape: Dims) ->
     dtype, order = dtype_of(other), slice(None, None, 1 - 2 * place)
     if not isinstance(number, Number):
         fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
-        return None if fits else moves.full(shape, ufunc(*[number, dtype.type(0)][order]), bool)
+        pair: list[Any] = [number, dtype.type(0)]
+        return None if fits else moves.full(shape, ufunc(*pair[order]), bool)
     if dtype == np.int64:
         return None
     compare, n, x = LOOPS[ufunc, "i"], Term(number.value), Term(converted(other, dtype))
-    within, beyond = compare(*(n.to(dtype).spread(x), x)[order]), compare(*(n, n.filled(0))[order])
+    within, beyond = compare(*[n.to(dtype).spread(x), x][order]), compare(*[n, n.filled(0)][order])
     return select(out_of_range(n, dtype).spread(x), beyond.spread(x), within).value
 
 

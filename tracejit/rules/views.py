@@ -1,11 +1,12 @@
 """The steps that lead from an array's storage to a view of it.
 
 A step reads its view out of its source's value, writes a new view back into that value, and replays
-itself on a real array.
+itself on a real array. A `Pick` is replayed with the real value of its index.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -29,7 +30,7 @@ class Step(Protocol):
 
     def write(self, source: Instruction, view: Instruction) -> Instruction: ...
 
-    def replay(self, source: NDArray[Any]) -> NDArray[Any]: ...
+    def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Window:
         starts = [ops.literal(start, np.int64) for start, _, _ in box.bounds]
         return ops.dynamic_update_slice(source, update, *starts)
 
-    def replay(self, source: NDArray[Any]) -> NDArray[Any]:
+    def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
         box = self._box
         if box is None or box.dims != self.shape or 0 in self.shape:
             corner: tuple[Any, ...] = (*(slice(start, None) for start in self.starts), ...)
@@ -153,6 +154,31 @@ class _Box:
 
 
 @dataclass(frozen=True)
+class Pick:
+    """The slice of length 1 at an index that is in range, and known only at run time."""
+
+    axis: int
+    index: Instruction
+
+    def _starts(self, source: Instruction) -> list[Instruction]:
+        zero, size = ops.literal(0, np.int64), ops.literal(source.dims[self.axis], np.int64)
+        from_end = ops.compare(self.index, zero, direction="LT")
+        position = ops.select(from_end, ops.add(self.index, size), self.index)
+        return [position if axis == self.axis else zero for axis in range(len(source.dims))]
+
+    def read(self, source: Instruction) -> Instruction:
+        sizes = (*source.dims[: self.axis], 1, *source.dims[self.axis + 1 :])
+        return ops.dynamic_slice(source, *self._starts(source), dynamic_slice_sizes=sizes)
+
+    def write(self, source: Instruction, view: Instruction) -> Instruction:
+        return ops.dynamic_update_slice(source, view, *self._starts(source))
+
+    def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
+        position = next(indices) % source.shape[self.axis]
+        return source[(slice(None),) * self.axis + (slice(position, position + 1),)]
+
+
+@dataclass(frozen=True)
 class Reshape:
     """A C-order reshape that NumPy can make without a copy."""
 
@@ -164,7 +190,7 @@ class Reshape:
     def write(self, source: Instruction, view: Instruction) -> Instruction:
         return moves.reshape(view, source.dims)
 
-    def replay(self, source: NDArray[Any]) -> NDArray[Any]:
+    def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
         return source.reshape(self.shape)
 
 
@@ -182,7 +208,7 @@ class Retype:
     def write(self, source: Instruction, view: Instruction) -> Instruction:
         return ops.bitcast_convert(view, dtype=source.dtype)
 
-    def replay(self, source: NDArray[Any]) -> NDArray[Any]:
+    def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
         return source.view(self.dtype)
 
 

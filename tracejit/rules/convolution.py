@@ -1,0 +1,35 @@
+"""The one-dimensional correlation that `np.convolve` and `np.correlate` end in."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tracejit.errors import Unsupported
+from tracejit.rules.arguments import as_array, common_dtype
+from tracejit.rules.registry import call, rule
+from tracejit.rules.values import Array
+
+_INTERNALS = vars(np._core._multiarray_umath)  # type: ignore[attr-defined]
+
+
+def _correlate(flips_back: bool, a: Any, v: Any, mode: Any = "valid") -> Array:
+    a, v = as_array(a), as_array(v)
+    if a.ndim != 1 or v.ndim != 1 or not (a.size and v.size) or mode not in ("valid", "same", "full"):
+        raise Unsupported("a correlation is compiled for two vectors that have elements, and a mode's name")
+    swapped, dtype = a.size < v.size, common_dtype(a, v)
+    signal, kernel = (x.astype(dtype) for x in ((v, a) if swapped else (a, v)))
+    width = kernel.size
+    before = {"valid": 0, "same": width // 2, "full": width - 1}[mode]
+    after = {"valid": 0, "same": width - 1 - before, "full": before}[mode]
+    products = call(sliding_window_view, np.pad(signal, (before, after)), width) * kernel
+    if mode != "valid" and dtype.kind == "f":  # the padding must not meet an infinity or a NaN
+        inside = np.pad(call(np.ones, signal.size, bool), (before, after))
+        products = np.where(call(sliding_window_view, inside, width), products, 0)
+    sums = products.sum(axis=1, dtype=dtype)
+    return sums[::-1].copy() if swapped and flips_back else sums
+
+
+rule(_INTERNALS["correlate"])(partial(_correlate, False))
+rule(_INTERNALS["correlate2"])(partial(_correlate, True))

@@ -1,0 +1,85 @@
+"""Positions in C order: `ndarray.flat`, and conversions between them and coordinates."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.rules.arguments import as_array, as_order, as_shape, is_scalar, result_order
+from tracejit.rules.attributes import Record
+from tracejit.rules.indexing import assigned, is_integer
+from tracejit.rules.registry import attribute, call, method, rule
+from tracejit.rules.selection import as_positions, within
+from tracejit.rules.values import Array
+
+
+class _Flat(Record):
+    def __init__(self, base: Array) -> None:
+        super().__init__(np.flatiter, base=base)
+        self.base, self.position = base, 0
+
+
+attribute("flat")(_Flat)
+
+
+@method("__iter__", of=np.flatiter)
+def _iterate(flat: _Flat) -> Iterator[Any]:
+    while flat.position < flat.base.size:
+        flat.position += 1
+        yield flat.base[tuple(map(int, np.unravel_index(flat.position - 1, flat.base.shape)))]
+
+
+def _flattened(flat: _Flat, index: Any) -> Any:
+    if not (is_integer(index) or type(index) is slice) or flat.position:
+        raise Unsupported("ndarray.flat is compiled for an integer or a slice, and before any iteration")
+    return flat.base.flatten()
+
+
+@method("__getitem__", of=np.flatiter)
+def _getitem(flat: _Flat, index: Any, /) -> Any:
+    chosen = _flattened(flat, index)[index]
+    return chosen.copy() if isinstance(chosen, Array) else chosen
+
+
+@method("__setitem__", of=np.flatiter)
+def _setitem(flat: _Flat, index: Any, value: Any, /) -> None:
+    elements, base = _flattened(flat, index), flat.base
+    if isinstance(value, Array) and value.storage is base.storage:
+        raise Unsupported("assigning to ndarray.flat from the same array")
+    if type(index) is slice and not is_scalar(value):
+        values = Array.holding(assigned(value, base.dtype))
+        if not values.size:
+            raise Unsupported("assigning no values to ndarray.flat")
+        value = np.resize(values, elements[index].size)  # they are repeated as needed
+    elements[index] = value
+    base[...] = elements.reshape(base.shape)
+
+
+def _element_steps(shape: tuple[int, ...], order: Any) -> list[int]:
+    fortran = as_order(order, "C", "CF") == "F"
+    return [math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@rule(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[Any, ...]:
+    positions, shape = as_positions(indices), as_shape(shape)
+    if not shape or 0 in shape:
+        raise Unsupported(f"np.unravel_index for the shape {shape}")
+    within(positions, math.prod(shape), "raise")
+    coordinates = [positions // step % size for step, size in zip(_element_steps(shape, order), shape)]
+    # NumPy returns the columns of one array.
+    layout = (*result_order(positions.ndim, [as_array(indices)]), positions.ndim)
+    table = Array.holding(call(np.stack, coordinates, axis=-1).read(), layout)
+    return tuple(table[(*[slice(None)] * positions.ndim, axis)] for axis in range(len(shape)))
+
+
+@rule(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
+    shape, coordinates = as_shape(dims), [as_positions(x) for x in multi_index]
+    if len(coordinates) != len(shape) or not shape or 0 in shape:
+        raise Unsupported(f"np.ravel_multi_index of {len(coordinates)} coordinates in the shape {shape}")
+    inside = [within(x, size, mode) for x, size in zip(coordinates, shape)]
+    return sum(map(operator.mul, inside, _element_steps(shape, order)))
