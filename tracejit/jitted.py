@@ -156,6 +156,10 @@ class Jitted(Wrapper, Generic[P, R]):
         if refusal is Refusal.OVERLAP:
             return self._fall_back("an array that it writes overlaps another", None, *args, **kwargs)
         result = self.__wrapped__(*args, **kwargs)  # raises the error, unless it catches it
+        if not self._strict:
+            self._report(
+                "it handles an error that depends on the data, or an int needs more than 64 bits", None
+            )
         self._fallbacks += 1
         return result
 

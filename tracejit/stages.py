@@ -34,8 +34,10 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
     executable = Executable(program.module, Signature(program.argument_types, program.result_types))
     arguments = ", ".join(program.arguments)
     body = [
+        *program.draws,
         f"results = execute({arguments})",
         "if type(results) is not tuple:",
+        *(f"  {line}" for line in program.undo),
         f"  if needs_another_trace(results, {arguments}): break",
         "  return owner.refused(results, args, kwargs)",
         "owner.hits += 1",

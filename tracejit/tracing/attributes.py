@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections import namedtuple
+from collections import deque, namedtuple
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
     FunctionType,
+    GeneratorType,
     GetSetDescriptorType,
     MemberDescriptorType,
-    MethodDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
     TracebackType,
-    WrapperDescriptorType,
 )
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +25,21 @@ from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.places import Place
-from tracejit.tracing.values import ATOMS, CONTAINERS, Stepped, Text, Wrapper, describe, is_builtin, type_of
+from tracejit.tracing.values import (
+    ATOMS,
+    C_METHODS,
+    CONTAINERS,
+    Stepped,
+    Text,
+    Wrapper,
+    describe,
+    is_builtin,
+    type_of,
+)
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
 
-C_METHODS = (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
 _FIELDS = (MemberDescriptorType, GetSetDescriptorType)
 _TUPLE_FIELD = type(vars(namedtuple("Record", "field"))["field"])
 
@@ -41,9 +49,12 @@ _ORDINARY = ATOMS | CONTAINERS | {
     ModuleType, type,
 }  # fmt: skip
 # Fields of functions and classes that may be read, and fields that the tracer neither keeps nor guards.
-_LABELS = {"__name__", "__qualname__", "__module__", "__doc__", "__mro__", "__bases__", "__flags__"}
+_LABELS = {
+    "__name__", "__qualname__", "__module__", "__doc__", "__annotations__", "__type_params__",
+    "__mro__", "__bases__", "__flags__",
+}  # fmt: skip
 _HIDDEN = {
-    "__globals__", "__builtins__", "__closure__", "__code__", "__annotations__",
+    "__globals__", "__builtins__", "__closure__", "__code__",
     "__cause__", "__context__", "__suppress_context__", "__traceback__",
 }  # fmt: skip
 
@@ -79,8 +90,10 @@ def load(tracer: Tracer, owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is ModuleType and not name.startswith("__"):
         return _load_from_module(tracer, owner, name)
-    if name == "__class__" and isinstance(owner, Abstract | Text | Stepped):
-        return type_of(owner)
+    if name == "__class__" and isinstance(
+        owner, Abstract | Text | Stepped | MethodType | FunctionType | GeneratorType
+    ):
+        return tracer.call(type, owner)
     if isinstance(owner, Abstract):
         return tracer.consult(get_attribute, owner, name)
     if kind is Text:
@@ -212,7 +225,7 @@ def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
     place = outside.place(owner)
     if isinstance(owner, type):
         place = Place(outside.script.constant(owner), id(owner), static=True, unchanging=is_builtin(owner))
-    if (place is None or type(owner) in (slice, functools.partial)) and name not in _HIDDEN:
+    if (place is None or type(owner) in (slice, functools.partial, deque)) and name not in _HIDDEN:
         return tracer.native(field.__get__, owner)
     if place and (_is_slot(field) or name in _LABELS):
         if stored := outside.stores.get((id(owner), field)):

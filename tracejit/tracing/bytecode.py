@@ -115,6 +115,7 @@ _BY_NUMBER = {
     "MAKE_CELL": "make_cell",
     "LOAD_DEREF": "load_cell",
     "STORE_DEREF": "store_cell",
+    "DELETE_DEREF": "delete_cell",
     "BUILD_TUPLE": "pack_tuple",
     "BUILD_LIST": "pack_list",
     "BUILD_SLICE": "pack_slice",
@@ -262,6 +263,14 @@ def decode(code: CodeType, file: str) -> tuple[Step, ...]:
             argument = positions[argument] if action in _JUMPS else argument
             steps.append(Step(action, argument, source, handlers.get(instruction.offset)))
     return tuple(steps)
+
+
+def only_raises(steps: tuple[Step, ...], start: int) -> bool:
+    """Whether the steps from here lead straight to a `raise`."""
+    for position in range(start, len(steps)):
+        if (action := steps[position].action) in _JUMPS or action in ("finish", "suspend", "throw"):
+            return action == "throw"
+    return False
 
 
 def variable_names(code: CodeType) -> tuple[str, ...]:

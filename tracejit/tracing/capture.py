@@ -29,6 +29,8 @@ class Program(NamedTuple):
     argument_types: tuple[type, ...]
     result_types: tuple[type, ...]
     arguments: list[str]  # the script's name for each of the module's parameters
+    draws: list[str]  # the lines that come before the run
+    undo: list[str]  # and those that follow a refusal
     epilogue: list[str]  # from the tuple `results` to the return
     layouts: dict[str, Hashable]
 
@@ -136,7 +138,8 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
     names = [name for name, _ in outside.inputs]
-    return Program(outside.script, module, arguments, results, names, epilogue.lines, _layouts(outside))
+    lines = tracer.draws.before(), tracer.draws.undo(), epilogue.lines
+    return Program(outside.script, module, arguments, results, names, *lines, _layouts(outside))
 
 
 def _layout(value: Any) -> Any:
@@ -146,7 +149,8 @@ def _layout(value: Any) -> Any:
 
 
 def _layouts(outside: Outside) -> dict[str, Hashable]:
-    return {name: _layout(real) for name, real in filter(None, [*outside.inputs, outside.refused_array])}
+    inputs = filter(None, [*outside.inputs, outside.refused_array])
+    return {name: _layout(real) for name, real in inputs if name not in outside.drawn}
 
 
 def _refusal(

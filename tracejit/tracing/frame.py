@@ -5,14 +5,17 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
+from tracejit.rules import Abstract
+from tracejit.rules.known import constant_value
 from tracejit.tracing import attributes, operators, prelude
-from tracejit.tracing.bytecode import EMPTY, decode, variable_names
+from tracejit.tracing.bytecode import EMPTY, decode, only_raises, variable_names
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.places import is_library
 from tracejit.tracing.values import Raised, Stepped
@@ -157,11 +160,18 @@ class Frame:
     def store_cell(self, number: int) -> None:
         self.variables[number].cell_contents = self.stack.pop()
 
+    def delete_cell(self, number: int) -> None:
+        if self.tracer.outside.place(cell := self.variables[number]):
+            raise Unsupported("deleting a variable of an enclosing function cannot be compiled")
+        self.tracer.outside.cell_contents(cell)  # raises if it has no value
+        del cell.cell_contents
+
     def load_global(self, name: str) -> None:
         outside = self.tracer.outside
         value = outside.item(self.globals, name)
         if value is ABSENT:
-            value = outside.item(outside.namespace(self.function.__builtins__), name)
+            builtins = self.function.__builtins__  # type: ignore[attr-defined]
+            value = outside.item(outside.namespace(builtins), name)
         if value is ABSENT:
             raise self.tracer.expected(NameError(f"name {name!r} is not defined", name=name))
         self.stack.append(value)
@@ -175,8 +185,12 @@ class Frame:
     def import_module(self, name: str) -> None:
         # A first import runs the module's body now, rather than on this call's way through it.
         level, members = self._take(2)
-        module = importlib.__import__(name, self.function.__globals__, None, members, level)
-        outside = self.tracer.outside
+        outside, request = self.tracer.outside, (name, self.function.__globals__, None, members, level)
+        try:
+            module = importlib.__import__(*request)
+        except ModuleNotFoundError as error:
+            outside.guard_call(_missing_module, *request)
+            raise self.tracer.expected(error, verbatim=True) from None
         if outside.item(outside.namespace(sys.modules), module.__name__) is not module:
             raise Unsupported(f"the module {name} is not registered under its own name")
         self.stack.append(module)
@@ -184,7 +198,7 @@ class Frame:
     def import_member(self, name: str) -> None:
         member = attributes.find(self.tracer, self.stack[-1], name)
         if member is ABSENT:
-            raise ImportError(f"cannot import name {name!r}")
+            raise self.tracer.expected(ImportError(f"cannot import name {name!r}"))
         self.stack.append(member)
 
     # Containers
@@ -252,9 +266,12 @@ class Frame:
 
     def make_function(self, present: tuple[bool, ...]) -> None:
         code = self.stack.pop()
-        closure, _, keyword_defaults, defaults = (self.stack.pop() if part else None for part in present)
+        closure, annotations, keyword_defaults, defaults = (
+            self.stack.pop() if part else None for part in present
+        )
         function = FunctionType(code, self.function.__globals__, None, defaults, closure)
         function.__kwdefaults__ = keyword_defaults
+        function.__annotations__ = dict(zip(annotations[::2], annotations[1::2])) if annotations else {}
         self.stack.append(function)
 
     def finish(self, _: None) -> bool:
@@ -270,12 +287,23 @@ class Frame:
         self.position = target
 
     def jump_if_true(self, target: int) -> None:
-        if operators.truth(self.tracer, self.stack.pop()):
-            self.position = target
+        self._branch(target, self.position)
 
     def jump_if_false(self, target: int) -> None:
-        if not operators.truth(self.tracer, self.stack.pop()):
-            self.position = target
+        self._branch(self.position, target)
+
+    def _branch(self, if_true: int, if_false: int) -> None:
+        tracer, condition = self.tracer, self.stack.pop()
+        if isinstance(condition, Abstract) and not tracer.formulas.covers(condition):
+            # A branch that only raises becomes a check. A call that fails it runs as plain NumPy.
+            for test, raising, other in ((bool, if_true, if_false), (operator.not_, if_false, if_true)):
+                if only_raises(self.steps, raising):
+                    fails = tracer.call(test, condition).read()
+                    if constant_value(fails) is None:
+                        tracer.fail_if(fails)
+                        self.position = other
+                        return
+        self.position = if_true if operators.truth(tracer, condition) else if_false
 
     def advance(self, end: int) -> None:
         item = self.tracer.call(next, self.stack[-1], EMPTY)
@@ -326,6 +354,14 @@ class Frame:
         self.stack.append(self.tracer.call(leave, type(error), error, error.__traceback__))
 
 
+def _missing_module(*request: Any) -> str | None:
+    try:
+        importlib.__import__(*request)
+    except ModuleNotFoundError as error:
+        return error.name
+    return None
+
+
 _ACTIONS: dict[str, Callable[[Frame, Any], bool | None]] = dict(vars(Frame))
 
 
@@ -333,7 +369,7 @@ class Generator(Stepped):
     """A suspended frame. It is a real iterator, so `zip`, `list` and their kin can drive it."""
 
     def __init__(self, frame: Frame) -> None:
-        self.frame = frame
+        self.frame, self.function = frame, frame.function
         self.running = False
         frame.tracer.generators.append(frame)
 

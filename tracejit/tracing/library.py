@@ -17,18 +17,19 @@ import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import BuiltinMethodType, SimpleNamespace, UnionType
+from types import BuiltinMethodType, FunctionType, GeneratorType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy._core import umath
 
 from tracejit.errors import Unsupported
-from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, find_rule
+from tracejit.rules import Abstract, Array, BoundRule, find_rule
 from tracejit.tracing import attributes, prelude
 from tracejit.tracing.models import family, model
 from tracejit.tracing.operators import iterate, position, truth
 from tracejit.tracing.outside import ABSENT
-from tracejit.tracing.values import ATOMS, SETS, describe, is_atom, is_builtin, type_of
+from tracejit.tracing.values import ATOMS, C_METHODS, SETS, Stepped, describe, is_builtin, type_of
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -39,7 +40,7 @@ ERROR_STATE: ContextVar[Any] = vars(umath)["_extobj_contextvar"]
 QUIET_MODES = ("ignore", "warn")
 
 # Pure when all their arguments are known.
-_PURE = {
+PURE = {
     id(function)
     for function in (
         *(chr, ord, bin, hex, oct, bytes, range),
@@ -50,13 +51,13 @@ _PURE = {
 
 def call_in_c(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call C code that has neither a model nor a rule."""
-    owner = callee.__objclass__ if isinstance(callee, attributes.C_METHODS) else None
+    owner = callee.__objclass__ if isinstance(callee, C_METHODS) else None
     if owner is not None and issubclass(owner, BaseException) and callee.__name__ == "__init__":
         if tracer.outside.place(args[0]) is None:
             return callee(*args, **kwargs)
     elif owner in SETS and not callee.__name__.startswith("__"):
         return tracer.native(callee, tracer.opened(args[0]), *(list(_keys(tracer, v)) for v in args[1:]))
-    elif id(callee) in _PURE or owner in ATOMS or owner is slice or _is_method_of_atom(callee):
+    elif id(callee) in PURE or owner in ATOMS or owner is slice or _is_method_of_atom(callee):
         return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
     raise Unsupported(f"{describe(callee)} cannot be compiled")
 
@@ -75,6 +76,10 @@ def _kept(tracer: Tracer, value: Any) -> Any:
 
 def _opened(tracer: Tracer, value: Any) -> Any:
     return tracer.opened(value)
+
+
+def _unread(tracer: Tracer, value: Any) -> Any:
+    return tracer.unread(value)
 
 
 def _plain(tracer: Tracer, value: Any) -> Any:
@@ -136,10 +141,11 @@ _runs_in_c(
 )
 _runs_in_c((_opened, position), *_methods("__getitem__", list, tuple))
 _runs_in_c((_opened, position, _kept), *_methods("insert", list, deque))
-_runs_in_c((_opened, _kept), *_methods("append appendleft", deque))
-_runs_in_c((_opened, iterate), *_methods("extend extendleft", deque))
+_runs_in_c((_unread, _kept), *_methods("append", list, deque))
+_runs_in_c((_opened, _kept), *_methods("appendleft", deque))
+_runs_in_c((_opened, iterate), *_methods("extendleft", deque))
 _runs_in_c((_opened,), *_methods("keys values items copy clear popitem __len__", *_DICTS))
-_runs_in_c((_opened, _key, _kept), *_methods("pop setdefault move_to_end __getitem__", *_DICTS))
+_runs_in_c((_opened, _key, _kept), *_methods("pop setdefault move_to_end", *_DICTS))
 
 
 def _stepped(replacement: Callable[..., Any], *callees: Any) -> None:
@@ -150,6 +156,9 @@ _stepped(prelude.reduce, functools.reduce)
 _stepped(prelude.accumulate, itertools.accumulate)
 _stepped(prelude.item_getter, operator.itemgetter)
 _stepped(prelude.attribute_getter, operator.attrgetter)
+_stepped(prelude.method_caller, operator.methodcaller)
+_stepped(prelude.star_map, itertools.starmap)
+_stepped(prelude.compress, itertools.compress)
 _stepped(prelude.count, *_methods("count", list, tuple, deque))
 _stepped(prelude.index, *_methods("index", list, tuple, deque))
 _stepped(prelude.remove, list.remove)
@@ -180,26 +189,18 @@ def _dict(tracer: Tracer, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 @model(defaultdict)
 def _default_dict(tracer: Tracer, factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-    if not any(factory is known for known in (None, list, dict, set, int, float)):
-        raise Unsupported(f"a defaultdict of {describe(factory)} cannot be compiled")
     return defaultdict(factory, _dict(tracer, dict, *args, **kwargs))
 
 
-@model(list.append)
-def _append(tracer: Tracer, items: Any, item: Any, /) -> None:
-    _extend(tracer, items, (item,))
-
-
-@model(list.extend)
-def _extend(tracer: Tracer, items: Any, more: Any, /) -> None:
+@family(list.extend, deque.extend)
+def _extend(tracer: Tracer, method: Any, items: Any, more: Any, /) -> None:
     more = _tuple(tracer, more) if more is items else iterate(tracer, more)
-    tracer.native(list.extend, items if tracer.outside.is_closed(items) else tracer.opened(items), more)
+    tracer.native(method, tracer.unread(items), more)
 
 
 @model(dict.get)
 def _get(tracer: Tracer, mapping: Any, key: Any, default: Any = None, /) -> Any:
-    mapping = mapping if tracer.outside.is_closed(mapping) else tracer.opened(mapping)
-    item = tracer.outside.item(mapping, tracer.key(key))
+    item = tracer.outside.item(tracer.unread(mapping), tracer.key(key))
     return default if item is ABSENT else item
 
 
@@ -226,6 +227,7 @@ _REDUCTIONS: dict[Any, Callable[..., Any]] = {
     math.prod: prelude.product,
     sum: prelude.compensated_sum if sys.version_info >= (3, 12) else prelude.sum_,
 }
+_REAL = int, float, np.integer, np.floating, np.bool_
 
 
 def _in_one_go(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -243,6 +245,8 @@ def _in_one_go(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwar
 def _reduce(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (result := _in_one_go(tracer, function, *args, **kwargs)) is not NotImplemented:
         return result
+    if function is sum and any(type_of(start) in (str, bytes) for start in (*args[1:], *kwargs.values())):
+        raise TypeError("sum() can't sum strings or bytes")
     return tracer.call(_REDUCTIONS[function], *args, **kwargs)
 
 
@@ -260,8 +264,8 @@ def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, defa
         rank = item if key is None else tracer.call(key, item)
         if best is ABSENT:
             best, best_rank = item, rank
-        elif key is None and all(isinstance(v, Number | Scalar) or is_atom(v) for v in (best, item)):
-            best = best_rank = tracer.compute(function, (best, item))  # selects, where `truth` would branch
+        elif key is None and type_of(best) is type_of(item) and issubclass(type_of(item), _REAL):
+            best = best_rank = tracer.compute(function, best, item)  # selects, where `truth` would branch
         elif truth(tracer, tracer.call(operator.lt if function is min else operator.gt, rank, best_rank)):
             best, best_rank = item, rank
     if best is ABSENT:
@@ -313,8 +317,23 @@ model(object.__getattribute__)(attributes.load_ordinarily)
 model(object.__setattr__)(attributes.store_ordinarily)
 model(vars(type)["__call__"])(attributes.instantiate)
 model(vars)(lambda tracer, owner, /: attributes.load(tracer, owner, "__dict__"))
-model(type)(lambda tracer, value, /: type_of(value))
 model(hash)(lambda tracer, value, /: hash(tracer.plain(tracer.key(value))))
+
+
+def _is_imitation(value: Any) -> bool:
+    """Whether this iterator or function stands for an object of one of CPython's own types."""
+    if isinstance(value, Stepped):
+        return value.function is None or _is_imitation(value.function)
+    return type(value) is GeneratorType or (
+        type(value) is FunctionType and value.__globals__ is vars(prelude)
+    )
+
+
+@model(type)
+def _type(tracer: Tracer, value: Any, /) -> type:
+    if _is_imitation(value) and not tracer.outside.place(value):
+        raise Unsupported("the type of one of Python's own iterators or getters cannot be compiled")
+    return type_of(value)
 
 
 @model(callable)
@@ -326,7 +345,12 @@ def _callable(tracer: Tracer, value: Any, /) -> bool:
 def _is_instance(tracer: Tracer, value: Any, classes: Any, /) -> bool:
     if any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
         raise Unsupported(f"isinstance of a {type_of(value).__name__}, which disguises its class")
-    return _is_subclass(tracer, type_of(value), classes)
+    answer = _is_subclass(tracer, type_of(value), classes)
+    if _is_imitation(value) and answer != _is_subclass(
+        tracer, map if hasattr(value, "__next__") else type, classes
+    ):
+        _type(tracer, value)
+    return answer
 
 
 @model(issubclass)

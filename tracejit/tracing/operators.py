@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -164,6 +164,8 @@ def _same_item(tracer: Tracer, left: Any, right: Any, /) -> bool:
 def truth(tracer: Tracer, value: Any, /) -> bool:
     if type(value) in ATOMS:
         return bool(value)
+    if tracer.formulas.covers(value):
+        return tracer.formulas.decide(value)
     if isinstance(value, Abstract):
         return tracer.compute(operator.truth, value)
     if method := special(tracer, value, "__bool__"):
@@ -196,6 +198,8 @@ def _len(tracer: Tracer, value: Any, /) -> Any:
 
 
 def length(tracer: Tracer, value: Any, /) -> int:
+    if isinstance(value, Number | Scalar):
+        raise tracer.expected(TypeError(f"object of type {type_of(value).__name__!r} has no len()"))
     if isinstance(value, Abstract):
         return tracer.compute(len, value)
     if method := special(tracer, value, "__len__"):
@@ -254,18 +258,24 @@ def _get_item(tracer: Tracer, owner: Any, key: Any, /) -> Any:
         return tracer.compute(operator.getitem, owner, key)
     if method := special(tracer, owner, "__getitem__"):
         return tracer.call(method, key)
-    if kind in (dict, OrderedDict):
-        if (item := tracer.outside.item(owner, key := tracer.key(key))) is ABSENT:
-            raise tracer.expected(KeyError(key), verbatim=True)
-        return item
-    if kind is defaultdict:
-        return tracer.native(operator.getitem, tracer.opened(owner), tracer.key(key))
+    if kind in MAPPINGS:
+        return _look_up(tracer, owner, key)
     if is_atom(owner) and kind not in ATOMS:
         return tracer.compute(operator.getitem, owner, key)
     if kind is list and type(key := position(tracer, key)) is int:  # noqa: SIM102
         if (item := tracer.outside.element(owner, key)) is not ABSENT:
             return item
     return tracer.native(operator.getitem, tracer.opened(owner), position(tracer, key))
+
+
+@model(dict.__getitem__)
+def _look_up(tracer: Tracer, mapping: Any, key: Any, /) -> Any:
+    mapping, key = tracer.unread(mapping), tracer.key(key)
+    if (item := tracer.outside.item(mapping, key)) is ABSENT:
+        if type(mapping) is not defaultdict or mapping.default_factory is None:
+            raise tracer.expected(KeyError(key), verbatim=True)
+        item = mapping[key] = tracer.call(mapping.default_factory)
+    return item
 
 
 @model(operator.setitem)
@@ -275,7 +285,7 @@ def _set_item(tracer: Tracer, owner: Any, key: Any, value: Any, /) -> None:
     elif method := special(tracer, owner, "__setitem__"):
         tracer.call(method, key, value)
     elif type(owner) in MAPPINGS:
-        (owner if tracer.outside.is_closed(owner) else tracer.opened(owner))[tracer.key(key)] = value
+        tracer.unread(owner)[tracer.key(key)] = value
     else:
         owner = tracer.opened(owner)
         value = tracer.call(list, value) if type(key) is slice else value
@@ -299,9 +309,9 @@ def _contains(tracer: Tracer, owner: Any, item: Any, /) -> bool:
         return tracer.compute(operator.contains, owner, item)
     if method := special(tracer, owner, "__contains__"):
         return truth(tracer, tracer.call(method, item))
-    if kind in (dict, OrderedDict):
+    if kind in MAPPINGS:
         return tracer.outside.item(owner, tracer.key(item)) is not ABSENT
-    if kind in SETS or kind is defaultdict:
+    if kind in SETS:
         if type(item) is set:  # Python looks for a frozenset, where other keys would be unhashable
             raise Unsupported("looking for a set among keys cannot be compiled")
         return tracer.key(item) in tracer.opened(owner)

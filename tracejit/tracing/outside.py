@@ -1,6 +1,6 @@
 """Everything that existed before the call. Each read of it leaves a guard, and nothing is written.
 
-Arrays and floats come in as parameters. A list, dict, set or cell is represented by a mirror: a real
+Arrays and floats come in as parameters. A builtin container or a cell is represented by a mirror: a real
 object of its type that the trace is free to change. A mirror starts empty, so that storing to it or
 looking up one key does not tie the trace to the rest of the contents. Any other use must `open` it.
 Functions, classes, modules and instances represent themselves.
@@ -8,7 +8,7 @@ Functions, classes, modules and instances represent themselves.
 
 import enum
 import functools
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -27,7 +27,7 @@ ABSENT: Any = object()
 MAX_PARAMETERS = 1000
 MAX_READS = 10_000
 
-_MIRRORED = (list, dict, OrderedDict, set, CellType)
+_MIRRORED = (list, deque, dict, OrderedDict, defaultdict, set, CellType)
 
 
 @dataclass
@@ -46,6 +46,7 @@ class Outside:
         self.ints = ints
         self.inputs: list[tuple[str, Any]] = []  # the name and value of each parameter
         self.run_time_ints: set[str] = set()  # the parameters that are ints, and not specialised on
+        self.drawn: set[str] = set()  # the parameters that each call makes after its guards
         self.refused_array: tuple[str, Any] | None = None
         self.mirrors: dict[int, Mirror] = {}  # by the copy's id
         # Stores to slots and classes: (the owner's id, a descriptor or a name) -> the owner, the value.
@@ -61,6 +62,13 @@ class Outside:
             self.known(value)  # members are never made inside, but C code and keys hand them over
         entry = self._places.get(id(value))
         return None if entry is None else entry[1]
+
+    def origin(self, value: Any) -> tuple[str, Any]:
+        """The name and the real object of a value from outside. Guards may then run its methods."""
+        _, place, real = self._places[id(value)]
+        if isinstance(value, Abstract):  # the compiled code checks this too, but later
+            self._miss_if(place, "type({}) is not {}", value.python_type)
+        return place.name, real
 
     def objects(self) -> Iterator[tuple[Any, Place]]:
         return ((value, place) for value, place, _ in self._places.values())
@@ -91,6 +99,9 @@ class Outside:
         else:
             self._miss_if(place, "{0} is not {1} and not {2}({0}, {1})", real, same)
 
+    def guard_value(self, name: str, real: Any) -> None:
+        self._guard_value(real, Place(name, None))
+
     def pin(self, value: Any) -> None:
         """Serve only calls that have this very object."""
         if place := self.place(value):
@@ -115,8 +126,10 @@ class Outside:
         name, real = self.inputs[parameter.attrs["number"]]
         if isinstance(real, ShapedArray):
             raise Unsupported("its structure depends on the contents of an array, and only a shape was given")
+        if name in self.drawn:
+            raise Unsupported("a shape or Python's control flow depends on a random draw or the time")
         real = real.copy() if type(real) is np.ndarray else real
-        self._guard_value(real, Place(name, None))
+        self.guard_value(name, real)
         self.run_time_ints.discard(name)
         return real
 
@@ -162,6 +175,13 @@ class Outside:
         self._seen[id(real)] = real, value, place
         return self._register(value, place, real)
 
+    def admit_drawn(self, name: str, example: Any) -> Any:
+        """The value for a new generator, array or number, which will be like the example."""
+        if type(example) in (np.random.Generator, np.random.RandomState):
+            return self._register(example, Place(name, None), example)
+        self.drawn.add(name)
+        return self._input(name, example)
+
     def _register(self, value: Any, place: Place, real: Any) -> Any:
         self._places.setdefault(id(value), (value, place, real))
         return value
@@ -175,13 +195,17 @@ class Outside:
             return real.dtype in ELEMENT_TYPES and type(real) is real.dtype.type
         return type(real) in (float, complex)
 
-    def _parameter(self, real: Any, place: Place) -> Abstract:
+    def _input(self, name: str, real: Any) -> Abstract:
         if len(self.inputs) == MAX_PARAMETERS:
             raise Unsupported(f"it reads more than {MAX_PARAMETERS:,} separate arrays and numbers")
-        self.refused_array = place.name, real
+        self.refused_array = name, real
         value = self.boundary.input(real)
         self.refused_array = None
-        self.inputs.append((place.name, real))
+        self.inputs.append((name, real))
+        return value
+
+    def _parameter(self, real: Any, place: Place) -> Abstract:
+        value = self._input(place.name, real)
         if type(real) is int:
             self.run_time_ints.add(place.name)
         return self._register(value, place, real)
@@ -207,10 +231,17 @@ class Outside:
             )
             return functools.partial(function, *args, **self.open(keywords)), place
         if kind in _MIRRORED:
-            mirror = Mirror(real, kind(), place)
+            mirror = Mirror(real, self._empty_like(real, place), place)
             self.mirrors[id(mirror.copy)] = mirror
             return mirror.copy, place
         return real, place
+
+    def _empty_like(self, real: Any, place: Place) -> Any:
+        if type(real) is deque:
+            return deque(maxlen=self.read(place._replace(static=True), "{}.maxlen", real.maxlen))
+        if type(real) is defaultdict:
+            return defaultdict(self.read(place, "{}.default_factory", real.default_factory))
+        return type(real)()
 
     def _rebuild(self, real: Any, place: Place) -> Any:
         """An immutable object, with values in place of its parts."""
@@ -269,10 +300,12 @@ class Outside:
             return value
         mirror = self.mirrors[id(value)]
         real, place = mirror.real, mirror.place
-        if type(real) is list:
+        if type(real) in (list, deque):
             self._miss_if(place, "len({}) != {}", len(real))
             mirror.original = self._items(real, place)
-            value[:0] = mirror.original
+            items = [*mirror.original, *value]
+            value.clear()
+            value.extend(items)
         elif type(real) is set:
             self._guard_keys(real, place)
             mirror.original = set(real)
@@ -292,6 +325,8 @@ class Outside:
         if key in mapping or not self.is_closed(mapping):
             return mapping.get(key, ABSENT)
         mirror = self.mirrors[id(mapping)]
+        if type(mapping) is defaultdict and key in mirror.real:  # a guard must not add the key
+            self._miss_if(mirror.place, "{1} not in {0}", key)
         if key in mirror.real:
             return self.read(mirror.place, "{}[{}]", mirror.real[key], key)
         self._miss_if(mirror.place, "{1} in {0}", key)

@@ -196,6 +196,18 @@ def item_getter(*keys: Any) -> Callable[[Any], Any]:
     return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple(owner[key] for key in keys)
 
 
+def method_caller(name: str, /, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+    return lambda owner: getattr(owner, name)(*args, **kwargs)
+
+
+def star_map(function: Callable[..., Any], groups: Iterable[Any], /) -> Iterator[Any]:
+    return map(lambda group: function(*group), groups)  # noqa: C417 (unlike a generator, it outlives an error)
+
+
+def compress(data: Iterable[Any], selectors: Iterable[Any]) -> Iterator[Any]:
+    return (item for item, selected in zip(data, selectors) if selected)
+
+
 def attribute_getter(*paths: str) -> Callable[[Any], Any]:
     def get(owner: Any) -> Any:
         found = tuple(reduce(getattr, path.split("."), owner) for path in paths)

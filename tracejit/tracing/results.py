@@ -52,12 +52,13 @@ class Epilogue:
         elif type(now) is set:
             if before is not None and before != now:
                 raise Unsupported("changing a set from outside cannot be compiled")
-        elif type(now) is list:
+        elif type(now) in (list, deque):
             before = before or []
             if len(now) < len(before) or not all(map(operator.is_, now, before)):
-                lines.append(f"{name}[:] = {self._sequence(now)}")
-            elif len(now) > len(before):
-                lines.append(f"{name}.extend({self._sequence(now[len(before) :])})")
+                lines.append(f"{name}.clear()")
+                before = []
+            if len(now) > len(before):
+                lines.append(f"{name}.extend({self._sequence(list(now)[len(before) :])})")
         else:
             before = before or {}
             if len(now) < len(before) or not all(map(operator.is_, now, before)):
@@ -122,9 +123,10 @@ class Epilogue:
     def _expression(self, value: Any) -> str:
         kind = type(value)
         if isinstance(value, Abstract):
-            from_argument, number, view = self._outside.boundary.output(value)
+            from_argument, number, view, indices = self._outside.boundary.output(value)
             whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"
-            return whole if view is None else f"{self._constant(view)}({whole})"
+            more = "".join(f", results[{index}]" for index in indices)
+            return whole if view is None else f"{self._constant(view)}({whole}{more})"
         if kind is Text:
             return self._call(value.function, *value.args, **value.kwargs)
         if kind is tuple:

@@ -3,6 +3,8 @@
 import dis
 import enum
 import functools
+import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
@@ -13,6 +15,8 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import SOURCE, Instruction, ShapeError, Source
 from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, Trace, concrete, find_rule
 from tracejit.tracing import attributes, library
+from tracejit.tracing.draws import Draws
+from tracejit.tracing.formulas import Formulas
 from tracejit.tracing.frame import Frame
 from tracejit.tracing.models import MODELS
 from tracejit.tracing.outside import Outside
@@ -62,13 +66,15 @@ class Tracer(Trace):
 
     def __init__(self, outside: Outside) -> None:
         self.outside = outside
+        self.formulas = Formulas(outside)
+        self.draws = Draws(self)
         self.failures: list[Instruction] = []
         self.prints: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
         self.generators: list[Frame] = []
         self.handling: BaseException | None = None
         self.source: Source | None = None
+        self.operations = 0
         self._steps = 0
-        self._operations = 0
         self._expected: dict[int, tuple[BaseException, bool]] = {}
 
     def fail_if(self, condition: Instruction) -> None:
@@ -87,8 +93,8 @@ class Tracer(Trace):
             raise Unsupported(f"unrolling its loops takes more than {MAX_STEPS:,} steps")
 
     def count_operation(self) -> None:
-        self._operations += 1
-        if self._operations > MAX_OPERATIONS:
+        self.operations += 1
+        if self.operations > MAX_OPERATIONS:
             raise Unsupported(f"unrolling its loops gives more than {MAX_OPERATIONS:,} array operations")
 
     def expected(self, error: E, verbatim: bool = False) -> E:
@@ -115,6 +121,8 @@ class Tracer(Trace):
             return self.call(callee.__func__, callee.__self__, *args, **kwargs)
         if rule := find_rule(callee):  # noqa: SIM102
             if (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
+                if id(callee) in library.PURE and not kwargs:
+                    self.formulas.record(result, callee, args)
                 return result
         if kind is FunctionType:
             return Frame(self, callee, args, kwargs).start()
@@ -157,9 +165,13 @@ class Tracer(Trace):
 
     def compute(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A pure builtin or operator on numbers: by its rule, unless all of them are Python's and known."""
+        if function is operator.index and self.formulas.is_derived(args[0]):
+            return self.native(function, self.plain(args[0]))
         if any(isinstance(leaf, _NUMPY_VALUES) for leaf in self.leaves((*args, *kwargs.values()))):
             rule = find_rule(function)
             if rule and (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
+                if not kwargs:
+                    self.formulas.record(result, function, args)
                 return result
         return self.native(function, *self.plain(args), **self.plain(kwargs))
 
@@ -188,6 +200,10 @@ class Tracer(Trace):
                 return value
             raise Unsupported(f"a {kind.__name__} from outside cannot be compiled")
         return value if kind is slice else self._plain_leaf(value)
+
+    def unread(self, container: Any) -> Any:
+        """Like `opened`, for a caller that only appends or stores, or reads by `outside.item`."""
+        return container if self.outside.is_closed(container) else self.opened(container)
 
     def leaves(self, value: Any) -> Iterator[Any]:
         """Everything inside nested containers, which are opened on the way."""
@@ -222,12 +238,11 @@ class Tracer(Trace):
         if is_atom(value) or isinstance(value, type | enum.Enum):
             return value
         if isinstance(value, Number | Scalar):
-            return concrete(value)
+            return self.formulas.settle(value) if self.formulas.is_derived(value) else concrete(value)
         if type(value) is Text:
             return value.function(*self.plain(value.args), **self.plain(value.kwargs))
-        if type(value) in CONTAINERS and all(
-            is_atom(v) or isinstance(v, enum.Enum) for v in self.leaves(value)
-        ):
+        is_inert = type(value) in CONTAINERS and type(value) is not defaultdict  # whose factory C may call
+        if is_inert and all(is_atom(v) or isinstance(v, enum.Enum) for v in self.leaves(value)):
             return value
         raise Unsupported(f"this use of a {type_of(value).__name__} cannot be compiled")
 

@@ -3,7 +3,18 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import BuiltinFunctionType, EllipsisType, GeneratorType, NoneType, NotImplementedType
+from types import (
+    BuiltinFunctionType,
+    ClassMethodDescriptorType,
+    EllipsisType,
+    GeneratorType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    NoneType,
+    NotImplementedType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from tracejit.errors import Unsupported
@@ -14,6 +25,7 @@ MAPPINGS = frozenset({dict, OrderedDict, defaultdict})
 SETS = frozenset({set, frozenset, type({}.keys()), type(OrderedDict().keys())})
 VIEWS = frozenset(map(type, ({}.values(), {}.items(), OrderedDict().values(), OrderedDict().items())))
 CONTAINERS = frozenset({tuple, list, deque}) | MAPPINGS | SETS | VIEWS
+C_METHODS = (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
@@ -35,6 +47,8 @@ class Wrapper:
 
 class Stepped:
     """An iterator whose items come from traced code."""
+
+    function: Any = None  # the generator function, if one made it
 
     def __iter__(self) -> Any:
         return self
@@ -60,6 +74,8 @@ def type_of(value: Any) -> type:
         return GeneratorType
     if isinstance(value, BoundRule):
         return BuiltinFunctionType
+    if type(value) is MethodType and isinstance(value.__func__, C_METHODS):
+        return MethodWrapperType if type(value.__func__) is WrapperDescriptorType else BuiltinFunctionType
     return str if type(value) is Text else type(value)
 
 

@@ -1,0 +1,145 @@
+"""Random draws and clock readings. Each call makes them in order, before its program runs.
+
+The program takes the results as parameters. If it then refuses the call, the generators are put back.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.random import Generator, RandomState
+
+from tracejit.errors import Unsupported
+from tracejit.rules import Array, concrete
+from tracejit.tracing.formulas import Evaluated
+from tracejit.tracing.models import family, model
+from tracejit.tracing.values import Raised, describe, type_of
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+# All of a call's draws are held at once, where the plain function would drop each in turn.
+MAX_EARLIER_BYTES = 2**27
+
+_NOT_DRAWS = {"bit_generator", "spawn", "shuffle", "get_state", "set_state"}
+
+
+def _save(*generators: Any) -> list[Any]:
+    return [g.bit_generator.state if type(g) is Generator else g.get_state(legacy=False) for g in generators]
+
+
+def _restore(states: list[Any], *generators: Any) -> None:
+    for generator, state in zip(generators, states):
+        if type(generator) is Generator:
+            generator.bit_generator.state = state
+        else:
+            generator.set_state(state)
+
+
+class Draws:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._script = tracer.outside.script
+        self._calls: dict[str, str] = {}  # a variable -> the expression that gives it
+        self._generators: dict[str, None] = {}  # those that outlive a refused call
+        self._bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._calls)
+
+    def before(self) -> list[str]:
+        """The lines that make the draws."""
+        if not self._calls:
+            return []
+        return [
+            f"states = {self._script.constant(_save)}({', '.join(self._generators)})",
+            "try:",
+            *(f"  {name} = {call}" for name, call in self._calls.items()),
+            "except Exception:",
+            *(f"  {line}" for line in (*self.undo(), "break")),
+        ]
+
+    def undo(self) -> list[str]:
+        restore = self._script.constant(_restore) if self._generators else None
+        return [f"{restore}(states, {', '.join(self._generators)})"] if restore else []
+
+    def make(self, function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The value for what a function gives, or a method if there is a generator."""
+        outside = self._tracer.outside
+        if self._bytes > MAX_EARLIER_BYTES:
+            raise Unsupported(f"its random draws take more than {MAX_EARLIER_BYTES >> 20} MiB")
+        given = [self._argument(value) for value in args]
+        named = {name: self._argument(value) for name, value in kwargs.items()}
+        if generator is not None:
+            name, _ = outside.origin(generator)
+            given.insert(0, Evaluated(name, _scratch(type(generator) is RandomState)))
+            if name not in self._calls:
+                self._generators[name] = None
+        try:
+            example = function(*(x.real for x in given), **{name: x.real for name, x in named.items()})
+        except Exception as error:
+            raise Raised(error) from None  # it depends on values that have no guard
+        if isinstance(example, np.ndarray):
+            if any(example is x.real for x in (*given, *named.values())):
+                raise Unsupported(f"{describe(function)} with `out` cannot be compiled")
+            self._bytes += example.nbytes
+        keywords = (f"**{{{self._script.constant(name)}: {x.name}}}" for name, x in named.items())
+        arguments = ", ".join([*(x.name for x in given), *keywords])
+        self._calls[name := self._script.variable()] = f"{self._script.constant(function)}({arguments})"
+        return None if example is None else outside.admit_drawn(name, example)
+
+    def _argument(self, value: Any) -> Evaluated:
+        """With a real object that NumPy is free to change."""
+        tracer = self._tracer
+        if tracer.formulas.covers(value):
+            return tracer.formulas.evaluate(value)
+        if isinstance(value, Array) and tracer.outside.place(value) and not value.storage.written:
+            name, real = tracer.outside.origin(value)
+            if type(real) is np.ndarray:
+                return Evaluated(name, real.copy("K"))
+        real = concrete(value) if isinstance(value, Array) else tracer.plain(value)
+        return Evaluated(self._script.constant(real), real)
+
+
+@functools.cache
+def _scratch(legacy: bool) -> Any:
+    """Drawing from this shows a result's type and shape, and leaves the user's stream alone."""
+    return RandomState(0) if legacy else np.random.default_rng(0)
+
+
+@family(
+    *(
+        method
+        for cls in (Generator, RandomState)
+        for name, method in vars(cls).items()
+        if not name.startswith("_") and name not in _NOT_DRAWS
+    )
+)
+def _draw(tracer: Tracer, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(generator) not in (Generator, RandomState):
+        raise Unsupported(f"drawing from a {type_of(generator).__name__} cannot be compiled")
+    return tracer.draws.make(method, generator, *args, **kwargs)
+
+
+@model(np.random.seed)
+def _seed(tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+    shared = tracer.outside.known(vars(np.random.mtrand)["_rand"], unchanging=True)
+    return tracer.call(RandomState.seed, shared, *args, **kwargs)
+
+
+@family(np.random.default_rng, RandomState)
+def _new_generator(tracer: Tracer, function: Any, /, seed: Any = None) -> Any:
+    if function is np.random.default_rng and type(seed) is Generator:
+        return seed
+    return tracer.draws.make(function, None, seed)
+
+
+@family(time.time, time.monotonic, time.perf_counter)
+def _clock(tracer: Tracer, function: Any, /) -> Any:
+    if tracer.operations or tracer.draws:
+        raise Unsupported(f"{describe(function)} after array operations cannot be compiled")
+    return tracer.draws.make(function, None)
