@@ -9,7 +9,21 @@ from tracejit import settings
 from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
-from tracejit.passes import constant_folding, cse, dce, dead_stores, flatten, simplify, zero_sized
+from tracejit.passes import (
+    constant_folding,
+    copy_insertion,
+    cse,
+    dce,
+    dead_stores,
+    dot_lowering,
+    flatten,
+    fusion,
+    reduction_unrolling,
+    row_fusion,
+    scheduling,
+    simplify,
+    zero_sized,
+)
 
 # Whether to verify the module after each pass that changes it. The tests turn this on.
 verify_passes = False
@@ -33,18 +47,27 @@ class Fixpoint(NamedTuple):
     passes: tuple[Pass, ...]
 
 
+_SIMPLIFY = Fixpoint(
+    (
+        Pass("cse", cse.run),
+        Pass("simplify", simplify.run),
+        Pass("constant-folding", constant_folding.run),
+        Pass("dead-stores", dead_stores.run),
+    )
+)
 PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dce", dce.run),
     Pass("zero-sized", zero_sized.run, required=True),
     Pass("flatten", flatten.run, required=True),
-    Fixpoint(
-        (
-            Pass("cse", cse.run),
-            Pass("simplify", simplify.run),
-            Pass("constant-folding", constant_folding.run),
-            Pass("dead-stores", dead_stores.run),
-        )
-    ),
+    _SIMPLIFY,
+    Pass("dot-lowering", dot_lowering.run, required=True),
+    Pass("reduction-unrolling", reduction_unrolling.run),
+    _SIMPLIFY,
+    Pass("copy-insertion", copy_insertion.run, required=True),
+    Pass("fusion", fusion.run),
+    Pass("outlining", fusion.run_unfused, required=True),
+    Pass("row-fusion", row_fusion.run),
+    Pass("scheduling", scheduling.run, required=True),
 )
 
 
@@ -52,7 +75,10 @@ def optimise(module: Module, pipeline: Sequence[Pass | Fixpoint] = PIPELINE) -> 
     disabled = _disabled(pipeline)
     record = _recorder(module.name)
     record(module, None)
+    settled: dict[Pass | Fixpoint, Module] = {}
     for stage in pipeline:
+        if settled.get(stage) is module:
+            continue
         passes = [each for each in _passes(stage) if each.name not in disabled]
         unchanged = 0
         for each in passes * (MAX_ROUNDS if isinstance(stage, Fixpoint) else 1):
@@ -61,6 +87,7 @@ def optimise(module: Module, pipeline: Sequence[Pass | Fixpoint] = PIPELINE) -> 
                 record(module, each)
             unchanged = unchanged + 1 if module is before else 0
             if unchanged == len(passes):
+                settled[stage] = module
                 break
     return module
 

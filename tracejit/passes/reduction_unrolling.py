@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module
 from tracejit.ops.reduction import other_axes
+from tracejit.passes.flatten import forward_tuple_element
 from tracejit.passes.rewrite import rewrite_module
 
 # NumPy also adds fewer than eight numbers in order, so these sums have its very bits.
@@ -18,8 +19,8 @@ def run(module: Module) -> Module:
 
 
 def _unroll(node: Instruction) -> Instruction | None:
-    if node.op is ops.get_tuple_element and node.operands[0].op is ops.tuple_:
-        return node.operands[0].operands[node.attrs["index"]]
+    if node.op is ops.get_tuple_element:
+        return forward_tuple_element(node)
     if node.op is not ops.reduce:
         return None
     dims, reduced, count = node.operands[0].dims, node.attrs["dimensions"], len(node.operands) // 2
