@@ -71,6 +71,8 @@ def constant_value(instruction: Instruction) -> Any:
 
 def concrete(abstract: Abstract) -> Any:
     """The real object. The program is specialised on the settings that it depends on."""
+    if (real := CURRENT.get().settle(abstract)) is not None:
+        return real
     value = work_out(abstract.read(), steers) if isinstance(abstract, Value) else None
     if value is None:
         raise Unsupported("a shape, an index or Python's control flow depends on the contents of an array")

@@ -199,7 +199,8 @@ def _bind(tracer: Tracer, attribute: Any, owner: Any, cls: type) -> Any:
         return tracer.call(getter, None if owner is ABSENT else owner, cls)
     if owner is ABSENT or kind is MethodType or not hasattr(kind, "__get__"):
         return attribute
-    if kind is FunctionType or isinstance(attribute, (*C_METHODS, Wrapper)):
+    in_cython = kind.__name__ == "cython_function_or_method"  # each version of Cython has its own type
+    if kind is FunctionType or in_cython or isinstance(attribute, (*C_METHODS, Wrapper)):
         return MethodType(attribute, owner)
     if kind is property:
         return tracer.call(known(attribute.fget), owner)

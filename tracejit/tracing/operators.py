@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ def _is_container(value: Any) -> bool:
 def _binary(tracer: Tracer, function: Any, left: Any, right: Any, /) -> Any:
     if type(left) in ATOMS and type(right) in ATOMS:
         return tracer.native(function, left, right)
-    if isinstance(left, _NUMERIC) and isinstance(right, _NUMERIC):
+    if all(isinstance(v, _NUMERIC) and not isinstance(v, enum.Enum) for v in (left, right)):
         return tracer.compute(function, left, right)
     if (result := _by_special_methods(tracer, function, left, right)) is not NotImplemented:
         return result
@@ -314,6 +315,8 @@ def _contains(tracer: Tracer, owner: Any, item: Any, /) -> bool:
     if kind in SETS:
         if type(item) is set:  # Python looks for a frozenset, where other keys would be unhashable
             raise Unsupported("looking for a set among keys cannot be compiled")
+        if tracer.outside.is_closed(owner):
+            return tracer.outside.has(owner, tracer.key(item))
         return tracer.key(item) in tracer.opened(owner)
     if type_of(owner) in ATOMS:
         return tracer.native(operator.contains, tracer.plain(owner), tracer.plain(item))

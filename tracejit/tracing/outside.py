@@ -349,6 +349,11 @@ class Outside:
         mirror = self.mirrors[id(value)]
         return self.read(mirror.place, "{1}({0})", function(mirror.real), function)
 
+    def has(self, members: set[Any], key: Hashable) -> bool:
+        """Whether a closed set has this member."""
+        mirror = self.mirrors[id(members)]
+        return self.read(mirror.place, "{1} in {0}", key in mirror.real, key)
+
     def cell_contents(self, cell: CellType) -> Any:
         if id(cell) in self.mirrors and cell == CellType():
             mirror = self.mirrors[id(cell)]

@@ -3,7 +3,6 @@
 import dis
 import enum
 import functools
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
@@ -83,6 +82,9 @@ class Tracer(Trace):
     def specialise(self, parameter: Instruction) -> Any:
         return self.outside.specialise(parameter)
 
+    def settle(self, abstract: Abstract) -> Any:
+        return self.formulas.settle(abstract) if self.formulas.is_derived(abstract) else None
+
     def move_to(self, source: Source) -> None:
         self.source = source
         SOURCE.set(source)
@@ -141,6 +143,7 @@ class Tracer(Trace):
 
     def call_back(self, callee: Any, /, *args: Any) -> Any:
         """A call that C code makes. `native` would take a fault of the tracer's for that code's own error."""
+        self.count_step()
         try:
             return self.call(callee, *args)
         except Exception as error:
@@ -165,8 +168,6 @@ class Tracer(Trace):
 
     def compute(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A pure builtin or operator on numbers: by its rule, unless all of them are Python's and known."""
-        if function is operator.index and self.formulas.is_derived(args[0]):
-            return self.native(function, self.plain(args[0]))
         if any(isinstance(leaf, _NUMPY_VALUES) for leaf in self.leaves((*args, *kwargs.values()))):
             rule = find_rule(function)
             if rule and (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
@@ -238,7 +239,7 @@ class Tracer(Trace):
         if is_atom(value) or isinstance(value, type | enum.Enum):
             return value
         if isinstance(value, Number | Scalar):
-            return self.formulas.settle(value) if self.formulas.is_derived(value) else concrete(value)
+            return concrete(value)
         if type(value) is Text:
             return value.function(*self.plain(value.args), **self.plain(value.kwargs))
         is_inert = type(value) in CONTAINERS and type(value) is not defaultdict  # whose factory C may call
