@@ -132,9 +132,10 @@ class Values:
         return total
 
     def index(self, index: Index) -> Value:
-        first, *others = self._first_lane_terms(index) or [None]
-        total = self.function.constant(I64, index.constant) if first is None else sum(others, first)
-        total = total + index.constant if first is not None and index.constant else total
+        terms = self._first_lane_terms(index)
+        if index.constant or not terms:
+            terms.append(self.function.constant(I64, index.constant))
+        total = sum(terms[1:], terms[0])
         return total if self.lanes_of(index) == 1 else total.splat(self.lanes) + self.lane_offsets(index)
 
     def _atom(self, atom: Atom) -> Value:

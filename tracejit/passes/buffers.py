@@ -89,7 +89,7 @@ class _Assigner:
             self.arguments[place.allocation] = (parameter, 0)
         for node in entry.instructions:
             if node.op is ops.constant:
-                allocation = Allocation(literal=np.require(node.attrs["literal"], requirements="CA"))
+                allocation = Allocation(literal=np.require(node.attrs["literal"], requirements=["C", "A"]))
                 self.places[node, 0] = Place(allocation, node.shape, node.shape.strides)
 
     def assignment(self) -> Assignment:

@@ -39,7 +39,7 @@ def run(module: Module) -> Module:
         if node in order:
             continue
         order[node] = None
-        awakened = []
+        awakened: list[Instruction] = []
         for array in {base_of(operand) for operand in node.operands}:
             readers[array].discard(node)
             awakened += readers[array] if len(readers[array]) == 1 else []
