@@ -58,6 +58,6 @@ def test_weighted_average(data, a, returned, keepdims):
         "np.r_[a[0], 0], np.c_[a, a], np.mgrid[0:2, 0:1:3j], np.hanning(5), np.geomspace(1, 9, 3)",
     ],
 )
-@given(arrays("f", shapes(2, 2, min_size=3), "ordinary"))
+@given(arrays("f", shapes(2, 2, min_size=3), "ordinary", writeable=True))
 def test_functions_that_numpy_writes_in_python(source, a):
     check(program(source), a, slack=10)

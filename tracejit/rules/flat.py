@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
-from tracejit.rules.arguments import as_array, as_order, as_shape, is_scalar, result_order
+from tracejit.rules.arguments import as_array, as_order, as_shape, is_scalar, result, result_order
 from tracejit.rules.attributes import Record
 from tracejit.rules.indexing import assigned, is_integer
 from tracejit.rules.registry import attribute, call, method, rule
@@ -47,12 +47,14 @@ def _getitem(flat: _Flat, index: Any, /) -> Any:
 @method("__setitem__", of=np.flatiter)
 def _setitem(flat: _Flat, index: Any, value: Any, /) -> None:
     elements, base = _flattened(flat, index), flat.base
+    if not base.writeable:
+        raise ValueError("underlying array is read-only")
     if isinstance(value, Array) and value.storage is base.storage:
         raise Unsupported("assigning to ndarray.flat from the same array")
     if type(index) is slice and not is_scalar(value):
         values = Array.holding(assigned(value, base.dtype))
         if not values.size:
-            raise Unsupported("assigning no values to ndarray.flat")
+            return
         value = np.resize(values, elements[index].size)  # they are repeated as needed
     elements[index] = value
     base[...] = elements.reshape(base.shape)
@@ -78,8 +80,9 @@ def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[Any, ...
 
 @rule(np.ravel_multi_index)
 def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
-    shape, coordinates = as_shape(dims), [as_positions(x) for x in multi_index]
+    shape, coordinates = as_shape(dims), [as_array(x) for x in multi_index]
     if len(coordinates) != len(shape) or not shape or 0 in shape:
         raise Unsupported(f"np.ravel_multi_index of {len(coordinates)} coordinates in the shape {shape}")
-    inside = [within(x, size, mode) for x, size in zip(coordinates, shape)]
-    return sum(map(operator.mul, inside, _element_steps(shape, order)))
+    inside = [within(as_positions(x), size, mode) for x, size in zip(coordinates, shape)]
+    total = sum(map(operator.mul, inside, _element_steps(shape, order)))
+    return result(total.read(), result_order(total.ndim, coordinates))

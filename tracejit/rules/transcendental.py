@@ -101,24 +101,24 @@ def _other_leg(x: Term) -> Term:
     return _sqrt(select(abs(x) < 0.7, 1 - x * x, (1 - x) * (1 + x)))
 
 
-def _halved_if_large(x: Term) -> tuple[Term, Term]:
-    """exp(x) overflows a little before sinh(x) and cosh(x) do, so there they square exp(x / 2)."""
+def _lessened_if_large(x: Term) -> tuple[Term, Term]:
+    """exp(x) overflows a little before sinh(x) and cosh(x) do, so there they scale exp(x - 1)."""
     large = abs(x) > math.floor(math.log(np.finfo(x.dtype).max))
-    return large, select(large, abs(x) * 0.5, abs(x))
+    return large, select(large, abs(x) - 1, abs(x))
 
 
 @loop(np.cosh, "f")
 def _cosh(x: Term) -> Term:
-    large, argument = _halved_if_large(x)
+    large, argument = _lessened_if_large(x)
     e = emit(ops.exponential, argument)
-    return select(large, 0.5 * e * e, 0.5 * e + 0.5 / e)
+    return select(large, e * (math.e / 2), 0.5 * e + 0.5 / e)
 
 
 @loop(np.sinh, "f")
 def _sinh(x: Term) -> Term:
-    large, argument = _halved_if_large(x)
+    large, argument = _lessened_if_large(x)
     e = emit(ops.exponential_minus_one, argument)
-    return copysign(select(large, 0.5 * e * e, 0.5 * (e + e / (e + 1))), x)
+    return copysign(select(large, e * (math.e / 2), 0.5 * (e + e / (e + 1))), x)
 
 
 @loop(np.hypot, "f")
