@@ -22,7 +22,8 @@ class Entry(NamedTuple):
     """One generated function, bound twice. The two differ in what they do when a guard fails."""
 
     attempt: Callable[..., Any]  # returns MISS
-    front: Callable[..., Any] | None  # searches the cache; a refusal has none
+    front: Callable[..., Any]  # searches the cache
+    is_refusal: bool
 
 
 class Key(NamedTuple):
@@ -75,7 +76,7 @@ class Cache:
     def add(self, key: Key, entry: Entry) -> None:
         """Refusals go last, so that they never hide code that fits."""
         group = self._groups.get(key.form, ())
-        if entry.front:
+        if not entry.is_refusal:
             self._groups[key.form] = (entry, *group)
             self.compiled += 1
         elif self.refused < MAX_SPECIALISATIONS:

@@ -66,7 +66,15 @@ class Jitted(Wrapper, Generic[P, R]):
             self.hits = self._fallbacks = 0
             self._cache = Cache()
             self._warned: set[tuple[str, Source | None]] = set()
+            self._latest: Entry | None = None
+            self._previous: Entry | None = None
             self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
+
+    def _put_in_front(self, cache: Cache, entry: Entry) -> None:
+        """A refusal may fit more calls than it must, so it never goes in front of compiled code."""
+        if cache is self._cache and not (entry.is_refusal and cache.compiled):
+            latest, self._latest, self.__call__ = self._latest, entry, entry.front
+            self._previous = None if latest is None or latest.is_refusal else latest
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace the function without running it. A `ShapedArray` may stand for an array."""
@@ -77,13 +85,18 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _dispatch(self, args: Args, kwargs: Keywords) -> Any:
         """Serve a call that the latest specialisation does not fit."""
-        cache, key = self._cache, key_of(args, kwargs)
+        cache, previous = self._cache, self._previous
+        # Two signatures often take turns, and trying one costs less than making a key.
+        if previous and (result := previous.attempt(*args, **kwargs)) is not MISS:
+            self._put_in_front(cache, previous)
+            return result
+        key = key_of(args, kwargs)
         while True:
             size = cache.size(key)
             for entry in cache.candidates(key):
                 if (result := entry.attempt(*args, **kwargs)) is not MISS:
-                    if entry.front and cache is self._cache:
-                        self.__call__ = entry.front
+                    self._put_in_front(cache, entry)
+                    if not entry.is_refusal:
                         cache.prefer(key, entry)
                     return result
             if settings.disabled():
@@ -113,9 +126,8 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _install(self, cache: Cache, key: Key, program: Program) -> Callable[..., Any]:
         _, bind = compile_program(program)
-        front = bind(self._dispatch, self)
-        cache.add(key, Entry(bind(_miss, self), front))
-        self.__call__ = front
+        cache.add(key, entry := self._entry(bind, is_refusal=False))
+        self._put_in_front(cache, entry)
 
         def does_not_fit(args: Args, kwargs: Keywords) -> Any:
             refused = program.refused("an array is read-only or misaligned, or changed while it was traced")
@@ -124,12 +136,15 @@ class Jitted(Wrapper, Generic[P, R]):
 
         return bind(does_not_fit, SimpleNamespace(hits=0, refused=self.refused))
 
+    def _entry(self, bind: Callable[..., Any], is_refusal: bool) -> Entry:
+        return Entry(bind(_miss, self), bind(self._dispatch, self), is_refusal)
+
     def _remember(self, cache: Cache, key: Key, refused: Refused, serve: Callable[..., Any]) -> None:
         """Let later calls that would be refused for the same reason skip the trace."""
         run = functools.partial(serve, refused.cause, refused.source)
         bind = refused.script.build(["return run(*args, **kwargs)"], run=run)
         with self._lock:
-            cache.add(key, Entry(bind(_miss, self), None))
+            cache.add(key, self._entry(bind, is_refusal=True))
 
     def _run_doubtful(self, cache: Cache, key: Key, refused: Refused, /, *args: Any, **kwargs: Any) -> Any:
         """The trace raised. If the plain function does too, that is the user's error and no fallback."""

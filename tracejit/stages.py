@@ -12,13 +12,12 @@ from tracejit.runtime.signature import Refusal, Signature
 from tracejit.tracing import Program
 
 if TYPE_CHECKING:
-    from tracejit.runtime.executable import CostAnalysis, Executable, MemoryAnalysis
+    from tracejit.passes.cost_analysis import CostAnalysis
+    from tracejit.runtime.executable import Executable, MemoryAnalysis
 
 
-def _needs_another_trace(refusal: Refusal, *arguments: Any) -> bool:
-    """One array that is passed twice can be compiled, unlike arrays that merely overlap."""
-    if refusal is not Refusal.OVERLAP:
-        return refusal is Refusal.MISMATCH
+def _has_an_array_twice(*arguments: Any) -> bool:
+    """Another trace can compile that, unlike arrays that merely overlap."""
     arrays = [id(argument) for argument in arguments if type(argument) is np.ndarray]
     return len(set(arrays)) < len(arrays)
 
@@ -38,13 +37,17 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
         f"results = execute({arguments})",
         "if type(results) is not tuple:",
         *(f"  {line}" for line in program.undo),
-        f"  if needs_another_trace(results, {arguments}): break",
+        f"  if results is mismatch or (results is overlap and has_an_array_twice({arguments})): break",
         "  return owner.refused(results, args, kwargs)",
         "owner.hits += 1",
         *program.epilogue,
     ]
-    bind = program.script.build(body, execute=executable.call, needs_another_trace=_needs_another_trace)
-    return executable, bind
+    names = {
+        "mismatch": Refusal.MISMATCH,
+        "overlap": Refusal.OVERLAP,
+        "has_an_array_twice": _has_an_array_twice,
+    }
+    return executable, program.script.build(body, execute=executable.call, **names)
 
 
 class Lowered:

@@ -293,6 +293,13 @@ def test_compiled_code_rejects_other_arguments(args):
         jit(axpy).lower(2.0, X).compile()(*args)
 
 
+def test_compiled_code_describes_itself():
+    compiled = jit(axpy).lower(2.0, X).compile()
+    assert parse_module(compiled.as_text()).name == "jit_axpy"
+    assert "main" in compiled.assembly()
+    assert (compiled.cost_analysis().kernels, compiled.memory_analysis().output_bytes) == (1, X.nbytes)
+
+
 def test_lowering_raises_for_what_cannot_be_compiled():
     with pytest.raises(CompileError, match=f"line {OPAQUE_LINE}"):
         jit(opaque).lower(X)

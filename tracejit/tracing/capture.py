@@ -11,7 +11,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Module, Source
-from tracejit.rules import CURRENT
+from tracejit.rules import CURRENT, ShapedArray
 from tracejit.tracing.library import ERROR_STATE, QUIET_MODES
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.places import Place
@@ -138,13 +138,18 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
     names = [name for name, _ in outside.inputs]
-    lines = tracer.draws.before(), tracer.draws.undo(), epilogue.lines
-    return Program(outside.script, module, arguments, results, names, *lines, _layouts(outside))
+    layouts = _layouts(outside)
+    given = {name: layout for name, layout in layouts.items() if layout is not ShapedArray}
+    if tracer.draws:  # the compiled code's own check comes after the draws, and undoing those is slow
+        _guard_layouts(outside.script, given)
+    may_be_refused = bool(failure or module.aliases or outside.run_time_ints) or len(given) < len(layouts)
+    draws, undo = tracer.draws.lines(may_be_refused)
+    return Program(outside.script, module, arguments, results, names, draws, undo, epilogue.lines, layouts)
 
 
 def _layout(value: Any) -> Any:
     if type(value) is np.ndarray:
-        return value.dtype, value.shape, value.strides, value.flags.writeable
+        return value.dtype, value.shape, value.strides, value.flags.writeable, value.flags.aligned
     return type(value)
 
 
@@ -153,10 +158,14 @@ def _layouts(outside: Outside) -> dict[str, Hashable]:
     return {name: _layout(real) for name, real in inputs if name not in outside.drawn}
 
 
+def _guard_layouts(script: Script, layouts: dict[str, Hashable]) -> None:
+    for name, layout in layouts.items():
+        script.miss_if(f"{script.constant(_layout)}({name}) != {script.constant(layout)}")
+
+
 def _refusal(
     script: Script, layouts: dict[str, Hashable], cause: str, source: Source | None, raised: bool = False
 ) -> Refused:
     """With no compiled code to check the parameters, the guards must."""
-    for name, layout in layouts.items():
-        script.miss_if(f"{script.constant(_layout)}({name}) != {script.constant(layout)}")
+    _guard_layouts(script, layouts)
     return Refused(script, cause, source, raised)

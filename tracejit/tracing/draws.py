@@ -47,25 +47,21 @@ class Draws:
         self._calls: dict[str, str] = {}  # a variable -> the expression that gives it
         self._generators: dict[str, None] = {}  # those that outlive a refused call
         self._bytes = 0
+        self._arguments_vary = False  # so that a later draw may raise, or have another shape
 
     def __bool__(self) -> bool:
         return bool(self._calls)
 
-    def before(self) -> list[str]:
-        """The lines that make the draws."""
-        if not self._calls:
-            return []
-        return [
-            f"states = {self._script.constant(_save)}({', '.join(self._generators)})",
-            "try:",
-            *(f"  {name} = {call}" for name, call in self._calls.items()),
-            "except Exception:",
-            *(f"  {line}" for line in (*self.undo(), "break")),
-        ]
-
-    def undo(self) -> list[str]:
-        restore = self._script.constant(_restore) if self._generators else None
-        return [f"{restore}(states, {', '.join(self._generators)})"] if restore else []
+    def lines(self, may_be_refused: bool) -> tuple[list[str], list[str]]:
+        """The lines that make the draws, and those that undo them."""
+        draws = [f"{name} = {call}" for name, call in self._calls.items()]
+        if not draws or not (may_be_refused or self._arguments_vary):
+            return draws, []
+        save, restore = map(self._script.constant, (_save, _restore))
+        generators = ", ".join(self._generators)
+        undo = f"{restore}(states, {generators})"
+        attempt = ["try:", *(f"  {draw}" for draw in draws), f"except Exception: {undo}; break"]
+        return [f"states = {save}({generators})", *attempt], [undo]
 
     def make(self, function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The value for what a function gives, or a method if there is a generator."""
@@ -74,6 +70,7 @@ class Draws:
             raise Unsupported(f"its random draws take more than {MAX_EARLIER_BYTES >> 20} MiB")
         given = [self._argument(value) for value in args]
         named = {name: self._argument(value) for name, value in kwargs.items()}
+        self._arguments_vary |= any(x.name not in self._script.constants for x in (*given, *named.values()))
         if generator is not None:
             name, _ = outside.origin(generator)
             given.insert(0, Evaluated(name, _scratch(type(generator) is RandomState)))
