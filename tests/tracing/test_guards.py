@@ -11,6 +11,7 @@ import types
 import numpy as np
 import pytest
 
+import tracejit
 from tests.tracing.twins import compare, compiled, faithful, outcome
 
 
@@ -366,6 +367,26 @@ def test_a_comparison_in_a_guard_never_runs_the_users_code(jit):
 
     f = jit(lambda k: 1 if k > 0 else 2)
     yield f(1.0), f(Spy()), f(-1.0), f(Spy()), Spy.asked
+
+
+@faithful
+def test_a_memoised_function_runs_once_and_in_its_turn(jit):
+    @functools.cache
+    def weights(size):
+        print("computing")
+        return ramp(size)
+
+    f = jit(lambda x: print("calling") or x * weights(len(x)))
+    yield f(ramp()), f(ramp()), weights.cache_info()
+
+
+def test_scipys_functions_are_stepped_into():
+    optimize, special = (pytest.importorskip(f"scipy.{name}") for name in ("optimize", "special"))
+    for function in (optimize.rosen, optimize.rosen_der, special.logsumexp):
+        f = tracejit.jit(function, strict=True)
+        for x in (ramp(), -ramp()):
+            np.testing.assert_allclose(f(x), function(x), rtol=1e-14)
+        assert f.cache_info()[:4] == (1, 1, 0, 0)
 
 
 @compiled

@@ -17,7 +17,7 @@ import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import BuiltinMethodType, FunctionType, GeneratorType, SimpleNamespace, UnionType
+from types import BuiltinMethodType, FunctionType, GeneratorType, ModuleType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +39,10 @@ Conversion = Callable[["Tracer", Any], Any]
 ERROR_STATE: ContextVar[Any] = vars(umath)["_extobj_contextvar"]
 QUIET_MODES = ("ignore", "warn")
 
+# What these packages put behind `lru_cache` is pure. Other code there may have effects on a miss.
+_TRUSTED_PACKAGES = ("numpy", "scipy", "skimage")
+_MEMOISED = type(functools.cache(abs))
+
 # Pure when all their arguments are known.
 PURE = {
     id(function)
@@ -59,7 +63,21 @@ def call_in_c(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         return tracer.native(callee, tracer.opened(args[0]), *(list(_keys(tracer, v)) for v in args[1:]))
     elif id(callee) in PURE or owner in ATOMS or owner is slice or _is_method_of_atom(callee):
         return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
+    elif type(callee) is _MEMOISED and str(callee.__module__).partition(".")[0] in _TRUSTED_PACKAGES:
+        return _call_memoised(tracer, callee, *args, **kwargs)
     raise Unsupported(f"{describe(callee)} cannot be compiled")
+
+
+def _call_memoised(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Each call asks the real cache, so the result is the very object that the cache holds."""
+
+    def known(value: Any) -> Any:
+        if isinstance(value, ModuleType) and tracer.outside.place(value):
+            return value
+        return tracer.plain(tracer.key(value))
+
+    args, kwargs = tuple(map(known, args)), {name: known(value) for name, value in kwargs.items()}
+    return tracer.outside.read_call(callee, args, kwargs, callee(*args, **kwargs))
 
 
 def _is_method_of_atom(callee: Any) -> bool:

@@ -152,6 +152,13 @@ class Outside:
             self._reads[expression] = self.admit(real, place)
         return self._reads[expression]
 
+    def read_call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], real: Any) -> Any:
+        """The value for `real`, which a pure function of constants gives."""
+        constant = self.script.constant
+        keywords = (f"**{{{constant(name)}: {constant(value)}}}" for name, value in kwargs.items())
+        expression = f"{constant(function)}({', '.join([*map(constant, args), *keywords])})"
+        return self.read(Place(expression, id(function), static=True), "{}", real)
+
     def admit(self, real: Any, place: Place) -> Any:
         """Guard an object, and give the value that stands for it."""
         kind = type(real)
