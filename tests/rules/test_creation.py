@@ -99,5 +99,14 @@ def test_questions_about_types(a, dtype):
     check(program(source), a)
 
 
+@given(arrays("bi", shapes(1, 1)), dtypes("f").map(spelled), st.integers(-1, 3))
+def test_fromiter(a, dtype, count):
+    check(program(f"np.fromiter((x * 2 for x in a), {dtype}, {count})"), a)
+
+
+def test_equal_dtypes_of_different_types():
+    check(program("r = np.asarray(a, np.longlong)\nr, r is a, r.dtype.char, r[0]"), np.arange(3))
+
+
 def test_each_call_makes_new_arrays():
     check(program("np.zeros(3), np.zeros(3), np.array([1, 2]), np.array([1, 2]), a + 0, a + 0"), np.ones(2))

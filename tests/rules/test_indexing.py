@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -69,6 +70,32 @@ def test_scalars_are_converted_as_numpy_does(target, a, b):
 @given(arrays("if", shapes(1, min_size=1), writeable=True))
 def test_overlapping_reads_and_writes(source, a):
     check(program(f"{source}\na"), a)
+
+
+@pytest.mark.parametrize("source", ["a[{}][:3] = a[{}][:3]\na", "np.copyto(a[{}][:3], a[{}][:3])"])
+def test_overlapping_slices_with_different_steps(source):
+    pieces = [slice(start, None, step) for start in (5, 6, 7) for step in (1, 2, -1, -2)]
+    for target, origin in itertools.product(pieces, pieces):
+        same_way = target.step != origin.step and target.step * origin.step > 0
+        check(program(source.format(target, origin)), np.arange(13), may_refuse=same_way)
+
+
+def test_a_row_is_copied_to_the_column_that_it_crosses():
+    check(program("a[:, 1] = a[1]\na[:2, 2] = a[2, :2]\na"), np.arange(9).reshape(3, 3))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.concatenate([a[1:], a[:1]], out=a)",
+        "np.fill_diagonal(a, a[0, ::-1])",
+        "np.copyto(a, False, where=a.T)",
+        "a.__setitem__(a.T, False)",
+        "np.putmask(a, a.T, False)",
+    ],
+)
+def test_writes_that_depend_on_the_order_of_elements_are_refused(source):
+    assert_refused(program(source), np.ones((3, 3), bool), cause="another view of the same memory")
 
 
 @given(st.data(), arrays(shape=shapes(1), values="ordinary", writeable=True))

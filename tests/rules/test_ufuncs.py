@@ -1,3 +1,6 @@
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -13,6 +16,7 @@ UFUNCS = sorted({u.__name__ for u in vars(np).values() if isinstance(u, np.ufunc
 UFUNCS.remove("isnat")
 INEXACT = {
     *"exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arctan2".split(),  # noqa: SIM905
+    *("log10", "arcsinh", "arccosh", "arctanh"),
     *("cbrt", "hypot", "power", "float_power", "logaddexp"),
 }
 # NumPy's own choice between 0.0 and -0.0 changes with the processor and the position in the array.
@@ -73,6 +77,15 @@ def test_within_three_ulp(name, dtype):
         exact = ufunc(*(x.astype(np.longdouble) for x in args))
         exact[abs(exact) < np.finfo(dtype).smallest_subnormal / 4] *= 0
     assert_same(tracejit.jit(call_of(name), strict=True)(*args), exact, ulp=3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("base", [2, 10])
+def test_logarithms_of_whole_powers_are_whole(base, dtype):
+    reach = int(-math.log(np.finfo(dtype).tiny, base))
+    exponents = np.arange(-reach, reach + 1)
+    powers = np.array([float(Fraction(base) ** int(n)) for n in exponents], dtype)
+    assert_same(tracejit.jit(call_of(f"log{base}"), strict=True)(powers), exponents.astype(dtype))
 
 
 @pytest.mark.parametrize("name", ["add", "true_divide", "less", "bitwise_and", "floor_divide"])
@@ -163,6 +176,20 @@ def test_functions_that_numpy_writes_in_python(a, b):
     check(
         program("np.isclose(a, b), np.nan_to_num(a), np.isposinf(b), np.real(a), np.imag(a), a.conj()"), a, b
     )
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a.sum(keepdims=None)",
+        "a.argmax(True)",
+        "np.add(a, 1, out=())",
+        "np.add(a, 1, subok=1)",
+        "np.add(1, 2, order='x')",
+    ],
+)
+def test_arguments_that_numpy_rejects(source):
+    check(program(source), np.ones((2, 2)))
 
 
 @pytest.mark.parametrize(

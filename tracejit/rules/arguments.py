@@ -86,6 +86,8 @@ def as_shape(shape: Any) -> Dims:
 
 
 def as_axis(axis: Any, rank: int) -> int:
+    if type_of(axis) is bool:
+        raise Unsupported("a bool as an axis")
     return normalize_axis_index(static(axis), rank)
 
 

@@ -1,5 +1,6 @@
 """New arrays: filled, counted, copied or converted."""
 
+import itertools
 import operator
 from functools import partial
 from typing import Any
@@ -15,13 +16,15 @@ from tracejit.rules.arguments import (
     as_order,
     as_shape,
     common_dtype,
+    is_scalar,
     order_like,
 )
 from tracejit.rules.casts import cast
 from tracejit.rules.known import static
-from tracejit.rules.registry import attribute, method, rule
+from tracejit.rules.registry import attribute, call, method, rule
 from tracejit.rules.terms import Term, select
 from tracejit.rules.values import Array, supported
+from tracejit.rules.views import Retype
 
 
 def _on_the_host(device: Any, like: Any = None) -> None:
@@ -176,8 +179,19 @@ def _array(
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         order = "K" if dtype != a.dtype and as_order(order, "K") == "A" else order
         a = Array.holding(cast(a.read(), dtype), order_like(a, order))
+    elif dtype.num != a.dtype.num:  # C's long and long long, where they are as wide
+        a = a.viewed(Retype(dtype), a.shape, a.strides, dtype)
     missing = operator.index(ndmin) - a.ndim
     return a[(None,) * missing] if missing > 0 else a
+
+
+@rule(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
+    count = operator.index(count)
+    items = call(list, iter if count < 0 else call(itertools.islice, iter, count))
+    if len(items) < count or not all(map(is_scalar, items)):
+        raise Unsupported("np.fromiter is given too few items, or some that are not numbers")
+    return as_array(items, as_dtype(dtype))
 
 
 @rule(np.asarray, np.asanyarray)

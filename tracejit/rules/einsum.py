@@ -16,6 +16,7 @@ from tracejit.rules import moves
 from tracejit.rules.arguments import as_array, as_dtype, as_order, as_output, common_dtype, result
 from tracejit.rules.casts import DType, cast
 from tracejit.rules.known import fold, static
+from tracejit.rules.overlap import require_apart
 from tracejit.rules.products import contract
 from tracejit.rules.reductions import reduce
 from tracejit.rules.registry import rule
@@ -93,8 +94,7 @@ def _einsum(*args: Any, out: Any = None, dtype: Any = None, order: Any = "K", ca
     factors = [_arranged(a, term, labels) for a, term in zip(arrays, terms)]
     if len(factors) == 1 and out is None and labels == wanted:
         return factors[0] if wanted else result(factors[0].read())
-    if out is not None and any(a.storage is out.storage for a in arrays):
-        raise Unsupported("np.einsum with an out= that is also an operand")
+    require_apart(out, *arrays)
     everything = arrays if out is None else [*arrays, out]
     dtype = as_dtype(dtype, common_dtype(*everything))
     if out is not None and out.dtype != dtype:

@@ -11,6 +11,7 @@ from tracejit.errors import Unsupported
 from tracejit.rules.arguments import as_array, as_order, as_shape, is_scalar, result, result_order
 from tracejit.rules.attributes import Record
 from tracejit.rules.indexing import assigned, is_integer
+from tracejit.rules.overlap import require_apart
 from tracejit.rules.registry import attribute, call, method, rule
 from tracejit.rules.selection import as_positions, within
 from tracejit.rules.values import Array
@@ -49,8 +50,7 @@ def _setitem(flat: _Flat, index: Any, value: Any, /) -> None:
     elements, base = _flattened(flat, index), flat.base
     if not base.writeable:
         raise ValueError("underlying array is read-only")
-    if isinstance(value, Array) and value.storage is base.storage:
-        raise Unsupported("assigning to ndarray.flat from the same array")
+    require_apart(base, value)
     if type(index) is slice and not is_scalar(value):
         values = Array.holding(assigned(value, base.dtype))
         if not values.size:
@@ -84,5 +84,5 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
     if len(coordinates) != len(shape) or not shape or 0 in shape:
         raise Unsupported(f"np.ravel_multi_index of {len(coordinates)} coordinates in the shape {shape}")
     inside = [within(as_positions(x), size, mode) for x, size in zip(coordinates, shape)]
-    total = sum(map(operator.mul, inside, _element_steps(shape, order)))
+    total: Any = sum(map(operator.mul, inside, _element_steps(shape, order)))
     return result(total.read(), result_order(total.ndim, coordinates))

@@ -24,6 +24,7 @@ from tracejit.rules.arguments import (
 from tracejit.rules.attributes import get_attribute
 from tracejit.rules.casts import DType, converted, packed
 from tracejit.rules.known import constant_value, static
+from tracejit.rules.overlap import require_apart, require_safe_copy, require_safe_mask
 from tracejit.rules.registry import method, rule
 from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.trace import Abstract
@@ -131,6 +132,7 @@ def _assign_masked(a: Array, items: tuple[Any, ...], value: Any) -> None:
         trailing = view.ndim - mask.ndim - sum(not is_integer(item) for item in items[:place])
     if update.dims and (len(update.dims) > trailing or any(map(is_integer, others))):
         raise Unsupported("assigning an array to the elements that a mask chooses is not compiled")
+    require_safe_mask(a, mask)
     store(view, update, mask.reshape(mask.shape + (1,) * trailing))
 
 
@@ -157,6 +159,7 @@ def _setitem(a: Any, index: Any, value: Any, /) -> Any:
     update = assigned(value, a.dtype)
     if len(update.dims) > view.ndim and (_picks_element(a, items) or not isinstance(value, Array)):
         raise Unsupported("setting an array element with a sequence")
+    require_safe_copy(view, value)
     view.write(stretched(update, view.shape))
     return None
 
@@ -175,13 +178,16 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     src = as_operand(src)
     dtype = common_dtype(src, dst) if is_python_number(src) else dtype_of(src)
     np.copyto(np.empty(0, dst.dtype), stand_in(src) if is_scalar(src) else np.empty(0, dtype), casting)
-    store(dst, converted(src, dtype), as_mask(where))
+    require_safe_copy(dst, src)
+    require_safe_mask(dst, mask := as_mask(where))
+    store(dst, converted(src, dtype), mask)
 
 
 @rule(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     if not isinstance(a, Array) or a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1) or static(wrap):
         return NotImplemented
+    require_apart(a, val)
     values = assigned(val, a.dtype)
     if values.shape.size not in (1, a.shape[-1]):
         raise Unsupported("np.fill_diagonal with values that have to be repeated or cut short")

@@ -25,6 +25,7 @@ from tracejit.rules.arguments import (
 )
 from tracejit.rules.casts import converted, packed
 from tracejit.rules.known import static
+from tracejit.rules.overlap import require_apart
 from tracejit.rules.registry import method, rule
 from tracejit.rules.strides import joined_order
 from tracejit.rules.values import Array
@@ -49,7 +50,7 @@ def _concatenate(
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         np.concatenate(stand_in(parts), axis)  # raises NumPy's ValueError
     operands = [item if is_scalar(item) else part for item, part in zip(items, parts)]
-    out = as_output(out)
+    require_apart(out := as_output(out), *parts)
     dtype = as_dtype(dtype, common_dtype(*operands) if out is None else out.dtype)
     samples = [stand_in(x) if is_scalar(x) else np.empty(0, x.dtype) for x in operands]
     np.concatenate(samples, None, dtype=dtype, casting=casting)  # checks the casts

@@ -105,6 +105,8 @@ def kept_as_ones(shape: Dims, axes: Dims) -> Dims:
 
 
 def _flag(value: Any) -> bool:
+    if value is not NO_VALUE and type_of(value) not in (bool, int):
+        raise Unsupported(f"keepdims is a {type_of(value).__name__} object")
     return value is not NO_VALUE and bool(static(value))
 
 

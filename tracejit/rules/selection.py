@@ -8,6 +8,7 @@ from tracejit.errors import Unsupported
 from tracejit.rules.arguments import as_array, as_operand, common_dtype, result, store
 from tracejit.rules.casts import converted
 from tracejit.rules.indexing import assigned
+from tracejit.rules.overlap import require_apart
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.values import Array
@@ -53,8 +54,7 @@ def _put_masked(a: Any, mask: Any, values: Any, /) -> None:
         raise Unsupported("a mask whose size is not that of the array")
     if isinstance(values, Array) and not np.can_cast(values.dtype, a.dtype):
         raise TypeError(f"Cannot cast array data from {values.dtype!r} to {a.dtype!r} safely")
-    if any(isinstance(x, Array) and x.storage is a.storage for x in (mask, values)):
-        raise Unsupported("a mask or values that share memory with the array that they are put in")
+    require_apart(a, mask, values)
     values = Array.holding(assigned(values, a.dtype))
     if not values.size:
         raise Unsupported("putting no values in an array")

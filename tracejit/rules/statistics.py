@@ -91,8 +91,8 @@ def _std(*args: Any, **kwargs: Any) -> Any:
 
 @rule(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    highest, lowest = (extreme(ufunc, a, axis, None, keepdims) for ufunc in (np.maximum, np.minimum))
-    return np.subtract(highest, lowest, out)
+    highest = extreme(np.maximum, a, axis, out, keepdims)
+    return np.subtract(highest, extreme(np.minimum, a, axis, None, keepdims), out)
 
 
 @rule(np.average)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tracejit import ops
+from tracejit.hlo import Op
 from tracejit.rules.loops import copysign, loop
 from tracejit.rules.terms import Term, emit, select
 
@@ -69,9 +70,8 @@ def _exp2(x: Term) -> Term:
     return emit(ops.power, 2, x)
 
 
-@loop(np.log2, "f")
-def _log2(x: Term) -> Term:
-    """The exponent is split off first, so that powers of two give whole numbers."""
+def _split_log(x: Term) -> tuple[Term, Term]:
+    """A whole number n, and the natural logarithm of x / 2**n, which is small."""
     info = np.finfo(x.dtype)
     tiny = x < info.smallest_normal
     bits = select(tiny, x * 2.0**info.nmant, x).bits("i")
@@ -79,7 +79,48 @@ def _log2(x: Term) -> Term:
     ordinary = (x > 0) & (x < np.inf)
     fraction = select(ordinary, (bits - (exponent << info.nmant)).bits("f"), x)
     whole = select(tiny, exponent - info.nmant, exponent).to(np.int32).to(x.dtype)
-    return whole + emit(ops.log, fraction) * math.log2(math.e)
+    return whole, emit(ops.log, fraction)
+
+
+@loop(np.log2, "f")
+def _log2(x: Term) -> Term:
+    whole, rest = _split_log(x)
+    return whole + rest * math.log2(math.e)
+
+
+@loop(np.log10, "f")
+def _log10(x: Term) -> Term:
+    """Only the last sum rounds much, so powers of ten give whole numbers."""
+    whole, rest = _split_log(x)
+    leading = 1233 / 4096  # so few bits of log10(2) that its product is exact
+    trailing = 4.605038981195214e-06
+    return whole * leading + (whole * trailing + rest * math.log10(math.e))
+
+
+@loop(np.arctanh, "f")
+def _arctanh(x: Term) -> Term:
+    a = abs(x)
+    ratio = (a + a) / (1 - a)
+    doubled = emit(ops.log_plus_one, select(a < 0.5, a + a + a * ratio, ratio))
+    return select(a > 1, np.nan, copysign(0.5 * doubled, x))
+
+
+def _area(x: Term, less_one: Term) -> Term:
+    """log(1 + less_one), which is log(2 * x) where squaring x might overflow."""
+    huge = x > 2.0**60
+    return emit(ops.log_plus_one, select(huge, x, less_one)) + select(huge, math.log(2), x.filled(0))
+
+
+@loop(np.arcsinh, "f")
+def _arcsinh(x: Term) -> Term:
+    a, square = abs(x), x * x
+    return copysign(_area(a, a + square / (1 + _sqrt(1 + square))), x)
+
+
+@loop(np.arccosh, "f")
+def _arccosh(x: Term) -> Term:
+    t = x - 1
+    return select(x < 1, np.nan, _area(x, t + _sqrt(t + t + t * t)))
 
 
 @loop(np.arctan, "f")
@@ -101,24 +142,25 @@ def _other_leg(x: Term) -> Term:
     return _sqrt(select(abs(x) < 0.7, 1 - x * x, (1 - x) * (1 + x)))
 
 
-def _lessened_if_large(x: Term) -> tuple[Term, Term]:
-    """exp(x) overflows a little before sinh(x) and cosh(x) do, so there they scale exp(x - 1)."""
-    large = abs(x) > math.floor(math.log(np.finfo(x.dtype).max))
-    return large, select(large, abs(x) - 1, abs(x))
+def _hyperbolic(x: Term, exponential: Op, formula: Callable[[Term], Term]) -> Term:
+    """exp(x) overflows a little before sinh(x) and cosh(x) do, so there they take exp(x - log(2))."""
+    info = np.finfo(x.dtype)
+    limit = math.floor(math.log(info.max))
+    grain = float(np.spacing(x.dtype.type(limit)))
+    shift = math.ceil(math.log(2) / grain) * grain  # subtracting this is exact
+    large = abs(x) > limit
+    e = emit(exponential, select(large, abs(x) - shift, abs(x)))
+    return select(large, e + e * math.expm1(shift - math.log(2)), formula(e))
 
 
 @loop(np.cosh, "f")
 def _cosh(x: Term) -> Term:
-    large, argument = _lessened_if_large(x)
-    e = emit(ops.exponential, argument)
-    return select(large, e * (math.e / 2), 0.5 * e + 0.5 / e)
+    return _hyperbolic(x, ops.exponential, lambda e: 0.5 * e + 0.5 / e)
 
 
 @loop(np.sinh, "f")
 def _sinh(x: Term) -> Term:
-    large, argument = _lessened_if_large(x)
-    e = emit(ops.exponential_minus_one, argument)
-    return copysign(select(large, e * (math.e / 2), 0.5 * (e + e / (e + 1))), x)
+    return copysign(_hyperbolic(x, ops.exponential_minus_one, lambda e: 0.5 * (e + e / (e + 1))), x)
 
 
 @loop(np.hypot, "f")

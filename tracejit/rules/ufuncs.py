@@ -93,7 +93,7 @@ def split_outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[list[
     outs = list(args[ufunc.nin :])
     if out is not None and out is not ...:
         outs += out if isinstance(out, tuple) else [out]
-    if len(args) < ufunc.nin or len(outs) not in (0, ufunc.nout):
+    if len(args) < ufunc.nin or len(outs) not in (0, ufunc.nout) or (type(out) is tuple and not out):
         raise Unsupported(f"{ufunc.__name__} is not compiled for this number of operands and outputs")
     return [as_operand(x) for x in args[: ufunc.nin]], [as_output(x) for x in outs] or [None] * ufunc.nout
 
@@ -111,14 +111,14 @@ def apply(
     subok: Any = True,
 ) -> Any:
     name = qualified_name(ufunc)
-    if ufunc.signature:
+    if ufunc.signature or type(subok) is not bool:
         raise Unsupported(f"{name} is not compiled")
     (operands, outs), mask = split_outputs(ufunc, args, out), as_mask(where)
     if mask is not None and any(target is None for target in outs):
         raise Unsupported(f"{name} with where= and no out= leaves elements undefined")
     everything = [*operands, *(x for x in (*outs, mask) if x is not None)]
     if out is not ... and not any(isinstance(x, Value) for x in everything):
-        return fold(ufunc, *operands, dtype=dtype, casting=casting)
+        return fold(ufunc, *operands, dtype=dtype, casting=casting, order=order)
     dtypes = loop_dtypes(ufunc, operands, outs, dtype, casting)
     shape, own_shape = common_shape(everything), common_shape(operands)
     for target in outs:

@@ -20,7 +20,7 @@ from tracejit.rules.moves import Dims
 from tracejit.rules.registry import ATTRIBUTES, METHODS, RULES, BoundRule, call
 from tracejit.rules.strides import dense_strides, is_dense, may_overlap_itself
 from tracejit.rules.trace import Abstract
-from tracejit.rules.views import Step, Window, extended
+from tracejit.rules.views import Pick, Step, Window, extended
 
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
 NUMBER_DTYPES: dict[type, np.dtype[Any]] = {
@@ -147,6 +147,7 @@ class Array(Value):
         self.storage = storage
         self.dtype, self.shape = supported(storage.value.dtype), storage.value.dims
         self.strides = storage.strides
+        self.offset: int | None = 0  # in bytes from the storage's first element, if known while tracing
         self.steps: tuple[Step, ...] = ()
         self.owner: Array | None = None  # for a view, the array that it was first taken from
         self.writeable = True
@@ -171,6 +172,9 @@ class Array(Value):
         view.shape, view.strides, view.dtype = shape, strides, self.dtype if dtype is None else dtype
         view.steps = self.steps if step is None else extended(self.steps, step)
         view.owner, view.writeable = self if self.owner is None else self.owner, self.writeable
+        view.offset = None if isinstance(step, Pick) else self.offset
+        if isinstance(step, Window) and view.offset is not None:
+            view.offset += sum(map(operator.mul, step.starts, self.strides))
         return view
 
     def through(self, window: Window) -> Array:
