@@ -199,6 +199,7 @@ COMPILES = [
     "float(x[0]), int(x[1]), bool(x[2]), x[0].item(), x.tolist(), round(t), abs(-n), divmod(n, 2), pow(n, 2)",
     "math.sqrt(t), math.floor(x[1]), math.isnan(x[0]), math.prod(x), math.prod(x.shape), math.factorial(n)",
     "min(x), max(x[0], x[1]), min(t, 0.3), max(n, 3), max([x, x[:1]], key=len), min([], default=t)",
+    "sum([1e17, t, n, True, -1e17]), sum(v for v in [n, 0.1, t, x[0], 0.2])",
     "sum(x), sum([x, x], 1), sum([t, 0.1, 0.2, 1e17, -1e17]), any(x), all(x), len(x)",
     "list(map(operator.mul, x, range(n))), list(filter(None, [0, 1, n])), list(reversed(x)), "
     "list(zip(x, 'ab'))",
@@ -256,6 +257,8 @@ MAY_FALL_BACK = [
     "  warnings.simplefilter('always'); warnings.warn('a')\nlen(w)",
     "Frozen(x).size = 1\nx",
     "Shape(x)",
+    "functools.partial(lambda *a: a, getattr(functools, 'Placeholder', 0), n)(x)",
+    "def g(a: LOG.append(n) or t): pass\ng.__annotations__",
     "global GONE\nGONE = n\ndel GONE\n'GONE' in globals()",
     "s = Square(x)\ns.perimeter is s.perimeter, s.perimeter",
     "a = copy.deepcopy({'w': [x, x], 't': t})\na['w'][0] += 1\na",

@@ -50,7 +50,7 @@ _ORDINARY = ATOMS | CONTAINERS | {
 }  # fmt: skip
 # Fields of functions and classes that may be read, and fields that the tracer neither keeps nor guards.
 _LABELS = {
-    "__name__", "__qualname__", "__module__", "__doc__", "__annotations__", "__type_params__",
+    "__name__", "__qualname__", "__module__", "__doc__", "__annotations__", "__annotate__", "__type_params__",
     "__mro__", "__bases__", "__flags__",
 }  # fmt: skip
 _HIDDEN = {
@@ -223,6 +223,8 @@ def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
         return members
     if isinstance(owner, BaseException):
         tracer.require_verbatim(owner)
+    if name == "__annotations__" and getattr(owner, "__annotate__", None):
+        raise Unsupported("reading annotations, which runs their code, cannot be compiled")
     place = outside.place(owner)
     if isinstance(owner, type):
         place = Place(outside.script.constant(owner), id(owner), static=True, unchanging=is_builtin(owner))

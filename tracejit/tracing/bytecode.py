@@ -17,7 +17,10 @@ from tracejit.hlo import Source
 from tracejit.tracing import prelude
 
 VERSION = sys.version_info[:2]
-KNOWN_VERSIONS = ((3, 11), (3, 12), (3, 13))
+KNOWN_VERSIONS = ((3, 11), (3, 12), (3, 13), (3, 14))
+
+# The types of item for which `sum` corrects the rounding of a float total.
+COMPENSATED = (float, int, bool) if VERSION >= (3, 14) else (float,) if VERSION >= (3, 12) else ()
 
 # Fills an unbound variable, or the unused one of the two slots below a call's arguments.
 EMPTY: Any = object()
@@ -58,6 +61,14 @@ _BINARY = {
 }  # fmt: skip
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
 _OPERATORS = _BINARY | {f"{symbol}=": f"i{name}" for symbol, name in _BINARY.items()} | _COMPARISONS
+_OPERATORS["[]"] = "getitem"
+_FUNCTION_PARTS = {
+    8: "__closure__",
+    16: "__annotate__",
+    4: "__annotations__",
+    2: "__kwdefaults__",
+    1: "__defaults__",
+}
 _CONVERSIONS = (None, str, repr, ascii)
 
 _NULL: list[Action] = [("constant", EMPTY)]
@@ -66,9 +77,11 @@ _STORE_ITEM = [*_BURY_VALUE, *_perform(operator.setitem, 3)]
 
 _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     **dict.fromkeys(("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "END_SEND"), []),
+    "NOT_TAKEN": [],
     "SET_FUNCTION_ATTRIBUTE": [],  # folded into MAKE_FUNCTION
     "END_FOR": [("constant", None)] if VERSION >= (3, 13) else [],
     "POP_TOP": [("pop", None)],
+    "POP_ITER": [("pop", None)],
     "PUSH_NULL": _NULL,
     "RETURN_VALUE": [("finish", None)],
     "RETURN_GENERATOR": [("constant", None)],
@@ -97,8 +110,14 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "POP_EXCEPT": [("leave_handler", None)],
     "CHECK_EXC_MATCH": [("copy", 2), ("swap", 2), *_apply(isinstance, 2)],
     "RERAISE": [("throw", 1)],
-    "BEFORE_WITH": [("enter_context", None)],
-    "WITH_EXCEPT_START": [("copy", 4), ("copy", 2), ("exit_context", None)],
+    "BEFORE_WITH": [
+        ("copy", 1),
+        ("load_special", "__exit__"),
+        ("swap", 2),
+        ("load_special", "__enter__"),
+        *_apply(operator.call, 1),
+    ],
+    "WITH_EXCEPT_START": [("copy", 5 if VERSION >= (3, 14) else 4), ("copy", 2), ("exit_context", None)],
 }
 _INTRINSICS = {
     "INTRINSIC_UNARY_POSITIVE": _WITHOUT_ARGUMENT["UNARY_POSITIVE"],
@@ -125,6 +144,7 @@ _BY_NUMBER = {
 }
 _BY_VALUE = {
     "LOAD_CONST": "constant",
+    "LOAD_SMALL_INT": "constant",
     "STORE_GLOBAL": "store_global",
     "IMPORT_NAME": "import_module",
     "IMPORT_FROM": "import_member",
@@ -147,7 +167,9 @@ _JUMPS = {"jump", "jump_if_true", "jump_if_false", "advance", "delegate"}
 
 def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> list[Action]:
     instruction = instructions[at]
-    name = instruction.opname.replace("_FORWARD_IF", "_IF").replace("_BACKWARD_IF", "_IF")
+    name = (
+        instruction.opname.replace("_FORWARD_IF", "_IF").replace("_BACKWARD_IF", "_IF").replace("_BORROW", "")
+    )
     number, value = instruction.arg or 0, instruction.argval
     if name in _WITHOUT_ARGUMENT:
         return _WITHOUT_ARGUMENT[name]
@@ -165,6 +187,10 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
             return [("load_local", number), ("pop", None), *_NULL, ("store_local", number)]
         case "RETURN_CONST":
             return [("constant", value), ("finish", None)]
+        case "LOAD_COMMON_CONSTANT":
+            return [("constant", vars(dis)["_common_constants"][number])]
+        case "LOAD_SPECIAL":
+            return [("load_special", instruction.argrepr), *_NULL]
         case "LOAD_GLOBAL":
             load, null = [("load_global", value)], _NULL * (number & 1)
             return load + null if VERSION >= (3, 13) else null + load
@@ -223,11 +249,11 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
         case "CALL_KW":
             return [("call", (number, True))]
         case "CALL_FUNCTION_EX":
-            return [("call_unpacked", bool(number & 1))]
+            return _NULL * (VERSION < (3, 14) and not number & 1) + [("call_unpacked", None)]
         case "MAKE_FUNCTION":
             while instructions[at := at + 1].opname == "SET_FUNCTION_ATTRIBUTE":
                 number |= instructions[at].arg or 0
-            return [("make_function", tuple(bool(number & bit) for bit in (8, 4, 2, 1)))]
+            return [("make_function", [part for bit, part in _FUNCTION_PARTS.items() if number & bit])]
         case "CALL_INTRINSIC_1" if instruction.argrepr in _INTRINSICS:
             return _INTRINSICS[instruction.argrepr]
     return [("refuse", "a class statement" if name == "LOAD_BUILD_CLASS" else f"the bytecode {name}")]

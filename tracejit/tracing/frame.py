@@ -258,20 +258,18 @@ class Frame:
         first = self.variables[0]
         return [owner, contents(first) if self.code.co_varnames[0] in self.code.co_cellvars else first]
 
-    def call_unpacked(self, has_keywords: bool) -> None:
-        named = self.stack.pop() if has_keywords else {}
+    def call_unpacked(self, _: None) -> None:
+        named = {} if (keywords := self.stack.pop()) is EMPTY else keywords
         args = self.tracer.call(tuple, self.stack.pop())
         (callee,) = (value for value in self._take(2) if value is not EMPTY)
         self.stack.append(self.tracer.call(callee, *args, **named))
 
-    def make_function(self, present: tuple[bool, ...]) -> None:
+    def make_function(self, names: list[str]) -> None:
         code = self.stack.pop()
-        closure, annotations, keyword_defaults, defaults = (
-            self.stack.pop() if part else None for part in present
-        )
-        function = FunctionType(code, self.function.__globals__, None, defaults, closure)
-        function.__kwdefaults__ = keyword_defaults
-        function.__annotations__ = dict(zip(annotations[::2], annotations[1::2])) if annotations else {}
+        parts = {name: self.stack.pop() for name in names}
+        function = FunctionType(code, self.function.__globals__, closure=parts.pop("__closure__", None))
+        for name, part in parts.items():
+            setattr(function, name, dict(zip(part[::2], part[1::2])) if name == "__annotations__" else part)
         self.stack.append(function)
 
     def finish(self, _: None) -> bool:
@@ -342,12 +340,11 @@ class Frame:
     def leave_handler(self, _: None) -> None:
         self.tracer.handling = self.stack.pop()
 
-    def enter_context(self, _: None) -> None:
+    def load_special(self, name: str) -> None:
         manager = self.stack.pop()
-        enter, leave = (attributes.special(self.tracer, manager, name) for name in ("__enter__", "__exit__"))
-        if enter is None or leave is None:
+        if (method := attributes.special(self.tracer, manager, name)) is None:
             raise Unsupported(f"`with` on a {type(manager).__name__} cannot be compiled")
-        self.stack += [leave, self.tracer.call(enter)]
+        self.stack.append(method)
 
     def exit_context(self, _: None) -> None:
         leave, error = self._take(2)

@@ -12,7 +12,6 @@ import functools
 import itertools
 import math
 import operator
-import sys
 import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -26,6 +25,7 @@ from numpy._core import umath
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, Array, BoundRule, find_rule
 from tracejit.tracing import attributes, prelude
+from tracejit.tracing.bytecode import COMPENSATED
 from tracejit.tracing.models import family, model
 from tracejit.tracing.operators import iterate, position, truth
 from tracejit.tracing.outside import ABSENT
@@ -243,7 +243,7 @@ _REDUCTIONS: dict[Any, Callable[..., Any]] = {
     all: prelude.all_,
     any: prelude.any_,
     math.prod: prelude.product,
-    sum: prelude.compensated_sum if sys.version_info >= (3, 12) else prelude.sum_,
+    sum: functools.partial(prelude.compensated_sum, COMPENSATED) if COMPENSATED else prelude.sum_,
 }
 _REAL = int, float, np.integer, np.floating, np.bool_
 

@@ -94,8 +94,8 @@ def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
     return reduce(operator.add, items, start)
 
 
-def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
-    """`sum` from Python 3.12 on: it corrects for rounding while it meets only Python's floats and ints."""
+def compensated_sum(compensated: tuple[type, ...], items: Iterable[Any], /, start: Any = 0) -> Any:
+    """A `sum` that corrects for rounding while it meets only Python's floats and ints."""
     total, error, items = start, 0.0, iter(items)
     if type(total) is int:
         for item in items:
@@ -104,7 +104,8 @@ def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
                 break
     if type(total) is float:
         for item in items:
-            if type(item) is float:
+            if type(item) in compensated:
+                item = float(item)
                 rounded = total + item
                 lost = np.where(abs(total) >= abs(item), (total - rounded) + item, (item - rounded) + total)
                 total, error = rounded, error + float(lost)

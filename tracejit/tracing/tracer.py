@@ -42,6 +42,7 @@ MAX_OPERATIONS = 4000
 MAX_STEPS = 300_000
 
 _DISPATCHER = type(np.concatenate)
+_PLACEHOLDER = getattr(functools, "Placeholder", object())
 _NUMPY_VALUES = (Abstract, np.generic)
 _TRACED = (Abstract, Stepped, BoundRule, type)
 
@@ -131,7 +132,7 @@ class Tracer(Trace):
         if kind is _DISPATCHER and type(callee.__wrapped__) is FunctionType:
             self._expose((args, kwargs))  # so that no argument can have an __array_function__
             return self.call(callee.__wrapped__, *args, **kwargs)
-        if kind is functools.partial:
+        if kind is functools.partial and not any(arg is _PLACEHOLDER for arg in callee.args):
             return self.call(callee.func, *callee.args, *args, **(callee.keywords | kwargs))
         if isinstance(callee, Wrapper):
             return self.call(self.outside.known(callee.__wrapped__), *args, **kwargs)
