@@ -204,6 +204,13 @@ def test_a_missing_module_appears(jit):
     yield f(ramp())
 
 
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports are newer")
+@faithful
+def test_a_lazy_import(jit):
+    f = jit(module_with("lazy from os import F_OK\ndef f(x): return x if F_OK else -x").f)
+    yield f(ramp()), f(ramp())
+
+
 @compiled
 def test_a_class_is_registered_with_an_abstract_one(jit):
     class Marker(abc.ABC):  # noqa: B024

@@ -152,6 +152,8 @@ COMPILES = [
     "sum(v * v for v in x), tuple(halves(x, n)), next(halves(x, 0), None)",
     "def g():\n  last = yield from halves(x, 2)\n  yield last\nlist(g())",
     "def g():\n  a = 0\n  while True: a = a + (yield a)\ns = g()\nnext(s), s.send(x), s.send(t)",
+    "try: rows = (v for v in n)\nexcept TypeError: rows = [x]\nlist(rows)",
+    "for v in x:\n  try:\n    for w in (1, 0): v = v + 1 // w\n  except ZeroDivisionError: LOG.append(v)\nv",
     "rows = (v for v in x)\nx[1] = 9\nlist(rows)",
     "list(Countdown(n)), [a + b for a, b in zip(Countdown(3), x)], 1 in Countdown(3)",
     # Functions

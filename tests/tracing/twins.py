@@ -60,9 +60,17 @@ def compare(story, compiles):
 
 def compiled(story):
     """Makes a test of a story in which nothing may fall back."""
-    return lambda: compare(story, compiles=True)
+
+    def test():
+        compare(story, compiles=True)
+
+    return test
 
 
 def faithful(story):
     """Makes a test of a story in which calls may fall back."""
-    return lambda: compare(story, compiles=False)
+
+    def test():
+        compare(story, compiles=False)
+
+    return test

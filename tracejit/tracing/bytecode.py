@@ -17,7 +17,7 @@ from tracejit.hlo import Source
 from tracejit.tracing import prelude
 
 VERSION = sys.version_info[:2]
-KNOWN_VERSIONS = ((3, 11), (3, 12), (3, 13), (3, 14))
+KNOWN_VERSIONS = ((3, 11), (3, 12), (3, 13), (3, 14), (3, 15))
 
 # The types of item for which `sum` corrects the rounding of a float total.
 COMPENSATED = (float, int, bool) if VERSION >= (3, 14) else (float,) if VERSION >= (3, 12) else ()
@@ -72,6 +72,8 @@ _FUNCTION_PARTS = {
 _CONVERSIONS = (None, str, repr, ascii)
 
 _NULL: list[Action] = [("constant", EMPTY)]
+# From 3.15 on, an iterator has a second slot above it.
+_EXTRA_SLOTS = int(VERSION >= (3, 15))
 _BURY_VALUE: list[Action] = [("swap", 2), ("swap", 3)]  # value, owner, key -> owner, key, value
 _STORE_ITEM = [*_BURY_VALUE, *_perform(operator.setitem, 3)]
 
@@ -79,12 +81,12 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     **dict.fromkeys(("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "END_SEND"), []),
     "NOT_TAKEN": [],
     "SET_FUNCTION_ATTRIBUTE": [],  # folded into MAKE_FUNCTION
-    "END_FOR": [("constant", None)] if VERSION >= (3, 13) else [],
+    "END_FOR": _NULL * ((VERSION >= (3, 13)) + _EXTRA_SLOTS),  # for the next instruction to pop
     "POP_TOP": [("pop", None)],
-    "POP_ITER": [("pop", None)],
+    "POP_ITER": [("pop", None)] * (1 + _EXTRA_SLOTS),
     "PUSH_NULL": _NULL,
     "RETURN_VALUE": [("finish", None)],
-    "RETURN_GENERATOR": [("constant", None)],
+    "RETURN_GENERATOR": [("make_generator", None)],
     "YIELD_VALUE": [("suspend", None)],
     "LOAD_ASSERTION_ERROR": [("constant", AssertionError)],
     "UNARY_NEGATIVE": _apply(operator.neg, 1),
@@ -97,7 +99,7 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "STORE_SUBSCR": _STORE_ITEM,
     "STORE_SLICE": [("pack_slice", 2), *_STORE_ITEM],
     "DELETE_SUBSCR": _perform(operator.delitem, 2),
-    "GET_ITER": _apply(iter, 1),
+    "GET_ITER": _apply(iter, 1) + _NULL * _EXTRA_SLOTS,
     "GET_YIELD_FROM_ITER": _apply(iter, 1),
     "GET_LEN": [("copy", 1), *_apply(len, 1)],
     "MATCH_SEQUENCE": [("copy", 1), *_apply(prelude.matches_sequence, 1)],
@@ -151,8 +153,6 @@ _BY_VALUE = {
     "JUMP_FORWARD": "jump",
     "JUMP_BACKWARD": "jump",
     "JUMP_BACKWARD_NO_INTERRUPT": "jump",
-    "FOR_ITER": "advance",
-    "SEND": "delegate",
 }
 _COLLECTORS: dict[str, Callable[..., Any]] = {
     "LIST_APPEND": list.append,
@@ -183,6 +183,12 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
         case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST":
             first, _, second, _ = name.lower().split("_")
             return [(f"{first}_local", number >> 4), (f"{second}_local", number & 15)]
+        case "FOR_ITER" | "SEND" if not _EXTRA_SLOTS:
+            return [("advance" if name == "FOR_ITER" else "delegate", value)]
+        case "FOR_ITER":
+            return [("pop", None), ("advance", value), *_NULL, ("swap", 2)]
+        case "SEND":
+            return [("swap", 2), ("pop", None), ("delegate", value), *_NULL, ("swap", 2)]
         case "DELETE_FAST":
             return [("load_local", number), ("pop", None), *_NULL, ("store_local", number)]
         case "RETURN_CONST":

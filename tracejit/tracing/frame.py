@@ -36,6 +36,8 @@ class Frame:
         self.tracer = tracer
         self.function = function
         self.code, self.globals, closure = tracer.outside.parts(function)
+        if self.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise Unsupported("an async function cannot be compiled")
         self.steps = decode(self.code, self.code.co_filename)
         self.is_users = tracer.source is None or not is_library(self.code.co_filename)
         self.position = 0
@@ -75,12 +77,6 @@ class Frame:
             raise TypeError(f"{code.co_qualname}() got an unexpected keyword argument {next(iter(extra))!r}")
         return values
 
-    def start(self) -> Any:
-        """What the call returns."""
-        if self.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise Unsupported("an async function cannot be compiled")
-        return Generator(self) if self.code.co_flags & inspect.CO_GENERATOR else self.run()
-
     def run(self, thrown: BaseException | None = None) -> Any:
         """Step to the next `return` or `yield`, and give its value."""
         tracer, steps, is_users = self.tracer, self.steps, self.is_users
@@ -102,12 +98,12 @@ class Frame:
 
     @property
     def in_try_block(self) -> bool:
-        return self.position > 0 and self.steps[self.position - 1].handler is not None
+        return self.steps[self.position - 1].handler is not None
 
     def _unwind(self, error: BaseException) -> None:
         if not self.tracer.is_expected(error):
             raise Raised(error)
-        if not self.position or (handler := self.steps[self.position - 1].handler) is None:
+        if (handler := self.steps[self.position - 1].handler) is None:
             self.finished = True
             raise error
         self.stack[handler.depth :] = [None, error] if handler.pushes_position else [error]
@@ -276,6 +272,10 @@ class Frame:
         self.finished = True
         return True
 
+    def make_generator(self, _: None) -> bool:
+        self.stack.append(Generator(self))
+        return True
+
     def suspend(self, _: None) -> bool:
         return True
 
@@ -367,23 +367,23 @@ class Generator(Stepped):
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.function = frame, frame.function
-        self.running = False
+        self.running = self.started = False
         frame.tracer.generators.append(frame)
 
     def __next__(self) -> Any:
         return self.send(None)
 
     def send(self, value: Any) -> Any:
-        if self.frame.position:
-            self.frame.stack.append(value)
-        elif value is not None:
+        if value is not None and not self.started:
             raise Raised(TypeError("can't send non-None value to a just-started generator"))
+        self.started = True
+        self.frame.stack.append(value)
         return self._resume(None)
 
     def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:
         frame = self.frame
         error = error if value is None else value
-        delegating = frame.position > 1 and frame.steps[frame.position - 2].action == "delegate"
+        delegating = any(step.action == "delegate" for step in frame.steps[: frame.position][-4:])
         if delegating or not isinstance(error, Exception):
             raise Unsupported("this use of a generator's throw() cannot be compiled")
         return self._resume(frame.tracer.expected(error, verbatim=True))

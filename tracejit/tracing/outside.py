@@ -8,6 +8,7 @@ Functions, classes, modules and instances represent themselves.
 
 import enum
 import functools
+import types
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ ABSENT: Any = object()
 MAX_PARAMETERS = 1000
 MAX_READS = 10_000
 
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 _MIRRORED = (list, deque, dict, OrderedDict, defaultdict, set, CellType)
 
 
@@ -169,6 +171,9 @@ class Outside:
         if kind in ATOMS or _is_numpy_value(real):
             self._guard_value(real, place)
             return real
+        if kind is _LAZY_IMPORT:
+            self._guard_type(real, place)
+            raise Unsupported("it uses a lazy import that has not been carried out yet")
         if kind is ShapedArray:
             return self._parameter(real, place)
         if isinstance(real, tuple) or kind in (slice, frozenset, MethodType) or _is_method_in_c(real):

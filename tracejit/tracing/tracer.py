@@ -128,7 +128,7 @@ class Tracer(Trace):
                     self.formulas.record(result, callee, args)
                 return result
         if kind is FunctionType:
-            return Frame(self, callee, args, kwargs).start()
+            return Frame(self, callee, args, kwargs).run()
         if kind is _DISPATCHER and type(callee.__wrapped__) is FunctionType:
             self._expose((args, kwargs))  # so that no argument can have an __array_function__
             return self.call(callee.__wrapped__, *args, **kwargs)
