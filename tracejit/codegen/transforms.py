@@ -137,7 +137,9 @@ def cuts(nest: Nest, counter: Atom) -> list[int]:
 def narrow(nest: Nest, axis: Axis, start: int, stop: int) -> tuple[Axis, Nest]:
     """The part of a nest in which an axis has only these values."""
     part = axis._replace(variable=variable(axis.variable.detail, start, stop - 1))
-    return part, nest.substitute({axis.variable: Index.of(part.variable)}, _replaced(nest, axis, part))
+    # A window may miss even a lone value. What needs it must stay in the loop, where it is valid.
+    value = Index(0, {part.variable: 1}) if axis.window else Index.of(part.variable)
+    return part, nest.substitute({axis.variable: value}, _replaced(nest, axis, part))
 
 
 def interior(nest: Nest) -> Nest:

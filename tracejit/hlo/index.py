@@ -145,7 +145,7 @@ class Index:
         parts = [(_substitute(atom, replace), atom, factor) for atom, factor in self.terms.items()]
         if all(new is None for new, _, _ in parts):
             return self
-        return linear([(new or Index.of(atom), factor) for new, atom, factor in parts], self.constant)
+        return linear([(new or Index(0, {atom: 1}), factor) for new, atom, factor in parts], self.constant)
 
     def __repr__(self) -> str:
         parts = [str(atom) if factor == 1 else f"{factor}*{atom}" for atom, factor in self.terms.items()]
