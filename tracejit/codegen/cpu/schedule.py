@@ -21,6 +21,8 @@ MAX_PIECES = 512
 # A column sum walks down one strip after another, so it takes only as many rows as stay in cache.
 COLUMN_BLOCK_BYTES = 32 << 10
 MIN_COLUMN_ROWS = 32
+# The blocks' partial totals number at most this many, or as many as the largest operand's elements.
+MAX_PARTIAL_TOTALS = 1 << 17
 
 
 class Space:
@@ -89,9 +91,16 @@ def _column_block(nest: Nest) -> dict[Axis, int]:
             }
             row_bytes = sum(abs(stride or 0) for stride in strides.values())
             rows = max(COLUMN_BLOCK_BYTES // max(row_bytes, 1), MIN_COLUMN_ROWS)
+            rows = max(rows, axis.size // _most_blocks(nest))
             if row_bytes and axis.size >= 2 * rows:
                 return {axis: rows + -rows % axis.lanes}
     return {}
+
+
+def _most_blocks(nest: Nest) -> int:
+    read = (math.prod(axis.size for axis in nest.axes if axis.variable in x.variables) for x in nest.loads)
+    totals = math.prod(axis.size for axis in nest.axes if not axis.reduced)
+    return max(max([MAX_PARTIAL_TOTALS, *read]) // totals, 1)
 
 
 def with_partial_totals(
