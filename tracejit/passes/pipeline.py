@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from tracejit import settings
@@ -10,12 +11,14 @@ from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
+    carrying,
     constant_folding,
     copy_insertion,
     cse,
     dce,
     dead_stores,
     dot_lowering,
+    early_exit,
     flatten,
     fusion,
     reduction_unrolling,
@@ -24,6 +27,7 @@ from tracejit.passes import (
     simplify,
     zero_sized,
 )
+from tracejit.passes.bodies import everywhere
 
 # Whether to verify the module after each pass that changes it. The tests turn this on.
 verify_passes = False
@@ -63,17 +67,21 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dot-lowering", dot_lowering.run, required=True),
     Pass("reduction-unrolling", reduction_unrolling.run),
     _SIMPLIFY,
-    Pass("copy-insertion", copy_insertion.run, required=True),
-    Pass("fusion", fusion.run),
-    Pass("outlining", fusion.run_unfused, required=True),
-    Pass("row-fusion", row_fusion.run),
-    Pass("scheduling", scheduling.run, required=True),
+    Pass("early-exit", early_exit.run),
+    Pass("carrying", carrying.run, required=True),
+    Pass("copy-insertion", everywhere(copy_insertion.run), required=True),
+    Pass("fusion", everywhere(fusion.run)),
+    Pass("outlining", everywhere(fusion.run_unfused), required=True),
+    Pass("row-fusion", everywhere(row_fusion.run)),
+    Pass("scheduling", everywhere(scheduling.run), required=True),
 )
 
 
-def optimise(module: Module, pipeline: Sequence[Pass | Fixpoint] = PIPELINE) -> Module:
+def optimise(
+    module: Module, pipeline: Sequence[Pass | Fixpoint] = PIPELINE, folder: Path | None = None
+) -> Module:
     disabled = _disabled(pipeline)
-    record = _recorder(module.name)
+    record = _recorder(folder or dump_folder(module.name))
     record(module, None)
     settled: dict[Pass | Fixpoint, Module] = {}
     for stage in pipeline:
@@ -107,15 +115,22 @@ def _disabled(pipeline: Sequence[Pass | Fixpoint]) -> frozenset[str]:
     return disabled
 
 
-def _recorder(name: str) -> Callable[[Module, Pass | None], None]:
+def dump_folder(name: str) -> Path | None:
+    """A new folder for what one compilation makes, if dumps are asked for."""
+    directory = settings.dump_directory()
+    if directory is None:
+        return None
+    folder = directory / f"{os.getpid()}.{next(_compilations):04}.{identifier(name)[:100]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _recorder(folder: Path | None) -> Callable[[Module, Pass | None], None]:
     """What to call with the input, and with each module that a pass makes."""
-    directory, steps = settings.dump_directory(), itertools.count()
-    compilation = next(_compilations)
+    steps = itertools.count()
 
     def record(module: Module, maker: Pass | None) -> None:
-        if directory is not None:
-            folder = directory / f"{os.getpid()}.{compilation:04}.{identifier(name)[:100]}"
-            folder.mkdir(parents=True, exist_ok=True)
+        if folder is not None:
             path = folder / f"{next(steps):02}.{maker.name if maker else 'input'}.hlo"
             path.write_text(module_text(module), encoding="ascii")
         if verify_passes:

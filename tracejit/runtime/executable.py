@@ -26,9 +26,13 @@ class Executable:
     """
 
     def __init__(self, module: Module, signature: Signature) -> None:
-        self.optimised = pipeline.optimise(module)
+        folder = pipeline.dump_folder(module.name)
+        self.optimised = pipeline.optimise(module, folder=folder)
         self._assignment = buffers.assign(self.optimised)
         self.program = made = program.generate(self._assignment)
+        if folder is not None:
+            (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
+            (folder / "program.ll").write_text(made.ir, encoding="utf-8")
         code = native.load(native.object_code(made.ir), ["main"], made.imports | threads.imports())
         self.call = launch.launcher(
             self.optimised,
