@@ -1,5 +1,8 @@
 """Element types, values and memory layouts to test with, and the comparison of results."""
 
+import ctypes
+import mmap
+
 import numpy as np
 
 from tracejit.hlo import Shape
@@ -61,6 +64,27 @@ def scattered(rng, values):
         return view, {"shape": Shape.array(values.dtype, values.shape, order[::-1])}
     view = view if view.shape == values.shape else np.broadcast_to(view, values.shape)
     return view, {"shape": Shape.array(values.dtype, values.shape), "strides": view.strides}
+
+
+def memory_of(array):
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def guarded(array, at_end=True):
+    """A copy with the same layout, whose memory ends, or else begins, at a page that cannot be touched."""
+    memory, page = memory_of(array), mmap.PAGESIZE
+    inside = memory.nbytes + -memory.nbytes % page
+    pages = mmap.mmap(-1, inside + 2 * page)
+    address = np.frombuffer(pages, np.uint8).ctypes.data
+    for guard in (address, address + page + inside):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+    copy = np.frombuffer(pages, memory.dtype, memory.size, page + (inside - memory.nbytes) * at_end)
+    copy[...] = memory.ravel("K")
+    view = np.ndarray(array.shape, array.dtype, copy, array.ctypes.data - memory.ctypes.data, array.strides)
+    view.flags.writeable = array.flags.writeable
+    return view
 
 
 def assert_same(got, want, ulp=0):

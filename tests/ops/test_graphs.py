@@ -7,6 +7,7 @@ import sys
 
 from hypothesis import given, note, settings
 
+from tests.ops.arrays import guarded
 from tests.ops.compiled import assert_matches_evaluator, compile_module
 from tests.ops.graphs import random_program, steps_and_seeds
 from tracejit.hlo.printer import module_text
@@ -18,7 +19,7 @@ def check(seed, steps, report):
     executable = None
     try:
         executable = compile_module(module)
-        assert_matches_evaluator(executable, module, arguments)
+        assert_matches_evaluator(executable, module, [guarded(a, at_end=seed % 4 > 0) for a in arguments])
     except Exception:
         report(f"random_program({seed}, {steps}):\n{module_text(module)}")
         if executable is not None:
