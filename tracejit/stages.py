@@ -37,17 +37,23 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
         f"results = execute({arguments})",
         "if type(results) is not tuple:",
         *(f"  {line}" for line in program.undo),
-        f"  if results is mismatch or (results is overlap and has_an_array_twice({arguments})): break",
-        "  return owner.refused(results, args, kwargs)",
+        "  break",
         "owner.hits += 1",
         *program.epilogue,
     ]
-    names = {
-        "mismatch": Refusal.MISMATCH,
-        "overlap": Refusal.OVERLAP,
-        "has_an_array_twice": _has_an_array_twice,
-    }
-    return executable, program.script.build(body, execute=executable.call, **names)
+    after = [
+        f"if results is failed or (results is overlap and not has_an_array_twice({arguments})):",
+        "  return owner.refused(results, args, kwargs)",
+    ]
+    return executable, program.script.build(
+        body,
+        after,
+        takes_turns=program.stores_where_it_read,
+        execute=executable.call,
+        failed=Refusal.FAILED,
+        overlap=Refusal.OVERLAP,
+        has_an_array_twice=_has_an_array_twice,
+    )
 
 
 class Lowered:

@@ -173,6 +173,19 @@ def test_threads_share_one_compilation_for_each_signature():
     assert counts(f) == (198, 2, 0)
 
 
+def test_threads_lose_no_counts():
+    tally, x = {"calls": 0}, np.ones(200_000)  # large enough to release the GIL
+
+    @jit(strict=True)
+    def counted(x):
+        tally["calls"] += 1
+        return np.exp(x).sum()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(counted, [x] * 100))
+    assert tally == {"calls": 100}
+
+
 # Refusals
 
 

@@ -164,7 +164,8 @@ COMPILES = [
     "power(x, n), shift(x), shift(x, by=t), doubled(lambda: x)()",
     "functools.partial(shift, by=t)(x), functools.partial(np.add, x)(n), functools.reduce(np.add, [x, x, t])",
     "operator.itemgetter(1)(x), operator.attrgetter('T.shape')(x), operator.methodcaller('sum', axis=0)(x)",
-    "typing.cast(np.ndarray, x)",
+    "typing.cast(np.ndarray, x), sys.float_info.epsilon * x, sys.version_info >= (3, 12)",
+    "f.calls = getattr(f, 'calls', 0) + 1\nSquare.sides += 1\nf.calls, Square(x).sides, Shape.sides",
     # Objects
     "s = Square(x)\ns.twice = s.area()\ns.scale, s.twice, s.half(x), Square.unit().scale, s.sides, s",
     "d = -(2 * Dual(x, t) + Dual(x, 1.0) * n)\nd.v, d.slope, d(3), len(d), list(d), (x * d).v",
@@ -259,6 +260,7 @@ MAY_FALL_BACK = [
     "  warnings.simplefilter('always'); warnings.warn('a')\nlen(w)",
     "Frozen(x).size = 1\nx",
     "Shape(x)",
+    "try: return f'{int(x[1]):c}'\nexcept OverflowError: return 'caught'\nNone",
     "functools.partial(lambda *a: a, getattr(functools, 'Placeholder', 0), n)(x)",
     "def g(a: LOG.append(n) or t): pass\ng.__annotations__",
     "global GONE\nGONE = n\ndel GONE\n'GONE' in globals()",

@@ -50,9 +50,8 @@ CONDITIONS = st.one_of(
 )
 SIMPLE = st.one_of(
     text("{} {} {}", PLACES, one_of("=", "+="), NUMBERS),
-    text("{}.{}({})", LISTS, one_of("append", "append", "extend"), NUMBERS | LISTS).filter(
-        lambda line: "extend" in line or not line.endswith(("(a)", "(b)", "(q)", "(L)", "items)"))
-    ),
+    text("{}.append({})", LISTS, NUMBERS),
+    text("{}.extend({})", LISTS, LISTS),
     text("{}.{}()", LISTS, one_of("reverse", "clear")),
     text("{}.{}({}, {})", DICTS, one_of("pop", "setdefault"), KEYS, NUMBERS),
     text("{} {} {}", one_of("x", "y", "x[1:]"), one_of("+=", "*="), NUMBERS | one_of("y[::-1]")),

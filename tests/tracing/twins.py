@@ -32,7 +32,7 @@ def outcome(function, *args, **kwargs):
     """The result, or else the exception."""
     try:
         return function(*args, **kwargs)
-    except tracejit.CompileError:
+    except (tracejit.CompileError, tracejit.FallbackWarning):
         raise
     except Exception as error:
         return error
@@ -41,6 +41,7 @@ def outcome(function, *args, **kwargs):
 def _shown(story, jit):
     with contextlib.redirect_stdout(io.StringIO()) as printed, warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", ".*compiling it raised")  # a fault, which a fallback would hide
         return [(snapshot(value), printed.getvalue()) for value in story(jit)]
 
 

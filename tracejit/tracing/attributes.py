@@ -228,7 +228,8 @@ def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
     place = outside.place(owner)
     if isinstance(owner, type):
         place = Place(outside.script.constant(owner), id(owner), static=True, unchanging=is_builtin(owner))
-    if (place is None or type(owner) in (slice, functools.partial, deque)) and name not in _HIDDEN:
+    is_fixed = type(owner) in (slice, functools.partial, deque) or isinstance(owner, tuple)
+    if (place is None or is_fixed) and name not in _HIDDEN:
         return tracer.native(field.__get__, owner)
     if place and (_is_slot(field) or name in _LABELS):
         if stored := outside.stores.get((id(owner), field)):

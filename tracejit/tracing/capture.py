@@ -32,6 +32,7 @@ class Program(NamedTuple):
     draws: list[str]  # the lines that come before the run
     undo: list[str]  # and those that follow a refusal
     epilogue: list[str]  # from the tuple `results` to the return
+    stores_where_it_read: bool
     layouts: dict[str, Hashable]
 
     def refused(self, cause: str) -> "Refused":
@@ -143,8 +144,8 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     if tracer.draws:  # the compiled code's own check comes after the draws, and undoing those is slow
         _guard_layouts(outside.script, given)
     may_be_refused = bool(failure or module.aliases or outside.run_time_ints) or len(given) < len(layouts)
-    draws, undo = tracer.draws.lines(may_be_refused)
-    return Program(outside.script, module, arguments, results, names, draws, undo, epilogue.lines, layouts)
+    effects = *tracer.draws.lines(may_be_refused), epilogue.lines, epilogue.stores_where_it_read
+    return Program(outside.script, module, arguments, results, names, *effects, layouts)
 
 
 def _layout(value: Any) -> Any:

@@ -11,7 +11,7 @@ import functools
 import types
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -38,6 +38,7 @@ class Mirror:
     copy: Any
     place: Place
     original: Any = None  # the contents when opened
+    consulted: set[Hashable] = field(default_factory=set)  # keys read while closed, or None for other parts
 
 
 class Outside:
@@ -274,6 +275,9 @@ class Outside:
             return MethodType(method, self.read(place, "{}.__self__", real.__self__))
         if kind is tuple:
             return tuple(self._items(real, place))
+        if is_builtin(kind) and all(type(item) in ATOMS for item in real):  # such as `sys.float_info`
+            self._guard_identity(real, place)
+            return real
         if is_builtin(kind) or getattr(real, "__dict__", None) or kind.__iter__ is not tuple.__iter__:
             raise Unsupported(f"a {kind.__name__} cannot be compiled")
         if hasattr(real, "__dict__"):
@@ -337,6 +341,7 @@ class Outside:
         if key in mapping or not self.is_closed(mapping):
             return mapping.get(key, ABSENT)
         mirror = self.mirrors[id(mapping)]
+        mirror.consulted.add(key)
         if type(mapping) is defaultdict and key in mirror.real:  # a guard must not add the key
             self._miss_if(mirror.place, "{1} not in {0}", key)
         if key in mirror.real:
@@ -351,6 +356,7 @@ class Outside:
         if -len(items) <= position < 0:
             return items[position]
         mirror = self.mirrors[id(items)]
+        mirror.consulted.add(None)
         position += len(items) if position < 0 else 0
         if -len(mirror.real) <= position < len(mirror.real):
             return self.read(mirror.place, "{}[{}]", mirror.real[position], position)
@@ -359,6 +365,7 @@ class Outside:
     def measure(self, value: Any, function: Callable[[Any], int]) -> Any:
         """The `len` or `bool` of what a closed mirror held before the call."""
         mirror = self.mirrors[id(value)]
+        mirror.consulted.add(None)
         return self.read(mirror.place, "{1}({0})", function(mirror.real), function)
 
     def has(self, members: set[Any], key: Hashable) -> bool:
@@ -369,6 +376,7 @@ class Outside:
     def cell_contents(self, cell: CellType) -> Any:
         if id(cell) in self.mirrors and cell == CellType():
             mirror = self.mirrors[id(cell)]
+            mirror.consulted.add(None)
             return self.read(mirror.place, "{}.cell_contents", mirror.real.cell_contents)
         return cell.cell_contents
 

@@ -24,6 +24,7 @@ class Epilogue:
         self._constant = tracer.outside.script.constant
         self._built: dict[int, tuple[Any, str | None]] = {}
         self.lines: list[str] = []
+        self.stores_where_it_read = bool(self._outside.stores)
         changed = {id(m.copy) for m in self._outside.mirrors.values() if self._write_back(m)}
         for (_, target), (owner, value) in self._outside.stores.items():
             if isinstance(target, str):
@@ -69,6 +70,8 @@ class Epilogue:
                     lines.append(f"{name}[{self._name(key)}] = {self._name(value)}")
         if lines and mirror.place.unchanging:
             raise Unsupported("changing the state of NumPy or of the builtins cannot be compiled")
+        if lines and (mirror.original is not None or any(k is None or k in now for k in mirror.consulted)):
+            self.stores_where_it_read = True
         self.lines += lines
         return bool(lines) or mirror.original is not None
 

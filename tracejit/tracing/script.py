@@ -1,10 +1,18 @@
 """Builds the Python function that serves the calls of one specialisation."""
 
+import os
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
+# A program reads outside state before it runs and stores to it afterwards, and the GIL may be released
+# in between. Those that store where they have read take turns, or `self.calls += 1` would lose counts.
+_turn = [threading.RLock()]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _turn.__setitem__(0, threading.RLock()))
 
 
 def same(first: Any, second: Any) -> bool:
@@ -62,20 +70,29 @@ class Script:
     def miss_if(self, condition: str) -> None:
         self._checks[f"if {condition}: break"] = None
 
-    def build(self, body: Sequence[str], **names: Any) -> Callable[..., Callable[..., Any]]:
+    def build(
+        self, body: Sequence[str], after: Sequence[str] = (), takes_turns: bool = False, **names: Any
+    ) -> Callable[..., Callable[..., Any]]:
         """Make `bind(miss, owner)`, which gives a function of the call's arguments.
 
         That function runs `body` if the guards hold. If one fails, a read raises or the body
-        breaks, it returns `miss(args, kwargs)`. The loop runs once: it is there to be left.
+        breaks, it runs `after`, where `results` is None unless the body has set it, and returns
+        `miss(args, kwargs)`. The loop runs once: it is there to be left.
         """
+        attempt = [
+            "while True:",
+            "  try:",
+            *(f"    {line}" for line in self._checks or ["pass"]),
+            "  except Exception: break",
+            *(f"  {line}" for line in body),
+        ]
+        if takes_turns:
+            attempt = [f"with {self.constant(_turn)}[0]:", *(f"  {line}" for line in attempt)]
         lines = [
             "def bind(miss, owner):",
             "  def specialised(*args, **kwargs):",
-            "    while True:",
-            "      try:",
-            *(f"        {line}" for line in self._checks or ["pass"]),
-            "      except Exception: break",
-            *(f"      {line}" for line in body),
+            "    results = None",
+            *(f"    {line}" for line in (*attempt, *after)),
             "    return miss(args, kwargs)",
             "  return specialised",
         ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +21,11 @@ if TYPE_CHECKING:
 
 
 def _example(value: Any) -> Any:
-    """A real object of the same type. NaN, since some formats fail on that alone."""
+    """An awkward object of the same type: some formats fail only on NaN, or on ints out of range."""
     if isinstance(value, Array | Scalar | Number):
-        element = value.dtype.type(math.nan if value.dtype.kind in "fc" else 0)
+        element = np.array(math.nan if value.dtype.kind in "fc" else -1).astype(value.dtype)[()]
+        if value.dtype.kind == "u":
+            element = value.dtype.type(min(int(element), sys.maxunicode + 1))
         if isinstance(value, Array):
             return np.broadcast_to(element, value.shape)
         return value.python_type(element)
