@@ -24,6 +24,7 @@ from benchmarks.compare import arrays, children, difference
 from tests.ops.arrays import assert_same
 from tracejit import ops
 from tracejit.hlo import Shape
+from tracejit.runtime import executable
 from tracejit.runtime.signature import Refusal
 
 COMPILE_ONE_IN = int(os.environ.get("COMPILE_ONE_IN", "50"))
@@ -120,7 +121,7 @@ def _observe_jitted(function, args, native):
     jitted = tracejit.jit(function, strict=True)
     if native:
         return _observe(jitted, args), jitted
-    with mock.patch("tracejit.runtime.executable.Executable", _Evaluated):
+    with mock.patch.object(executable, "Executable", _Evaluated):
         return _observe(jitted, args), jitted
 
 

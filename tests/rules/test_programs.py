@@ -1,5 +1,8 @@
 """Whole programs, in which views of the arguments and of temporaries are read and written."""
 
+import random
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -28,6 +31,10 @@ VALUES += ["({x} > 0).sum(-1, keepdims=True)", "abs({x}).max(0)"]
 WRITES = ["{x}[{index}] = {y}", "{x}[{index}] += 1", "{x} += {y}", "{x}[...] = {y}", "{x}[{x} > 1] = 0"]
 WRITES += ["np.subtract({y}, 1, out={x})", "{x}.fill(3)", "np.copyto({x}, {y}, where={y} > 0)"]
 WRITES += ["{x}[{index}] = {x}[{index}] * 2", "{x}[0], {x}[-1] = {x}[-1], {x}[0]"]
+VIEWS += ["{x}[{y}.argmax() % max(len({x}), 1), ...]", "np.flip({x})"]
+VALUES += ["np.pad({x}, 1, 'edge')", "np.diff({x})", "np.stack([{x}, {x}], -1)", "np.tile({x}, 2)"]
+WRITES += ["{x}[..., {y}.argmin() % max({x}.shape[-1], 1)] = 5", "{x}.flat[1::3] = 4"]
+WRITES += ["{x}[1:-1] = {x}[2:] - {x}[:-2]", "{x}[..., 1:] -= {x}[..., :-1]"]
 
 
 def broadcasts(source, target):
@@ -38,18 +45,19 @@ def broadcasts(source, target):
 def programs(draw, length, **arguments):
     """Each line is tried on NumPy, which gives the shapes for the next, and is kept if it runs."""
     scope, lines = {name: array.copy() for name, array in arguments.items()}, []
+    rng = random.Random(draw(st.integers(0, 2**32)))  # Hypothesis itself would repeat a few lines too often
     for number in range(length):
         names = [name for name, value in scope.items() if isinstance(value, np.ndarray)]
-        x = draw(st.sampled_from(names[::-1]))
-        y = draw(st.sampled_from([name for name in names if broadcasts(scope[name].shape, scope[x].shape)]))
-        templates = draw(st.sampled_from([VIEWS, WRITES, VALUES]))
-        template = draw(st.sampled_from(templates))
+        x = rng.choice(names)
+        y = rng.choice([name for name in names if broadcasts(scope[name].shape, scope[x].shape)])
+        templates = rng.choice([VIEWS, WRITES, VALUES])
+        template = rng.choice(templates)
         line = template.format(x=x, y=y, index=draw(indices(scope[x].shape)) if "{index}" in template else "")
         line = line if templates is WRITES else f"v{number} = {line}"
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
                 exec(line, {"np": np}, scope)
-        except (ValueError, IndexError, TypeError, OverflowError):
+        except (ValueError, IndexError, TypeError, OverflowError, DeprecationWarning):
             continue
         lines.append(line)
     return "\n".join([*lines, ", ".join(scope)])

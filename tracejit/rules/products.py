@@ -75,7 +75,7 @@ def _batched_product(
     return result(moves.reshape(value, shape), order, outs[0])
 
 
-for _name in _CORES.keys() & vars(np).keys():
+for _name in _CORES:
     rule(vars(np)[_name])(partial(_batched_product, vars(np)[_name]))
 
 

@@ -29,7 +29,7 @@ from tracejit.rules.casts import DType, cast, packed
 from tracejit.rules.known import static
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
-from tracejit.rules.registry import call, method, rule
+from tracejit.rules.registry import method, rule
 from tracejit.rules.terms import Term, select
 from tracejit.rules.ufuncs import qualified_name, run_loop
 from tracejit.rules.values import Array, supported
@@ -207,9 +207,7 @@ rule(np.all)(method("all")(partial(_logical, np.logical_and)))
 
 @rule(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    count = reduce(np.add, as_array(a, np.dtype(bool)), axis, np.intp, keepdims=keepdims)
-    as_int = axis is None and not keepdims and type_of(np.count_nonzero(0)) is int  # before NumPy 2.3
-    return call(int, count) if as_int else count
+    return reduce(np.add, as_array(a, np.dtype(bool)), axis, np.intp, keepdims=keepdims)
 
 
 @cache
