@@ -335,6 +335,38 @@ def _fusion(graph, x):
     return ops.fusion(*operands, kind="kLoop", calls=body)
 
 
+@builds(ops.while_)
+def _while(graph, x):
+    """Three times, `a, b = b, where(p, reversed(a), b)`."""
+    state = [ops.literal(0, "int64"), graph.value(bool, x.dims), x, graph.value(x.dtype, x.dims)]
+    shapes = [value.shape.without_layout() for value in state]
+
+    def step(count, p, a, b):
+        flipped = ops.reverse(a, dimensions=tuple(range(a.shape.rank)))
+        return ops.add(count, full_like(count, 1)), p, b, ops.select(p, flipped, b)
+
+    more = ops.computation("more", shapes, lambda n, *_: ops.compare(n, full_like(n, 3), direction="LT"))
+    return ops.while_(*state, condition=more, body=ops.computation("step", shapes, step))
+
+
+@builds(ops.conditional)
+def _conditional(graph, x):
+    operands = [graph.value(bool, x.dims), x, graph.value(x.dtype, x.dims)]
+    shapes = [operand.shape.without_layout() for operand in operands]
+    return ops.conditional(
+        graph.value(bool, ()),
+        *operands,
+        true_computation=ops.computation("mix", shapes, lambda p, a, b: (ops.select(p, a, b), a)),
+        false_computation=ops.computation("keep", shapes, lambda p, a, b: (a, b)),
+    )
+
+
+@builds(ops.check)
+def _check(graph, x):
+    flag = graph.value(bool, ())
+    return ops.check(ops.and_(flag, ops.not_(flag)))
+
+
 def unpacked(instruction):
     """The arrays in an instruction's result."""
     if instruction.shape.elements is None:

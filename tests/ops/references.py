@@ -189,7 +189,16 @@ def _dot(a, b, lhs_batch_dims, lhs_contracting_dims, rhs_batch_dims, rhs_contrac
     return np.einsum(a, left, b, right, [*lhs_batch_dims, *free])
 
 
+def _while(count, p, a, b, condition, body):
+    for _ in range(3):
+        a, b = b, np.where(p, np.flip(a), b)
+    return count + 3, p, a, b
+
+
 OTHER = {
+    ops.while_: _while,
+    ops.conditional: lambda pred, p, a, b, **_: (np.where(p, a, b), a) if pred else (a, b),
+    ops.check: lambda failed: failed,
     ops.compare: lambda a, b, direction: _by_element(getattr(operator, direction.lower()), bool, a, b),
     ops.select: lambda p, a, b: np.choose(p, [b, a]),
     ops.convert: _convert,

@@ -15,7 +15,7 @@ from tracejit.runtime import threads
 from tracejit.runtime.launch import launcher
 from tracejit.runtime.signature import Signature
 
-MAIN = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p))
+MAIN = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
 
 
 def shape_of(value):
@@ -42,7 +42,7 @@ def interface(arguments, results, **options):
 
 def program(arguments, results=(), main=lambda buffers: None, temp_bytes=0, release_gil=True, **options):
     """A launcher whose `main` is a Python function of the buffers' addresses."""
-    callback = MAIN(main)
+    callback = MAIN(lambda buffers: main(buffers) or 0)
     address = ctypes.cast(callback, ctypes.c_void_p).value
     return launcher(*interface(arguments, results, **options), address, temp_bytes, callback, release_gil)
 
@@ -54,10 +54,11 @@ def load(module, *exports):
 def doubling(size):
     """A launcher for `2 * x` on float64, in machine code."""
     module = llvm.Module()
-    f = module.function("main", None, [llvm.POINTER], exported=True)
+    f = module.function("main", llvm.I32, [llvm.POINTER], exported=True)
     source, target = (f.parameters[0].offset(8 * number).load(llvm.POINTER) for number in range(2))
     with f.for_(0, 8 * size, 8) as offset:
         target.offset(offset).store(source.offset(offset).load(llvm.F64) * 2.0)
+    f.return_(f.constant(llvm.I32, 0))
     code = load(module, "main")
     return launcher(*interface([np.empty(size)], [np.empty(size)]), code["main"], 0, code)
 

@@ -263,8 +263,9 @@ def test_concurrent_calls():
 @pytest.mark.parametrize("release_gil", [False, True])
 def test_the_gil_is_released_on_request(release_gil):
     module = llvm.Module()
-    f = module.function("main", None, [llvm.POINTER], exported=True)
+    f = module.function("main", llvm.I32, [llvm.POINTER], exported=True)
     f.parameters[0].load(llvm.POINTER).store(f.call(llvm.I32, "PyGILState_Check"))
+    f.return_(f.constant(llvm.I32, 0))
     code = load(module, "main")
     call = launch.launcher(*interface([], [np.int32(0)]), code["main"], 0, code, release_gil)
     assert call() == (not release_gil,)

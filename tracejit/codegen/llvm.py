@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -280,6 +280,7 @@ class Function:
     ) -> None:
         self.module, self.name, self.result, self.linkage = module, name, result, linkage
         self.parameters = [Value(self, type, f"%p{number}") for number, type in enumerate(parameters)]
+        self.noalias = False  # whether memory that it writes through one parameter is apart from the others'
         self._locals: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -374,6 +375,22 @@ class Function:
         self.do(f"{end}:")
 
     @contextmanager
+    def if_else(self, condition: Value) -> Iterator[tuple[AbstractContextManager[None], ...]]:
+        """Yields a context for each branch. Both must be entered."""
+        then, otherwise, end = self._fresh("then"), self._fresh("else"), self._fresh("end")
+
+        @contextmanager
+        def branch(label: str) -> Iterator[None]:
+            self.do(f"{label}:")
+            with self._scope():
+                yield
+            self.do(f"br label %{end}")
+
+        self.do(f"br {condition}, label %{then}, label %{otherwise}")
+        yield branch(then), branch(otherwise)
+        self.do(f"{end}:")
+
+    @contextmanager
     def repeat(self) -> Iterator[str]:
         """An endless loop. Yields the label after it, for `leave_unless`."""
         head, end = self._fresh("loop"), self._fresh("end")
@@ -398,7 +415,7 @@ class Function:
             self.leave_unless(following < stop, end)
 
     def __str__(self) -> str:
-        parameters = ", ".join(map(str, self.parameters))
+        parameters = ", ".join(f"{p.type} {'noalias ' * self.noalias}{p.name}" for p in self.parameters)
         head = f"define {self.linkage} {self.result or 'void'} @{self.name}({parameters})"
         last = "ret void" if self.result is None else "unreachable"
         return "\n".join([f"{head} #0 {{", *self._locals, *self._lines, last, "}"])
@@ -411,17 +428,25 @@ class Module:
         self._declarations: dict[str, str] = {}
 
     def function(
-        self, name: str, result: Type | None, parameters: Sequence[Type], exported: bool = False
+        self,
+        name: str,
+        result: Type | None,
+        parameters: Sequence[Type],
+        exported: bool = False,
+        noalias: bool = False,
     ) -> Function:
         function = self.functions[name] = Function(
             self, name, result, parameters, "" if exported else "internal"
         )
+        function.noalias = noalias
         return function
 
-    def declare(self, name: str, result: Type | None, parameters: Sequence[Type]) -> None:
+    def declare(
+        self, name: str, result: Type | None, parameters: Sequence[Type], attributes: str = ""
+    ) -> None:
         if name not in self._declarations:
             self._declarations[name] = (
-                f"declare {result or 'void'} @{name}({', '.join(map(str, parameters))})"
+                f"declare {result or 'void'} @{name}({', '.join(map(str, parameters))}) {attributes}"
             )
 
     def __str__(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ class Source(NamedTuple):
 
 SOURCE: ContextVar[Source | None] = ContextVar("tracejit_source", default=None)
 OPS: dict[str, Op] = {}
+next_serial = itertools.count().__next__
 
 
 class Kind(enum.Enum):
@@ -85,6 +87,8 @@ class Instruction:
     operands: tuple[Instruction, ...]
     attrs: Mapping[str, Any]
     source: Source | None = None
+    # Tells what was built inside a loop or a branch from what was there before.
+    serial: int = field(default_factory=next_serial)
 
     @property
     def dtype(self) -> np.dtype[Any]:

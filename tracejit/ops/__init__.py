@@ -1,5 +1,6 @@
 """HLO's operations. Each is one record, and calling it builds an instruction."""
 
+from tracejit.ops.control import check, conditional, while_
 from tracejit.ops.elementwise import (
     absolute,
     add,
@@ -68,9 +69,11 @@ __all__ = [
     "broadcast",
     "cbrt",
     "ceil",
+    "check",
     "compare",
     "computation",
     "concatenate",
+    "conditional",
     "constant",
     "convert",
     "copy",
@@ -121,5 +124,6 @@ __all__ = [
     "tanh",
     "transpose",
     "tuple_",
+    "while_",
     "xor",
 ]

@@ -5,6 +5,7 @@ of updates ending there is done in place. Temporaries whose lives do not meet sh
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,16 +15,22 @@ from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops.leaves import parameter_strides
 from tracejit.passes.access import VIEWS, base_of, can_overwrite, origin, view_strides
+from tracejit.passes.bodies import bodies_of, is_control, needs_dense_arrays, updated_slots
+from tracejit.passes.carrying import MIN_EXCHANGED_BYTES
 
 ALIGNMENT = 64
 PAGE = 4096
+_STEP_OPS = (ops.fusion, ops.custom_call, ops.while_, ops.conditional, ops.check)
 
 Value = tuple[Instruction, int]  # an instruction and the number of one of its results
 
 
 @dataclass(eq=False)
 class Allocation:
-    """A slot of the call's pointer array (parameters, results, then the arena), or a constant."""
+    """A slot of the call's pointer array (parameters, results, then the arena), or a constant.
+
+    In a program with loops or branches a temporary scalar is neither: it lives in a register.
+    """
 
     slot: int | None = None
     offset: int = 0
@@ -41,11 +48,14 @@ class Place(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A fusion or a custom-call, with the memory that it works on."""
+    """An instruction, with the memory that it works on."""
 
     instruction: Instruction
     operands: tuple[Place, ...]
     results: tuple[Place, ...]
+    bodies: Sequence[Sequence["Step"]] = ()
+    # After each trip of a loop, the first of each pair stands for the memory that the second stood for.
+    exchanges: Sequence[tuple[Place, Place]] = ()
 
 
 @dataclass
@@ -55,10 +65,38 @@ class Assignment:
     failure: tuple[Place, int] | None = None
     temp_bytes: int = 0
     arena_slot: int = 0
+    failure_slot: int = 0
+
+    @property
+    def has_control_flow(self) -> bool:
+        return any(step.bodies for step in self.steps)
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step. A loop or branch comes before the steps in it, and again after them."""
+    for step in steps:
+        yield step
+        for body in step.bodies:
+            yield from walk(body)
+        yield from [step] if step.bodies else ()
 
 
 def assign(module: Module) -> Assignment:
-    return _Assigner(module).assignment()
+    entry = module.entry
+    arguments = [
+        Place(Allocation(slot), parameter.shape.without_layout(), parameter_strides(parameter))
+        for slot, parameter in enumerate(entry.parameters)
+    ]
+    outputs = []
+    for number, result in enumerate(entry.results):
+        strides = Shape.array(result.dtype, result.dims, module.layouts.get(number)).strides
+        outputs.append(Place(Allocation(len(arguments) + number), result.shape.without_layout(), strides))
+    assigner = _Assigner(module, arguments, outputs)
+    steps = assigner.steps + [_copy(source, target) for _, source, target in assigner.late]
+    assignment = Assignment(steps, assigner.failure, arena_slot=len(arguments) + len(outputs))
+    assignment.failure_slot = len(arguments) + (module.failure or 0)
+    assignment.temp_bytes = _pack(assignment)
+    return assignment
 
 
 def _copy(source: Place, target: Place) -> Step:
@@ -67,70 +105,64 @@ def _copy(source: Place, target: Place) -> Step:
 
 
 class _Assigner:
-    def __init__(self, module: Module) -> None:
+    """Places the values of one computation, given where its parameters are and its other results go."""
+
+    def __init__(self, module: Module, arguments: Sequence[Place], outputs: Sequence[Place]) -> None:
         entry = module.entry
         self.module = module
-        self.nodes = [node for node in entry.instructions if node.op in (ops.fusion, ops.custom_call)]
+        self.nodes = [node for node in entry.instructions if node.op in _STEP_OPS]
         self.time = {node: time for time, node in enumerate(self.nodes)}
         self.last_read: dict[Value, int] = defaultdict(lambda: -1)
-        self.viewed: set[Value] = set()  # strides were worked out for these in C order
+        self.dense: set[Value] = set()  # these have to be in C order
         for time, node in [*enumerate(self.nodes), (len(self.nodes), entry.root)]:
+            needs_dense = node.op is ops.custom_call or (is_control(node) and needs_dense_arrays(node))
             for operand in node.operands:
                 value = origin(base_of(operand))
                 self.last_read[value] = time
-                if operand.op in VIEWS or node.op is ops.custom_call:
-                    self.viewed.add(value)
+                self.dense.update([value] if needs_dense or operand.op in VIEWS else ())
+            moved = node.attrs["aliases"] if node.op is ops.while_ else ()
+            self.dense.update((node, number) for number, start in enumerate(moved) if start != number)
+            self.dense.update((node, number) for number in range(len(node.shape.arrays)) if needs_dense)
         self.checked = -1 if module.failure is None else self.time[origin(entry.results[module.failure])[0]]
-        self.places: dict[Value, Place] = {}
-        self.arguments: dict[Allocation, Value] = {}
-        for slot, parameter in enumerate(entry.parameters):
-            place = Place(Allocation(slot), parameter.shape.without_layout(), parameter_strides(parameter))
-            self.places[parameter, 0] = place
-            self.arguments[place.allocation] = (parameter, 0)
+        self.places: dict[Value, Place] = {(p, 0): place for p, place in zip(entry.parameters, arguments)}
+        self.overwritable = {
+            arguments[n].allocation: (entry.parameters[n], 0) for n in module.aliases.values()
+        }
         for node in entry.instructions:
             if node.op is ops.constant:
                 allocation = Allocation(literal=np.require(node.attrs["literal"], requirements=["C", "A"]))
                 self.places[node, 0] = Place(allocation, node.shape, node.shape.strides)
+        late = [each for each in self._targets(outputs) if not self._try_place(*each[1:])]
+        for node in reversed(self.nodes):
+            self._place_results(node)
+        # The results that could not be computed where they belong: their numbers, places and targets.
+        self.late = [(number, self.places[value], target) for number, value, target in late]
+        self.steps: list[Step] = []
+        self.failure: tuple[Place, int] | None = None
+        for time, node in enumerate(self.nodes):
+            self._add_steps(node)
+            if time == self.checked and module.failure is not None:
+                self.failure = self._place_of(entry.results[module.failure]), len(self.steps)
 
-    def assignment(self) -> Assignment:
-        entry, result = self.module.entry, Assignment()
-        late = [(value, target) for value, target in self._targets() if not self._try_place(value, target)]
-        steps = [self._place_and_order(node) for node in reversed(self.nodes)][::-1]
-        for time, (node, copies_first) in enumerate(zip(self.nodes, steps)):
-            operands = [self._place_of(operand) for operand in node.operands]
-            results = tuple(self.places[node, number] for number in range(len(node.shape.arrays)))
-            if copies_first:
-                result.steps.append(_copy(operands[0], results[0]))
-                operands[0] = results[0]
-            result.steps.append(Step(node, tuple(operands), results))
-            if time == self.checked and self.module.failure is not None:
-                result.failure = self._place_of(entry.results[self.module.failure]), len(result.steps)
-        result.steps += [_copy(self.places[value], target) for value, target in late]
-        result.arena_slot = len(entry.parameters) + len(entry.results)
-        result.temp_bytes = _pack(result.steps, result.arena_slot)
-        return result
-
-    def _targets(self) -> list[tuple[Value, Place]]:
+    def _targets(self, outputs: Sequence[Place]) -> Iterator[tuple[int, Value, Place]]:
         """Each result that has to be written, and where."""
-        entry, targets = self.module.entry, []
-        for number, result in enumerate(entry.results):
-            shape = base_of(result).shape.without_layout()
-            if number not in self.module.aliases:
-                strides = Shape.array(shape.dtype, shape.dims, self.module.layouts.get(number)).strides
-                target = Place(Allocation(len(entry.parameters) + number), shape, strides)
-                targets.append((origin(base_of(result)), target))
-            elif result.op is not ops.parameter:
-                targets.append(
-                    (origin(result), self.places[entry.parameters[self.module.aliases[number]], 0])
-                )
-        return targets
+        entry = self.module.entry
+        for number, (result, target) in enumerate(zip(entry.results, outputs)):
+            if number in self.module.aliases:
+                target = self.places[entry.parameters[self.module.aliases[number]], 0]
+            elif result.op in VIEWS:
+                shape = base_of(result).shape
+                target = Place(target.allocation, shape, shape.strides)
+            if result.op is not ops.parameter:
+                yield number, origin(base_of(result)), target
 
     def _try_place(self, value: Value, target: Place) -> bool:
         node, number = value
-        dense = target.strides == target.shape.strides
-        if not dense and (value in self.viewed or node.op is ops.custom_call):
+        if value in self.dense and target.strides != target.shape.strides:
             return False
-        if argument := self.arguments.get(target.allocation):
+        if node.op is ops.while_ and target.shape.size == 1 and target.allocation.slot is not None:
+            return False  # it is carried in a register
+        if argument := self.overwritable.get(target.allocation):
             time, last = self.time[node], self.last_read[argument]
             if time <= self.checked or last > time:
                 return False
@@ -140,24 +172,35 @@ class _Assigner:
         return True
 
     def _can_overwrite(self, node: Instruction, number: int, value: Value) -> bool:
-        slots = [slot for slot, operand in enumerate(node.operands) if origin(operand) == value]
+        slots = [slot for slot, operand in enumerate(node.operands) if origin(base_of(operand)) == value]
+        if is_control(node):
+            return slots == [updated_slots(node).get(number)]
         return node.op is ops.fusion and all(can_overwrite(node, number, slot) for slot in slots)
 
-    def _place_and_order(self, node: Instruction) -> bool:
-        """Places a step's results, and the dying operands that they replace.
-
-        True if it updates an operand that has to be copied to the result's memory first.
-        """
+    def _place_results(self, node: Instruction) -> None:
+        """Places a step's results, and the dying operands that they replace."""
+        updated = updated_slots(node)
         for number, shape in enumerate(node.shape.arrays):
             fresh = Place(Allocation(nbytes=shape.nbytes), shape, shape.strides)
             place = self.places.setdefault((node, number), fresh)
-            for value in map(origin, node.operands if node.op is ops.fusion else ()):
+            candidates = [node.operands[updated[number]]] if number in updated else node.operands
+            for value in map(origin, candidates if number in updated or node.op is ops.fusion else ()):
                 dying = self.last_read[value] == self.time[node] and value not in self.places
                 if dying and self._can_overwrite(node, number, value) and self._try_place(value, place):
                     break
-        if node.op is not ops.fusion or node.attrs["kind"] != "kOutput":
-            return False
-        return self.places.get(origin(node.operands[0])) != self.places[node, 0]
+
+    def _add_steps(self, node: Instruction) -> None:
+        operands = [self._place_of(operand) for operand in node.operands]
+        results = [self.places[node, number] for number in range(len(node.shape.arrays))]
+        for number, slot in updated_slots(node).items():
+            if operands[slot] != results[number]:
+                self.steps.append(_copy(operands[slot], results[number]))
+                operands[slot] = results[number]
+        if node.op is ops.while_:
+            return self.steps.append(_loop_step(node, tuple(operands)))
+        branches = [_Assigner(body, operands[1:], results) for body in bodies_of(node).values()]
+        bodies = [each.steps + [_copy(*places) for _, *places in each.late] for each in branches]
+        self.steps.append(Step(node, tuple(operands), tuple(results), bodies))
 
     def _place_of(self, node: Instruction) -> Place:
         place = self.places[origin(base_of(node))]
@@ -168,12 +211,34 @@ class _Assigner:
         return Place(place.allocation, node.shape, found[1], found[0])
 
 
-def _pack(steps: list[Step], arena_slot: int) -> int:
+def _loop_step(node: Instruction, state: tuple[Place, ...]) -> Step:
+    """A result that ends up in other memory than its parameter's trades places with that."""
+    (module,) = bodies_of(node).values()
+    body = _Assigner(module, state, state)
+    steps, exchanges = body.steps, []
+    finals = {number: state[start] for number, start in module.aliases.items()}
+    for number, source, target in body.late:
+        if source.shape.nbytes >= MIN_EXCHANGED_BYTES and source.strides == target.strides:
+            finals[number] = source
+            exchanges.append((source, target))
+        else:
+            steps.append(_copy(source, target))
+    exchanges += [(state[number], final) for number, final in finals.items() if final != state[number]]
+    return Step(node, state, state, [steps], exchanges)
+
+
+def _pack(assignment: Assignment) -> int:
     """Puts each temporary in the lowest gap of the arena that is free for its life."""
     temporaries: dict[Allocation, None] = {}
-    for time, step in enumerate(steps):
-        for allocation in (place.allocation for place in step.operands + step.results):
-            if allocation.slot is None and allocation.literal is None:
+    has_registers = assignment.has_control_flow
+    for time, step in enumerate(walk(assignment.steps)):
+        for place in (*step.operands, *step.results, *(place for place, _ in step.exchanges)):
+            allocation = place.allocation
+            if (
+                allocation.slot is None
+                and allocation.literal is None
+                and not (has_registers and place.shape.size == 1)
+            ):
                 allocation.first, allocation.last = min(allocation.first, time), time
                 temporaries[allocation] = None
     live: list[Allocation] = []
@@ -188,7 +253,7 @@ def _pack(steps: list[Step], arena_slot: int) -> int:
             if other.offset - allocation.offset >= allocation.nbytes:
                 break
             allocation.offset = other.offset + other.nbytes
-        allocation.slot = arena_slot
+        allocation.slot = assignment.arena_slot
         live.append(allocation)
         total = max(total, allocation.offset + allocation.nbytes)
     return total

@@ -9,6 +9,7 @@ from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.leaves import parameter_strides
 from tracejit.ops.ufunc_call import find_ufunc
 from tracejit.passes.access import VIEWS, base_of, origin, view_strides
+from tracejit.passes.bodies import is_control, needs_dense_arrays
 from tracejit.passes.rewrite import rewrite, with_entry
 
 
@@ -39,10 +40,16 @@ def _copy(node: Instruction) -> Instruction:
 
 
 def _prepare_operands(node: Instruction) -> Instruction | None:
+    if is_control(node) and needs_dense_arrays(node):
+        return node.with_operands(o if _is_dense(o) else _copy(o) for o in node.operands)
     if node.op is not ops.custom_call:
         return None
     matrices = find_ufunc(node.attrs["custom_call_target"]).__name__ == "matmul"
     return node.with_operands(_private(o) if _is_strided(o, matrices) else _copy(o) for o in node.operands)
+
+
+def _is_dense(node: Instruction) -> bool:
+    return node.op is not ops.parameter or parameter_strides(node) == node.shape.without_layout().strides
 
 
 def _is_strided(view: Instruction, for_blas: bool) -> bool:

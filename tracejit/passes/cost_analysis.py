@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Kind, Op
-from tracejit.passes.buffers import Assignment
+from tracejit.passes.buffers import Assignment, walk
 
 
 class CostAnalysis(NamedTuple):
@@ -29,7 +29,8 @@ def work(node: Instruction, weight: Callable[[Op], int] = lambda op: 1) -> int:
 
 
 def analyse(assignment: Assignment) -> CostAnalysis:
-    steps = assignment.steps
+    """The steps in a loop or a branch count once."""
+    steps = [step for step in walk(assignment.steps) if step.instruction.op in (ops.fusion, ops.custom_call)]
     return CostAnalysis(
         flops=sum(work(step.instruction) for step in steps),
         bytes_accessed=sum(place.shape.nbytes for step in steps for place in step.operands + step.results),

@@ -1,9 +1,8 @@
 """Inlines fusions and looks through tuples, so that a module that is already fused can be compiled again."""
 
-import dataclasses
-
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
+from tracejit.ops.control import inlined
 from tracejit.passes.rewrite import rewrite_module
 
 
@@ -21,9 +20,5 @@ def _flattened(instruction: Instruction) -> Instruction | None:
         return forward_tuple_element(instruction)
     if instruction.op is not ops.fusion:
         return None
-    body = instruction.attrs["calls"]
-    values = dict(zip(body.parameters, instruction.operands))
-    for inner in body.instructions:
-        if inner not in values:
-            values[inner] = dataclasses.replace(inner, operands=tuple(values[x] for x in inner.operands))
-    return values[body.root]
+    results = inlined(instruction.attrs["calls"], instruction.operands)
+    return results[0] if instruction.shape.elements is None else ops.tuple_(*results)

@@ -25,14 +25,16 @@ from tracejit.passes.access import (
     update_of,
     update_target,
 )
+from tracejit.passes.bodies import Body
 from tracejit.passes.grouping import Group, outline
 from tracejit.passes.rewrite import rewrite, with_entry
 
 
 class Nest(Group):
-    def __init__(self, consumers: set[Group], domain: Domain, in_place: bool = False) -> None:
+    def __init__(self, consumers: set[Group], domain: Domain, updates: int, in_place: bool = False) -> None:
         super().__init__(consumers)
         self.domain, self.in_place = domain, in_place
+        self.updates = updates  # a bit for each update in place that it comes after
         self.sources = 0  # a bit for each array in memory that it may read
         self.size = 0  # how many values one iteration computes
 
@@ -81,6 +83,9 @@ class _Planner:
         )
         self.in_place = costs.in_place_updates(module)
         self.estimates = costs.estimate(entry, self.in_place)
+        self.updates = costs.Updates(entry, self.in_place)
+        # In a body, scalars stay in registers however they are grouped, and each check should come early.
+        self.joins_scalars = not isinstance(module, Body)
         for node in reversed(entry.instructions):
             self._visit(node, self.uses.pop(node, {}))
 
@@ -89,7 +94,7 @@ class _Planner:
         if node.op is ops.constant and not node.dims and node not in self.in_memory:
             return
         if node in self.in_place:
-            nest = Nest(consumers, Domain(update_of(node).dims), in_place=True)
+            nest = Nest(consumers, Domain(update_of(node).dims), self.updates.before[node], in_place=True)
             self._keep_in_memory(node.operands[0], nest)
             for start in node.operands[2:] if node.op is ops.dynamic_update_slice else ():
                 if start.op is not ops.constant:
@@ -147,6 +152,10 @@ class _Planner:
             index.complexity > costs.MAX_INDEX_COMPLEXITY for _, position, _ in placed for index in position
         ):
             return False
+        if (updates := self.updates.overwriting(node)) and any(
+            nest.updates & updates for nest, _, _ in placed
+        ):
+            return False
         if is_view(node) or not node.operands:
             return len(placed) <= costs.MAX_POSITIONS
         if not self.share or any(nest.size > costs.MAX_NEST_SIZE for nest, _, _ in placed):
@@ -158,14 +167,16 @@ class _Planner:
         """A nest that already iterates over this domain and reads the same data, or else a new one."""
         consumers, sources = {group for group, _ in uses}, self.estimates.sources[node]
         candidates = [group for group, _ in uses if isinstance(group, Nest)] + list(self.recent[domain.dims])
-        for nest in dict.fromkeys(candidates) if self.share and not costs.has_many_parts(node) else ():
-            related = nest in consumers or nest.sources & sources or math.prod(domain.dims) == 1
+        updates, is_scalar = self.updates.before[node], math.prod(domain.dims) == 1
+        joins = self.share and not costs.has_many_parts(node) and (self.joins_scalars or not is_scalar)
+        for nest in dict.fromkeys(candidates) if joins else ():
+            related = nest.updates == updates and (nest in consumers or nest.sources & sources or is_scalar)
             if related and self._can_join(nest, domain, uses) and nest.can_feed(consumers):
                 nest.feed(consumers)
                 nest.domain = domain if domain.reduced is not None else nest.domain
                 break
         else:
-            nest = Nest(consumers, domain)
+            nest = Nest(consumers, domain, updates)
             if not costs.has_many_parts(node):
                 self.recent[domain.dims].appendleft(nest)
         nest.sources |= sources
@@ -211,6 +222,8 @@ def _separate_overlapping_update(fusion: Instruction) -> Instruction | None:
 
 def _reads_written_elements(fusion: Instruction) -> bool:
     root, positions = fusion.attrs["calls"].root, operand_positions(fusion)[0]
+    if update_of(root).shape.size == 1:
+        return False
     if root.op is ops.scatter:
         return bool(positions)
     written = update_target(root, Lookups())[0]

@@ -1,12 +1,15 @@
 """What pays in fusion. Nothing here affects what a program computes."""
 
 from collections import Counter
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module
 from tracejit.ops.reads import Read
-from tracejit.passes.access import VIEWS, is_view, update_of
+from tracejit.passes.access import VIEWS, base_of, is_view, update_of
+from tracejit.passes.bodies import Body, updated_slots
 
 # These bound the size of one nest, and so the time that LLVM spends on it.
 MAX_NEST_SIZE = 1000
@@ -83,7 +86,8 @@ def recomputing_pays(node: Instruction, work: int, evaluations: float, positions
 def in_place_updates(module: Module) -> set[Instruction]:
     """The updates that write into their operand. The others are fused as a choice between two values."""
     chosen = {node for node in module.entry.instructions if _is_sparse_update(node)}
-    for result, parameter in module.aliases.items():
+    # A body that rewrites most of an array exchanges it for the old one instead.
+    for result, parameter in () if isinstance(module, Body) else module.aliases.items():
         # Leave the rest of an argument alone, unless that means a copy at each of many steps.
         chain, node = [], module.entry.results[result]
         while node.op in (ops.dynamic_update_slice, ops.scatter):
@@ -92,6 +96,31 @@ def in_place_updates(module: Module) -> set[Instruction]:
         if node is module.entry.parameters[parameter] and sum(link not in chosen for link in chain) <= 2:
             chosen.update(chain)
     return chosen
+
+
+class Updates:
+    """Which updates in place each value comes after.
+
+    Fusing a read of an array into a nest that comes after its update would need a copy of all of it.
+    """
+
+    def __init__(self, entry: Computation, in_place: set[Instruction]) -> None:
+        self.of_array: Counter[Instruction] = Counter()
+        self.before: dict[Instruction, int] = {}  # a bit for each update
+        made: Counter[Instruction] = Counter()
+        for node in entry.instructions:
+            self.before[node] = reduce(or_, (self.before[x] | made[x] for x in node.operands), 0)
+            if slots := [0] if node in in_place else updated_slots(node).values():
+                made[node] = 1 << len(made)
+                for slot in slots:
+                    self.of_array[node.operands[slot]] |= made[node]
+
+    def overwriting(self, node: Instruction) -> int:
+        """The updates of arrays that this reads a small part of."""
+        arrays = (
+            base_of(x) for x in node.operands if x.shape.size >= MAX_UNROLLED_DIMENSION * node.shape.size
+        )
+        return reduce(or_, (self.of_array[array] for array in arrays), 0)
 
 
 def _is_sparse_update(node: Instruction) -> bool:

@@ -10,12 +10,14 @@ from collections import defaultdict
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.passes.access import base_of
+from tracejit.passes.bodies import updated_slots
 from tracejit.passes.rewrite import with_entry
 
 
 def run(module: Module) -> Module:
     entry = module.entry
-    first = [] if module.failure is None else [entry.results[module.failure]]
+    first = [node for node in entry.instructions if node.op is ops.check]
+    first += [] if module.failure is None else [entry.results[module.failure]]
     nodes = post_order([*entry.parameters, *first, entry.root])
     urgent = set(post_order(first))
     place = {node: number for number, node in enumerate(nodes)}
@@ -29,7 +31,7 @@ def run(module: Module) -> Module:
 
     def priority(node: Instruction) -> tuple[bool, bool, int]:
         waits = any(len(readers[array]) > 1 for array in overwritten.get(node, ()))
-        return node.op is not ops.parameter and node not in urgent, waits, place[node]
+        return waits, node.op is not ops.parameter and node not in urgent, place[node]
 
     missing = {node: len(set(node.operands)) for node in nodes}
     ready = sorted(priority(node) for node in nodes if not node.operands)
@@ -55,8 +57,7 @@ def _overwritten(module: Module) -> dict[Instruction, list[Instruction]]:
     """The arrays whose memory each nest would like to write to."""
     wanted: dict[Instruction, list[Instruction]] = defaultdict(list)
     for node in module.entry.instructions:
-        if node.op is ops.fusion and node.attrs["kind"] == "kOutput":
-            wanted[node].append(node.operands[0])
+        wanted[node] += [node.operands[slot] for slot in updated_slots(node).values()]
     for number, parameter in module.aliases.items():
         result = module.entry.results[number]
         producer = result.operands[0] if result.op is ops.get_tuple_element else result

@@ -6,7 +6,7 @@ from tracejit.codegen.cpu import native, program
 from tracejit.hlo import Module
 from tracejit.passes import buffers, cost_analysis, pipeline
 from tracejit.passes.cost_analysis import CostAnalysis
-from tracejit.runtime import launch, threads
+from tracejit.runtime import launch, loop_support, threads
 from tracejit.runtime.signature import Signature
 
 # A program of fewer instructions than this keeps the GIL.
@@ -32,8 +32,9 @@ class Executable:
         self.program = made = program.generate(self._assignment)
         if folder is not None:
             (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
-            (folder / "program.ll").write_text(made.ir, encoding="utf-8")
-        code = native.load(native.object_code(made.ir), ["main"], made.imports | threads.imports())
+            (folder / "program.ll").write_text(made.ir + made.control_ir, encoding="utf-8")
+        imports = made.imports | threads.imports() | (loop_support.imports() if made.control_ir else {})
+        code = native.load(native.object_code(made.ir, made.control_ir), ["main"], imports)
         self.call = launch.launcher(
             self.optimised,
             signature,
@@ -44,7 +45,7 @@ class Executable:
         )
 
     def assembly(self) -> str:
-        return native.assembly(self.program.ir)
+        return native.assembly(self.program.ir, self.program.control_ir)
 
     def cost_analysis(self) -> CostAnalysis:
         return cost_analysis.analyse(self._assignment)

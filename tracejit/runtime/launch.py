@@ -70,9 +70,11 @@ def launcher(
 ) -> Callable[..., tuple[Any, ...] | Refusal]:
     """A builtin that checks its arguments, runs `main` and returns all results, or a `Refusal`.
 
-    `main` is the address of `void main(ptr buffers)`. The buffers point to the first element of
-    each parameter, then of each result, then to an aligned arena of `temp_bytes`. `keep_alive`
-    lives as long as the builtin does. A program that runs for only microseconds should keep the
+    `main` is the address of `i32 main(ptr buffers)`, which is 0 unless it has set an exception.
+    The buffers point to the first element of each parameter, then of each result, then to an
+    aligned arena of `temp_bytes`. `keep_alive` lives as long as the builtin does.
+
+    A program that runs for only microseconds should keep the
     GIL: getting it back from a busy thread takes milliseconds.
     """
     descriptor = Descriptor(module, signature, main, temp_bytes, release_gil)
@@ -284,9 +286,12 @@ def _call_main(f: Function, program: Record, frame: Value, results: Value) -> No
         # Other threads must not find the unfinished tuple through the garbage collector.
         f.call_void("PyObject_GC_UnTrack", results)
         thread.set(f.call(POINTER, "PyEval_SaveThread"))
-    f.call_void(program.main, frame)
+    status = f.call(I32, program.main, frame)
     with f.if_(release_gil):
         f.call_void("PyEval_RestoreThread", thread.get())
+    with f.if_(status.ne(0), rare=True):
+        _drop(results)
+        f.return_(null(f))
 
 
 def _new_array(module: llvm.Module) -> None:

@@ -183,12 +183,12 @@ def _worker(module: llvm.Module) -> None:
     with f.repeat():
         seen = atomic_load(share.address("end"))
         f.call_void("work", share.number)
-        deadline = _nanoseconds(f) + SPIN_NANOSECONDS
+        deadline = nanoseconds(f) + SPIN_NANOSECONDS
         with f.repeat() as waited:
             with _polling(f):
                 f.leave_unless(atomic_load(share.address("end")).eq(seen), waited)
             f.call(I32, "sched_yield")
-            f.leave_unless(_nanoseconds(f) < deadline, waited)
+            f.leave_unless(nanoseconds(f) < deadline, waited)
         with f.if_(atomic_load(share.address("end")).eq(seen)):
             _sleep(f, share, seen)
 
@@ -214,7 +214,7 @@ def _polling(f: Function) -> Iterator[None]:
             f.call_void("llvm.aarch64.isb", f.constant(I32, 15))
 
 
-def _nanoseconds(f: Function) -> Value:
+def nanoseconds(f: Function) -> Value:
     moment = f.allocate("[2 x i64]")
     f.call(I32, "clock_gettime", f.constant(I32, time.CLOCK_MONOTONIC), moment)
     return moment.load(I64) * 1_000_000_000 + moment.offset(8).load(I64)

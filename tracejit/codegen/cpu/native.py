@@ -57,6 +57,15 @@ class _Library(codegen.AOTCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
         module.triple, module.data_layout = self._final_module.triple, self._codegen._data_layout
 
+    def add_optimised(self, module: Any) -> None:
+        """Scalar loops do need that pipeline. Without fast-math flags it changes no result."""
+        self._optimize_functions(module)
+        tuning = llvm.create_pipeline_tuning_options(2)
+        tuning.loop_vectorization = tuning.loop_unrolling = True
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(module, builder)
+        self.add_llvm_module(module)
+
     def _optimize_final_module(self) -> None:
         builder = llvm.create_pass_builder(self._codegen._tm, llvm.create_pipeline_tuning_options(2))
         passes = llvm.create_new_module_pass_manager()
@@ -90,22 +99,24 @@ def processor() -> Processor:
     return Processor(name, features)
 
 
-def _library(ir: str, quick: bool) -> _Library:
+def _library(ir: str, control_ir: str, quick: bool) -> _Library:
     library = _codegen(quick).create_library("tracejit")
     library.add_llvm_module(llvm.parse_assembly(ir))
+    if control_ir:
+        library.add_optimised(llvm.parse_assembly(control_ir))
     library.finalize()
     return library
 
 
-def object_code(ir: str, quick: bool = False) -> bytes:
+def object_code(ir: str, control_ir: str = "", quick: bool = False) -> bytes:
     """With `quick` the back end does not optimise, and takes a fraction of the time."""
     with LOCK:
-        return _library(ir, quick).emit_native_object()
+        return _library(ir, control_ir, quick).emit_native_object()
 
 
-def assembly(ir: str) -> str:
+def assembly(ir: str, control_ir: str = "") -> str:
     with LOCK:
-        return _library(ir, False).get_asm_str()
+        return _library(ir, control_ir, False).get_asm_str()
 
 
 @cache

@@ -1,0 +1,110 @@
+"""Turns fusions and library calls into functions, each distinct one once."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from tracejit.codegen import llvm
+from tracejit.codegen.cpu import emitter
+from tracejit.codegen.cpu.rows import schedule_rows
+from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST, Space, schedule
+from tracejit.codegen.cpu.ufunc_loops import LoopCall
+from tracejit.codegen.expressions import Buffer
+from tracejit.codegen.llvm import I64, POINTER, Function, Value
+from tracejit.codegen.loops import Phase
+from tracejit.codegen.lowering import Memory, lower
+from tracejit.passes.buffers import ALIGNMENT, Allocation, Step
+
+WORD = 8
+EmitPiece = Callable[[Function, Sequence[Value], Value], None]
+
+
+class Task:
+    """Work in independent pieces. `emit` gets the pointers that it works on, and a piece's number."""
+
+    def __init__(
+        self,
+        module: llvm.Module,
+        emit: EmitPiece,
+        pointers: int,
+        pieces: int,
+        cost: float,
+        threaded: bool = True,
+    ) -> None:
+        self.module, self.emit, self.pointers, self.pieces, self.cost = module, emit, pointers, pieces, cost
+        self.parallel = threaded and pieces > 1 and cost >= MIN_PARALLEL_COST
+
+    @cached_property
+    def name(self) -> str:
+        """Of `void name(ptr pointers, i64 begin, i64 end)`, which runs a range of the pieces."""
+        name = f"kernel{len(self.module.functions)}"
+        function = self.module.function(name, None, [POINTER, I64, I64], exported=True)
+        arguments, begin, end = function.parameters
+        pointers = [arguments.offset(WORD * number).load(POINTER) for number in range(self.pointers)]
+        with function.for_(begin, end, empty=False) as piece:
+            self.emit(function, pointers, piece)
+        return name
+
+
+class Kernel(NamedTuple):
+    """Its tasks take a pointer to each allocation, and then one to the workspace."""
+
+    tasks: list[Task]
+    allocations: list[Allocation]
+
+
+class Kernels:
+    def __init__(self) -> None:
+        self.module = llvm.Module()
+        self.schedules: list[list[Phase]] = []
+        self.workspace_bytes = 0
+        self._tasks: dict[Hashable, list[Task]] = {}
+
+    def fusion(self, step: Step) -> Kernel:
+        node, places = step.instruction, step.operands + step.results
+        numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
+        memory = tuple(Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides) for p in places)
+        key = (node.key(), memory)
+        if key not in self._tasks:
+            operands, results = memory[: len(step.operands)], memory[len(step.operands) :]
+            workspace = Space("workspace")
+            if node.attrs["kind"] == "kCustom":
+                phases = schedule_rows(node, operands, results, workspace)
+            else:
+                phases = schedule(lower(node, operands, results), workspace)
+            self.workspace_bytes = max(self.workspace_bytes, workspace.nbytes)
+            self.schedules.append(phases)
+            self._tasks[key] = [
+                Task(
+                    self.module,
+                    partial(_emit_phase, phase),
+                    len(numbers) + 1,
+                    phase.piece.high + 1,
+                    phase.cost,
+                )
+                for phase in phases
+            ]
+        return Kernel(self._tasks[key], list(numbers))
+
+    def ufunc(self, step: Step) -> list[Task]:
+        """Its task takes a pointer to each array, then the inner loop's function and data."""
+        places = step.operands + step.results
+        call = LoopCall.of(step.instruction, places)
+        # BLAS and LAPACK have threads of their own.
+        task = Task(
+            self.module, call.emit_piece, len(places) + 2, call.pieces, call.cost, not call.core_sizes
+        )
+        return self._tasks.setdefault(repr(call), [task])
+
+
+def _emit_phase(phase: Phase, function: Function, pointers: Sequence[Value], piece: Value) -> None:
+    spaces = {"workspace": pointers[-1]}
+    if phase.stack_bytes:
+        spaces["stack"] = function.allocate(f"[{phase.stack_bytes} x i8]", ALIGNMENT)
+
+    def pointer(buffer: Buffer) -> Value:
+        if buffer.space == "operand":
+            return pointers[buffer.number]
+        return spaces[buffer.space].offset(buffer.number)
+
+    emitter.emit_piece(function, phase, pointer, piece)

@@ -1,0 +1,65 @@
+"""Lets a pass that works on an entry computation work on the bodies of loops and branches too."""
+
+import dataclasses
+from collections.abc import Callable
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Module
+from tracejit.hlo.attributes import computations
+from tracejit.passes.rewrite import rewrite, with_entry
+
+_BODY_NAMES = {ops.while_: ("body",), ops.conditional: ("true_computation", "false_computation")}
+
+
+class Body(Module):
+    """A body as a module of its own. It may overwrite the parameters that its results alias."""
+
+
+def is_control(node: Instruction) -> bool:
+    return node.op in _BODY_NAMES
+
+
+def bodies_of(node: Instruction) -> dict[str, Body]:
+    aliases = {result: number for result, number in enumerate(node.attrs.get("aliases") or ()) if number >= 0}
+    return {name: Body(name, node.attrs[name], aliases) for name in _BODY_NAMES.get(node.op, ())}
+
+
+def passed_operands(node: Instruction) -> tuple[Instruction, ...]:
+    """The operands that become a body's parameters."""
+    return node.operands[node.op is ops.conditional :]
+
+
+def is_invariant(loop: Instruction, number: int) -> bool:
+    body: Computation = loop.attrs["body"]
+    return body.results[number] is body.parameters[number]
+
+
+def updated_slots(node: Instruction) -> dict[int, int]:
+    """For each result that starts out as an operand and is then changed in place, that operand's slot."""
+    if node.op is ops.while_:
+        return {slot: slot for slot in range(len(node.operands)) if not is_invariant(node, slot)}
+    if node.op is ops.conditional:
+        return {
+            result: number + 1 for result, number in enumerate(node.attrs.get("aliases") or ()) if number >= 0
+        }
+    return {0: 0} if node.op is ops.fusion and node.attrs["kind"] == "kOutput" else {}
+
+
+def needs_dense_arrays(node: Instruction) -> bool:
+    """Library calls in a body see its parameters through strides that assume C order."""
+    reached = (inner for body in bodies_of(node).values() for inner in computations(body.entry))
+    return any(each.op is ops.custom_call for computation in reached for each in computation.instructions)
+
+
+def everywhere(run: Callable[[Module], Module]) -> Callable[[Module], Module]:
+    def in_bodies(node: Instruction) -> Instruction | None:
+        new = {name: run_all(body).entry for name, body in bodies_of(node).items()}
+        changed = any(entry is not node.attrs[name] for name, entry in new.items())
+        return dataclasses.replace(node, attrs={**node.attrs, **new}) if changed else None
+
+    def run_all(module: Module) -> Module:
+        if any(map(is_control, module.entry.instructions)):
+            module = with_entry(module, rewrite(module.entry, in_bodies))
+        return run(module)
+
+    return run_all
