@@ -75,7 +75,7 @@ def _batched_product(
     return result(moves.reshape(value, shape), order, outs[0])
 
 
-for _name in _CORES:
+for _name in _CORES.keys() & vars(np).keys():  # matvec and vecmat came with NumPy 2.2
     rule(vars(np)[_name])(partial(_batched_product, vars(np)[_name]))
 
 
