@@ -109,7 +109,9 @@ def test_assigning_through_a_mask(data, a):
 
 @pytest.mark.parametrize("index", ["..., b", "0, b", "b, 1", "b, ...", "None, b, 1:", "::-1, b", "0, ..., b"])
 def test_masks_among_basic_indices(index):
-    check(program(f"a[{index}] = 7\na"), np.zeros((3, 3, 3)), np.array([True, False, True]))
+    for mask in (np.array([True, False, True]), np.array(True), np.False_, True):
+        check(program(f"a[{index}] = 7\na"), np.zeros((3, 3, 3)), mask)
+        check(program(f"a[{index}] = 1, 2, 3\na"), np.zeros((3, 3, 3)), mask, may_refuse=True)
 
 
 @given(st.data(), arrays(writeable=True), st.sampled_from(["same_kind", "unsafe"]))

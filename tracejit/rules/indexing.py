@@ -40,6 +40,10 @@ def _is_basic(item: Any) -> bool:
     return type(item) is slice or item is None or item is ... or is_integer(item)
 
 
+def _is_mask(item: Any) -> bool:
+    return (isinstance(item, Array) or is_scalar(item)) and dtype_of(item).kind == "b"
+
+
 def _items(index: Any) -> tuple[Any, ...]:
     return tuple(index) if isinstance(index, tuple) else (index,)
 
@@ -114,14 +118,12 @@ def assigned(value: Any, dtype: DType) -> Instruction:
 
 def _assign_masked(a: Array, items: tuple[Any, ...], value: Any) -> None:
     """`a[..., mask, ...] = value`, where all the chosen places get the same value."""
-    masks = [
-        n for n, item in enumerate(items) if isinstance(item, Array) and item.dtype == bool and item.shape
-    ]
+    masks = [n for n, item in enumerate(items) if _is_mask(item)]
     others = [item for n, item in enumerate(items) if n not in masks]
     if len(masks) != 1 or not all(map(_is_basic, others)):
         raise _refuse(a, items)
     (place,) = masks
-    mask, update = items[place], assigned(value, a.dtype)
+    mask, update = as_array(items[place]), assigned(value, a.dtype)
     stand_in(a)[stand_in(items)]  # raises NumPy's IndexError if the mask does not fit
     view = _view(a, (*items[:place], *[slice(None)] * mask.ndim, *items[place + 1 :]))
     # The axes of the view that follow the mask's.
