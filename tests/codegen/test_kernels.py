@@ -126,6 +126,18 @@ def test_code_grows_no_faster_than_the_program(function):
     assert size(120) < 4 * size(40)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_long_join_is_several_small_functions(axis):
+    def joined(x):
+        parts = np.stack([x[n] * n for n in range(len(x))], axis)
+        return parts - parts.max(axis=-1, keepdims=True)
+
+    phases = [
+        p for k in assert_matches_numpy(joined, integers(150, 9, 10))._executable.program.kernels for p in k
+    ]
+    assert max(sum(len(nest.stores) for s in p.stages for nest in bodies(s)) for p in phases) <= 64
+
+
 def test_partial_totals_of_an_integer_product_take_no_more_memory_than_its_operands():
     x = integers(400, 400)
     assert assert_matches_numpy(lambda a, b: a @ b, x, x + 1).memory_analysis().temp_bytes <= 2 * x.nbytes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.loops import Axis, Nest
 from tracejit.hlo.index import ZERO, Atom, Index, variable
-from tracejit.passes.fusion_costs import MAX_PARTS, MAX_UNROLLED_DIMENSION
+from tracejit.passes.fusion_costs import MAX_KERNEL_PARTS, MAX_PARTS, MAX_UNROLLED_DIMENSION
 
 MAX_UNROLLED_COST = 4000
 
@@ -77,6 +77,9 @@ def _memory_order(nest: Nest) -> list[Axis]:
             elif pairs:
                 break
         order.insert(place, axis)
+    if nest.scans:
+        scanned = (axis for axis in nest.axes if axis.reduced)
+        return [next(scanned) if axis.reduced else axis for axis in order]
     return order
 
 
@@ -140,6 +143,23 @@ def narrow(nest: Nest, axis: Axis, start: int, stop: int) -> tuple[Axis, Nest]:
     # A window may miss even a lone value. What needs it must stay in the loop, where it is valid.
     value = Index(0, {part.variable: 1}) if axis.window else Index.of(part.variable)
     return part, nest.substitute({axis.variable: value}, _replaced(nest, axis, part))
+
+
+def sections(nest: Nest) -> list[Nest]:
+    """A long join as several nests, since LLVM's time on one function grows faster than its loops."""
+    for axis in () if nest.is_ordered or nest.cost <= MAX_KERNEL_PARTS else nest.axes:
+        inside = [] if axis.reduced else cuts(nest, axis.variable)
+        if len(inside) >= MAX_KERNEL_PARTS:
+            middle = inside[len(inside) // 2]
+            halves = [_section(nest, axis, 0, middle), _section(nest, axis, middle, axis.size)]
+            if all(half.cost < 0.75 * nest.cost for half in halves):
+                return [section for half in halves for section in sections(half)]
+    return [nest]
+
+
+def _section(nest: Nest, axis: Axis, start: int, stop: int) -> Nest:
+    part = Axis(variable(axis.variable.detail, 0, stop - start - 1))
+    return nest.substitute({axis.variable: Index.of(part.variable) + start}, _replaced(nest, axis, part))
 
 
 def interior(nest: Nest) -> Nest:

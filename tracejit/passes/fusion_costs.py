@@ -18,6 +18,8 @@ MAX_POSITIONS = 64
 MAX_INDEX_COMPLEXITY = 40
 MAX_PARTS = 8
 MAX_SIBLINGS = 8
+# A longer concatenation is emitted as several functions, so it cannot be part of a row fusion.
+MAX_KERNEL_PARTS = 64
 # The back end unrolls dimensions up to this size, so values that ignore them are computed once.
 MAX_UNROLLED_DIMENSION = 4
 # Writing an element and fetching it again costs about this many vector instructions.

@@ -13,6 +13,7 @@ from typing import Any
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
 from tracejit.passes.access import domain_of, origin, reduction_of, row_rank_of_reads
+from tracejit.passes.fusion_costs import MAX_KERNEL_PARTS
 from tracejit.passes.grouping import Group, outline
 
 MAX_ROW_BYTES = 48 << 10  # scratch lives on the stack
@@ -61,7 +62,9 @@ def run(module: Module) -> Module:
 
 
 def _is_stage(node: Instruction) -> bool:
-    return node.op is ops.fusion and node.attrs["kind"] in ("kLoop", "kInput")
+    if node.op is not ops.fusion or node.attrs["kind"] not in ("kLoop", "kInput"):
+        return False
+    return all(len(inner.operands) <= MAX_KERNEL_PARTS for inner in node.attrs["calls"].instructions)
 
 
 def _max_row_rank(stage: Instruction) -> int:
@@ -70,6 +73,8 @@ def _max_row_rank(stage: Instruction) -> int:
     if not reduced:
         return len(dims)
     across = 0 in reduced
+    if across and any(result.op is ops.reduce_window for result in stage.attrs["calls"].results):
+        return 0
     if across and math.prod(size for axis, size in enumerate(dims) if axis not in reduced) > MAX_PARTIAL_SIZE:
         return 0
     return next((axis for axis in range(len(dims)) if (axis in reduced) != across), len(dims))
