@@ -258,17 +258,31 @@ def _first_largest(a, i, b, j):
     return ops.select(first, a, b), ops.select(first, i, j)
 
 
+def _identities(dtype):
+    if dtype.kind == "b":
+        return {ops.and_: True, ops.or_: False}
+    if dtype.kind == "f":
+        return {ops.add: 0, ops.maximum: -np.inf, ops.minimum: np.inf}
+    info = np.iinfo(dtype)
+    return {ops.add: 0, ops.multiply: 1, ops.xor: 0, ops.maximum: info.min, ops.minimum: info.max}
+
+
+@builds(ops.reduce_window)
+def _scan(graph, x):
+    if max(x.dims, default=0) < 2:
+        x = ops.broadcast(x, sizes=(*x.dims, 2), dimensions=tuple(range(x.shape.rank)))
+    axis = graph.rng.choice([axis for axis, size in enumerate(x.dims) if size > 1])
+    op, identity = graph.rng.choice(list(_identities(x.dtype).items()))
+    if x.dtype.kind == "f":
+        x = ops.add(x, full_like(x, 0))  # with no -0.0, zero is an identity and maxima have no ties
+    return ops.scan(x, ops.literal(identity, x.dtype), axis, combiner(op, x.dtype))
+
+
 @builds(ops.reduce)
 def _reduce(graph, x):
     rng, dtype, rank = graph.rng, x.dtype, x.shape.rank
     axes = (rank - 1,) if rank and rng.random() < 0.4 else graph.axes(rank)
-    if dtype.kind == "b":
-        identities = {ops.and_: True, ops.or_: False}
-    elif dtype.kind == "f":
-        identities = {ops.add: 0, ops.maximum: -np.inf, ops.minimum: np.inf}
-    else:
-        info = np.iinfo(dtype)
-        identities = {ops.add: 0, ops.multiply: 1, ops.xor: 0, ops.maximum: info.min, ops.minimum: info.max}
+    identities = _identities(dtype)
     op = rng.choice(list(identities))
     initial = ops.literal(identities[op], dtype)
     if op is ops.maximum and len(axes) == 1 and rng.random() < 0.5:

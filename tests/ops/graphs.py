@@ -21,7 +21,7 @@ _ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE]
 _COMMON = [ops.add, ops.subtract, ops.multiply, ops.divide, ops.select, ops.convert, ops.exponential]
 _VIEWS = [ops.slice_, ops.reshape, ops.transpose, ops.broadcast, ops.reverse]
 _PIECES = [ops.slice_, ops.dynamic_update_slice, ops.dynamic_update_slice, ops.concatenate, ops.pad]
-_FAMILIES = [_ELEMENTWISE, _COMMON, _VIEWS, _PIECES, [ops.reduce], list(OPS.values())]
+_FAMILIES = [_ELEMENTWISE, _COMMON, _VIEWS, _PIECES, [ops.reduce, ops.reduce, ops.reduce_window], list(OPS.values())]
 
 
 class RandomGraph(Graph):

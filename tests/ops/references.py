@@ -171,10 +171,17 @@ def _scatter(
     return result
 
 
+def _ufunc_of(combiner):
+    return getattr(np, combiner.name, None) or getattr(np, f"bitwise_{combiner.name}")
+
+
+def _scan(x, initial, window, to_apply):
+    return _ufunc_of(to_apply).accumulate(x, np.argmax([size for size, _, _ in window]), x.dtype)
+
+
 def _reduce(x, *others, dimensions, to_apply):
     if to_apply.name != "argmax":
-        ufunc = getattr(np, to_apply.name, None) or getattr(np, f"bitwise_{to_apply.name}")
-        return ufunc.reduce(x, dimensions, x.dtype, initial=others[0][()])
+        return _ufunc_of(to_apply).reduce(x, dimensions, x.dtype, initial=others[0][()])
     (axis,) = dimensions
     if not x.shape[axis]:
         return tuple(np.full(x.shape[:axis] + x.shape[axis + 1 :], initial) for initial in others[1:])
@@ -224,6 +231,7 @@ OTHER = {
     ops.gather: _gather,
     ops.scatter: _scatter,
     ops.reduce: _reduce,
+    ops.reduce_window: _scan,
     ops.dot: _dot,
     ops.custom_call: lambda *xs, custom_call_target, shape: find_ufunc(custom_call_target)(*xs),
     ops.tuple_: lambda *xs: xs,

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from math import inf
 
+from tracejit import ops
 from tracejit.codegen.llvm import Value, Variable
 from tracejit.codegen.loops import Reduction
 from tracejit.codegen.values import Values
+from tracejit.ops.scans import plain_operation
 
 # A float sum adds this many terms plainly, as NumPy's does, and then carries them without loss.
 RUN_LENGTH = 16
@@ -51,3 +53,46 @@ class Accumulator:
             halves = [total.shuffle(range(start, start + half)) for start in (0, half) for total in totals]
             totals = self.values.combine(self.combiner, halves)
         return totals
+
+
+def can_regroup(scan: Reduction) -> bool:
+    """Whether a scan's results are the same however its steps are bracketed."""
+    operation = plain_operation(scan.combiner)
+    if operation in (ops.add, ops.multiply):
+        return scan.combiner.root.dtype.kind != "f"
+    return operation in (ops.maximum, ops.minimum, ops.and_, ops.or_, ops.xor)
+
+
+class RunningTotal:
+    """A scan's total. It has a lane for each scan that runs side by side."""
+
+    def __init__(self, values: Values, scan: Reduction) -> None:
+        self.values, self.scan = values, scan
+        self.identity = values[scan.initial[0]]
+        self.total = Variable(self.identity.splat(values.lanes))
+
+    def advance(self, terms: Value, fresh: Value | None) -> Value:
+        """The totals after these terms. Several terms of one scan count only where they are `fresh`."""
+        total, lanes = self.total.get(), terms.type.lanes
+        if total.type.lanes == lanes:
+            self.total.set(totals := self._combine(total, terms))
+            return totals
+        blank = self.identity.splat(lanes)
+        terms = terms if fresh is None else fresh.select(terms, blank)
+        if can_regroup(self.scan):
+            for shift in (1 << power for power in range(lanes.bit_length() - 1)):
+                earlier = terms.shuffle(
+                    [lane - shift if lane >= shift else lanes for lane in range(lanes)], blank
+                )
+                terms = self._combine(earlier, terms)
+            self.total.set(self._combine(total, terms.lane(lanes - 1)))
+            return self._combine(total.splat(lanes), terms)
+        totals = blank
+        for lane in range(lanes):
+            total = self._combine(total, terms.lane(lane))
+            totals = totals.insert(lane, total)
+        self.total.set(total)
+        return totals
+
+    def _combine(self, total: Value, term: Value) -> Value:
+        return self.values.combine(self.scan.combiner, [total, term])[0]

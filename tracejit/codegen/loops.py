@@ -77,6 +77,7 @@ class Reduction(NamedTuple):
     initial: tuple[Expr, ...]
     values: tuple[Expr, ...]
     targets: tuple[Expr, ...]
+    is_scan: bool = False  # it takes its values in order, and stores the total so far at each step
 
     @property
     def is_float_sum(self) -> bool:
@@ -99,6 +100,10 @@ class Nest:
     @property
     def is_ordered(self) -> bool:
         return any(store.combiner is not None for store in self.stores)
+
+    @property
+    def scans(self) -> bool:
+        return any(reduction.is_scan for reduction in self.reductions)
 
     @property
     def iterations(self) -> int:
@@ -145,7 +150,7 @@ class Nest:
             tuple(axes),
             tuple(store for store in stores if store.value is not store.target or store.combiner),
             tuple(
-                Reduction(r.combiner, r.initial, tuple(map(new, r.values)), tuple(map(new, r.targets)))
+                r._replace(values=tuple(map(new, r.values)), targets=tuple(map(new, r.targets)))
                 for r in self.reductions
             ),
         )
@@ -221,4 +226,5 @@ def _body_lines(nest: Nest) -> Iterator[str]:
         update = f" by {store.combiner.name} if {names[store.guard]}" if store.combiner else ""
         yield f"{store.target} = {names[store.value]}{update}"
     for reduction in nest.reductions:
-        yield f"{reduction.combiner.name} {', '.join(names[value] for value in reduction.values)}"
+        running = f"{reduction.targets[0]} = running " if reduction.is_scan else ""
+        yield f"{running}{reduction.combiner.name} {', '.join(names[value] for value in reduction.values)}"

@@ -45,7 +45,8 @@ def lower(fusion: Instruction, operands: Sequence[Memory], results: Sequence[Mem
     targets: dict[Instruction, dict[int, Expr]] = {}
     for result, memory in zip(body.results, results):
         if reduction := reduction_of(result):
-            targets.setdefault(reduction, {})[origin(result)[1]] = memory.at(kept)
+            position = everywhere if reduction.op is ops.reduce_window else kept
+            targets.setdefault(reduction, {})[origin(result)[1]] = memory.at(position)
         else:
             stores.append(Store(memory.at(everywhere), elements.value(result, everywhere)))
     reductions = [elements.reduction(node, wanted) for node, wanted in targets.items()]
@@ -70,7 +71,8 @@ class _Elements:
         count = len(node.operands) // 2
         values = tuple(self.value(operand, grid(operand.dims)) for operand in node.operands)
         outputs = tuple(targets.get(number, UNUSED) for number in range(count))
-        return Reduction(node.attrs["to_apply"], values[count:], values[:count], outputs)
+        is_scan = node.op is ops.reduce_window
+        return Reduction(node.attrs["to_apply"], values[count:], values[:count], outputs, is_scan)
 
     def value(self, node: Instruction, position: Position) -> Expr:
         stack = [(node, position)]

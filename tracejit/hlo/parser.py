@@ -328,12 +328,28 @@ class _Parser(_Scanner):
             raise self.error(f"{op.opcode} has no attribute {name}", at)
         return {name: self.attribute(name, declared[name].annotation)}
 
+    def window(self) -> tuple[tuple[int, int, int], ...]:
+        for symbol in ("{", "size", "="):
+            self.expect(symbol)
+        sizes = [self.integer()]
+        while self.accept("x"):
+            sizes.append(self.integer())
+        for symbol in ("pad", "="):
+            self.expect(symbol)
+        at, padding = self.at, self.attribute("padding", None)
+        if len(padding) != len(sizes) or any(interior for _, _, interior in padding):
+            raise self.error("a window needs a low and a high padding for each size", at)
+        self.expect("}")
+        return tuple((size, low, high) for size, (low, high, _) in zip(sizes, padding))
+
     def attribute(self, name: str, annotation: object) -> Any:
         if name == "slice":
             return self.sequence("{}", self.slice_range)
         if name == "padding":
             text = self.token(_PADDING, "padding such as 1_1x0_2_1")
             return tuple((*map(int, edges.split("_")), 0)[:3] for edges in text.strip("x").split("x"))
+        if name == "window":
+            return self.window()
         if annotation is Computation:
             return self.lookup(self.computations, "a computation")
         if annotation is int:

@@ -112,6 +112,9 @@ class _Printer:
             return f"{{{', '.join(f'[{text}]' for text in ranges)}}}"
         if name == "padding":
             return "x".join("_".join(map(str, edges if edges[2] else edges[:2])) for edges in value)
+        if name == "window":
+            sizes = "x".join(str(size) for size, _, _ in value)
+            return f"{{size={sizes} pad={self.attribute('padding', [(*edges, 0) for _, *edges in value])}}}"
         if name == "custom_call_target":
             return string_text(value)
         if isinstance(value, Computation):

@@ -57,6 +57,7 @@ from tracejit.ops.movement import (
     transpose,
 )
 from tracejit.ops.reduction import dot, reduce
+from tracejit.ops.scans import reduce_window, scan
 from tracejit.ops.structure import computation, fusion, get_tuple_element, tuple_
 from tracejit.ops.ufunc_call import custom_call
 
@@ -106,10 +107,12 @@ __all__ = [
     "popcnt",
     "power",
     "reduce",
+    "reduce_window",
     "remainder",
     "reshape",
     "reverse",
     "round_nearest_even",
+    "scan",
     "scatter",
     "select",
     "shift_left",

@@ -11,6 +11,7 @@ from tracejit.hlo.index import Index, Position, counters, data, grid, linear, pi
 from tracejit.ops.indexing import as_gather, indexed_position
 from tracejit.ops.movement import window_start
 from tracejit.ops.reads import Fetch, Read
+from tracejit.ops.scans import scanned_axis
 
 VIEWS = frozenset({ops.broadcast, ops.reshape, ops.transpose, ops.reverse, ops.slice_})
 
@@ -78,7 +79,12 @@ def view_strides(view: Instruction, base_strides: Sequence[int]) -> tuple[int, t
 
 def reduction_of(result: Instruction) -> Instruction | None:
     producer = result.operands[0] if result.op is ops.get_tuple_element else result
-    return producer if producer.op is ops.reduce else None
+    return producer if producer.op.kind is Kind.REDUCTION else None
+
+
+def is_total(result: Instruction) -> bool:
+    """Whether this is a reduction's result. A scan's is complete element by element."""
+    return reduction_of(result) is not None and result.op is not ops.reduce_window
 
 
 class Domain(NamedTuple):
@@ -88,13 +94,18 @@ class Domain(NamedTuple):
     reduced: tuple[int, ...] | None = None
 
 
+def reduction_domain(node: Instruction) -> Domain:
+    reduced = (scanned_axis(node.attrs["window"]),) if node.op is ops.reduce_window else None
+    return Domain(node.operands[0].dims, reduced or node.attrs["dimensions"])
+
+
 def domain_of(fusion: Instruction) -> Domain:
     results = fusion.attrs["calls"].results
     if fusion.attrs["kind"] == "kOutput":
         return Domain(update_of(results[0]).dims)
     for result in results:
         if reduction := reduction_of(result):
-            return Domain(reduction.operands[0].dims, reduction.attrs["dimensions"])
+            return reduction_domain(reduction)
     return Domain(results[0].dims)
 
 
@@ -174,7 +185,7 @@ def can_overwrite(fusion: Instruction, result: int, operand: int) -> bool:
     if fusion.attrs["kind"] == "kOutput":
         return operand == 0
     if fusion.attrs["kind"] != "kCustom":
-        return reduction_of(written) is None and operand_positions(fusion)[operand] <= {grid(source.dims)}
+        return not is_total(written) and operand_positions(fusion)[operand] <= {grid(source.dims)}
     writer, number = origin(written)
     stages = stages_of(fusion)
     for place, stage in enumerate(stages):
@@ -188,4 +199,4 @@ def can_overwrite(fusion: Instruction, result: int, operand: int) -> bool:
                 )
             if not safe:
                 return False
-    return reduction_of(writer.attrs["calls"].results[number]) is None
+    return not is_total(writer.attrs["calls"].results[number])

@@ -19,8 +19,8 @@ def work(node: Instruction, weight: Callable[[Op], int] = lambda op: 1) -> int:
     """The operations in an instruction, each counted `weight` times."""
     if node.op is ops.fusion:
         return sum(work(inner, weight) for inner in node.attrs["calls"].instructions)
-    if node.op in (ops.reduce, ops.scatter):
-        elements = node.operands[0 if node.op is ops.reduce else 2].shape.size
+    if node.op.kind is Kind.REDUCTION or node.op is ops.scatter:
+        elements = node.operands[2 if node.op is ops.scatter else 0].shape.size
         return elements * sum(work(inner, weight) for inner in node.attrs["to_apply"].instructions)
     if node.op is ops.custom_call:
         depth = 2 * node.operands[0].dims[-1] if node.attrs["custom_call_target"] == "numpy.matmul" else 1

@@ -21,6 +21,7 @@ from tracejit.passes.access import (
     iteration_reads,
     operand_positions,
     reads,
+    reduction_domain,
     reduction_of,
     update_of,
     update_target,
@@ -100,9 +101,8 @@ class _Planner:
                 if start.op is not ops.constant:
                     self._keep_in_memory(start, nest)
             self._own(nest, [node])
-        elif node.op is ops.reduce:
-            domain = Domain(node.operands[0].dims, node.attrs["dimensions"])
-            self._own(self._nest_for(node, domain, uses), self.elements.pop(node, [node]))
+        elif node.op.kind is Kind.REDUCTION:
+            self._own(self._nest_for(node, reduction_domain(node), uses), self.elements.pop(node, [node]))
         elif reduction := reduction_of(node):
             self.elements[reduction].append(node)
             self.uses[reduction].update(uses)

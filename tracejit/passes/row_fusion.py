@@ -73,6 +73,8 @@ def _max_row_rank(stage: Instruction) -> int:
     if not reduced:
         return len(dims)
     across = 0 in reduced
+    if across and any(result.op is ops.reduce_window for result in stage.attrs["calls"].results):
+        return 0
     if across and math.prod(size for axis, size in enumerate(dims) if axis not in reduced) > MAX_PARTIAL_SIZE:
         return 0
     return next((axis for axis in range(len(dims)) if (axis in reduced) != across), len(dims))

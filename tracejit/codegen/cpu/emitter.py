@@ -7,7 +7,7 @@ Where repeating an element would be wrong, only the lanes that are `fresh` take 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from tracejit.codegen.accumulators import RUN_LENGTH, Accumulator
+from tracejit.codegen.accumulators import RUN_LENGTH, Accumulator, RunningTotal
 from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.vectors import Vectors
 from tracejit.codegen.expressions import TRUE, Buffer
@@ -30,6 +30,7 @@ class _Stage:
     def __init__(self, values: Vectors, statements: Sequence[Statement]) -> None:
         self.values, self.function = values, values.function
         self.accumulators: list[Accumulator] = []
+        self.running: list[RunningTotal] = []
         self.vector_is_reduced = False
         self.fresh: Value | None = None
         nests = list(bodies(statements))
@@ -49,9 +50,14 @@ class _Stage:
 
     def _body(self, nest: Nest) -> None:
         values = self.values
-        for accumulator, reduction in zip(self.accumulators, nest.reductions):
+        for accumulator, reduction in zip(self.accumulators, (r for r in nest.reductions if not r.is_scan)):
             terms = [values[value].splat(values.lanes) for value in reduction.values]
             accumulator.add(terms, self.fresh if self.vector_is_reduced else None)
+        scanned = {
+            scan.targets[0]: running.advance(values[scan.values[0]].splat(values.lanes), self.fresh)
+            for running, scan in zip(self.running, (r for r in nest.reductions if r.is_scan))
+        }
+        values.store(scanned, self.fresh)
         if nest.is_ordered:
             self._update(*nest.stores)
         else:
@@ -76,15 +82,17 @@ class _Stage:
 
     def _reduce(self, statement: Reduce) -> None:
         values, lanes = self.values, max(statement.lanes, self.values.lanes)
-        self.accumulators = [Accumulator(values, r, lanes, statement.terms) for r in statement.reductions]
+        reductions = [r for r in statement.reductions if not r.is_scan]
+        self.accumulators = [Accumulator(values, r, lanes, statement.terms) for r in reductions]
+        self.running = [RunningTotal(values, r) for r in statement.reductions if r.is_scan]
         self.emit(statement.body)
         totals = {
             target: total
-            for accumulator, reduction in zip(self.accumulators, statement.reductions)
+            for accumulator, reduction in zip(self.accumulators, reductions)
             for target, total in zip(reduction.targets, accumulator.finish(statement.lanes > 1))
             if target is not UNUSED
         }
-        self.accumulators = []
+        self.accumulators, self.running = [], []
         values.store(totals, self.fresh if self.in_place else None)
 
     def _loop(self, loop: Loop) -> None:

@@ -73,12 +73,12 @@ def _phases(nest: Nest, workspace: Space) -> list[Phase]:
 
 def _piece_lengths(nest: Nest, cost: float) -> dict[Axis, int]:
     """How much of an axis each piece takes. Reduced axes are cut last, since that leaves partial totals."""
-    lengths = _column_block(nest)
+    lengths = {} if nest.scans else _column_block(nest)
     wanted = min(cost / PIECE_COST, MAX_PIECES) if cost >= MIN_PARALLEL_COST else 1
     wanted /= math.prod(axis.size // length for axis, length in lengths.items())
     whole = [axis for axis in nest.axes if axis not in lengths and axis.window is None]
     for axis in sorted(whole, key=lambda axis: axis.reduced):
-        if wanted < 2:
+        if wanted < 2 or (axis.reduced and nest.scans):
             break
         vectors = max(axis.size // axis.lanes, 1)
         lengths[axis] = math.ceil(vectors / min(wanted, vectors)) * axis.lanes

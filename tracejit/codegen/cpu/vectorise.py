@@ -5,6 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from tracejit.codegen import transforms
+from tracejit.codegen.accumulators import can_regroup
 from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.vectors import element_step, interleaved
 from tracejit.codegen.expressions import Expr
@@ -68,6 +69,8 @@ class _Model:
         self.max_lanes = min(2 * self.native_lanes, 4 * self.register // max(sizes, default=8))
 
     def widths(self, axis: Axis) -> list[int]:
+        if self.nest.scans and axis.reduced and axis is not self.order[-1]:
+            return []  # the lanes would not be successive terms
         limit = min(
             self.max_lanes, axis.longest_run, MAX_ORDERED_LANES if self.nest.is_ordered else self.max_lanes
         )
@@ -113,7 +116,10 @@ class _Model:
                 max(value.dtype.itemsize for value in reduction.values),
             )
             total += trips[-1] * max(cost * registers(itemsize), 4)  # each step waits for the last
-            if vector and vector.reduced:
+            if vector and vector.reduced and reduction.is_scan:
+                steps = math.log2(lanes) * registers(itemsize) if can_regroup(reduction) else lanes
+                total += trips[-1] * steps * (cost + 2)
+            elif vector and vector.reduced:
                 total += outputs * math.log2(lanes) * 2 * (cost + len(reduction.values))
         return total
 
