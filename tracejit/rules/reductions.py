@@ -37,6 +37,7 @@ from tracejit.rules.values import Array, supported
 _WITH_IDENTITY = (np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.hypot, np.logaddexp)
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor)
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
+REORDERABLE = (*_WITH_IDENTITY, *_LOGICAL, *_EXTREMES)
 # The longest axis for other ufuncs, which are applied to one element after another.
 MAX_FOLDED = 64
 
@@ -47,7 +48,7 @@ def _extreme_value(dtype: DType, largest: bool) -> Any:
     return largest if dtype.kind == "b" else np.iinfo(dtype).max if largest else np.iinfo(dtype).min
 
 
-def _identity(ufunc: np.ufunc, dtype: DType) -> Instruction:
+def identity_of(ufunc: np.ufunc, dtype: DType) -> Instruction:
     if ufunc in (np.fmax, np.fmin) and dtype.kind == "f":
         return ops.literal(np.nan, dtype)
     if ufunc in _EXTREMES:
@@ -145,16 +146,16 @@ def reduce(
     if has_initial and shape_of(initial := as_operand(initial)):
         raise Unsupported("initial= is not a scalar")
     x, start = cast(a.read(), dtype), packed(initial, dtype) if has_initial else None
-    if ufunc in (*_WITH_IDENTITY, *_LOGICAL, *_EXTREMES):
+    if ufunc in REORDERABLE:
         # Starting from 0.0 changes a sum of negative zeros, and NumPy does so only by default.
         exact = ufunc is np.add and initial is not NO_VALUE
-        identity = ops.literal(-0.0, dtype) if exact else _identity(ufunc, dtype)
+        identity = ops.literal(-0.0, dtype) if exact else identity_of(ufunc, dtype)
         value = _reduced(ufunc, x if mask is None else _masked(x, mask, identity), identity, axes)
         if start is not None:
             value = LOOPS[ufunc, dtype.kind](Term(moves.broadcast(start, value.dims)), Term(value)).value
     elif mask is None and len(axes) == 1 and 0 < a.shape[axes[0]] <= MAX_FOLDED and dtypes[1] == dtype:
         if initial is NO_VALUE and ufunc.identity is not None:
-            start = _identity(ufunc, dtype)
+            start = identity_of(ufunc, dtype)
         value = _folded(ufunc, x, start, axes[0])
     else:
         raise Unsupported(f"{ufunc.__name__}.reduce is compiled for one axis of up to {MAX_FOLDED} elements")
