@@ -115,7 +115,7 @@ class _Printer:
         if name == "window":
             sizes = "x".join(str(size) for size, _, _ in value)
             return f"{{size={sizes} pad={self.attribute('padding', [(*edges, 0) for _, *edges in value])}}}"
-        if name == "custom_call_target":
+        if name in ("custom_call_target", "backend_config"):
             return string_text(value)
         if isinstance(value, Computation):
             return self.names[value]

@@ -1,11 +1,18 @@
-"""Calls of a ufunc's own inner loop, which give BLAS and NumPy's long tail at native speed."""
+"""Calls of a ufunc's own inner loop, which give BLAS and NumPy's long tail at native speed.
+
+A custom-call with a `backend_config` is a host call instead.
+"""
 
 import sys
 from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Kind, Op, Shape, ShapeError
+from tracejit.hlo import Instruction, Kind, Op, Shape, ShapeError
+from tracejit.ops import host_call
+from tracejit.ops.checks import require
+
+FLAG = Shape(np.dtype(np.bool_))
 
 
 def find_ufunc(target: str) -> np.ufunc:
@@ -26,15 +33,44 @@ def loop_number(ufunc: np.ufunc, inputs: tuple[Shape, ...], outputs: tuple[Shape
     raise ShapeError(f"{ufunc.__name__} has no loop for these element types")
 
 
-def _custom_call_shape(*operands: Shape, custom_call_target: str, shape: Shape) -> Shape:
-    """Operands are broadcast already: all but their core dimensions are the results'."""
-    loop_number(find_ufunc(custom_call_target), operands, shape.arrays)
+def is_host_call(node: Instruction) -> bool:
+    return node.op is custom_call and node.attrs.get("backend_config") is not None
+
+
+def has_flag(call: Instruction) -> bool:
+    return len(call.shape.arrays) > find_ufunc(call.attrs["custom_call_target"]).nout
+
+
+def loop_results(ufunc: np.ufunc, shape: Shape) -> tuple[Shape, ...]:
+    """One more result, a pred[], may follow these. It says whether the loop set the invalid flag."""
+    require(shape.arrays[ufunc.nout :] in ((), (FLAG,)), f"{ufunc.__name__} has {ufunc.nout} results")
+    return shape.arrays[: ufunc.nout]
+
+
+def _custom_call_shape(
+    *operands: Shape, custom_call_target: str, shape: Shape, backend_config: str | None = None
+) -> Shape:
+    """A ufunc's operands are broadcast already: all but their core dimensions are the results'."""
+    if backend_config is None:
+        ufunc = find_ufunc(custom_call_target)
+        loop_number(ufunc, operands, loop_results(ufunc, shape))
+    else:
+        host_call.callback(custom_call_target, backend_config, len(operands), shape)
     return shape
 
 
-def _custom_call(*operands: Any, custom_call_target: str, shape: Shape) -> Any:
-    outputs = tuple(np.empty(result.dims, result.dtype) for result in shape.arrays)
-    find_ufunc(custom_call_target)(*operands, out=outputs)
+def _custom_call(
+    *operands: Any, custom_call_target: str, shape: Shape, backend_config: str | None = None
+) -> Any:
+    outputs = tuple(np.zeros(result.dims, result.dtype) for result in shape.arrays)
+    if backend_config is not None:
+        run = host_call.callback(custom_call_target, backend_config, len(operands), shape)
+        run(*map(host_call.as_operand, operands), *outputs)
+        return outputs
+    ufunc = find_ufunc(custom_call_target)
+    flags = outputs[ufunc.nout :]
+    with np.errstate(invalid="call", call=lambda *_: [flag.fill(True) for flag in flags]):
+        ufunc(*operands, out=outputs[: ufunc.nout])
     return outputs[0] if shape.elements is None else outputs
 
 

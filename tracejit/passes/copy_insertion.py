@@ -6,8 +6,9 @@ memory or a private chain of views that strides can describe.
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
+from tracejit.ops.host_call import is_in_order
 from tracejit.ops.leaves import parameter_strides
-from tracejit.ops.ufunc_call import find_ufunc
+from tracejit.ops.ufunc_call import find_ufunc, is_host_call
 from tracejit.passes.access import VIEWS, base_of, origin, view_strides
 from tracejit.passes.bodies import is_control, needs_dense_arrays
 from tracejit.passes.rewrite import rewrite, with_entry
@@ -44,6 +45,8 @@ def _prepare_operands(node: Instruction) -> Instruction | None:
         return node.with_operands(o if _is_dense(o) else _copy(o) for o in node.operands)
     if node.op is not ops.custom_call:
         return None
+    if is_host_call(node):
+        return node.with_operands(_private(o) if _is_in_order(o) else _copy(o) for o in node.operands)
     matrices = find_ufunc(node.attrs["custom_call_target"]).__name__ == "matmul"
     return node.with_operands(_private(o) if _is_strided(o, matrices) else _copy(o) for o in node.operands)
 
@@ -52,14 +55,23 @@ def _is_dense(node: Instruction) -> bool:
     return node.op is not ops.parameter or parameter_strides(node) == node.shape.without_layout().strides
 
 
-def _is_strided(view: Instruction, for_blas: bool) -> bool:
-    base, itemsize = base_of(view), view.dtype.itemsize
+def _strides(view: Instruction) -> tuple[int, ...] | None:
+    base = base_of(view)
     found = view_strides(view, parameter_strides(base) if base.op is ops.parameter else base.shape.strides)
-    if found is None or any(stride % itemsize for stride in found[1]):
-        return False
-    if not for_blas:
-        return True
-    (minor, length), (major, _) = sorted(zip(found[1][-2:], view.dims[-2:]))
+    return None if found is None or any(stride % view.dtype.itemsize for stride in found[1]) else found[1]
+
+
+def _is_in_order(view: Instruction) -> bool:
+    """The memory order of a routine's result follows its operands'."""
+    strides = _strides(view)
+    return strides is not None and is_in_order(strides, view.dims)
+
+
+def _is_strided(view: Instruction, for_blas: bool) -> bool:
+    strides, itemsize = _strides(view), view.dtype.itemsize
+    if strides is None or not for_blas:
+        return strides is not None
+    (minor, length), (major, _) = sorted(zip(strides[-2:], view.dims[-2:]))
     return minor == itemsize and major >= length * itemsize
 
 

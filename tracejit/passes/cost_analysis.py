@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Kind, Op
+from tracejit.ops.ufunc_call import is_host_call
 from tracejit.passes.buffers import Assignment, walk
 
 
@@ -31,9 +32,10 @@ def work(node: Instruction, weight: Callable[[Op], int] = lambda op: 1) -> int:
 def analyse(assignment: Assignment) -> CostAnalysis:
     """The steps in a loop or a branch count once."""
     steps = [step for step in walk(assignment.steps) if step.instruction.op in (ops.fusion, ops.custom_call)]
+    host_calls = sum(is_host_call(step.instruction) for step in steps)
     return CostAnalysis(
         flops=sum(work(step.instruction) for step in steps),
         bytes_accessed=sum(place.shape.nbytes for step in steps for place in step.operands + step.results),
-        kernels=len(steps),
-        host_calls=0,
+        kernels=len(steps) - host_calls,
+        host_calls=host_calls,
     )

@@ -1,7 +1,9 @@
 """NumPy's API, `math` and the numeric builtins, written in HLO operations on abstract values."""
 
 from tracejit.rules import (  # noqa: F401 (importing a module registers its rules)
+    bits,
     convolution,
+    counting,
     creation,
     einsum,
     elementwise,
@@ -9,12 +11,16 @@ from tracejit.rules import (  # noqa: F401 (importing a module registers its rul
     helpers,
     indexing,
     joining,
+    linalg,
     operators,
     products,
     python,
     reductions,
+    scans,
+    searching,
     selection,
     shapes,
+    sorting,
     statistics,
 )
 from tracejit.rules.attributes import get_attribute, iterate, set_attribute

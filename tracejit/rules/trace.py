@@ -27,6 +27,10 @@ class Trace(ABC):
         """The value that a scalar or small parameter has in this call. Later calls must match it."""
 
     @abstractmethod
+    def example(self, parameter: Instruction) -> Any:
+        """The value that a parameter has in this call, or None. Later calls need not match it."""
+
+    @abstractmethod
     def settle(self, abstract: Abstract) -> Any:
         """The real number, if a guard can work it out from the scalars that come in. Otherwise None."""
 

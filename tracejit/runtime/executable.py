@@ -6,7 +6,7 @@ from tracejit.codegen.cpu import native, program
 from tracejit.hlo import Module
 from tracejit.passes import buffers, cost_analysis, pipeline
 from tracejit.passes.cost_analysis import CostAnalysis
-from tracejit.runtime import launch, loop_support, threads
+from tracejit.runtime import host_calls, launch, loop_support, threads
 from tracejit.runtime.signature import Signature
 
 # A program of fewer instructions than this keeps the GIL.
@@ -34,6 +34,7 @@ class Executable:
             (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
             (folder / "program.ll").write_text(made.ir + made.control_ir, encoding="utf-8")
         imports = made.imports | threads.imports() | (loop_support.imports() if made.control_ir else {})
+        imports |= host_calls.imports() if "@tracejit_host_call" in made.ir + made.control_ir else {}
         code = native.load(native.object_code(made.ir, made.control_ir), ["main"], imports)
         self.call = launch.launcher(
             self.optimised,

@@ -289,7 +289,8 @@ def _call_main(f: Function, program: Record, frame: Value, results: Value) -> No
     status = f.call(I32, program.main, frame)
     with f.if_(release_gil):
         f.call_void("PyEval_RestoreThread", thread.get())
-    with f.if_(status.ne(0), rare=True):
+    # A ufunc's inner loop has no status, and just leaves its exception set.
+    with f.if_(status.ne(0) | f.call(POINTER, "PyErr_Occurred").ne(0), rare=True):
         _drop(results)
         f.return_(null(f))
 

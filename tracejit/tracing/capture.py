@@ -11,7 +11,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Module, Source
-from tracejit.rules import CURRENT, ShapedArray
+from tracejit.rules import CURRENT, ShapedArray, host
 from tracejit.tracing.library import ERROR_STATE, QUIET_MODES
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.places import Place
@@ -138,6 +138,8 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     failure = functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
+    if routine := host.sole_routine(module):
+        raise Unsupported(f"it does nothing but call {routine}, which has no kernel")
     names = [name for name, _ in outside.inputs]
     layouts = _layouts(outside)
     given = {name: layout for name, layout in layouts.items() if layout is not ShapedArray}

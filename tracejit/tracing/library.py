@@ -398,6 +398,8 @@ def _checks(metaclass: Any) -> tuple[Any, Any]:
 
 @model(vars(umath)["_make_extobj"])
 def _error_state(tracer: Tracer, /, **modes: Any) -> None:
+    if type(handler := modes.get("call")) is FunctionType and handler.__module__ == "numpy.linalg._linalg":
+        return  # the rules for its ufuncs make the call fail where this handler would raise
     for name, mode in modes.items():
         if name == "call" or (mode is not None and tracer.plain(mode) not in QUIET_MODES):
             raise Unsupported(f"np.errstate({name}=...) is compiled only for the modes 'ignore' and 'warn'")

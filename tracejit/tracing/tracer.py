@@ -12,7 +12,7 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import SOURCE, Instruction, ShapeError, Source
-from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, Trace, concrete, find_rule
+from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, ShapedArray, Trace, concrete, find_rule, host
 from tracejit.tracing import attributes, library
 from tracejit.tracing.draws import Draws
 from tracejit.tracing.formulas import Formulas
@@ -83,6 +83,11 @@ class Tracer(Trace):
     def specialise(self, parameter: Instruction) -> Any:
         return self.outside.specialise(parameter)
 
+    def example(self, parameter: Instruction) -> Any:
+        given = zip(self.outside.boundary.parameters, self.outside.inputs)
+        real = next((real for each, (_, real) in given if each is parameter), None)
+        return None if isinstance(real, ShapedArray) else real
+
     def settle(self, abstract: Abstract) -> Any:
         return self.formulas.settle(abstract) if self.formulas.is_derived(abstract) else None
 
@@ -115,6 +120,25 @@ class Tracer(Trace):
     # Calls
 
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        target = host.target_of(callee)
+        if target is None:
+            return self._trace_call(callee, *args, **kwargs)
+        failures, progress = len(self.failures), (self.operations, self._steps, self.handling)
+        try:
+            if not host.is_wrapper(target):
+                return self._trace_call(callee, *args, **kwargs)
+        except Unsupported as stop:
+            if type(stop) not in (Unsupported, Raised):
+                raise
+        except Exception as error:
+            if self.is_expected(error):
+                raise
+        # The routine is pure, so nothing else is left of the attempt.
+        del self.failures[failures:]
+        self.operations, self._steps, self.handling = progress
+        return self.apply(functools.partial(host.on_host, callee), *args, **kwargs)
+
+    def _trace_call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if model := MODELS.get(id(callee)):
             return model(self, *args, **kwargs)
         kind = type(callee)

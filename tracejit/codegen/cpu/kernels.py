@@ -90,10 +90,7 @@ class Kernels:
         """Its task takes a pointer to each array, then the inner loop's function and data."""
         places = step.operands + step.results
         call = LoopCall.of(step.instruction, places)
-        # BLAS and LAPACK have threads of their own.
-        task = Task(
-            self.module, call.emit_piece, len(places) + 2, call.pieces, call.cost, not call.core_sizes
-        )
+        task = Task(self.module, call.emit_piece, len(places) + 2, call.pieces, call.cost, call.threaded)
         return self._tasks.setdefault(repr(call), [task])
 
 

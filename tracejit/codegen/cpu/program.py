@@ -1,22 +1,25 @@
 """Generates the one native function that runs a whole module."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import inf
 from typing import Any, NamedTuple
 
 from tracejit import ops
 from tracejit.codegen import llvm, loops
+from tracejit.codegen.cpu import host_calls
 from tracejit.codegen.cpu.kernels import WORD, Kernels, Task
 from tracejit.codegen.cpu.ufunc_loops import loop_addresses
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Value, Variable
 from tracejit.codegen.loops import Phase
+from tracejit.ops.ufunc_call import has_flag, is_host_call
 from tracejit.passes.buffers import Allocation, Assignment, Place, Step
 
 # In a program with loops or branches, a kernel of up to this many instructions is not worth a call.
 MAX_INLINED_COST = 150
 # A loop looks for Ctrl-C after about this many instructions. One that never runs longer does not look.
 POLL_COST = 50_000_000
-_REGISTER = "i64"
 _POLL_ATTRIBUTES = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
 
 
@@ -40,6 +43,11 @@ class Program(NamedTuple):
 
 def generate(assignment: Assignment) -> Program:
     return _Generator(assignment).program()
+
+
+def _register_type(allocation: Allocation) -> llvm.Type:
+    nbytes = allocation.nbytes if allocation.literal is None else allocation.literal.nbytes
+    return llvm.Type("i", 8 * max(nbytes, WORD))
 
 
 class _Generator:
@@ -120,10 +128,10 @@ class _Generator:
             self.constants.append(literal)
             return self._symbol(literal.ctypes.data)
         if allocation not in self.registers:
-            self.registers[allocation] = function.allocate(_REGISTER)
+            self.registers[allocation] = function.allocate(str(_register_type(allocation)))
         if literal is not None:
             self.registers[allocation].store(
-                function.constant(I64, int.from_bytes(literal.tobytes(), "little"))
+                function.constant(_register_type(allocation), int.from_bytes(literal.tobytes(), "little"))
             )
         return self.registers[allocation]
 
@@ -142,35 +150,56 @@ class _Generator:
 
     def _ufunc(self, step: Step) -> float:
         arrays = [(place.allocation, place.offset) for place in step.operands + step.results]
+        if is_host_call(step.instruction):
+            return self._host_call(step, arrays)
+        if has_flag(step.instruction):
+            self._pointer(step.results[-1].allocation).store(self.function.constant(I8, 0))
         return self._call(
             self.kernels.ufunc(step), arrays, step, *map(self._symbol, loop_addresses(step.instruction))
         )
+
+    def _host_call(self, step: Step, arrays: Sequence[tuple[Allocation, int]]) -> float:
+        self.constants.append(call := host_calls.describe(step))
+        with self._arguments(arrays, step) as data:
+            status = self.function.call(I32, "tracejit_host_call", self._symbol(ctypes.addressof(call)), data)
+        with self.function.if_(status.ne(0), rare=True):
+            self._return(1)
+        return host_calls.COST
 
     def _call(
         self, tasks: Sequence[Task], arrays: Sequence[tuple[Allocation, int]], step: Step, *more: Value
     ) -> float:
         function = self.function
+        with self._arguments(arrays, step, *more) as arguments:
+            for task in tasks:
+                count = function.constant(I64, task.pieces)
+                self.module.declare(task.name, None, [POINTER, I64, I64])
+                if task.parallel:
+                    function.call_void("tracejit_parallel_for", function.symbol(task.name), arguments, count)
+                else:
+                    function.call_void(task.name, arguments, function.constant(I64, 0), count)
+        return sum(task.cost for task in tasks)
+
+    @contextmanager
+    def _arguments(
+        self, arrays: Sequence[tuple[Allocation, int]], step: Step, *more: Value
+    ) -> Iterator[Value]:
+        """An array of pointers, for the calls that are emitted in this context."""
+        function = self.function
         pointers = {allocation: self._pointer(allocation) for allocation, _ in arrays}
         # A register whose address was handed out would have to stay in memory, so a copy goes instead.
-        copies = {each: function.allocate(_REGISTER) for each in pointers if each in self.registers}
+        copies = {each: function.allocate(str(_register_type(each))) for each in pointers if each in self.registers}
         for allocation, copy in copies.items():
-            copy.store(pointers[allocation].load(I64))
+            copy.store(pointers[allocation].load(_register_type(allocation)))
         values = [*(copies.get(each, pointers[each]).offset(offset) for each, offset in arrays), *more]
         if len(values) not in self.argument_arrays:
             self.argument_arrays[len(values)] = function.allocate(f"[{len(values)} x ptr]")
         arguments = self.argument_arrays[len(values)]
         for number, value in enumerate(values):
             arguments.offset(WORD * number).store(value)
-        for task in tasks:
-            count = function.constant(I64, task.pieces)
-            self.module.declare(task.name, None, [POINTER, I64, I64])
-            if task.parallel:
-                function.call_void("tracejit_parallel_for", function.symbol(task.name), arguments, count)
-            else:
-                function.call_void(task.name, arguments, function.constant(I64, 0), count)
+        yield arguments
         for allocation in (place.allocation for place in step.results if place.allocation in copies):
-            pointers[allocation].store(copies[allocation].load(I64))
-        return sum(task.cost for task in tasks)
+            pointers[allocation].store(copies[allocation].load(_register_type(allocation)))
 
     # Control flow
 

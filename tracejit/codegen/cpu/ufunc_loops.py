@@ -10,14 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.codegen.llvm import I64, Function, Value
+from tracejit.codegen.llvm import I8, I32, I64, Function, Value
 from tracejit.hlo import Instruction
-from tracejit.ops.ufunc_call import find_ufunc, loop_number
+from tracejit.ops.ufunc_call import find_ufunc, has_flag, loop_number, loop_results
 from tracejit.passes.buffers import Place
 
 # An element of an elementwise loop counts as this many instructions.
 ELEMENT_COST = 60
 PIECE_LENGTH = 256
+# BLAS and LAPACK start threads of their own only for matrices with a longer side than this.
+MAX_THREADED_SIDE = 48
+# A generalised loop sets up its workspace or its plan on each call, so a batch has few pieces. They are
+# a multiple of the rows that the FFT takes at once.
+BATCH_PIECES, BATCH_MULTIPLE = 8, 16
+MIN_SPLIT_ELEMENTS = 4096
+_FE_INVALID = 1  # on both x86 and Arm
 
 
 class _UFunc(ctypes.Structure):
@@ -34,7 +41,8 @@ class _UFunc(ctypes.Structure):
 def loop_addresses(call: Instruction) -> tuple[int, int]:
     """The inner loop's function, and the data that it is given."""
     ufunc = find_ufunc(call.attrs["custom_call_target"])
-    number = loop_number(ufunc, tuple(operand.shape for operand in call.operands), call.shape.arrays)
+    results = loop_results(ufunc, call.shape)
+    number = loop_number(ufunc, tuple(operand.shape for operand in call.operands), results)
     record = _UFunc.from_address(id(ufunc))
     return record.functions[number], (record.data[number] or 0) if record.data else 0
 
@@ -47,6 +55,8 @@ class LoopCall(NamedTuple):
     core_strides: list[int]
     piece_length: int
     cost: float
+    threaded: bool
+    flagged: bool  # the last array is a flag, to set if the loop raises the floating-point invalid one
 
     @property
     def pieces(self) -> int:
@@ -56,6 +66,7 @@ class LoopCall(NamedTuple):
     @staticmethod
     def of(call: Instruction, places: Sequence[Place]) -> "LoopCall":
         ufunc: np.ufunc = find_ufunc(call.attrs["custom_call_target"])
+        places = places[: ufunc.nargs]
         cores = [re.findall(r"\w+", names) for names in re.findall(r"\((.*?)\)", ufunc.signature or "")]
         cores = cores or [[] for _ in places]
         rank = places[-1].shape.rank - len(cores[-1])
@@ -69,14 +80,22 @@ class LoopCall(NamedTuple):
                 outer[-1] = (outer[-1][0] * size, strides)
             elif size != 1:
                 outer.append((size, strides))
-        count, volume = math.prod(size for size, _ in outer), math.prod(sizes.values())
+        count = math.prod(size for size, _ in outer)
+        volume = max(math.prod(place.shape.dims[rank:]) for place in places)
         core_strides = [stride for place in places for stride in place.strides[rank:]]
+        is_fft = call.attrs["custom_call_target"].startswith("numpy.fft.")
+        small = is_fft or max(sizes.values(), default=0) <= MAX_THREADED_SIDE
+        threaded = not sizes or (small and count * volume >= MIN_SPLIT_ELEMENTS)
         length = max(outer[-1][0], 1) if sizes else PIECE_LENGTH
-        return LoopCall(outer, list(sizes.values()), core_strides, length, count * volume * ELEMENT_COST)
+        if sizes and threaded:
+            length = math.ceil(length / (BATCH_PIECES * BATCH_MULTIPLE)) * BATCH_MULTIPLE
+        cost = count * (volume if is_fft else max(volume, math.prod(sizes.values()))) * ELEMENT_COST
+        return LoopCall(outer, list(sizes.values()), core_strides, length, cost, threaded, has_flag(call))
 
     def emit_piece(self, function: Function, pointers: Sequence[Value], piece: Value) -> None:
         """The pointers are those of the arrays, then the loop's function and its data."""
         *arrays, loop, data = pointers
+        flag = arrays.pop() if self.flagged else None
         *others, (length, steps) = self.outer
         per_row = math.ceil(length / self.piece_length)
         first, rest = piece % per_row * self.piece_length, piece / per_row
@@ -87,4 +106,10 @@ class LoopCall(NamedTuple):
         count = (length - first).intrinsic("smin", self.piece_length)
         sizes = [count, *(function.constant(I64, size) for size in self.core_sizes)]
         strides_in_order = [function.constant(I64, stride) for stride in (*steps, *self.core_strides)]
+        invalid = function.constant(I32, _FE_INVALID)
+        if flag is not None:
+            function.call(I32, "feclearexcept", invalid)
         function.call_void(loop, *map(function.words, (arrays, sizes, strides_in_order)), data)
+        if flag is not None:
+            with function.if_(function.call(I32, "fetestexcept", invalid).ne(0), rare=True):
+                flag.store(function.constant(I8, 1))

@@ -1,0 +1,165 @@
+"""Host calls: custom-calls that run a pure routine in Python.
+
+Their `backend_config` spells out the call and the form of its result, in Python's syntax:
+
+    x0.transpose(1, 0), number(x1), axis=0 -> array(1, 0)
+
+`x0` is the first operand. An array's operand or result has its axes in the order of its memory, slowest
+first. The last result is a pred[], true if the routine raised or gave anything of another form.
+"""
+
+import ast
+import math
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core import umath
+from numpy.typing import NDArray
+
+from tracejit.hlo import Shape, ShapeError, Source
+from tracejit.ops.checks import require
+from tracejit.ops.pure_routines import find_routine
+
+Arrays = Sequence[NDArray[Any]]
+# Given a value, and the operands followed by the results, it stores the value if that has the right form.
+Store = Callable[[Any, Arrays], bool]
+
+_ERROR_STATE = vars(umath)["_extobj_contextvar"]
+_QUIET = vars(umath)["_make_extobj"](all="ignore")
+_NAMES = {
+    "number": np.ndarray.item,
+    "scalar": lambda x: x[()],
+    "dtype": np.dtype,
+    "typed": lambda dtype, value: np.dtype(dtype).type(value),
+    "scalar_type": lambda dtype: np.dtype(dtype).type,
+    "inf": math.inf,
+    "nan": math.nan,
+    "unset": vars(np)["_NoValue"],
+    **{kind.__name__: kind for kind in (bool, int, float, complex, slice, range)},
+}
+_SYNTAX = (ast.Call, ast.keyword, ast.Constant, ast.Tuple, ast.List, ast.UnaryOp, ast.USub, ast.Load)
+
+
+def is_in_order(strides: Sequence[int], dims: Sequence[int]) -> bool:
+    """Whether the axes that are moved along go from the slowest to the fastest."""
+    steps = [abs(stride) for stride, size in zip(strides, dims) if size > 1 and stride]
+    return steps == sorted(steps, reverse=True)
+
+
+def _parse(text: str, names: Sequence[str]) -> ast.expr:
+    """The text may come from anywhere, so it can reach nothing but these names."""
+    try:
+        tree = ast.parse(text, mode="eval").body
+    except SyntaxError as error:
+        raise ShapeError(f"backend_config has a syntax error in {text!r}") from error
+    for node in ast.walk(tree):
+        named = isinstance(node, ast.Name) and node.id in names
+        transposes = isinstance(node, ast.Attribute) and node.attr == "transpose"
+        require(named or transposes or isinstance(node, _SYNTAX), f"backend_config cannot hold {text!r}")
+    return tree
+
+
+def caller(target: str, arguments: str, count: int, source: Source | None = None) -> Callable[..., Any]:
+    """The routine as a function of the operands. Its warnings name the user's line."""
+    operands = [f"x{number}" for number in range(count)]
+    _parse(f"routine({arguments})", ["routine", *operands, *_NAMES])
+    tree = ast.parse(f"lambda {', '.join(operands)}: routine({arguments})", mode="eval")
+    file, line = source or Source("<host call>", 1)
+    code = compile(ast.increment_lineno(tree, max(line - 1, 0)), file, "eval")
+    return eval(code, {**_NAMES, "routine": find_routine(target), "__name__": "__main__"})
+
+
+class _Stores:
+    """The words that describe a result. Each takes the next of the custom-call's results."""
+
+    def __init__(self, operands: int) -> None:
+        self.operands = self.taken = operands
+
+    def _take(self) -> int:
+        self.taken += 1
+        return self.taken - 1
+
+    def array(self, *order: int) -> Store:
+        place, operands = self._take(), range(self.operands)
+
+        def store(value: Any, arrays: Arrays) -> bool:
+            out = arrays[place]
+            # Operands are read-only, and so is any view of one.
+            if type(value) is not np.ndarray or value.dtype != out.dtype or not value.flags.writeable:
+                return False
+            if value.base is not None and any(np.may_share_memory(value, arrays[n]) for n in operands):
+                return False
+            value = value.transpose(order) if order else value
+            if value.shape != out.shape:
+                return False
+            out[...] = value
+            return value.flags.c_contiguous or is_in_order(value.strides, value.shape)
+
+        return store
+
+    def _single(self, kind: Callable[[NDArray[Any]], type]) -> Store:
+        place = self._take()
+
+        def store(value: Any, arrays: Arrays) -> bool:
+            if fits := type(value) is kind(arrays[place]):
+                arrays[place][()] = value
+            return fits
+
+        return store
+
+    def scalar(self) -> Store:
+        return self._single(lambda out: out.dtype.type)
+
+    def number(self) -> Store:
+        return self._single(lambda out: type(out.item()))
+
+    def same(self, constant: Any) -> Store:
+        return lambda value, arrays: type(value) is type(constant) and value == constant
+
+    def sequence(self, name: str, *items: Store) -> Store:
+        return lambda value, arrays: (
+            type(value).__name__ == name
+            and len(value) == len(items)
+            and all(store(item, arrays) for store, item in zip(items, value))
+        )
+
+
+def callback(target: str, config: str, count: int, shape: Shape, source: Source | None = None) -> Any:
+    """A function that takes `count` read-only operands and then the results, which it fills in."""
+    arguments, _, form = config.rpartition(" -> ")
+    call, stores = caller(target, arguments, count, source), _Stores(count)
+    words = {name: getattr(stores, name) for name in ("array", "scalar", "number", "same", "sequence")}
+    store = eval(compile(ast.Expression(_parse(form, list(words))), "<host call>", "eval"), words)
+    results = shape.elements or ()
+    require(len(results) == stores.taken - count + 1, "backend_config describes another number of results")
+    require(results[-1] == Shape(np.dtype(bool)), "a host call's last result is a pred[]")
+
+    def run(*arrays: NDArray[Any]) -> None:
+        state = _ERROR_STATE.set(_QUIET)
+        try:
+            done = store(call(*arrays[:count]), arrays)
+        except Exception:
+            done = False  # the plain function will raise it again
+        except BaseException as interruption:
+            # The arrays' memory is about to be freed, and the traceback must not lead to it.
+            traceback.clear_frames(interruption.__traceback__)
+            arrays = ()
+            raise
+        finally:
+            _ERROR_STATE.reset(state)
+        if not done:
+            for out in arrays[count:]:
+                out[...] = 0
+        arrays[-1][()] = not done
+
+    return run
+
+
+def as_operand(value: Any) -> NDArray[Any]:
+    """A value as compiled code would pass it."""
+    view = np.asarray(value).view()
+    view = view if is_in_order(view.strides, view.shape) else view.copy()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,90 @@
+"""The routines of NumPy and SciPy that are known to be pure, so that a program may call them.
+
+Given only arrays, numbers and strings, each has no effect but warnings, and a result that depends on
+nothing else. Those whose result's length nearly always depends on the data are left out.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.hlo import ShapeError
+
+_NUMPY = """
+    all allclose amax amin angle any append argmax argmin argpartition argsort around array_equal array_equiv
+    average bartlett bincount blackman block choose clip column_stack concatenate convolve corrcoef correlate
+    count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum delete diag diagflat diff digitize
+    dot dstack ediff1d einsum fix geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
+    histogramdd hstack i0 inner insert interp isclose iscomplex isin isneginf isposinf isreal kaiser kron
+    lexsort linspace logspace max mean median meshgrid min nan_to_num nanargmax nanargmin nancumprod nancumsum
+    nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar outer packbits pad
+    partition percentile piecewise poly polyadd polyder polydiv polyfit polyint polymul polysub polyval prod
+    ptp quantile ravel_multi_index repeat resize roll roots round searchsorted select sinc sort sort_complex
+    stack std sum take take_along_axis tensordot tile trace trapezoid tri tril tril_indices tril_indices_from
+    triu triu_indices triu_indices_from unpackbits unravel_index unwrap vander var vdot vstack
+"""
+_SIGNAL = """
+    bessel bilinear butter cheby1 cheby2 coherence convolve convolve2d correlate correlate2d csd czt decimate
+    detrend ellip fftconvolve filtfilt firwin freqz get_window hilbert iirnotch istft lfilter lfilter_zi
+    lombscargle medfilt medfilt2d oaconvolve periodogram resample resample_poly savgol_coeffs savgol_filter
+    sawtooth chirp sosfilt sosfilt_zi sosfiltfilt spectrogram square stft upfirdn welch wiener
+"""
+_STATS = """
+    circmean circstd circvar entropy gmean gstd gzscore hmean iqr kurtosis median_abs_deviation mode moment
+    percentileofscore pmean rankdata scoreatpercentile sem skew tmean trim_mean tstd tvar variation
+    wasserstein_distance zmap zscore
+"""
+_SERIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
+
+# For each module, the names that are pure.
+_ONLY = {
+    "numpy": _NUMPY,
+    "scipy.signal": _SIGNAL,
+    "scipy.stats": _STATS,
+    "scipy.integrate": "cumulative_simpson cumulative_trapezoid romb simpson trapezoid",
+    "scipy.interpolate": "griddata interpn krogh_interpolate pchip_interpolate",
+    "scipy.optimize": "linear_sum_assignment nnls rosen rosen_der rosen_hess",
+    "scipy.cluster.vq": "vq whiten",
+}
+# For each module, the public functions that are not.
+_ALL_BUT = {
+    **dict.fromkeys([f"numpy.polynomial.{series}" for series in _SERIES], ""),
+    **dict.fromkeys(("numpy.linalg", "numpy.fft", "numpy.lib.scimath", "scipy.signal.windows"), ""),
+    **dict.fromkeys(("scipy.ndimage", "scipy.spatial.distance"), ""),
+    "scipy.special": "geterr seterr",
+    "scipy.linalg": "clarkson_woodruff_transform find_best_blas_type get_blas_funcs get_lapack_funcs",
+    "scipy.fft": "get_workers register_backend set_backend set_global_backend set_workers skip_backend",
+}
+
+# By id, since callees need not be hashable. Holding the routine keeps its id in use.
+_TARGETS: dict[int, tuple[str, Callable[..., Any]]] = {}
+_ROUTINES: dict[str, Callable[..., Any]] = {}
+_unread = {*_ONLY, *_ALL_BUT}
+
+
+def _read_new_modules() -> None:
+    """Only modules that the user has imported count."""
+    for module in [name for name in tuple(_unread) if name in sys.modules]:
+        members = vars(sys.modules[module])
+        if "__all__" not in members:
+            continue  # it is still being imported
+        public = set(members["__all__"]) - set(_ALL_BUT.get(module, "").split())
+        for name in _ONLY[module].split() if module in _ONLY else sorted(public):
+            if callable(routine := members.get(name)) and not isinstance(routine, type):
+                _ROUTINES[f"{module}.{name}"] = routine
+                _TARGETS.setdefault(id(routine), (f"{module}.{name}", routine))
+        _unread.discard(module)
+
+
+def target_of(callee: Any) -> str | None:
+    """The `module.name` of a pure routine, and None for any other callee."""
+    if id(callee) not in _TARGETS:
+        _read_new_modules()
+    return _TARGETS.get(id(callee), (None,))[0]
+
+
+def find_routine(target: str) -> Callable[..., Any]:
+    _read_new_modules()
+    if target not in _ROUTINES:
+        raise ShapeError(f"custom-call target {target!r} is not a pure routine of an imported module")
+    return _ROUTINES[target]

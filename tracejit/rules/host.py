@@ -1,0 +1,192 @@
+"""Runs a pure routine that has no kernel as a host call, between the compiled parts of a program."""
+
+import contextlib
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction, Module, Shape
+from tracejit.ops import host_call
+from tracejit.ops.pure_routines import find_routine, target_of
+from tracejit.ops.ufunc_call import FLAG, is_host_call
+from tracejit.rules import examples, moves
+from tracejit.rules.arguments import NO_VALUE, type_of
+from tracejit.rules.known import concrete, constant_value
+from tracejit.rules.strides import stride_order
+from tracejit.rules.trace import CURRENT
+from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
+
+__all__ = ["is_wrapper", "on_host", "sole_routine", "target_of"]
+
+# A call on constants is made once, while tracing, if its results have no more elements than this.
+MAX_FOLDED = 1 << 16
+# Stepping into these only leads to C, by way of many guards.
+_WRAPPERS = tuple(f"scipy.{name}." for name in ("linalg", "fft", "ndimage", "signal", "interpolate"))
+_PLUMBING = (ops.parameter, ops.constant, ops.tuple_, ops.get_tuple_element, ops.transpose, ops.or_)
+
+# Makes the abstract result from the custom-call's results.
+Build = Callable[[Iterator[Instruction]], Any]
+
+
+def is_wrapper(target: str) -> bool:
+    return target.startswith(_WRAPPERS)
+
+
+def sole_routine(module: Module) -> str | None:
+    """The routine's name, if the program is nothing but one host call."""
+    work = [node for node in module.entry.instructions if node.op not in _PLUMBING]
+    return work[0].attrs["custom_call_target"] if len(work) == 1 and is_host_call(work[0]) else None
+
+
+class _Arguments:
+    """Spells arguments out as a `backend_config` does, and collects the operands that they name."""
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.operands: list[Instruction] = []
+        named = (f"{name}={self._spell(value)}" for name, value in kwargs.items())
+        self.text = ", ".join([*map(self._spell, args), *named])
+
+    def _operand(self, value: Instruction) -> str:
+        self.operands.append(value)
+        return f"x{len(self.operands) - 1}"
+
+    def _spell(self, value: Any) -> str:
+        if isinstance(value, Array):
+            order = _memory_order(value.strides, value.shape)
+            name = self._operand(moves.transpose(value.read(), order))
+            return f"{name}.transpose{tuple(moves.inverse(order))}" if order else name
+        if isinstance(value, Number | Scalar):
+            if value.dtype.kind in "biu":  # it may well set the result's shape
+                with contextlib.suppress(Unsupported):
+                    return self._spell(concrete(value))
+            return f"{'number' if isinstance(value, Number) else 'scalar'}({self._operand(value.read())})"
+        if type(value) in (tuple, list):
+            items = ", ".join(map(self._spell, value))
+            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+        if type(value) is slice:
+            return f"slice{self._spell((value.start, value.stop, value.step))}"
+        return _spell_constant(value)
+
+
+def _spell_constant(value: Any) -> str:
+    if value is None or type(value) in (bool, int, float, str, range):
+        return repr(value)
+    if value is NO_VALUE:
+        return "unset"
+    if type(value) is complex:
+        return f"complex({value.real!r}, {value.imag!r})"
+    if isinstance(value, np.dtype):
+        return f"dtype({supported(value).name!r})"
+    if isinstance(value, np.number | np.bool_):
+        return f"typed({supported(value.dtype).name!r}, {_spell_constant(value.item())})"
+    if isinstance(value, type) and value in NUMBER_DTYPES:
+        return value.__name__
+    if isinstance(value, type) and issubclass(value, np.number | np.bool_):
+        return f"scalar_type({supported(np.dtype(value)).name!r})"
+    raise Unsupported(f"passing a {type_of(value).__name__} to a routine that is not compiled")
+
+
+def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...]:
+    """Empty for C order."""
+    return () if host_call.is_in_order(strides, dims) else stride_order(tuple(strides))
+
+
+class _Form:
+    """What a real result is made of. `leaves` are the custom-call's results that would give it."""
+
+    def __init__(self, result: Any) -> None:
+        self.leaves: list[NDArray[Any]] = []
+        self.text, self.build = self._describe(result)
+
+    def _describe(self, value: Any) -> tuple[str, Build]:
+        kind = type(value)
+        if kind is np.ndarray and value.flags.writeable:
+            order = _memory_order(value.strides, value.shape)
+            self.leaves.append(value.transpose(order) if order else value)
+            back = moves.inverse(order)
+            return f"array{order}", lambda rest: Array.holding(
+                moves.transpose(next(rest), back), order or None
+            )
+        if kind in NUMBER_DTYPES:
+            self.leaves.append(np.array(value, NUMBER_DTYPES[kind]))
+            return "number()", lambda rest: Number(next(rest))
+        if isinstance(value, np.generic) and kind is np.dtype(value.dtype.name).type:
+            self.leaves.append(np.array(value))
+            return "scalar()", lambda rest: Scalar(next(rest))
+        if value is None or kind is str:
+            return f"same({value!r})", lambda rest: value
+        if kind in (tuple, list) or (hasattr(kind, "_make") and not getattr(value, "__dict__", None)):
+            parts, make = [self._describe(item) for item in value], getattr(kind, "_make", kind)
+            text = ", ".join([repr(kind.__name__), *(text for text, _ in parts)])
+            return f"sequence({text})", lambda rest: make([build(rest) for _, build in parts])
+        raise Unsupported(f"a routine that is not compiled returns a {kind.__name__} that cannot be kept")
+
+
+def _refuse_writes(target: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    given = dict(kwargs)
+    with contextlib.suppress(TypeError, ValueError):
+        given |= inspect.signature(find_routine(target)).bind(*args, **kwargs).arguments
+    for name, value in given.items():
+        asks = name.startswith(("overwrite", "inplace")) and value is not False
+        if asks or (name == "copy" and value is not True) or (name in ("out", "output") and _is_array(value)):
+            raise Unsupported(f"{target} with {name}= may write to an argument, and is not compiled")
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Value) or (type(value) is tuple and any(map(_is_array, value)))
+
+
+def _try(target: str, arguments: _Arguments, values: Sequence[NDArray[Any]]) -> _Form:
+    copies = [np.array(value, order="C") for value in values]
+    views = [host_call.as_operand(copy) for copy in copies]
+    form = _Form(host_call.caller(target, arguments.text, len(views))(*views))
+    for number, leaf in enumerate(form.leaves):
+        supported(leaf.dtype)
+        if any(np.may_share_memory(leaf, other) for other in (*copies, *form.leaves[:number])):
+            raise Unsupported(f"{target} returns arrays that share memory, and is not compiled")
+    if any(copy.tobytes() != value.tobytes() for copy, value in zip(copies, values)):
+        raise Unsupported(f"{target} writes to an argument, and is not compiled")
+    return form
+
+
+def _learn(target: str, arguments: _Arguments) -> tuple[_Form, bool]:
+    """The result's form, and whether the result is the same in every call, with no warnings."""
+    errors = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for values in examples.candidates(arguments.operands):
+            try:
+                form = _try(target, arguments, values)
+            except Exception as error:
+                errors.append(error)
+                continue
+            small = sum(leaf.size for leaf in form.leaves) <= MAX_FOLDED
+            constant = small and all(constant_value(x) is not None for x in arguments.operands)
+            return form, constant and not errors and not caught
+    # Other data may do better, so the user's handlers must not see this error while tracing.
+    raise AssertionError(f"{target} raised {type(errors[0]).__name__}")
+
+
+def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The rule for any pure routine."""
+    target = target_of(routine)
+    assert target is not None and all(name.isidentifier() for name in kwargs)
+    _refuse_writes(target, args, kwargs)
+    arguments = _Arguments(args, kwargs)
+    form, constant = _learn(target, arguments)
+    if constant:
+        return form.build(ops.literal(leaf.copy()) for leaf in form.leaves)
+    call = ops.custom_call(
+        *arguments.operands,
+        custom_call_target=target,
+        backend_config=f"{arguments.text} -> {form.text}",
+        shape=Shape.tuple_of([*(Shape.array(leaf.dtype, leaf.shape) for leaf in form.leaves), FLAG]),
+    )
+    CURRENT.get().fail_if(ops.get_tuple_element(call, index=len(form.leaves)))
+    return form.build(ops.get_tuple_element(call, index=number) for number in range(len(form.leaves)))
