@@ -10,7 +10,7 @@ from tracejit.hlo import Shape
 DTYPES = [
     np.dtype(name)
     for name in "float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
-]
+] + [np.dtype(np.float16), np.dtype(np.complex64), np.dtype(np.complex128)]
 
 
 def dtypes_of(kinds):
@@ -26,8 +26,12 @@ def special_values(dtype):
         values += [info.min, info.min + 1, info.max - 1, info.max]
         return np.array([value for value in values if value >= info.min], dtype)
     info = np.finfo(dtype)
+    if dtype.kind == "c":
+        parts = [0, 1, -0.0, -2.5, 0.1, info.smallest_subnormal, -info.max, np.inf, -np.inf, np.nan]
+        return np.array([complex(real, imag) for imag in parts for real in parts], dtype)
     values = [0, 1, 2, 0.5, 1.5, 2.5, 3, 0.1, 127.5, 256, 2.0**31, 2.0**63, 2.0**64, 1 / info.eps + 1]
     values += [info.smallest_subnormal, info.tiny, info.eps, info.max, np.inf]
+    values = [value for value in values if value <= float(info.max) or value == np.inf]
     return np.array([*values, *(-float(value) for value in values), np.nan], dtype)
 
 
@@ -36,6 +40,8 @@ def random_values(rng, dtype, dims, specials=0.0):
     generator = np.random.default_rng(rng.getrandbits(32))
     if dtype.kind == "f":
         values = generator.normal(0, 20, dims).astype(dtype)
+    elif dtype.kind == "c":
+        values = np.asarray(generator.normal(0, 20, dims) + 1j * generator.normal(0, 20, dims), dtype)
     elif dtype.kind == "b":
         values = generator.random(dims) < 0.5
     else:
@@ -90,6 +96,9 @@ def guarded(array, at_end=True):
 def assert_same(got, want, ulp=0):
     """Bit for bit, except that all NaNs are equal. With `ulp`, `want` may have a wider type."""
     got, exact = np.asarray(got), np.asarray(want)
+    if got.dtype.kind == exact.dtype.kind == "c":
+        assert_same(got.real, exact.real, ulp)
+        return assert_same(got.imag, exact.imag, ulp)
     with np.errstate(all="ignore"):
         want = exact.astype(got.dtype) if ulp else exact
         assert (got.dtype, got.shape) == (want.dtype, want.shape)

@@ -63,6 +63,8 @@ def builder_of(op):
 
 def small_integers(x):
     """Floats become 0, 1, 2 or 3, whose sums and products are exact."""
+    if x.dtype.kind == "c":
+        return ops.complex_(small_integers(ops.real(x)), small_integers(ops.imag(x)))
     if x.dtype.kind != "f":
         return x
     narrow = ops.convert(x, dtype=np.dtype("int8"))
@@ -91,7 +93,17 @@ def _iota(graph, x):
 
 @builds(ops.compare)
 def _compare(graph, x):
-    return ops.compare(x, graph.value(x.dtype, x.dims), direction=graph.rng.choice(list(DIRECTIONS)))
+    return ops.compare(x, graph.value(x.dtype, x.dims), direction=graph.rng.choice(directions_for(x.dtype)))
+
+
+def directions_for(dtype):
+    return ["EQ", "NE"] if dtype.kind == "c" else list(DIRECTIONS)
+
+
+@builds(ops.complex_)
+def _complex(graph, x):
+    x = ops.convert(x, dtype=np.promote_types(x.dtype, np.float32))
+    return ops.complex_(x, graph.value(x.dtype, x.dims))
 
 
 @builds(ops.select)
@@ -261,6 +273,8 @@ def _first_largest(a, i, b, j):
 def _identities(dtype):
     if dtype.kind == "b":
         return {ops.and_: True, ops.or_: False}
+    if dtype.kind == "c":
+        return {ops.add: 0}
     if dtype.kind == "f":
         return {ops.add: 0, ops.maximum: -np.inf, ops.minimum: np.inf}
     info = np.iinfo(dtype)
@@ -283,13 +297,15 @@ def _reduce(graph, x):
     rng, dtype, rank = graph.rng, x.dtype, x.shape.rank
     axes = (rank - 1,) if rank and rng.random() < 0.4 else graph.axes(rank)
     identities = _identities(dtype)
+    if dtype == np.float16 and x.shape.size > 2048 // 3:
+        del identities[ops.add]  # the sum would be rounded
     op = rng.choice(list(identities))
     initial = ops.literal(identities[op], dtype)
     if op is ops.maximum and len(axes) == 1 and rng.random() < 0.5:
         positions = ops.iota(dtype=np.dtype("int64"), sizes=x.dims, iota_dimension=axes[0])
         argmax = ops.computation("argmax", [Shape.array(dtype), Shape.array("int64")] * 2, _first_largest)
         return ops.reduce(x, positions, initial, ops.literal(2**63 - 1), dimensions=axes, to_apply=argmax)
-    if dtype.kind == "f":
+    if dtype.kind in "fc":
         # Which of two zeros is the larger depends on the order, so -0.0 becomes 0.0.
         x = small_integers(x) if op is ops.add else ops.add(x, full_like(x, 0))
     return ops.reduce(x, initial, dimensions=axes, to_apply=combiner(op, dtype))
@@ -327,7 +343,9 @@ def _custom_call(graph, x):
         )
     if x.dtype.kind == "f" and graph.rng.random() < 0.5:
         return ops.custom_call(x, custom_call_target="numpy.modf", shape=Shape.tuple_of([shape, shape]))
-    target = {"f": "numpy.nextafter", "b": "numpy.logical_xor"}.get(x.dtype.kind, "numpy.bitwise_xor")
+    target = {"f": "numpy.nextafter", "c": "numpy.fmax", "b": "numpy.logical_xor"}.get(
+        x.dtype.kind, "numpy.bitwise_xor"
+    )
     return ops.custom_call(x, graph.value(x.dtype, x.dims), custom_call_target=target, shape=shape)
 
 

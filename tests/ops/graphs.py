@@ -21,7 +21,14 @@ _ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE]
 _COMMON = [ops.add, ops.subtract, ops.multiply, ops.divide, ops.select, ops.convert, ops.exponential]
 _VIEWS = [ops.slice_, ops.reshape, ops.transpose, ops.broadcast, ops.reverse]
 _PIECES = [ops.slice_, ops.dynamic_update_slice, ops.dynamic_update_slice, ops.concatenate, ops.pad]
-_FAMILIES = [_ELEMENTWISE, _COMMON, _VIEWS, _PIECES, [ops.reduce, ops.reduce, ops.reduce_window], list(OPS.values())]
+_FAMILIES = [
+    _ELEMENTWISE,
+    _COMMON,
+    _VIEWS,
+    _PIECES,
+    [ops.reduce, ops.reduce, ops.reduce_window],
+    list(OPS.values()),
+]
 
 
 class RandomGraph(Graph):
@@ -33,7 +40,7 @@ class RandomGraph(Graph):
             dims = rng.choice(LARGE_DIMS)
         else:
             dims = tuple(rng.choice(SMALL_SIZES) for _ in range(rng.choice([1, 2, 2, 2, 3, 3])))
-        self.values = [super().value(rng.choice(DTYPES + dtypes_of("f") * 5), dims)]
+        self.values = [super().value(rng.choice(DTYPES + DTYPES[:2] * 5 + dtypes_of("c")), dims)]
         # Each graph favours a few kinds of operation, so that they meet each other.
         self.weights = [rng.choice([0, 1, 4]) + (family is _COMMON) for family in _FAMILIES]
         self.most_elements = min(MAX_ELEMENTS, max(5000, 3 * self.values[0].shape.size))
@@ -45,7 +52,8 @@ class RandomGraph(Graph):
         for x in [*self.values[-1:] * rng.randint(0, 1), *rng.sample(self.values, len(self.values))]:
             if rng.random() < 0.75 and (fitted := self._fitted(x, dims)) is not None:
                 if dtype.kind == "b" != x.dtype.kind:
-                    return ops.compare(fitted, full_like(fitted, 3), direction="GT")
+                    real = ops.imag(fitted) if x.dtype.kind == "c" else fitted
+                    return ops.compare(real, full_like(real, 3), direction="GT")
                 return fitted if fitted.dtype == dtype else ops.convert(fitted, dtype=dtype)
         if rng.random() < 0.1 and np.prod(dims) < 100:
             return ops.literal(random_values(rng, dtype, dims, self.specials))
@@ -71,6 +79,8 @@ class RandomGraph(Graph):
         op = rng.choice([op for op in family if x.dtype.kind in op.domain] or [ops.convert])
         if op is ops.bitcast_convert:
             x = ops.select(ops.compare(x, x, direction="EQ"), x, full_like(x, 0))  # NaNs' bits may differ.
+        if x.dtype.kind == "c" and (op.ulp or op is ops.sqrt):
+            op = rng.choice([ops.real, ops.imag, ops.absolute])  # its parts may come near a half
         if op is ops.constant and x.shape.size > 100:
             return
         result = builder_of(op)(self, x)

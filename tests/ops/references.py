@@ -84,12 +84,24 @@ FLOAT = {
 }
 
 
+# NumPy's loops are the definition here: their roundings depend on the processor, as ours must.
+COMPLEX = {
+    **FLOAT,
+    ops.power: np.power,
+    ops.absolute: lambda z: np.abs(z.copy()),
+    ops.real: lambda z: z.flatten().view(z.real.dtype)[0::2].reshape(z.shape),
+    ops.imag: lambda z: z.flatten().view(z.real.dtype)[1::2].reshape(z.shape),
+}
+
+
 def _by_element(function, dtype, *arrays):
     items = [function(*elements) for elements in zip(*(array.ravel().tolist() for array in arrays))]
     return np.array(items, dtype).reshape(arrays[0].shape)
 
 
 def _convert(x, dtype):
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        x = x.real
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     info = np.iinfo(dtype)
@@ -209,6 +221,7 @@ OTHER = {
     ops.compare: lambda a, b, direction: _by_element(getattr(operator, direction.lower()), bool, a, b),
     ops.select: lambda p, a, b: np.choose(p, [b, a]),
     ops.convert: _convert,
+    ops.complex_: lambda a, b: _by_element(complex, np.result_type(a, 1j), a, b),
     ops.bitcast_convert: lambda x, dtype: np.frombuffer(x.tobytes(), dtype).reshape(x.shape),
     ops.constant: lambda literal: literal,
     ops.iota: lambda dtype, sizes, iota_dimension: _by_index(lambda i: i[iota_dimension], int, sizes).astype(
@@ -240,12 +253,21 @@ OTHER = {
 }
 
 
+def ulp_of(instruction):
+    """The error allowed in each part. Complex functions that are not fused are NumPy's, to the bit."""
+    if instruction.dtype.kind == "c":
+        return {ops.exponential: 5, ops.sqrt: 3}.get(instruction.op, 0)
+    return instruction.op.ulp if instruction.dtype.kind == "f" else 0
+
+
 def reference(instruction, operands):
     op = instruction.op
     with np.errstate(all="ignore"):
         if op in OTHER:
             return OTHER[op](*operands, **instruction.attrs)
         dtype = operands[0].dtype
+        if dtype.kind == "c":
+            return COMPLEX[op](*(x.astype(np.clongdouble) if ulp_of(instruction) else x for x in operands))
         if dtype.kind == "f":
             return FLOAT[op](*(x.astype(np.longdouble) if op.ulp else x for x in operands))
     bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize

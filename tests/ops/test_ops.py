@@ -9,14 +9,13 @@ from hypothesis import given, note
 from hypothesis import strategies as st
 
 from tests.ops.arrays import DTYPES, assert_same, dtypes_of, special_values
-from tests.ops.builders import Graph, builder_of, combiner, unpacked
+from tests.ops.builders import Graph, builder_of, combiner, directions_for, unpacked
 from tests.ops.compiled import assert_matches_evaluator, compile_module
-from tests.ops.references import reference
+from tests.ops.references import reference, ulp_of
 from tracejit import ops
 from tracejit.hlo import OPS, Computation, Kind, Module, Shape
 from tracejit.hlo.attributes import declared
 from tracejit.hlo.printer import module_text
-from tracejit.ops.elementwise import DIRECTIONS
 from tracejit.passes.patterns import full_like
 
 ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE]
@@ -45,8 +44,7 @@ def check(instructions, parameters, arguments):
     for each in instructions:
         operands = ops.evaluate(Computation("operands", parameters, ops.tuple_(*each.operands)), *arguments)
         value = arguments[each.attrs["number"]] if each.op is ops.parameter else reference(each, operands)
-        ulp = each.op.ulp if each.dtype.kind == "f" else 0
-        wanted += [(array, ulp) for array in (value if isinstance(value, tuple) else [value])]
+        wanted += [(array, ulp_of(each)) for array in (value if isinstance(value, tuple) else [value])]
     for got, (want, ulp) in zip(ops.evaluate(module.entry, *arguments), wanted, strict=True):
         assert_same(got, want, ulp and NUMPY_ULP)
     executable = compile_module(module)
@@ -70,7 +68,7 @@ def test_op(op, data, dims, seed, specials):
 
 def _attribute_choices(op, dtype):
     if "direction" in declared(op):
-        return [{"direction": direction} for direction in DIRECTIONS]
+        return [{"direction": direction} for direction in directions_for(dtype)]
     if op is ops.bitcast_convert:
         return [{"dtype": to} for to in dtypes_of("iuf") if to.itemsize == dtype.itemsize]
     return [{"dtype": to} for to in DTYPES] if "dtype" in declared(op) else [{}]
@@ -79,7 +77,7 @@ def _attribute_choices(op, dtype):
 @pytest.mark.parametrize("op", [op for op in ELEMENTWISE if op is not ops.select], ids=repr)
 def test_every_combination_of_special_values(op):
     parameters, arguments, instructions = [], [], []
-    for dtype in dtypes_of(op.domain):
+    for dtype in DTYPES[:2] if op is ops.complex_ else dtypes_of(op.domain):
         for column in np.array(list(itertools.product(special_values(dtype), repeat=op.arity)), dtype).T:
             parameters.append(ops.parameter(number=len(parameters), shape=Shape.array(dtype, column.shape)))
             arguments.append(column.copy())
@@ -91,14 +89,14 @@ def test_every_combination_of_special_values(op):
 @given(data=st.data())
 def test_constant_operand(op, data):
     """Constants take paths of their own, through the simplifier and the back end."""
-    dtype = data.draw(st.sampled_from(dtypes_of(op.domain)))
+    dtype = data.draw(st.sampled_from(DTYPES[:2] if op is ops.complex_ else dtypes_of(op.domain)))
     values = special_values(dtype)
     x = ops.parameter(number=0, shape=Shape.array(dtype, values.shape))
     constant = full_like(x, data.draw(st.sampled_from(list(values))))
     check([op(x, constant), op(constant, x)], [x], [values])
 
 
-@pytest.mark.parametrize("dtype", dtypes_of("f"), ids=str)
+@pytest.mark.parametrize("dtype", [*DTYPES[:2], *dtypes_of("c")], ids=str)
 @pytest.mark.parametrize(("dims", "axes"), [((1_000_003,), (0,)), ((3, 200_001), (1,)), ((2001, 37), (0,))])
 def test_float_sums_are_as_accurate_as_numpy(dtype, dims, axes):
     values = np.random.default_rng(0).uniform(0.5, 1.5, dims).astype(dtype)
@@ -106,7 +104,7 @@ def test_float_sums_are_as_accurate_as_numpy(dtype, dims, axes):
     module = module_of(
         [x], [ops.reduce(x, ops.literal(0, dtype), dimensions=axes, to_apply=combiner(ops.add, dtype))]
     )
-    exact = values.astype(np.longdouble).sum(axes)
+    exact = values.astype(np.clongdouble).sum(axes)
     # One lucky rounding in NumPy's sum should not set the bar.
     allowed = max(abs(values.sum(axes) / exact - 1).max(), 2 * np.finfo(dtype).eps)
     for (got,) in (ops.evaluate(module.entry, values), compile_module(module).call(values)):

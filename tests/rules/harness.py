@@ -52,7 +52,8 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
     ulp:        how far floats may be from NumPy's. By default they match bit for bit, NaNs apart.
     slack:      for sums that round: the tolerance of `benchmarks.compare.difference`, in place of `ulp`.
     order:      whether the memory order of results must match.
-    may_refuse: whether falling back is acceptable. It always is where NumPy raises.
+    may_refuse: whether falling back is acceptable. It always is where NumPy raises, or warns that
+                it discards imaginary parts.
     compiled:   True or False to insist on machine code, or on the evaluator alone.
 
     Returns whether it was compiled. The arguments are copied, and never changed.
@@ -63,6 +64,7 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
         outline = repr((function.__doc__, [(type(x), np.shape(x)) for x in arrays(args)], len(args)))
         compiled = zlib.crc32(outline.encode()) % COMPILE_ONE_IN == 0
     want = _observe(function, args)
+    may_refuse |= want.discards
     if want.error:
         function, may_refuse = _catching(function), True
         want = _observe(function, args)
@@ -91,6 +93,7 @@ class _Call(NamedTuple):
     error: Exception | None
     args: tuple
     memories: list  # all of the memory that the arguments are views of
+    discards: bool
 
 
 def _catching(function):
@@ -108,13 +111,14 @@ def _observe(function, args):
     memories = {}
     args = _copied(args, memories, {})
     result = error = None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         try:
             result = function(*args)
         except Exception as raised:
             error = raised
-    return _Call(result, error, args, list(memories.values()))
+    discards = any(each.category is np.exceptions.ComplexWarning for each in caught)
+    return _Call(result, error, args, list(memories.values()), discards)
 
 
 def _observe_jitted(function, args, native):

@@ -28,6 +28,9 @@ def broadcasts_to(draw, shape):
 
 
 def _contents(rng, dtype, shape, values):
+    if values == "whole" and dtype.kind == "c":
+        parts = np.random.default_rng(rng.getrandbits(32)).choice([-2.0, -1.0, 1.0, 2.0], (2, *shape))
+        return np.asarray(parts[0] + 1j * parts[1], dtype)
     if values != "whole" or dtype.kind != "f":
         return np.asarray(random_values(rng, dtype, shape, 0.4 if values == "special" else 0.0))
     generator = np.random.default_rng(rng.getrandbits(32))
@@ -59,11 +62,19 @@ def numpy_scalars(dtype="biuf", values="special"):
 INTS = st.sampled_from([2, 0, 1, -1, 3, -7, 8, 63, 64, 127, 128, -129, 255, 256, 2**31, 2**53 + 1, -(2**63)])
 FLOATS = st.sampled_from([1.5, -0.3, 1e300, *special_values(np.dtype(float)).tolist()])
 
+COMPLEXES = st.sampled_from(
+    [1j, 0.3 - 1.7j, 2 + 0j, 0j, complex(-0.0, -3), complex(np.inf, 1), 1e300 + 1e300j]
+)
+
 
 def numbers(kinds="biuf"):
     """Python's own."""
     return st.one_of(
-        [each for kind, each in (("f", FLOATS), ("i", INTS), ("b", st.booleans())) if kind in kinds]
+        [
+            each
+            for kind, each in (("f", FLOATS), ("i", INTS), ("b", st.booleans()), ("c", COMPLEXES))
+            if kind in kinds
+        ]
     )
 
 

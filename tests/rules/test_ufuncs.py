@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import tracejit
-from tests.ops.arrays import DTYPES, assert_same, special_values
+from tests.ops.arrays import DTYPES, assert_same, dtypes_of, special_values
 from tests.rules.harness import MATH_ULP, assert_refused, check, program
 from tests.rules.strategies import ORDERS, arrays, broadcasts_to, dtypes, numbers, operands, shapes, spelled
 from tracejit.rules.loops import LOOPS
@@ -33,17 +33,6 @@ def tolerance(name):
     return {"slack": 1} if name == "logaddexp" else {"ulp": MATH_ULP * (name in INEXACT)}
 
 
-def needs_half(function, *args):
-    try:
-        with np.errstate(all="ignore"):
-            results = function(*args)
-    except Exception:
-        return False
-    return any(
-        getattr(r, "dtype", None) == np.float16 for r in (results if type(results) is tuple else [results])
-    )
-
-
 @pytest.mark.parametrize("name", UFUNCS)
 def test_every_pair_of_special_values(name):
     for dtype in DTYPES:
@@ -51,9 +40,8 @@ def test_every_pair_of_special_values(name):
         args = [grid.copy() for grid in np.meshgrid(*[values] * getattr(np, name).nin)]
         if name == "power" and dtype.kind == "i":
             args[1] &= np.iinfo(dtype).max
-        narrow = needs_half(call_of(name), *args) or (name == "signbit" and dtype.itemsize == 1)
         compiled = None if dtype.kind == "f" else False
-        check(call_of(name), *args, may_refuse=narrow, compiled=compiled, **tolerance(name))
+        check(call_of(name), *args, compiled=compiled, **tolerance(name))
 
 
 @pytest.mark.parametrize("name", sorted({ufunc.__name__ for ufunc, _ in LOOPS} - {"clip"}))
@@ -61,7 +49,6 @@ def test_every_pair_of_special_values(name):
 def test_promotion_broadcasting_and_order(name, data):
     shape = data.draw(shapes())
     args = [data.draw(operands(shape)) for _ in range(getattr(np, name).nin)]
-    assume(not needs_half(np.sqrt if name == "signbit" else call_of(name), *args))
     check(call_of(name), *args, **tolerance(name))
 
 
@@ -124,7 +111,7 @@ def test_constant_and_run_time_exponents(exponent, dtype):
     check(program(source), a, float(exponent), ulp=MATH_ULP)
 
 
-@pytest.mark.parametrize("dtype", DTYPES[3:])
+@pytest.mark.parametrize("dtype", dtypes_of("iu"))
 def test_constant_integer_operands(dtype):
     check(
         program("[(a // n, a % n, np.fmod(a, n), a**n) for n in (0, 1, 2, 3, 8, 100)]"), special_values(dtype)

@@ -94,6 +94,7 @@ _FLOAT: dict[str, Emitter] = {
     "is-finite": lambda a: a.intrinsic("fabs") < inf,
 }
 _MATH: dict[str, Emitter] = {
+    "multiply-add": Real.mul_add,  # only complex products use it
     "remainder": remainder.fmod,
     "power": power.power,
     "cbrt": power.cbrt,

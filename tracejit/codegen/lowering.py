@@ -1,7 +1,9 @@
 """Turns a fusion into a loop nest, by composing the index maps of its instructions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tracejit import ops
 from tracejit.codegen import expressions
@@ -9,7 +11,12 @@ from tracejit.codegen.expressions import FALSE, TRUE, Buffer, Expr, all_within, 
 from tracejit.codegen.loops import UNUSED, Axis, Nest, Reduction, Store
 from tracejit.hlo import Instruction, Kind, Shape
 from tracejit.hlo.index import ZERO, Index, Position, counters, grid, linear
+from tracejit.ops.elementwise import part_dtype
 from tracejit.passes.access import domain_of, origin, reads, reduction_of, update_of, update_target
+from tracejit.passes.complex_expansion import on_parts
+
+# An element: one expression, or the real and imaginary parts of a complex number.
+Parts = tuple[Expr, ...]
 
 
 class Memory(NamedTuple):
@@ -20,12 +27,12 @@ class Memory(NamedTuple):
     strides: tuple[int, ...]
     offset: Index = ZERO
 
-    def at(self, position: Position) -> Expr:
+    def at(self, position: Position) -> Parts:
         # Both sides of a choice are read, and the one that does not count may be out of range.
         inside = (index.clamp(0, size - 1) for index, size in zip(position, self.shape.dims))
-        return expressions.load(
-            self.buffer, linear([*zip(inside, self.strides), (self.offset, 1)]), self.shape.dtype
-        )
+        address, part = linear([*zip(inside, self.strides), (self.offset, 1)]), part_dtype(self.shape.dtype)
+        starts = range(0, self.shape.dtype.itemsize, part.itemsize)
+        return tuple(expressions.load(self.buffer, address + start, part) for start in starts)
 
 
 def lower(fusion: Instruction, operands: Sequence[Memory], results: Sequence[Memory]) -> Nest:
@@ -39,16 +46,16 @@ def lower(fusion: Instruction, operands: Sequence[Memory], results: Sequence[Mem
         return Nest(())
     elements, everywhere = _Elements(dict(zip(body.parameters, operands))), grid(dims)
     if fusion.attrs["kind"] == "kOutput":
-        return Nest(axes, (elements.update(body.results[0], results[0]),))
+        return Nest(axes, elements.update(body.results[0], results[0]))
     kept = tuple(index for axis, index in enumerate(everywhere) if axis not in (reduced or ()))
     stores: list[Store] = []
     targets: dict[Instruction, dict[int, Expr]] = {}
     for result, memory in zip(body.results, results):
         if reduction := reduction_of(result):
             position = everywhere if reduction.op is ops.reduce_window else kept
-            targets.setdefault(reduction, {})[origin(result)[1]] = memory.at(position)
+            targets.setdefault(reduction, {})[origin(result)[1]] = memory.at(position)[0]
         else:
-            stores.append(Store(memory.at(everywhere), elements.value(result, everywhere)))
+            stores += map(Store, memory.at(everywhere), elements.parts(result, everywhere))
     reductions = [elements.reduction(node, wanted) for node, wanted in targets.items()]
     return Nest(axes, tuple(stores), tuple(reductions))
 
@@ -60,12 +67,14 @@ class _MissingError(Exception):
 class _Elements:
     def __init__(self, memory: dict[Instruction, Memory]) -> None:
         self.memory = memory
-        self.known: dict[tuple[Instruction, Position], Expr] = {}
+        self.known: dict[tuple[Instruction, Position], Parts] = {}
 
-    def update(self, node: Instruction, memory: Memory) -> Store:
+    def update(self, node: Instruction, memory: Memory) -> tuple[Store, ...]:
         position, tests = update_target(node, lambda source, at: as_index(self.value(source, at)))
-        value = self.value(update_of(node), grid(update_of(node).dims))
-        return Store(memory.at(position), value, all_within(tests), node.attrs.get("to_apply"))
+        parts, combiner = self.parts(update_of(node), grid(update_of(node).dims)), node.attrs.get("to_apply")
+        if combiner and len(parts) > 1:
+            combiner = on_parts(combiner)
+        return tuple(Store(*pair, all_within(tests), combiner) for pair in zip(memory.at(position), parts))
 
     def reduction(self, node: Instruction, targets: dict[int, Expr]) -> Reduction:
         count = len(node.operands) // 2
@@ -75,6 +84,10 @@ class _Elements:
         return Reduction(node.attrs["to_apply"], values[count:], values[:count], outputs, is_scan)
 
     def value(self, node: Instruction, position: Position) -> Expr:
+        (real,) = self.parts(node, position)
+        return real
+
+    def parts(self, node: Instruction, position: Position) -> Parts:
         stack = [(node, position)]
         while stack:
             if stack[-1] in self.known:
@@ -86,31 +99,49 @@ class _Elements:
                 stack += missing.args
         return self.known[node, position]
 
-    def _need(self, wanted: list[tuple[Instruction, Position]]) -> list[Expr]:
+    def _need(self, wanted: list[tuple[Instruction, Position]]) -> list[Parts]:
         if missing := [element for element in reversed(wanted) if element not in self.known]:
             raise _MissingError(*missing)
         return [self.known[element] for element in wanted]
 
-    def _build(self, node: Instruction, position: Position) -> Expr:
+    def _build(self, node: Instruction, position: Position) -> Parts:
         if node.op.kind is Kind.ELEMENTWISE:
-            operands = self._need([(operand, position) for operand in node.operands])
-            return apply(node.op.opcode, node.dtype, tuple(operands), tuple(node.attrs.items()))
+            return _elementwise(node, sum(self._need([(x, position) for x in node.operands]), ()))
         if node.op is ops.parameter:
             return self.memory[node].at(position)
         if node.op is ops.constant:
-            return constant(node.attrs["literal"], node.dtype)
+            return _constant(node.attrs["literal"], node.dtype)
         if node.op is ops.iota:
             counter = expressions.index_value(position[node.attrs["iota_dimension"]])
-            return apply("convert", node.dtype, (counter,), (("dtype", node.dtype),))
+            return (apply("convert", node.dtype, (counter,), (("dtype", node.dtype),)),)
         choices = []
-        for read in reads(node, position, lambda source, at: as_index(self._need([(source, at)])[0])):
+        for read in reads(node, position, lambda source, at: as_index(self._need([(source, at)])[0][0])):
             if (test := all_within(read.tests)) is not FALSE:
                 choices.append((test, (read.operand, read.position)))
             if test is TRUE:
                 break
         if not choices:
-            return constant(0, node.dtype)  # an outer choice never takes this element
+            return _constant(0, node.dtype)  # an outer choice never takes this element
         *others, result = self._need([element for _, element in choices])
         for (test, _), value in reversed(list(zip(choices, others))):
-            result = apply("select", node.dtype, (test, value, result))
+            result = tuple(apply("select", x.dtype, (test, x, y)) for x, y in zip(value, result))
         return result
+
+
+def _constant(value: Any, dtype: np.dtype[Any]) -> Parts:
+    parts = (np.real(value), np.imag(value)) if dtype.kind == "c" else (value,)
+    return tuple(constant(part, part_dtype(dtype)) for part in parts)
+
+
+def _elementwise(node: Instruction, operands: Parts) -> Parts:
+    if node.op is ops.complex_:
+        return operands
+    if node.op in (ops.real, ops.imag):
+        return (operands[node.op is ops.imag],)
+    if node.dtype.kind != "c":
+        return (apply(node.op.opcode, node.dtype, operands, tuple(node.attrs.items())),)
+    assert node.op is ops.multiply, "all other complex arithmetic has been expanded"
+    (a, b, c, d), dtype = operands, part_dtype(node.dtype)
+    bd, bc = apply("multiply", dtype, (b, d)), apply("multiply", dtype, (b, c))
+    minus_bd = apply("negate", dtype, (bd,))
+    return apply("multiply-add", dtype, (a, c, minus_bd)), apply("multiply-add", dtype, (a, d, bc))

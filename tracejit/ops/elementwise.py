@@ -39,8 +39,28 @@ def _elementwise(
     return Op(opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp)
 
 
-def _math(opcode: str, evaluate: Callable[..., Any], cost: int, arity: int = 1) -> Op:
-    return _elementwise(opcode, evaluate, arity, "f", cost, ulp=3)
+def _math(opcode: str, evaluate: Callable[..., Any], cost: int, arity: int = 1, domain: str = "fc") -> Op:
+    return _elementwise(opcode, evaluate, arity, domain, cost, ulp=3)
+
+
+def part_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of a complex number's parts. Any other type is its own."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def _complex_dtype(part: np.dtype[Any]) -> DTypeLike:
+    require(part.itemsize >= 4, "no complex type has such parts")
+    return f"c{2 * part.itemsize}"
+
+
+def _complex(real: Array, imag: Array) -> Array:
+    real, imag = np.broadcast_arrays(real, imag)
+    return np.stack([real, imag], -1).view(_complex_dtype(real.dtype))[..., 0]
+
+
+def _absolute(a: Array) -> Array:
+    # NumPy rounds a complex array's moduli differently if it runs backwards in memory.
+    return np.abs(a.copy() if a.dtype.kind == "c" else a)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -54,7 +74,7 @@ def _remainder(a: Array, b: Array) -> Array:
 
 
 def _power(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
+    if a.dtype.kind in "fc":
         # A fresh exponent array keeps NumPy from substituting sqrt or square.
         return np.power(a.flatten(), b.flatten()).reshape(a.shape)
     reciprocal = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
@@ -88,6 +108,7 @@ def _bitcast_dtype(source: np.dtype[Any], *, dtype: DTypeLike) -> DTypeLike:
 
 def _compare_dtype(dtype: np.dtype[Any], *, direction: str) -> DTypeLike:
     require(direction in DIRECTIONS, f"direction {direction!r} is not one of {', '.join(DIRECTIONS)}")
+    require(dtype.kind != "c" or direction in ("EQ", "NE"), "complex numbers have no order")
     return np.bool_
 
 
@@ -98,24 +119,29 @@ def _select_shape(pred: Shape, on_true: Shape, on_false: Shape) -> Shape:
     return Shape(on_true.dtype, on_true.dims)
 
 
-add = _elementwise("add", np.add, 2, "iuf")
-subtract = _elementwise("subtract", np.subtract, 2, "iuf")
-multiply = _elementwise("multiply", np.multiply, 2, "iuf")
+add = _elementwise("add", np.add, 2, "iufc")
+subtract = _elementwise("subtract", np.subtract, 2, "iufc")
+# For complex numbers, the products of the first one's real part are fused where the target can do that.
+multiply = _elementwise("multiply", np.multiply, 2, "iufc")
 # Integers round towards zero; x / 0 has all bits set, and x % 0 is x.
-divide = _elementwise("divide", _divide, 2, "iuf", cost=8)
+divide = _elementwise("divide", _divide, 2, "iufc", cost=8)
 remainder = _elementwise("remainder", _remainder, 2, "iuf", cost=20)
-power = _elementwise("power", _power, 2, "iuf", cost=70, ulp=3)
+power = _elementwise("power", _power, 2, "iufc", cost=70, ulp=3)
 # NaN wins; of two zeros, the second does.
 maximum = _elementwise("maximum", lambda a, b: np.where((a > b) | (a != a), a, b), 2, "iuf")
 minimum = _elementwise("minimum", lambda a, b: np.where((a < b) | (a != a), a, b), 2, "iuf")
-negate = _elementwise("negate", np.negative, 1, "iuf")
-absolute = _elementwise("abs", np.abs, 1, "if")
+negate = _elementwise("negate", np.negative, 1, "iufc")
+absolute = _elementwise("abs", _absolute, 1, "ifc", result=part_dtype)
 sign = _elementwise("sign", lambda a: np.where(a == 0, a, np.sign(a)), 1, "if", cost=3)
 floor = _elementwise("floor", np.floor, 1, "f")
 ceil = _elementwise("ceil", np.ceil, 1, "f")
 round_nearest_even = _elementwise("round-nearest-even", np.rint, 1, "f")
-sqrt = _elementwise("sqrt", np.sqrt, 1, "f", cost=12)
+sqrt = _elementwise("sqrt", np.sqrt, 1, "fc", cost=12)
 is_finite = _elementwise("is-finite", np.isfinite, 1, "f", result=lambda dtype: np.bool_)
+
+complex_ = _elementwise("complex", _complex, 2, "f", cost=0, result=_complex_dtype)
+real = _elementwise("real", np.real, 1, "c", cost=0, result=part_dtype)
+imag = _elementwise("imag", np.imag, 1, "c", cost=0, result=part_dtype)
 
 and_ = _elementwise("and", np.bitwise_and, 2, "biu")
 or_ = _elementwise("or", np.bitwise_or, 2, "biu")
@@ -135,15 +161,15 @@ sine = _math("sine", np.sin, 32)
 cosine = _math("cosine", np.cos, 32)
 tan = _math("tan", np.tan, 45)
 tanh = _math("tanh", np.tanh, 35)
-cbrt = _math("cbrt", np.cbrt, 35)
-atan2 = _math("atan2", np.arctan2, 50, arity=2)
+cbrt = _math("cbrt", np.cbrt, 35, domain="f")
+atan2 = _math("atan2", np.arctan2, 50, arity=2, domain="f")
 
 compare = _elementwise(
-    "compare", lambda a, b, *, direction: DIRECTIONS[direction](a, b), 2, "biuf", result=_compare_dtype
+    "compare", lambda a, b, *, direction: DIRECTIONS[direction](a, b), 2, "biufc", result=_compare_dtype
 )
 select = Op("select", Kind.ELEMENTWISE, _select_shape, np.where, 3, cost=1)
 # Floats saturate on their way to integers, and NaN becomes 0.
-convert = _elementwise("convert", _convert, 1, "biuf", result=lambda _, *, dtype: Shape.array(dtype).dtype)
+convert = _elementwise("convert", _convert, 1, "biufc", result=lambda _, *, dtype: Shape.array(dtype).dtype)
 bitcast_convert = _elementwise(
     "bitcast-convert", lambda a, *, dtype: a.view(dtype), 1, "iuf", cost=0, result=_bitcast_dtype
 )

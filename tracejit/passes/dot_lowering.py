@@ -26,6 +26,9 @@ def run(module: Module) -> Module:
 def _lower(node: Instruction) -> Instruction | None:
     if node.op is not ops.dot:
         return None
+    if node.dtype == np.float16:  # as in NumPy, only the finished sum is rounded to float16
+        wide = ops.dot(*(ops.convert(x, dtype=np.dtype(np.float32)) for x in node.operands), **node.attrs)
+        return ops.convert(_lower(wide) or wide, dtype=node.dtype)
     lhs, rhs = node.operands
     left, right = dot_axes(len(lhs.dims), len(rhs.dims), node.attrs)
     rows, depth = (math.prod(lhs.dims[axis] for axis in axes) for axes in left[1:])

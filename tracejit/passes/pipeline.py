@@ -12,6 +12,7 @@ from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
     carrying,
+    complex_expansion,
     constant_folding,
     copy_insertion,
     cse,
@@ -65,6 +66,7 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("flatten", flatten.run, required=True),
     _SIMPLIFY,
     Pass("dot-lowering", dot_lowering.run, required=True),
+    Pass("complex-expansion", complex_expansion.run, required=True),
     Pass("reduction-unrolling", reduction_unrolling.run),
     _SIMPLIFY,
     Pass("early-exit", early_exit.run),

@@ -2,6 +2,9 @@
 
 from tracejit.rules import (  # noqa: F401 (importing a module registers its rules)
     bits,
+    bounded_functions,
+    complex_loops,
+    complex_views,
     convolution,
     counting,
     creation,

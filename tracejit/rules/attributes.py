@@ -8,7 +8,16 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.rules.known import concrete, fold, has_abstract
-from tracejit.rules.registry import ANY_METHOD, ATTRIBUTES, METHODS, BoundRule, attribute, call, method
+from tracejit.rules.registry import (
+    ANY_METHOD,
+    ATTRIBUTES,
+    METHODS,
+    BoundRule,
+    Overriding,
+    attribute,
+    call,
+    method,
+)
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import Array, Number, Scalar, Value
 
@@ -21,7 +30,6 @@ ATTRIBUTES.update(
     itemsize=lambda a: a.dtype.itemsize,
     nbytes=lambda a: a.size * a.dtype.itemsize,
     device=lambda a: "cpu",
-    real=lambda a: a,
 )
 
 
@@ -73,6 +81,8 @@ def get_attribute(abstract: Abstract, name: str) -> Any:
         raise AttributeError(f"'{kind.__module__}.{kind.__name__}' object has no attribute '{name}'")
     if name in METHODS.get(kind, ()):
         return BoundRule(METHODS[kind][name], abstract)
+    if isinstance(abstract, Overriding):
+        return abstract.attribute(name)
     if isinstance(abstract, Record) and name in abstract.attributes:
         return abstract.attributes[name]
     if isinstance(abstract, Array) and name in ATTRIBUTES:
@@ -81,17 +91,21 @@ def get_attribute(abstract: Abstract, name: str) -> Any:
         return _unwrapped(ATTRIBUTES[name](Array.holding(abstract.value)))
     if isinstance(abstract, Scalar) and name in METHODS[np.ndarray]:
         return BoundRule(lambda *args, **kwargs: _scalar_method(name, *args, **kwargs), abstract)
-    if isinstance(abstract, Number) and name == "real" and kind is not bool:
-        return abstract
+    if isinstance(abstract, Number) and name in ("real", "imag") and kind is not bool:
+        return Number(ATTRIBUTES[name](Array.holding(abstract.value)).read())
+    if isinstance(abstract, Number) and name == "conjugate" and kind is not bool:
+        return BoundRule(lambda number: Number(call(np.conjugate, number).read()), abstract)
     if isinstance(abstract, Number):
         return getattr(concrete(abstract), name)
     raise Unsupported(f"{kind.__name__}.{name} is not compiled")
 
 
 def set_attribute(abstract: Abstract, name: str, value: Any) -> None:
-    if isinstance(abstract, Array) and name in ("real", "flat"):
+    if isinstance(abstract, Array) and (
+        name in ("real", "flat") or (name, abstract.dtype.kind) == ("imag", "c")
+    ):
         return call(
-            operator.setitem, ATTRIBUTES[name](abstract), ... if name == "real" else slice(None), value
+            operator.setitem, ATTRIBUTES[name](abstract), slice(None) if name == "flat" else ..., value
         )
     if not (isinstance(abstract, Array) and name == "shape"):
         raise Unsupported(f"assigning to {abstract.python_type.__name__}.{name}")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.rules.terms import Term, fail_if, select
 from tracejit.rules.values import Array, Number, Value, supported
@@ -27,18 +28,29 @@ def _truncated(x: Term, dtype: DType) -> Term:
     return select(abs(x) < -float(register.min), x.to(register.dtype), register.min).to(dtype)
 
 
+def widened(x: Term) -> Term:
+    """NumPy computes with float16 in float32."""
+    return x.to(np.float32) if x.dtype == np.float16 else x
+
+
+def _keep_imaginary_part(source: DType, target: DType) -> None:
+    if source.kind == "c" and target.kind not in "bc":
+        raise Unsupported(f"casting {source} to {target} discards the imaginary part")
+
+
 def cast(x: Instruction, dtype: DType) -> Instruction:
     """`astype`."""
     if x.dtype.num == supported(dtype).num:
         return x
+    _keep_imaginary_part(x.dtype, dtype)
     if x.dtype.kind == "f" and dtype.kind in "iu":
-        return _truncated(Term(x), dtype).value
+        return _truncated(widened(Term(x)), dtype).value
     return ops.convert(x, dtype=dtype)
 
 
 def out_of_range(x: Term, dtype: DType) -> Term:
     """Where numbers, rounded towards zero, are not values of an integer dtype."""
-    limits = np.iinfo(dtype)
+    x, limits = widened(x), np.iinfo(dtype)
     if x.dtype.kind == "f":
         return ~(((x > limits.min - 1.0) | x.eq(float(limits.min))) & (x < limits.max + 1.0))
     own = np.iinfo(x.dtype)
@@ -47,6 +59,8 @@ def out_of_range(x: Term, dtype: DType) -> Term:
 
 def packed(item: Any, dtype: DType) -> Instruction:
     """An operand as `x[...] = item` converts it: a scalar must fit, and an array is cast."""
+    if isinstance(item, Value | np.generic):
+        _keep_imaginary_part(item.dtype, dtype)
     if not isinstance(item, Value):
         cell = np.empty((), supported(dtype))
         with np.errstate(all="ignore"):
@@ -66,6 +80,7 @@ def packed(item: Any, dtype: DType) -> Instruction:
 def converted(operand: Any, dtype: DType) -> Instruction:
     """An operand as a ufunc converts it: a Python number must fit, and all else is cast."""
     if isinstance(operand, np.generic):
+        _keep_imaginary_part(operand.dtype, dtype)
         with np.errstate(all="ignore"):
             return ops.literal(operand.astype(supported(dtype)))
     if isinstance(operand, Value) and not isinstance(operand, Number):

@@ -88,6 +88,9 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         if out is None and a.shape and _ROUNDING_INTS_ALIASES:
             return a
         return result(a.read(), order_like(a), out)
+    if a.dtype.kind == "c":
+        parts = (_round(part, decimals).read() for part in (a.real, a.imag))
+        return result(ops.complex_(*parts), order_like(a, "K" if _ROUNDING_KEEPS_ORDER else "C"), out)
     if decimals == 0:
         return np.rint(a, out=out)
     scale = float(10 ** abs(decimals))
@@ -96,6 +99,7 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 _ROUNDING_INTS_ALIASES = (_ints := np.arange(1)).round() is _ints  # before NumPy 2.4
+_ROUNDING_KEEPS_ORDER = np.ones((2, 2), complex).T.round().flags.f_contiguous
 
 
 @method("conj", "conjugate")

@@ -117,10 +117,7 @@ def _compare(direction: str, a: Term, b: Term) -> Term:
 _loops(*((ufunc, "biuf", partial(_compare, direction)) for direction, ufunc in DIRECTIONS.items()))
 
 
-@loop(np.copysign, "f")
-def copysign(magnitude: Term, sign: Term) -> Term:
-    sign_bit = 1 << (8 * sign.dtype.itemsize - 1)
-    return (abs(magnitude).bits("u") | (sign.bits("u") & sign_bit)).bits("f")
+copysign = loop(np.copysign, "f")(Term.copysign)
 
 
 @loop(CLIP, "biuf")

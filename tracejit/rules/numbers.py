@@ -84,7 +84,7 @@ def arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) ->
     """An operator on Python numbers, of which some are abstract. `ufunc` is its NumPy counterpart."""
     kinds = {type_of(x) for x in operands}
     wide = any(type(x) is int and not _LOWEST <= x < -_LOWEST for x in operands)
-    if wide or complex in kinds or (float in kinds and function in _ON_INTS_ONLY) or ufunc.signature:
+    if wide or (float in kinds and function in _ON_INTS_ONLY) or ufunc.signature:
         return fold(function, *operands)
     if function is operator.pow:
         return _power(*operands)

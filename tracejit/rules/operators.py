@@ -8,8 +8,19 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
-from tracejit.rules.arguments import as_array, is_python_number, is_scalar, stand_in, type_of
-from tracejit.rules.casts import converted
+from tracejit.rules.arguments import (
+    as_array,
+    common_dtype,
+    dtype_of,
+    is_python_number,
+    is_scalar,
+    order_like,
+    result,
+    stand_in,
+    type_of,
+)
+from tracejit.rules.casts import converted, widened
+from tracejit.rules.complex_numbers import SCALAR_OPERATORS, complex_arithmetic
 from tracejit.rules.known import concrete, work_out
 from tracejit.rules.numbers import arithmetic
 from tracejit.rules.registry import call, method, rule
@@ -44,13 +55,51 @@ _UFUNCS: dict[str, np.ufunc] = {
     "invert": np.invert,
 }
 _SEQUENCES = (list, tuple, range)
+_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
+
+
+# `**` calls these ufuncs for these exponents. For float32 and float64, np.power does the same.
+_SHORTCUTS: dict[type, dict[Any, np.ufunc]] = {int: {2: np.square, -1: np.reciprocal}, float: {0.5: np.sqrt}}
+
+
+def _power_with_shortcuts(base: Array, exponent: Any, out: Any = None) -> Any:
+    shortcuts = _SHORTCUTS[type_of(exponent)]
+    if not isinstance(exponent, Number):
+        return (
+            shortcuts[exponent](base, out=out) if exponent in shortcuts else np.power(base, exponent, out=out)
+        )
+    power = as_array(np.power(base, exponent))
+    for value, ufunc in shortcuts.items():
+        ufunc(base, out=power, where=as_array(exponent == value))
+    return result(power.read(), order_like(power), out)
+
+
+def _is_complex_arithmetic(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
+    """Whether Python's complex handles this. np.float64 is a float, so it does for one on its right."""
+    kinds = list(map(type_of, operands))
+    if kinds == [complex, np.float64]:
+        return function not in _ORDERINGS
+    return complex in kinds and all(map(is_python_number, operands))
+
+
+def _on_complex_scalars(function: Callable[..., Any], operands: tuple[Any, ...]) -> Scalar | None:
+    """NumPy's scalars have arithmetic of their own, unless both have to be promoted."""
+    if function not in SCALAR_OPERATORS or not any(dtype_of(x).kind == "c" for x in operands):
+        return None
+    dtype = common_dtype(*operands)
+    if not any(dtype_of(x) == dtype and not is_python_number(x) for x in operands):
+        return None
+    return Scalar(SCALAR_OPERATORS[function](*(Term(converted(x, dtype)) for x in operands)).value)
 
 
 def _power(base: Any, exponent: Any, **out: Any) -> Any:
     if not isinstance(base, Array) and not isinstance(exponent, (Array, *_SEQUENCES)) and is_scalar(base):
         *_, dtype = loop_dtypes(np.power, (base, exponent), [None], None, "same_kind")
         if dtype.kind == "f":
-            return Scalar(c_power(Term(converted(base, dtype)), Term(converted(exponent, dtype))).value)
+            power = c_power(*(widened(Term(converted(x, dtype))) for x in (base, exponent)))
+            return Scalar(power.to(dtype).value)
+    if isinstance(base, Array) and base.dtype.char in "eFD" and type_of(exponent) in _SHORTCUTS:
+        return _power_with_shortcuts(base, exponent, **out)
     if isinstance(base, Array) and base.dtype.kind == "b" and type_of(exponent) is int and exponent == 2:
         return call(np.square, base, **out)  # which gives int8
     return call(np.power, base, exponent, **out)
@@ -73,6 +122,8 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -
         return _with_foreign(function, *operands) if len(operands) == 2 else NotImplemented
     if not sequences and not any(isinstance(x, Value) for x in numeric):
         return NotImplemented
+    if _is_complex_arithmetic(function, operands):
+        return complex_arithmetic(function, *operands)
     if all(map(is_python_number, numeric)):
         return NotImplemented if sequences else arithmetic(function, ufunc, *operands)
     if not any(isinstance(x, Array) for x in numeric):
@@ -80,6 +131,8 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -
             return function(*stand_in(operands))
         if sequences and function is operator.mul:
             return operator.mul(sequences[0], operator.index(numeric[0]))
+        if not sequences and (scalar := _on_complex_scalars(function, operands)) is not None:
+            return scalar
     return _power(*operands) if ufunc is np.power else call(ufunc, *operands)
 
 

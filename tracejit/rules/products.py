@@ -55,6 +55,8 @@ def _batched_product(
         if ufunc is not np.vecdot:
             raise TypeError(f"{ufunc.__name__}: axis can only be used with a single shared core dimension")
         arrays = [call(np.moveaxis, a, axis, -1) for a in arrays]
+    if ufunc.__name__.startswith("vec"):
+        arrays[0] = arrays[0].conj()
     cores = ["k" if ufunc is np.matmul and a.ndim == 1 else c for a, c in zip(arrays, _CORES[ufunc.__name__])]
     *_, dtype = loop_dtypes(ufunc, arrays, outs, dtype, casting)
     sizes = [dict(zip(core[::-1], a.shape[::-1])) for a, core in zip(arrays, cores)]

@@ -50,7 +50,17 @@ def _conversion(kind: type, convert: Callable[[Value], Any], /, *args: Any, **kw
 
 rule(int)(partial(_conversion, int, lambda x: whole_number(Term(x.read()))))
 rule(float)(partial(_conversion, float, lambda x: Number(as_term(x, float).value)))
-rule(complex)(partial(_conversion, complex, partial(fold, complex)))
+
+
+@rule(complex)
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    if not has_abstract((args, kwargs)):
+        return NotImplemented
+    if not kwargs and len(args) == 2 and all(map(_is_real, args)):
+        return Number(as_term(args[0], float).with_imag(as_term(args[1], float)).value)
+    if not kwargs and len(args) == 1 and isinstance(args[0], Value) and not args[0].shape:
+        return Number(as_term(args[0], complex).value)
+    return _conversion(complex, partial(fold, complex), *args, **kwargs)
 
 
 @rule(round)
@@ -85,7 +95,7 @@ def _extreme(beats: Callable[[Any, Any], Any], /, *args: Any, **options: Any) ->
     items = args[0] if len(args) == 1 else args
     if options:
         return NotImplemented
-    if isinstance(items, Array) and items.ndim == 1 and items.size:
+    if isinstance(items, Array) and items.ndim == 1 and items.size and items.dtype.kind != "c":
         # A NaN never beats anything, and is never beaten.
         candidates = call(np.where, items != items, items[0], items)
         return Scalar(first_extreme(candidates.read(), 0, largest=beats is operator.gt)[0])

@@ -25,7 +25,7 @@ from tracejit.rules.arguments import (
     stretched,
     type_of,
 )
-from tracejit.rules.casts import DType, cast, packed
+from tracejit.rules.casts import DType, cast, packed, widened
 from tracejit.rules.known import static
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
@@ -42,7 +42,9 @@ REORDERABLE = (*_WITH_IDENTITY, *_LOGICAL, *_EXTREMES)
 MAX_FOLDED = 64
 
 
-def _extreme_value(dtype: DType, largest: bool) -> Any:
+def extreme_value(dtype: DType, largest: bool) -> Any:
+    if dtype.kind == "c":
+        return complex(np.inf, np.inf) if largest else complex(-np.inf, -np.inf)
     if dtype.kind == "f":
         return np.inf if largest else -np.inf
     return largest if dtype.kind == "b" else np.iinfo(dtype).max if largest else np.iinfo(dtype).min
@@ -52,11 +54,11 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> Instruction:
     if ufunc in (np.fmax, np.fmin) and dtype.kind == "f":
         return ops.literal(np.nan, dtype)
     if ufunc in _EXTREMES:
-        return ops.literal(_extreme_value(dtype, largest=ufunc in (np.minimum, np.fmin)), dtype)
+        return ops.literal(extreme_value(dtype, largest=ufunc in (np.minimum, np.fmin)), dtype)
     return ops.literal(np.array(ufunc.identity).astype(dtype))
 
 
-def _combiner(name: str, dtypes: list[DType], combine: Any) -> Computation:
+def shared_computation(name: str, dtypes: list[DType], combine: Any) -> Computation:
     """A computation that every trace shares, and that therefore has no source line."""
 
     def body(*parameters: Instruction) -> Any:
@@ -72,17 +74,21 @@ def _combiner(name: str, dtypes: list[DType], combine: Any) -> Computation:
 
 @cache
 def combiner(ufunc: np.ufunc, dtype: DType) -> Computation:
-    return _combiner(ufunc.__name__, [dtype], LOOPS[ufunc, dtype.kind])
+    return shared_computation(ufunc.__name__, [dtype], LOOPS[ufunc, dtype.kind])
 
 
 def _reduced(ufunc: np.ufunc, x: Instruction, identity: Instruction, axes: Dims) -> Instruction:
     kept = tuple(size for axis, size in enumerate(x.dims) if axis not in axes)
+    if x.dtype == np.float16 and ufunc in _WITH_IDENTITY:
+        return cast(_reduced(ufunc, widened(Term(x)).value, widened(Term(identity)).value, axes), x.dtype)
     if not x.shape.size:
         return moves.broadcast(identity, kept)
     if x.shape.size == math.prod(kept):
         return LOOPS[ufunc, x.dtype.kind](
             Term(moves.broadcast(identity, kept)), Term(moves.reshape(x, kept))
         ).value
+    if x.dtype.kind == "c" and ufunc in _EXTREMES:  # NaNs differ in their other part, so the first counts
+        return _first_extreme(x, _positions(x.dims), axes, largest=ufunc is np.maximum)[0]
     return ops.reduce(x, identity, dimensions=axes, to_apply=combiner(ufunc, x.dtype))
 
 
@@ -146,13 +152,17 @@ def reduce(
     if has_initial and shape_of(initial := as_operand(initial)):
         raise Unsupported("initial= is not a scalar")
     x, start = cast(a.read(), dtype), packed(initial, dtype) if has_initial else None
-    if ufunc in REORDERABLE:
+    if ufunc in REORDERABLE and not (dtype.kind == "c" and ufunc in (np.fmax, np.fmin)):
         # Starting from 0.0 changes a sum of negative zeros, and NumPy does so only by default.
         exact = ufunc is np.add and initial is not NO_VALUE
-        identity = ops.literal(-0.0, dtype) if exact else identity_of(ufunc, dtype)
+        identity = (
+            ops.literal(-np.zeros((), dtype)[()] if dtype.kind in "fc" else 0, dtype)
+            if exact
+            else identity_of(ufunc, dtype)
+        )
         value = _reduced(ufunc, x if mask is None else _masked(x, mask, identity), identity, axes)
         if start is not None:
-            value = LOOPS[ufunc, dtype.kind](Term(moves.broadcast(start, value.dims)), Term(value)).value
+            value = run_loop(ufunc, [moves.broadcast(start, value.dims), value], [dtype])[0]
     elif mask is None and len(axes) == 1 and 0 < a.shape[axes[0]] <= MAX_FOLDED and dtypes[1] == dtype:
         if initial is NO_VALUE and ufunc.identity is not None:
             start = identity_of(ufunc, dtype)
@@ -214,23 +224,30 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 @cache
 def _first_extreme_combiner(dtype: DType, largest: bool) -> Computation:
     def combine(a: Term, i: Term, b: Term, j: Term) -> tuple[Term, Term]:
-        beats, ties = a > b if largest else a < b, a.eq(b)
-        if dtype.kind == "f":
+        beats, ties = LOOPS[np.greater if largest else np.less, dtype.kind](a, b), a.eq(b)
+        if dtype.kind in "fc":
             beats, ties = beats | (a.is_nan() & b.eq(b)), ties | (a.is_nan() & b.is_nan())
         first = beats | (ties & (i < j))
         return select(first, a, b), select(first, i, j)
 
-    return _combiner("argmax" if largest else "argmin", [dtype, np.dtype(np.intp)], combine)
+    return shared_computation("argmax" if largest else "argmin", [dtype, np.dtype(np.intp)], combine)
 
 
 def first_extreme(x: Instruction, axis: int | None, largest: bool) -> tuple[Instruction, Instruction]:
     """The first NaN or else the first largest or smallest element, and its position."""
     if axis is None:
-        axes = tuple(range(len(x.dims)))
-        positions = moves.reshape(moves.iota((x.shape.size,), 0), x.dims)
-    else:
-        axes, positions = (axis,), moves.iota(x.dims, axis)
-    worst = ops.literal(_extreme_value(x.dtype, not largest), x.dtype)
+        return _first_extreme(x, _positions(x.dims), tuple(range(len(x.dims))), largest)
+    return _first_extreme(x, moves.iota(x.dims, axis), (axis,), largest)
+
+
+def _positions(dims: Dims) -> Instruction:
+    return moves.reshape(moves.iota((math.prod(dims),), 0), dims)
+
+
+def _first_extreme(
+    x: Instruction, positions: Instruction, axes: Dims, largest: bool
+) -> tuple[Instruction, Instruction]:
+    worst = ops.literal(extreme_value(x.dtype, not largest), x.dtype)
     last = ops.literal(np.iinfo(np.intp).max, np.intp)
     pair = ops.reduce(
         x, positions, worst, last, dimensions=axes, to_apply=_first_extreme_combiner(x.dtype, largest)

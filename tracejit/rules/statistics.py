@@ -29,7 +29,7 @@ def _count(a: Array, axis: Any, keepdims: Any, where: Any) -> Any:
 
 def _divided(total: Any, count: Any) -> Any:
     """The quotient in the total's dtype. NumPy divides by an int64, so in float64."""
-    if total.dtype.kind == "f" and isinstance(count, np.generic) and total.dtype.type(count) == count:
+    if total.dtype.char in "fd" and isinstance(count, np.generic) and total.dtype.type(count) == count:
         count = total.dtype.type(count)  # rounding twice, through float64, gives the same quotient
     if isinstance(total, Array):
         return call(np.divide, total, count, out=total, casting="unsafe")
@@ -46,8 +46,20 @@ def _mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
     a = as_array(a)
+    if a.dtype == np.float16 and dtype is None and getattr(out, "dtype", None) != np.float16:
+        mean = _plain_mean(a, axis, np.float32, out, keepdims, where)
+        return mean if out is not None else call(np.float16, mean)
+    return _plain_mean(a, axis, dtype, out, keepdims, where)
+
+
+def _plain_mean(a: Array, axis: Any, dtype: Any, out: Any, keepdims: Any, where: Any) -> Any:
     count = _count(a, axis, keepdims, where)
     return _divided(reduce(np.add, a, axis, _mean_dtype(a, dtype), out, keepdims, where=where), count)
+
+
+def _squared(deviation: Any) -> Any:
+    x = as_array(deviation)
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def _lost_freedom(ddof: Any, correction: Any) -> Any:
@@ -73,10 +85,10 @@ def _var(
     a, ddof = as_array(a), _lost_freedom(ddof, correction)
     if mean is NO_VALUE or mean is None:
         # Reshaped afterwards, so that it is shared with the mean that callers tend to take too.
-        mean = as_array(_mean(a, axis, dtype, where=where))
+        mean = as_array(_plain_mean(a, axis, dtype, None, False, where))
         mean = mean.reshape(kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     deviation = call(np.subtract, a, mean)
-    total = reduce(np.add, deviation * deviation, axis, _mean_dtype(a, dtype), out, keepdims, where=where)
+    total = reduce(np.add, _squared(deviation), axis, _mean_dtype(a, dtype), out, keepdims, where=where)
     return _divided(total, call(np.maximum, _count(a, axis, keepdims, where) - ddof, 0))
 
 
@@ -126,7 +138,7 @@ def _without_nans(a: Array, replacement: float) -> Array:
 def _all_inexact(a: Array, dtype: Any, out: Any) -> bool:
     """Otherwise NumPy's own code has no branch on the data: it raises, or has no NaN to skip."""
     kinds = [a.dtype.kind, "f" if dtype is None else np.dtype(static(dtype)).kind]
-    return {*kinds, out.dtype.kind if isinstance(out, Array) else "f"} == {"f"}
+    return {*kinds, out.dtype.kind if isinstance(out, Array) else "f"} <= {"f", "c"}
 
 
 @rule(np.nanmean)
@@ -161,7 +173,7 @@ def _nanvar(
         mean = mean.reshape(kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     deviation = call(np.subtract, a, mean, out=a.copy("K"), casting="unsafe")
     call(np.copyto, deviation, 0, where=a != a)
-    total = reduce(np.add, deviation * deviation, axis, dtype, out, keepdims, where=where)
+    total = reduce(np.add, _squared(deviation), axis, dtype, out, keepdims, where=where)
     return _divided(total, np.where(freedom > 0, freedom, np.nan))
 
 
@@ -172,7 +184,7 @@ def _nan_extreme(ufunc: np.ufunc, a: Any, *args: Any, **options: Any) -> Any:
 
 
 def _nan_position(name: str, worst: float, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-    if (a := as_array(a)).dtype.kind != "f" or not a.size:
+    if (a := as_array(a)).dtype.kind not in "fc" or not a.size:
         return NotImplemented
     fail_if(Term((a != a).all(axis).read()) if a.shape else Term(a.read()).is_nan())
     return getattr(_without_nans(a, worst), name)(axis, *args, **options)

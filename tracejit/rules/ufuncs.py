@@ -24,7 +24,8 @@ from tracejit.rules.arguments import (
     store,
     type_of,
 )
-from tracejit.rules.casts import DType, converted, out_of_range
+from tracejit.rules.casts import DType, converted, out_of_range, widened
+from tracejit.rules.half_loops import HALF_LOOPS
 from tracejit.rules.known import fold, static
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
@@ -33,7 +34,7 @@ from tracejit.rules.terms import Term, select
 from tracejit.rules.values import Array, Number, Value, supported
 
 # Where ufuncs are known to be pure, unlike those that `np.frompyfunc` makes.
-LIBRARIES = ("numpy", "numpy._core.umath", "scipy.special")
+LIBRARIES = ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
 _COMPARISONS = frozenset(DIRECTIONS.values())
 
 
@@ -61,8 +62,11 @@ def loop_dtypes(
 def run_loop(ufunc: np.ufunc, inputs: Sequence[Instruction], dtypes: Sequence[DType]) -> list[Instruction]:
     """The results, of these dtypes, of the inner loop on converted and broadcast inputs."""
     if formula := LOOPS.get((ufunc, inputs[0].dtype.kind)):
-        terms = formula(*map(Term, inputs))
-        return [term.value for term in terms] if ufunc.nout > 1 else [terms.value]
+        terms = map(Term, inputs)
+        if inputs[0].dtype == np.float16:
+            formula, terms = HALF_LOOPS.get(ufunc, formula), map(widened, terms)
+        found = formula(*terms)
+        return [term.to(dtype).value for term, dtype in zip(found if ufunc.nout > 1 else [found], dtypes)]
     shapes = [Shape(dtype, inputs[0].dims) for dtype in dtypes]
     shape = Shape.tuple_of(shapes) if ufunc.nout > 1 else shapes[0]
     value = ops.custom_call(*inputs, custom_call_target=qualified_name(ufunc), shape=shape)

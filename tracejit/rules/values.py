@@ -20,9 +20,9 @@ from tracejit.rules.moves import Dims
 from tracejit.rules.registry import ATTRIBUTES, METHODS, RULES, BoundRule, call
 from tracejit.rules.strides import dense_strides, is_dense, may_overlap_itself
 from tracejit.rules.trace import Abstract
-from tracejit.rules.views import Pick, Step, Window, extended
+from tracejit.rules.views import Step, Window, extended
 
-DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
+DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))
 NUMBER_DTYPES: dict[type, np.dtype[Any]] = {
     bool: np.dtype(np.bool_),
     int: np.dtype(np.int64),
@@ -138,6 +138,7 @@ class Storage:
     strides: Dims
     parameter: Instruction | None = None  # the first value of memory that came from outside
     written: bool = False
+    padded: bool = False  # whether it was made for a bounded array
 
 
 class Array(Value):
@@ -172,7 +173,7 @@ class Array(Value):
         view.shape, view.strides, view.dtype = shape, strides, self.dtype if dtype is None else dtype
         view.steps = self.steps if step is None else extended(self.steps, step)
         view.owner, view.writeable = self if self.owner is None else self.owner, self.writeable
-        view.offset = None if isinstance(step, Pick) else self.offset
+        view.offset = self.offset
         if isinstance(step, Window) and view.offset is not None:
             view.offset += sum(map(operator.mul, step.starts, self.strides))
         return view

@@ -59,15 +59,18 @@ class _Stage:
         }
         values.store(scanned, self.fresh)
         if nest.is_ordered:
-            self._update(*nest.stores)
+            self._update(nest.stores)
         else:
             values.store(
                 {s.target: values[s.value] for s in nest.stores}, self.fresh if self.in_place else None
             )
 
-    def _update(self, store: Store) -> None:
-        """Values and addresses come in vectors, and are applied one at a time."""
-        values, function, lanes = self.values, self.function, self.values.lanes
+    def _update(self, stores: Sequence[Store]) -> None:
+        """Values and addresses come in vectors, and are applied one at a time.
+
+        The two stores of a complex element are neighbours, and share their guard and combiner.
+        """
+        values, function, lanes, store = self.values, self.function, self.values.lanes, stores[0]
         assert store.combiner is not None
         guard = None if store.guard is TRUE else values[store.guard].splat(lanes)
         if self.fresh is not None:
@@ -76,9 +79,11 @@ class _Stage:
         for lane in range(lanes):
             with nullcontext() if guard is None else function.if_(guard.lane(lane)):
                 pointer = values.buffer_pointer(store.target.detail).offset(offsets.lane(lane))
-                old = from_storage(pointer.load(storage_type(dtype)), dtype)
-                (new,) = values.combine(store.combiner, [old, values[store.value].lane(lane)])
-                pointer.store(to_storage(new))
+                places = [pointer.offset(part * dtype.itemsize) for part in range(len(stores))]
+                old = [from_storage(place.load(storage_type(dtype)), dtype) for place in places]
+                new = values.combine(store.combiner, old + [values[s.value].lane(lane) for s in stores])
+                for place, part in zip(places, new):
+                    place.store(to_storage(part))
 
     def _reduce(self, statement: Reduce) -> None:
         values, lanes = self.values, max(statement.lanes, self.values.lanes)

@@ -188,7 +188,9 @@ class _Generator:
         function = self.function
         pointers = {allocation: self._pointer(allocation) for allocation, _ in arrays}
         # A register whose address was handed out would have to stay in memory, so a copy goes instead.
-        copies = {each: function.allocate(str(_register_type(each))) for each in pointers if each in self.registers}
+        copies = {
+            each: function.allocate(str(_register_type(each))) for each in pointers if each in self.registers
+        }
         for allocation, copy in copies.items():
             copy.store(pointers[allocation].load(_register_type(allocation)))
         values = [*(copies.get(each, pointers[each]).offset(offset) for each, offset in arrays), *more]

@@ -83,10 +83,23 @@ def cancel_involution(instruction: Instruction) -> Instruction | None:
     return x.operands[0] if x.op is instruction.op else None
 
 
+@simplifies(ops.real, ops.imag)
+def take_part(instruction: Instruction) -> Instruction | None:
+    (z,) = instruction.operands
+    return z.operands[instruction.op is ops.imag] if z.op is ops.complex_ else None
+
+
+@simplifies(ops.complex_)
+def rejoin_parts(instruction: Instruction) -> Instruction | None:
+    real, imag = instruction.operands
+    whole = (real.op, imag.op) == (ops.real, ops.imag) and real.operands == imag.operands
+    return real.operands[0] if whole else None
+
+
 @simplifies(ops.absolute)
 def ignore_sign(instruction: Instruction) -> Instruction | None:
     (x,) = instruction.operands
-    return ops.absolute(x.operands[0]) if x.op in (ops.negate, ops.absolute) and x.dtype.kind != "c" else None
+    return ops.absolute(x.operands[0]) if x.op in (ops.negate, ops.absolute) else None
 
 
 @simplifies(ops.divide)
