@@ -113,12 +113,17 @@ def build_conditional(
 
 def inlined(computation: Computation, arguments: Sequence[Instruction]) -> list[Instruction]:
     """A computation's results, as new instructions on these arguments."""
+    values = copies(computation, arguments)
+    return [values[result] for result in computation.results]
+
+
+def copies(computation: Computation, arguments: Sequence[Instruction]) -> dict[Instruction, Instruction]:
     values = dict(zip(computation.parameters, arguments, strict=True))
     for node in computation.instructions:
         if node not in values:
             operands = tuple(values[operand] for operand in node.operands)
             values[node] = Instruction(node.op, node.shape, operands, node.attrs, node.source)
-    return [values[result] for result in computation.results]
+    return values
 
 
 def _free_values(

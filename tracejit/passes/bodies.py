@@ -51,15 +51,23 @@ def needs_dense_arrays(node: Instruction) -> bool:
     return any(each.op is ops.custom_call for computation in reached for each in computation.instructions)
 
 
-def everywhere(run: Callable[[Module], Module]) -> Callable[[Module], Module]:
-    def in_bodies(node: Instruction) -> Instruction | None:
-        new = {name: run_all(body).entry for name, body in bodies_of(node).items()}
+def has_control_flow(computation: Computation) -> bool:
+    return any(map(is_control, computation.instructions))
+
+
+def in_bodies(module: Module, run: Callable[[Module], Module]) -> Module:
+    """Applies `run` to the bodies of the entry's own loops and branches."""
+
+    def rule(node: Instruction) -> Instruction | None:
+        new = {name: run(body).entry for name, body in bodies_of(node).items()}
         changed = any(entry is not node.attrs[name] for name, entry in new.items())
         return dataclasses.replace(node, attrs={**node.attrs, **new}) if changed else None
 
+    return with_entry(module, rewrite(module.entry, rule)) if has_control_flow(module.entry) else module
+
+
+def everywhere(run: Callable[[Module], Module]) -> Callable[[Module], Module]:
     def run_all(module: Module) -> Module:
-        if any(map(is_control, module.entry.instructions)):
-            module = with_entry(module, rewrite(module.entry, in_bodies))
-        return run(module)
+        return run(in_bodies(module, run_all))
 
     return run_all

@@ -10,8 +10,8 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.control import PRED, elements, inlined
 from tracejit.passes.access import origin
-from tracejit.passes.bodies import bodies_of, is_invariant, updated_slots
-from tracejit.passes.flatten import forward_tuple_element
+from tracejit.passes.bodies import bodies_of, updated_slots
+from tracejit.passes.reopening import forwarded
 from tracejit.passes.rewrite import rewrite_module
 
 # Smaller arrays are quicker to copy than to reach through a pointer that changes.
@@ -24,9 +24,7 @@ def run(module: Module) -> Module:
 
 def _inverted(node: Instruction) -> Instruction | None:
     if node.op is ops.get_tuple_element:
-        source, number = origin(node)
-        unchanged = source.op is ops.while_ and is_invariant(source, number)
-        return source.operands[number] if unchanged else forward_tuple_element(node)
+        return forwarded(node)
     if node.op is not ops.while_ or node.attrs["condition"].root.op is ops.parameter:
         return None
     condition, body = node.attrs["condition"], node.attrs["body"]

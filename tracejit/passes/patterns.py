@@ -1,5 +1,6 @@
 """Small graphs that several passes recognise or build."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from tracejit import ops
@@ -45,3 +46,10 @@ def fixed_window(instruction: Instruction) -> Window | None:
 def contains(block: Window, window: Window) -> bool:
     """Whether `window` lies inside `block`, whose steps are all 1."""
     return all(not part or (part[0] in whole and part[-1] in whole) for whole, part in zip(block, window))
+
+
+def constant_key(instruction: Instruction) -> Hashable | None:
+    """Equal for constants, or broadcasts of scalar ones, that have the same bits. None for other values."""
+    if uniform_value(instruction) is not None and instruction.op is ops.broadcast:
+        return instruction.dims, instruction.operands[0].key()
+    return instruction.key() if instruction.op is ops.constant else None

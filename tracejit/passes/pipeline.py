@@ -13,18 +13,22 @@ from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
     carrying,
     complex_expansion,
+    conditional_simplification,
     constant_folding,
     copy_insertion,
     cse,
     dce,
     dead_stores,
+    dead_values,
     dot_lowering,
     early_exit,
     flatten,
     fusion,
+    loop_simplification,
     reduction_unrolling,
     row_fusion,
     scheduling,
+    select_conversion,
     simplify,
     zero_sized,
 )
@@ -54,10 +58,14 @@ class Fixpoint(NamedTuple):
 
 _SIMPLIFY = Fixpoint(
     (
+        Pass("dead-values", dead_values.run),
         Pass("cse", cse.run),
         Pass("simplify", simplify.run),
         Pass("constant-folding", constant_folding.run),
         Pass("dead-stores", dead_stores.run),
+        Pass("conditional-simplification", conditional_simplification.run),
+        Pass("select-conversion", select_conversion.run),
+        Pass("loop-simplification", loop_simplification.run),
     )
 )
 PIPELINE: tuple[Pass | Fixpoint, ...] = (

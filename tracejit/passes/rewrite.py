@@ -21,7 +21,7 @@ def rewrite(computation: Computation, rule: Rule, *, revisit: bool = False) -> C
 
 
 def substitute(computation: Computation, replacements: Mapping[Instruction, Instruction]) -> Computation:
-    """Replace each of these instructions by an earlier one."""
+    """Replace each of these instructions by a value made from earlier ones."""
     return _rebuild(computation, lambda _: None, False, dict(replacements))
 
 
@@ -38,7 +38,10 @@ def _rebuild(
             if old in final:
                 continue
             if old in replacements:
-                final[old] = final[replacements[old]]
+                if replacements[old] in final:
+                    final[old] = final[replacements[old]]
+                else:
+                    stack += [old, replacements[old]]
                 continue
             try:
                 current = old.with_operands([final[operand] for operand in old.operands]) if changed else old
