@@ -1,7 +1,6 @@
 """NumPy's API, `math` and the numeric builtins, written in HLO operations on abstract values."""
 
 from tracejit.rules import (  # noqa: F401 (importing a module registers its rules)
-    bits,
     bounded_functions,
     complex_loops,
     complex_views,
@@ -15,6 +14,7 @@ from tracejit.rules import (  # noqa: F401 (importing a module registers its rul
     indexing,
     joining,
     linalg,
+    nonzero,
     operators,
     products,
     python,
@@ -25,6 +25,7 @@ from tracejit.rules import (  # noqa: F401 (importing a module registers its rul
     shapes,
     sorting,
     statistics,
+    taking,
 )
 from tracejit.rules.attributes import get_attribute, iterate, set_attribute
 from tracejit.rules.boundary import Boundary, Output, ShapedArray

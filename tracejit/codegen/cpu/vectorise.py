@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracejit.codegen import transforms
 from tracejit.codegen.accumulators import can_regroup
 from tracejit.codegen.cpu import native
-from tracejit.codegen.cpu.vectors import element_step, interleaved
+from tracejit.codegen.cpu.vectors import element_step, interleaved, small_table
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.loops import Axis, Nest, Reduction
 
@@ -94,7 +94,8 @@ class _Model:
                 return 1
             step = element_step(expr, counter)
             if step is None:
-                return 2 * lanes + 2
+                is_permuted = not spaced and small_table(expr, counter)
+                return 4 * registers(expr.dtype.itemsize) if is_permuted else 2 * lanes + 2
             return (
                 registers(expr.dtype.itemsize) * (1 if step == 1 else 2 * abs(step))
                 if abs(step) == 1 or not spaced

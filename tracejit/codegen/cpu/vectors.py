@@ -2,15 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from tracejit.codegen.cpu import native
 from tracejit.codegen.expressions import Expr
-from tracejit.codegen.llvm import BOOL, I32, Value
+from tracejit.codegen.llvm import BOOL, I32, Type, Value
 from tracejit.codegen.transforms import stride
 from tracejit.codegen.values import Values, storage_type, to_storage
-from tracejit.hlo.index import Atom
+from tracejit.hlo.index import Atom, Index
 
 # Elements up to this far apart are moved as whole vectors and shuffled.
 MAX_SHUFFLED_STEP = 8
+# Only AVX-512 can pick freely from two registers.
+PERMUTED_BYTES = 64
+MAX_TABLE_BYTES = 8 * PERMUTED_BYTES
 
 
 def element_step(access: Expr, counter: Atom) -> int | None:
@@ -19,6 +24,25 @@ def element_step(access: Expr, counter: Atom) -> int | None:
     if not nbytes or nbytes % itemsize or abs(nbytes) > MAX_SHUFFLED_STEP * itemsize:
         return None
     return nbytes // itemsize
+
+
+class SmallTable(NamedTuple):
+    start: int  # in bytes, from the part of the address that the lanes share
+    place: Index  # each lane's element
+
+
+def small_table(access: Expr, counter: Atom) -> SmallTable | None:
+    """Where a load picks among so few elements that permuting registers is quicker than a gather."""
+    terms = {atom: factor for atom, factor in access.index.terms.items() if counter in atom.variables}
+    itemsize = access.dtype.itemsize
+    # A kernel's scratch holds only some of the rows that its indices range over.
+    if native.processor().vector_bytes != PERMUTED_BYTES or access.detail.space != "operand" or itemsize < 4:
+        return None
+    if any(atom.kind == "variable" or factor % itemsize for atom, factor in terms.items()):
+        return None
+    place = Index(0, {atom: factor // itemsize for atom, factor in terms.items()})
+    fits = (place.high - place.low + 1) * itemsize <= MAX_TABLE_BYTES
+    return SmallTable(place.low * itemsize, place - place.low) if fits else None
 
 
 def interleaved(targets: Sequence[Expr], counter: Atom) -> list[list[Expr]]:
@@ -57,6 +81,8 @@ class Vectors(Values):
         if lanes == 1 or self.vector is None:
             return pointer.load(type)
         step, itemsize = element_step(access, self.vector), access.dtype.itemsize
+        if step is None and (table := small_table(access, self.vector)):
+            return self._permuted(pointer, table, type)
         if step is None:
             addresses = pointer.offset(self.lane_offsets(access.index))
             name = f"llvm.masked.gather.{type.suffix}.{addresses.type.suffix}"
@@ -67,6 +93,34 @@ class Vectors(Values):
         pieces = [pointer.offset((lowest + start) * itemsize).load(type) for start in starts]
         places = [lane * step - lowest for lane in range(lanes)]
         return _pick_lanes(pieces, [(place // lanes, place - starts[place // lanes]) for place in places])
+
+    def _permuted(self, pointer: Value, table: SmallTable, type: Type) -> Value:
+        """Each permutation picks a register's worth of elements from two registers of the table."""
+        function, width = self.function, PERMUTED_BYTES * 8 // type.bits
+        register, length = Type("i", type.bits, width), table.place.high + 1
+        parts = [
+            function.call(
+                register,
+                f"llvm.masked.load.{register.suffix}.p0",
+                pointer.offset(table.start + first * type.bits // 8),
+                function.constant(I32, 1),
+                function.vector(BOOL, [first + lane < length for lane in range(width)]),
+                function.constant(register, 0),
+            )
+            for first in range(0, length + -length % (2 * width), width)
+        ]
+        name = f"llvm.x86.avx512.vpermi2var.{'q' if type.bits == 64 else 'd'}.512"
+        places, found = self.index(table.place).convert(register.with_lanes(type.lanes)), []
+        for first in range(0, type.lanes, width):
+            place = places.shuffle([min(first + lane, type.lanes - 1) for lane in range(width)])
+            value = function.call(register, name, parts[0], place, parts[1], pure=True)
+            for number in range(2, len(parts), 2):
+                later = function.call(register, name, parts[number], place, parts[number + 1], pure=True)
+                value = (place >= number * width).select(later, value)
+            found.append(value)
+        while len(found) > 1:
+            found = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(found[::2], found[1::2])]
+        return found[0].shuffle(range(type.lanes)).bitcast(type)
 
     def _unmasked(self) -> tuple[Value, Value]:
         """The alignment and mask of a gather or scatter."""

@@ -1,0 +1,159 @@
+"""Running totals and totals of segments: `ufunc.accumulate`, `cumsum`, `cumprod` and `ufunc.reduceat`."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction
+from tracejit.rules import moves
+from tracejit.rules.arguments import as_array, as_axis, as_dtype, as_output, result, result_order
+from tracejit.rules.casts import DType, cast
+from tracejit.rules.known import constant_value
+from tracejit.rules.reductions import MAX_FOLDED, REORDERABLE, combiner, identity_of, reduce
+from tracejit.rules.registry import method, rule
+from tracejit.rules.searching import require_all
+from tracejit.rules.tables import looked_up, tallied
+from tracejit.rules.terms import Term, select
+from tracejit.rules.ufuncs import qualified_name, run_loop
+from tracejit.rules.values import Array, supported
+
+# `reduceat` takes rows in blocks of these sizes, which vectorise wherever its segments begin.
+SHORT_BLOCK, LONG_BLOCK = 8, 32
+
+
+def _prepared(ufunc: np.ufunc, a: Array, dtype: Any, out: Any) -> tuple[Instruction, Array | None]:
+    """The elements in the dtype that they are combined in, and the output."""
+    qualified_name(ufunc)
+    if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature or not a.ndim:
+        raise Unsupported(f"accumulating {a.ndim} dimensions with {ufunc.__name__}")
+    out = as_output(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+    signature = (None if dtype is None else as_dtype(dtype), None, None)
+    given = (None if out is None else out.dtype, a.dtype, None)
+    dtypes = ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True)
+    if len(set(dtypes)) > 1:
+        raise Unsupported(f"{ufunc.__name__} has no loop that accumulates {a.dtype}")
+    return cast(a.read(), supported(dtypes[0])), out
+
+
+def _exact_identity(ufunc: np.ufunc, dtype: DType) -> Instruction:
+    return ops.literal(-0.0, dtype) if ufunc is np.add else identity_of(ufunc, dtype)
+
+
+def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
+    length = x.dims[axis]
+    if length < 2 or not x.shape.size:
+        return x
+    if x.dtype.kind == "c" and ufunc is np.add:
+        parts = (_running(ufunc, part(x), axis) for part in (ops.real, ops.imag))
+        return ops.complex_(*parts)
+    is_first = Term(moves.iota(x.dims, axis)).eq(0)
+    if ufunc is np.subtract and x.dtype.kind in "if":
+        return _running(np.add, select(is_first, Term(x), -Term(x)).value, axis)
+    if ufunc in REORDERABLE and x.dtype.kind != "c":
+        totals = ops.scan(x, _exact_identity(ufunc, x.dtype), axis, combiner(ufunc, x.dtype))
+        # Their identities would change the sign of the first element.
+        signless = ufunc in (np.hypot, np.logaddexp)
+        return select(is_first, Term(x), Term(totals)).value if signless else totals
+    if length > MAX_FOLDED:
+        raise Unsupported(f"{ufunc.__name__}.accumulate is compiled for up to {MAX_FOLDED} elements")
+    rows = (moves.slice_along(x, axis, n, n + 1) for n in range(length))
+    steps = itertools.accumulate(rows, lambda total, row: run_loop(ufunc, [total, row], [x.dtype])[0])
+    return moves.concatenate(list(steps), axis)
+
+
+@method("accumulate", of=np.ufunc)
+def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    a = as_array(array)
+    x, out = _prepared(ufunc, a, dtype, out)
+    return result(_running(ufunc, x, as_axis(axis, a.ndim)), result_order(a.ndim, [a]), out)
+
+
+def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    a = as_array(a)
+    flat = a.ravel() if axis is None or not a.ndim else a
+    return _accumulate(ufunc, flat, 0 if axis is None else axis, dtype, out)
+
+
+rule(np.cumsum)(method("cumsum")(partial(_cumulative, np.add)))
+rule(np.cumprod)(method("cumprod")(partial(_cumulative, np.multiply)))
+
+
+def _totals(ufunc: np.ufunc, a: Any, axis: int, keepdims: bool = False) -> Any:
+    return reduce(ufunc, a, axis, a.dtype, keepdims=keepdims, initial=None)
+
+
+def _known_segments(ufunc: np.ufunc, x: Instruction, starts: list[int], axis: int) -> Instruction:
+    totals = []
+    for start, stop in itertools.pairwise([*starts, x.dims[axis]]):
+        segment = Array.holding(moves.slice_along(x, axis, start, max(stop, start + 1)))
+        total = _totals(ufunc, segment, axis, keepdims=True) if segment.shape[axis] > 1 else segment
+        totals.append(total.read())
+    return moves.concatenate(totals, axis)
+
+
+def _short_runs(ufunc: np.ufunc, rows: Instruction, starts: Any, stops: Any, block: int) -> Any:
+    """The totals of runs of up to `block` rows."""
+    firsts, rank = np.minimum(starts, rows.dims[0] - block), len(rows.dims)
+    windows = ops.gather(
+        rows,
+        firsts.read(),
+        offset_dims=tuple(range(1, rank + 1)),
+        collapsed_slice_dims=(),
+        start_index_map=(0,),
+        index_vector_dim=1,
+        slice_sizes=(block, *rows.dims[1:]),
+    )
+    offsets = Array.holding(moves.iota(windows.dims, 1))
+    low, high = ((bound - firsts).reshape((-1,) + (1,) * rank) for bound in (starts, stops))
+    blank = Array.holding(_exact_identity(ufunc, rows.dtype))
+    return _totals(ufunc, np.where((low <= offsets) & (offsets < high), Array.holding(windows), blank), 1)
+
+
+def _ascending_segments(ufunc: np.ufunc, rows: Instruction, starts: Any) -> Instruction:
+    """A segment is the end of one block of rows, then whole blocks, then the start of another."""
+    length, rest = rows.dims[0], rows.dims[1:]
+    stops: Any = np.append(starts[1:], length)
+    require_all((starts >= 0) & (starts < length) & (starts <= stops))
+    block = min(length, LONG_BLOCK if length >= LONG_BLOCK * starts.size else SHORT_BLOCK)
+    count, first_blocks = length // block, (starts + block - 1) // block
+    middles = np.where(starts == stops, starts + 1, np.minimum(first_blocks * block, stops))
+    heads = _short_runs(ufunc, rows, starts, middles, block)
+    tails = _short_runs(ufunc, rows, np.maximum(stops // block * block, middles), stops, block)
+    begun = tallied(
+        np.add, moves.full((count,), 0, np.intp), first_blocks, moves.full(starts.shape, 1, np.intp)
+    )
+    owners = Array.holding(begun).cumsum() - 1
+    is_whole = looked_up(stops.read(), owners) >= (Array.holding(moves.iota((count,), 0)) + 1) * block
+    blocks = _totals(ufunc, Array.holding(rows)[: count * block].reshape(count, block, *rest), 1)
+    # A sum in order loses more than NumPy's pairwise one, unless it has digits to spare.
+    dtype = np.dtype(float) if ufunc is np.add and rows.dtype.kind == "f" else rows.dtype
+    totals = tallied(
+        ufunc, cast(heads.read(), dtype), np.where(is_whole, owners, -1), cast(blocks.read(), dtype)
+    )
+    return cast(run_loop(ufunc, [totals, cast(tails.read(), dtype)], [dtype])[0], rows.dtype)
+
+
+@method("reduceat", of=np.ufunc)
+def _reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    a, starts = as_array(array), as_array(indices)
+    x, out = _prepared(ufunc, a, dtype, out)
+    if starts.ndim != 1 or not starts.size or not a.size or not np.can_cast(starts.dtype, np.intp):
+        return NotImplemented
+    axis, starts = as_axis(axis, a.ndim), starts.astype(np.intp)
+    known = constant_value(starts.read()) if starts.size <= MAX_FOLDED else None
+    if known is not None and known.min() >= 0 and known.max() < a.shape[axis]:
+        value = _known_segments(ufunc, x, known.tolist(), axis)
+    elif ufunc in REORDERABLE and ufunc not in (np.hypot, np.logaddexp) and x.dtype.kind != "c":
+        order = [axis, *(other for other in range(a.ndim) if other != axis)]
+        value = moves.transpose(
+            _ascending_segments(ufunc, moves.transpose(x, order), starts), moves.inverse(order)
+        )
+    else:
+        return NotImplemented
+    return result(value, result_order(a.ndim, [a]), out)
