@@ -14,7 +14,7 @@ OF_TWO = {"atan2", "copysign", "fmod", "hypot", "pow"}
 
 
 def is_huge(x):
-    return bool(np.any(np.abs(np.asarray(x, float)) >= 2.0**63))
+    return bool(np.any(np.abs(np.asarray(x, complex)) >= 2.0**63))
 
 
 @pytest.mark.parametrize("name", sorted(MATH.keys() - OF_TWO))

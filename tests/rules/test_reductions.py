@@ -68,6 +68,7 @@ def test_out(name, data, a):
 def test_other_ufuncs(name, data, a, initial):
     inexact = name in ("hypot", "logaddexp")
     assume(a.dtype.kind == "f" or not (inexact or name == "divide"))
+    assume(a.dtype != np.float16 or inexact)
     check(program(f"np.{name}.reduce(a, {data.draw(axis(a.ndim))}, {initial})"), a, slack=10 * inexact)
 
 

@@ -21,7 +21,7 @@ from tracejit.rules.arguments import (
 )
 from tracejit.rules.casts import cast
 from tracejit.rules.known import static
-from tracejit.rules.registry import attribute, call, method, rule
+from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, select
 from tracejit.rules.values import Array, supported
 from tracejit.rules.views import Retype
@@ -67,13 +67,6 @@ rule(np.empty_like, np.zeros_like)(partial(_filled_like, 0))
 rule(np.ones_like)(partial(_filled_like, 1))
 
 
-@attribute("imag")
-def _imag(a: Array) -> Array:
-    zeros = _filled_like(0, a, order="A")
-    zeros.writeable = False
-    return zeros
-
-
 @rule(np.eye)
 def _eye(
     N: Any,
@@ -104,7 +97,15 @@ def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = Non
         size, head = len(real), real[:2]
     if size <= 2 or supported(head.dtype).kind == "b":
         return as_array(list(np.arange(*bounds, dtype=dtype, **named)), head.dtype)
-    # NumPy sets the first two elements, and continues with their difference.
+    return Array.holding(_progression(head, size).value)
+
+
+def _progression(head: Any, size: int) -> Term:
+    """NumPy sets the first two elements, and continues with their difference."""
+    if head.dtype.kind == "c":
+        return _progression(head.real, size).with_imag(_progression(head.imag, size))
+    if head.dtype == np.float16:
+        return _progression(head.astype(np.float32), size).to(head.dtype)
     with np.errstate(all="ignore"):
         step = np.diff(head)[0]
         formula = head[0] + np.arange(2, dtype=head.dtype) * step
@@ -115,7 +116,7 @@ def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = Non
     for place in range(2):
         if formula[place].tobytes() != head[place].tobytes():
             value = select(position.eq(place), head[place], value)
-    return Array.holding(value.value)
+    return value
 
 
 @rule(np.linspace)

@@ -26,6 +26,7 @@ from tracejit.rules.arguments import (
     type_of,
 )
 from tracejit.rules.casts import DType, cast, packed, widened
+from tracejit.rules.intervals import always_within
 from tracejit.rules.known import static
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
@@ -51,7 +52,7 @@ def extreme_value(dtype: DType, largest: bool) -> Any:
 
 
 def identity_of(ufunc: np.ufunc, dtype: DType) -> Instruction:
-    if ufunc in (np.fmax, np.fmin) and dtype.kind == "f":
+    if ufunc in (np.fmax, np.fmin) and dtype.kind in "fc":
         return ops.literal(np.nan, dtype)
     if ufunc in _EXTREMES:
         return ops.literal(extreme_value(dtype, largest=ufunc in (np.minimum, np.fmin)), dtype)
@@ -88,7 +89,7 @@ def _reduced(ufunc: np.ufunc, x: Instruction, identity: Instruction, axes: Dims)
             Term(moves.broadcast(identity, kept)), Term(moves.reshape(x, kept))
         ).value
     if x.dtype.kind == "c" and ufunc in _EXTREMES:  # NaNs differ in their other part, so the first counts
-        return _first_extreme(x, _positions(x.dims), axes, largest=ufunc is np.maximum)[0]
+        return _first_extreme(ufunc, x, _positions(x.dims), axes)[0]
     return ops.reduce(x, identity, dimensions=axes, to_apply=combiner(ufunc, x.dtype))
 
 
@@ -152,7 +153,7 @@ def reduce(
     if has_initial and shape_of(initial := as_operand(initial)):
         raise Unsupported("initial= is not a scalar")
     x, start = cast(a.read(), dtype), packed(initial, dtype) if has_initial else None
-    if ufunc in REORDERABLE and not (dtype.kind == "c" and ufunc in (np.fmax, np.fmin)):
+    if ufunc in REORDERABLE:
         # Starting from 0.0 changes a sum of negative zeros, and NumPy does so only by default.
         exact = ufunc is np.add and initial is not NO_VALUE
         identity = (
@@ -163,6 +164,8 @@ def reduce(
         value = _reduced(ufunc, x if mask is None else _masked(x, mask, identity), identity, axes)
         if start is not None:
             value = run_loop(ufunc, [moves.broadcast(start, value.dims), value], [dtype])[0]
+    elif dtype == np.float16:
+        raise Unsupported(f"how often {ufunc.__name__}.reduce rounds to float16 depends on NumPy's buffers")
     elif mask is None and len(axes) == 1 and 0 < a.shape[axes[0]] <= MAX_FOLDED and dtypes[1] == dtype:
         if initial is NO_VALUE and ufunc.identity is not None:
             start = identity_of(ufunc, dtype)
@@ -222,11 +225,14 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 
 @cache
-def _first_extreme_combiner(dtype: DType, largest: bool) -> Computation:
+def _first_extreme_combiner(ufunc: np.ufunc, dtype: DType) -> Computation:
+    largest = ufunc in (np.maximum, np.fmax)
+
     def combine(a: Term, i: Term, b: Term, j: Term) -> tuple[Term, Term]:
         beats, ties = LOOPS[np.greater if largest else np.less, dtype.kind](a, b), a.eq(b)
         if dtype.kind in "fc":
-            beats, ties = beats | (a.is_nan() & b.eq(b)), ties | (a.is_nan() & b.is_nan())
+            nan, number = (b, a) if ufunc in (np.fmax, np.fmin) else (a, b)
+            beats, ties = beats | (nan.is_nan() & number.eq(number)), ties | (a.is_nan() & b.is_nan())
         first = beats | (ties & (i < j))
         return select(first, a, b), select(first, i, j)
 
@@ -235,9 +241,10 @@ def _first_extreme_combiner(dtype: DType, largest: bool) -> Computation:
 
 def first_extreme(x: Instruction, axis: int | None, largest: bool) -> tuple[Instruction, Instruction]:
     """The first NaN or else the first largest or smallest element, and its position."""
+    ufunc = np.maximum if largest else np.minimum
     if axis is None:
-        return _first_extreme(x, _positions(x.dims), tuple(range(len(x.dims))), largest)
-    return _first_extreme(x, moves.iota(x.dims, axis), (axis,), largest)
+        return _first_extreme(ufunc, x, _positions(x.dims), tuple(range(len(x.dims))))
+    return _first_extreme(ufunc, x, moves.iota(x.dims, axis), (axis,))
 
 
 def _positions(dims: Dims) -> Instruction:
@@ -245,12 +252,12 @@ def _positions(dims: Dims) -> Instruction:
 
 
 def _first_extreme(
-    x: Instruction, positions: Instruction, axes: Dims, largest: bool
+    ufunc: np.ufunc, x: Instruction, positions: Instruction, axes: Dims
 ) -> tuple[Instruction, Instruction]:
-    worst = ops.literal(extreme_value(x.dtype, not largest), x.dtype)
+    worst = identity_of(ufunc, x.dtype)
     last = ops.literal(np.iinfo(np.intp).max, np.intp)
     pair = ops.reduce(
-        x, positions, worst, last, dimensions=axes, to_apply=_first_extreme_combiner(x.dtype, largest)
+        x, positions, worst, last, dimensions=axes, to_apply=_first_extreme_combiner(ufunc, x.dtype)
     )
     return ops.get_tuple_element(pair, index=0), ops.get_tuple_element(pair, index=1)
 
@@ -263,7 +270,8 @@ def _arg_extreme(largest: bool, a: Any, axis: Any = None, out: Any = None, *, ke
         raise ValueError(f"attempt to get {'argmax' if largest else 'argmin'} of an empty sequence")
     if (out := as_output(out)) is not None and out.dtype != np.intp:
         raise Unsupported(f"out= of dtype {out.dtype} for argmin or argmax")
-    _, position = first_extreme(x, axis, largest)
+    last = (a.size if axis is None else x.dims[axis]) - 1
+    position = always_within(first_extreme(x, axis, largest)[1], 0, last)
     if _flag(keepdims):
         position = moves.reshape(position, kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     return result(position, out=out)
