@@ -10,8 +10,10 @@ first. The last result is a pred[], true if the routine raised or gave anything 
 
 import ast
 import math
+import sys
 import traceback
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,8 @@ _QUIET = vars(umath)["_make_extobj"](all="ignore")
 _NAMES = {
     "number": np.ndarray.item,
     "scalar": lambda x: x[()],
+    "writable": np.array,  # a copy, for the routines that refuse read-only memory
+    "chosen": lambda mask, x: x.compress(mask),
     "dtype": np.dtype,
     "typed": lambda dtype, value: np.dtype(dtype).type(value),
     "scalar_type": lambda dtype: np.dtype(dtype).type,
@@ -68,7 +72,16 @@ def caller(target: str, arguments: str, count: int, source: Source | None = None
     tree = ast.parse(f"lambda {', '.join(operands)}: routine({arguments})", mode="eval")
     file, line = source or Source("<host call>", 1)
     code = compile(ast.increment_lineno(tree, max(line - 1, 0)), file, "eval")
-    return eval(code, {**_NAMES, "routine": find_routine(target), "__name__": "__main__"})
+    return eval(code, {**_NAMES, "routine": find_routine(target), "__name__": _module_name(source)})
+
+
+def _module_name(source: Source | None) -> str:
+    """Warning filters can name a module."""
+    modules = tuple(sys.modules.items()) if source else ()
+    spaces = ((name, vars(module)) for name, module in modules if type(module) is ModuleType)
+    return next(
+        (name for name, space in spaces if source and space.get("__file__") == source.file), "__main__"
+    )
 
 
 class _Stores:

@@ -12,10 +12,14 @@ from numpy.typing import DTypeLike, NDArray
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Instruction, Module, Shape
+from tracejit.rules import unpadding
+from tracejit.rules.arguments import order_like
+from tracejit.rules.bounded import Sizes, data_of, sizes_of
+from tracejit.rules.extents import Selection, Span
 from tracejit.rules.strides import is_dense, stride_order
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Storage, Value, supported
-from tracejit.rules.views import Pick, Step
+from tracejit.rules.views import Step
 
 
 @dataclass(frozen=True, init=False)
@@ -41,10 +45,14 @@ class Output(NamedTuple):
     indices: tuple[int, ...] = ()  # the results that are further arguments of `view`
 
 
-def _replay(steps: tuple[Step, ...], writeable: bool, array: NDArray[Any], *indices: int) -> NDArray[Any]:
+def _replay(
+    steps: tuple[Step, ...], writeable: bool, padded: tuple[int, ...], array: NDArray[Any], *indices: int
+) -> NDArray[Any]:
     remaining = iter(indices)
     for step in steps:
         array = step.replay(array, remaining)
+    if padded:
+        array = unpadding.trimmed(padded, array, list(remaining))
     if not steps:
         array = array.view()
     if not writeable:
@@ -69,6 +77,7 @@ class Boundary:
         self._result_types: list[type] = []
         self._layouts: dict[int, tuple[int, ...]] = {}
         self._numbers: dict[Storage, int] = {}
+        self._unpadded: set[Storage] = set()
 
     def input(self, obj: Any) -> Value:
         """The next parameter. An array counts as writeable: a call checks that if it is written."""
@@ -109,12 +118,16 @@ class Boundary:
         """Where a value will be found once the program has run. The trace must have ended."""
         if isinstance(abstract, Scalar | Number):
             return Output(False, self._result(abstract.value, abstract.python_type))
+        sizes, abstract = sizes_of(abstract), data_of(abstract)
         if not isinstance(abstract, Array):
             raise Unsupported(f"a {abstract.python_type.__name__} object outlives the call")
+        if abstract.storage.padded:
+            return self._unpadded_copy(abstract, sizes)
         storage, view = abstract.storage, None
         if abstract.owner is not None or abstract.steps or not abstract.writeable:
-            view = partial(_replay, abstract.steps, abstract.writeable)
-        indices = tuple(self._result(step.index, int) for step in abstract.steps if isinstance(step, Pick))
+            view = partial(_replay, abstract.steps, abstract.writeable, unpadding.padded_axes(sizes))
+        starts = [start for step in abstract.steps if isinstance(step, Span) for start in step.indices]
+        indices = tuple(self._result(index, int) for index in (*starts, *unpadding.extent_values(sizes)))
         if storage.parameter is not None:
             return Output(True, storage.parameter.attrs["number"], view, indices)
         if storage not in self._numbers:
@@ -124,6 +137,23 @@ class Boundary:
             if layout := Shape.array(value.dtype, value.dims, layout).layout:
                 self._layouts[self._numbers[storage]] = layout
         return Output(False, self._numbers[storage], view, indices)
+
+    def _unpadded_copy(self, data: Array, sizes: Sizes) -> Output:
+        if data.storage in self._unpadded or not data.writeable:
+            raise Unsupported("a view of an array whose length depends on data outlives the call")
+        self._unpadded.add(data.storage)
+        value = data.read()
+        if len(sizes) == 1 and isinstance(sizes[0], Selection) and value in sizes[0].coordinates:
+            finish = partial(unpadding.coordinate, sizes[0].coordinates.index(value))
+            return Output(False, self._result(sizes[0].chosen, np.ndarray), finish)
+        extents = tuple(
+            self._result(x, np.ndarray if x.dims else int) for x in unpadding.extent_values(sizes)
+        )
+        copier = unpadding.copier(data.shape, order_like(data), sizes)
+        source = value.operands[0] if value.op is ops.reshape else value
+        if any(storage.parameter is source and not storage.written for storage in self._outside):
+            return Output(True, source.attrs["number"], copier, extents)
+        return Output(False, self._result(value, np.ndarray), copier, extents)
 
     def module(
         self, name: str, failure: Instruction | None

@@ -28,9 +28,11 @@ from tracejit.rules.values import Array
 
 
 @rule(np.where)
-def _where(condition: Any, /, *choices: Any) -> Array:
+def _where(condition: Any, /, *choices: Any) -> Any:
+    if not choices:
+        return call(np.nonzero, condition)
     if len(choices) != 2:
-        raise Unsupported("np.where with one argument is not compiled")
+        raise ValueError("either both or neither of x and y should be given")
     operands = [as_operand(x) for x in (condition, *choices)]
     dtype, shape = common_dtype(*operands[1:]), common_shape(operands)
     try:

@@ -10,10 +10,11 @@ import numpy as np
 from tracejit.errors import Unsupported
 from tracejit.rules.arguments import as_array, as_order, as_shape, is_scalar, result, result_order
 from tracejit.rules.attributes import Record
-from tracejit.rules.indexing import assigned, is_integer
+from tracejit.rules.indexing import assigned
 from tracejit.rules.overlap import require_apart
 from tracejit.rules.registry import attribute, call, method, rule
 from tracejit.rules.selection import as_positions, within
+from tracejit.rules.slicing import is_integer
 from tracejit.rules.values import Array
 
 
@@ -34,8 +35,9 @@ def _iterate(flat: _Flat) -> Iterator[Any]:
 
 
 def _flattened(flat: _Flat, index: Any) -> Any:
-    if not (is_integer(index) or type(index) is slice) or flat.position:
-        raise Unsupported("ndarray.flat is compiled for an integer or a slice, and before any iteration")
+    is_array = isinstance(index, Array) and index.ndim and index.dtype.kind in "biu"
+    if not (is_integer(index) or type(index) is slice or is_array) or flat.position:
+        raise Unsupported("ndarray.flat is compiled for one integer, slice or array, before any iteration")
     return flat.base.flatten()
 
 
@@ -50,12 +52,15 @@ def _setitem(flat: _Flat, index: Any, value: Any, /) -> None:
     elements, base = _flattened(flat, index), flat.base
     if not base.writeable:
         raise ValueError("underlying array is read-only")
-    require_apart(base, value)
-    if type(index) is slice and not is_scalar(value):
+    require_apart(base, index, value)
+    index = index.ravel() if isinstance(index, Array) and index.dtype != bool else index
+    if not is_integer(index) and not is_scalar(value):
         values = Array.holding(assigned(value, base.dtype))
         if not values.size:
             return
-        value = np.resize(values, elements[index].size)  # they are repeated as needed
+        value = np.resize(
+            values, operator.index(call(np.size, elements[index]))
+        )  # they are repeated as needed
     elements[index] = value
     base[...] = elements.reshape(base.shape)
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,8 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops import host_call
-from tracejit.ops.pure_routines import find_routine, target_of
+from tracejit.ops.control import elements
+from tracejit.ops.pure_routines import target_of
 from tracejit.ops.ufunc_call import FLAG, is_host_call
 from tracejit.rules import examples, moves
 from tracejit.rules.arguments import NO_VALUE, type_of
@@ -28,6 +31,7 @@ __all__ = ["is_wrapper", "on_host", "sole_routine", "target_of"]
 MAX_FOLDED = 1 << 16
 # Stepping into these only leads to C, by way of many guards.
 _WRAPPERS = tuple(f"scipy.{name}." for name in ("linalg", "fft", "ndimage", "signal", "interpolate"))
+_FILTER = re.compile(r"scipy\.ndimage\.((\w+_filter|convolve|correlate)(1d)?|grey_\w+|sobel|prewitt|laplace)")
 _PLUMBING = (ops.parameter, ops.constant, ops.tuple_, ops.get_tuple_element, ops.transpose, ops.or_)
 
 # Makes the abstract result from the custom-call's results.
@@ -44,11 +48,20 @@ def sole_routine(module: Module) -> str | None:
     return work[0].attrs["custom_call_target"] if len(work) == 1 and is_host_call(work[0]) else None
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """An argument that is `vector[mask]`, for a routine whose result's shape does not depend on it."""
+
+    vector: Instruction
+    mask: Instruction
+
+
 class _Arguments:
     """Spells arguments out as a `backend_config` does, and collects the operands that they name."""
 
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], copied: bool = False) -> None:
         self.operands: list[Instruction] = []
+        self._copied = copied
         named = (f"{name}={self._spell(value)}" for name, value in kwargs.items())
         self.text = ", ".join([*map(self._spell, args), *named])
 
@@ -60,7 +73,10 @@ class _Arguments:
         if isinstance(value, Array):
             order = _memory_order(value.strides, value.shape)
             name = self._operand(moves.transpose(value.read(), order))
+            name = f"writable({name})" if self._copied else name
             return f"{name}.transpose{tuple(moves.inverse(order))}" if order else name
+        if type(value) is Chosen:
+            return f"chosen({self._operand(value.mask)}, {self._operand(value.vector)})"
         if isinstance(value, Number | Scalar):
             if value.dtype.kind in "biu":  # it may well set the result's shape
                 with contextlib.suppress(Unsupported):
@@ -128,47 +144,73 @@ class _Form:
         raise Unsupported(f"a routine that is not compiled returns a {kind.__name__} that cannot be kept")
 
 
-def _refuse_writes(target: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    given = dict(kwargs)
-    with contextlib.suppress(TypeError, ValueError):
-        given |= inspect.signature(find_routine(target)).bind(*args, **kwargs).arguments
+def _by_name(routine: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {**kwargs, **inspect.signature(routine).bind(*args, **kwargs).arguments}
+    except (TypeError, ValueError):
+        return kwargs
+
+
+def _refuse_writes(target: str, given: dict[str, Any]) -> None:
     for name, value in given.items():
         asks = name.startswith(("overwrite", "inplace")) and value is not False
         if asks or (name == "copy" and value is not True) or (name in ("out", "output") and _is_array(value)):
             raise Unsupported(f"{target} with {name}= may write to an argument, and is not compiled")
 
 
+def _filter_into(output: Array, routine: Any, given: dict[str, Any]) -> Array:
+    """An image filter sets every element of its `output`, and takes a dtype in its place."""
+    others = {name: value for name, value in given.items() if name != "output"}
+    if any(isinstance(x, Array) and x.storage is output.storage for x in others.values()):
+        raise Unsupported(f"{target_of(routine)} is not compiled when it filters an array in place")
+    filtered = on_host(routine, **others, output=output.dtype)
+    if (filtered.shape, filtered.dtype) != (output.shape, output.dtype):
+        raise Unsupported(f"{target_of(routine)} is not compiled for this output")
+    output.write(filtered.read())
+    return output
+
+
 def _is_array(value: Any) -> bool:
     return isinstance(value, Value) or (type(value) is tuple and any(map(_is_array, value)))
 
 
-def _try(target: str, arguments: _Arguments, values: Sequence[NDArray[Any]]) -> _Form:
-    copies = [np.array(value, order="C") for value in values]
-    views = [host_call.as_operand(copy) for copy in copies]
-    form = _Form(host_call.caller(target, arguments.text, len(views))(*views))
+class _Lesson(NamedTuple):
+    form: _Form
+    needs_copies: bool  # the routine refuses read-only memory, as much Cython code does
+    is_constant: bool  # the result is the same in every call, and comes with no warning
+
+
+def _try(target: str, arguments: _Arguments, values: Sequence[NDArray[Any]]) -> tuple[_Form, bool]:
+    """The result's form, and whether the routine needs writable operands."""
+    call = host_call.caller(target, arguments.text, len(values))
+    copies, needs_copies = [np.array(value, order="C") for value in values], False
+    try:
+        result = call(*map(host_call.as_operand, copies))
+    except ValueError:
+        result, needs_copies = call(*copies), True
+    form = _Form(result)
     for number, leaf in enumerate(form.leaves):
         supported(leaf.dtype)
         if any(np.may_share_memory(leaf, other) for other in (*copies, *form.leaves[:number])):
             raise Unsupported(f"{target} returns arrays that share memory, and is not compiled")
     if any(copy.tobytes() != value.tobytes() for copy, value in zip(copies, values)):
         raise Unsupported(f"{target} writes to an argument, and is not compiled")
-    return form
+    return form, needs_copies
 
 
-def _learn(target: str, arguments: _Arguments) -> tuple[_Form, bool]:
-    """The result's form, and whether the result is the same in every call, with no warnings."""
+def _learn(target: str, arguments: _Arguments) -> _Lesson:
     errors = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for values in examples.candidates(arguments.operands):
             try:
-                form = _try(target, arguments, values)
+                form, needs_copies = _try(target, arguments, values)
             except Exception as error:
                 errors.append(error)
                 continue
             small = sum(leaf.size for leaf in form.leaves) <= MAX_FOLDED
             constant = small and all(constant_value(x) is not None for x in arguments.operands)
-            return form, constant and not errors and not caught
+            return _Lesson(form, needs_copies, constant and not errors and not caught)
     # Other data may do better, so the user's handlers must not see this error while tracing.
     raise AssertionError(f"{target} raised {type(errors[0]).__name__}")
 
@@ -177,16 +219,22 @@ def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The rule for any pure routine."""
     target = target_of(routine)
     assert target is not None and all(name.isidentifier() for name in kwargs)
-    _refuse_writes(target, args, kwargs)
+    given = _by_name(routine, args, kwargs)
+    if _FILTER.fullmatch(target) and isinstance(given.get("output"), Array):
+        return _filter_into(given["output"], routine, given)
+    _refuse_writes(target, given)
     arguments = _Arguments(args, kwargs)
-    form, constant = _learn(target, arguments)
-    if constant:
+    form, needs_copies, is_constant = _learn(target, arguments)
+    if is_constant:
         return form.build(ops.literal(leaf.copy()) for leaf in form.leaves)
+    if needs_copies:
+        arguments = _Arguments(args, kwargs, copied=True)
     call = ops.custom_call(
         *arguments.operands,
         custom_call_target=target,
         backend_config=f"{arguments.text} -> {form.text}",
         shape=Shape.tuple_of([*(Shape.array(leaf.dtype, leaf.shape) for leaf in form.leaves), FLAG]),
     )
-    CURRENT.get().fail_if(ops.get_tuple_element(call, index=len(form.leaves)))
-    return form.build(ops.get_tuple_element(call, index=number) for number in range(len(form.leaves)))
+    *values, failed = elements(call)
+    CURRENT.get().fail_if(failed)
+    return form.build(iter(values))

@@ -1,4 +1,4 @@
-"""Basic indexing, read and written, and the other ways to assign to an array."""
+"""Indexing, read and written, and the other ways to assign to an array."""
 
 import operator
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.rules import moves
+from tracejit.rules.advanced import as_index, is_mask, locate
 from tracejit.rules.arguments import (
     as_array,
     as_mask,
@@ -22,75 +23,40 @@ from tracejit.rules.arguments import (
     stretched,
 )
 from tracejit.rules.attributes import get_attribute
+from tracejit.rules.bounded import (
+    Bounded,
+    as_padded,
+    bounded_rule,
+    broadcast_sizes,
+    data_of,
+    fitted,
+    sizes_of,
+    view_of,
+)
 from tracejit.rules.casts import DType, converted, packed
-from tracejit.rules.known import constant_value, static
+from tracejit.rules.known import static
 from tracejit.rules.overlap import require_apart, require_safe_copy, require_safe_mask
-from tracejit.rules.registry import method, rule
-from tracejit.rules.terms import Term, fail_if
+from tracejit.rules.registry import Rule, method, rule
+from tracejit.rules.slicing import is_basic, is_integer, sliced
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import Array, Number, Scalar, Value
-from tracejit.rules.views import Motion, Pick, Window
 
 
-def is_integer(item: Any) -> bool:
-    return type(item) is int or (isinstance(item, Scalar | Number | np.integer) and item.dtype.kind in "iu")
+def index_items(index: Any) -> list[Any]:
+    return [as_index(item) for item in (index if isinstance(index, tuple) else (index,))]
 
 
-def _is_basic(item: Any) -> bool:
-    return type(item) is slice or item is None or item is ... or is_integer(item)
+def _picks_element(a: Any, items: list[Any]) -> bool:
+    def is_position(item: Any) -> bool:
+        return is_integer(item) or (isinstance(item, Array) and not item.shape and not is_mask(item))
+
+    return len(items) == a.ndim and all(map(is_position, items))
 
 
-def _is_mask(item: Any) -> bool:
-    return (isinstance(item, Array) or is_scalar(item)) and dtype_of(item).kind == "b"
-
-
-def _items(index: Any) -> tuple[Any, ...]:
-    return tuple(index) if isinstance(index, tuple) else (index,)
-
-
-def _view(a: Array, items: tuple[Any, ...]) -> Array:
-    """The view for basic indices."""
-    ellipses = sum(item is ... for item in items)
-    indexed = len(items) - ellipses - sum(item is None for item in items)
-    if ellipses > 1 or indexed > a.ndim:
-        stand_in(a)[stand_in(items)]  # raises NumPy's IndexError
-    source = a
-    starts: list[int] = []
-    axes: list[tuple[int, Motion]] = []
-    for item in items if ellipses else (*items, ...):
-        axis = len(starts)
-        if item is None:
-            axes.append((1, ()))
-        elif item is ...:
-            axes += [(a.shape[whole], ((whole, 1),)) for whole in range(axis, axis + a.ndim - indexed)]
-            starts += [0] * (a.ndim - indexed)
-        elif type(item) is slice:
-            chosen = range(a.shape[axis])[static(item)]
-            axes.append((len(chosen), ((axis, chosen.step if len(chosen) > 1 else 1),)))
-            starts.append(chosen.start if chosen else 0)
-        elif a.shape[axis] and isinstance(item, Value) and constant_value(item.read()) is None:
-            index = packed(item, np.dtype(np.int64))
-            fail_if((Term(index) < -a.shape[axis]) | (Term(index) >= a.shape[axis]))
-            shape = (*source.shape[:axis], 1, *source.shape[axis + 1 :])
-            source = source.viewed(Pick(axis, index), shape, source.strides)
-            starts.append(0)
-        else:
-            position, size = operator.index(item), a.shape[axis]
-            if not -size <= position < size:
-                raise IndexError(f"index {position} is out of bounds for axis {axis} with size {size}")
-            starts.append(position % size)
-    shape, motions = tuple(size for size, _ in axes), tuple(motion for _, motion in axes)
-    return source.through(Window(tuple(starts), shape, motions))
-
-
-def _picks_element(a: Array, items: tuple[Any, ...]) -> bool:
-    return len(items) == a.ndim and all(map(is_integer, items))
-
-
-def _refuse(a: Array, items: tuple[Any, ...]) -> Unsupported:
-    if any(is_scalar(item) and dtype_of(item).kind in "fc" for item in items):
-        stand_in(a)[stand_in(items)]  # raises NumPy's IndexError
-    return Unsupported("indexing by arrays, lists or booleans is not compiled")
+def _read(a: Any, index: Any) -> Any:
+    items = index_items(index)
+    chosen = sliced(a, items) if all(map(is_basic, items)) else locate(a, items).read()
+    return Scalar(chosen.read()) if _picks_element(a, items) else chosen
 
 
 @rule(operator.getitem)
@@ -99,16 +65,17 @@ def _getitem(a: Any, index: Any, /) -> Any:
     if isinstance(a, Number):
         return stand_in(a)[0]
     if isinstance(a, Scalar):
-        if not all(item is None or item is ... for item in _items(index)):
+        if not all(item is None or item is ... for item in (index if isinstance(index, tuple) else (index,))):
             raise Unsupported("indexing a NumPy scalar")
         a = as_array(a)
     if not isinstance(a, Array):
         return get_attribute(a, "__getitem__")(index) if isinstance(a, Abstract) else NotImplemented
-    items = _items(index)
-    if not all(map(_is_basic, items)):
-        raise _refuse(a, items)
-    view = _view(a, items)
-    return Scalar(view.read()) if _picks_element(a, items) else view
+    return _read(a, index)
+
+
+@bounded_rule(operator.getitem, np.ndarray.__getitem__)
+def _bounded_getitem(_: Rule, a: Any, index: Any, /) -> Any:
+    return _read(a, index) if isinstance(a, Array | Bounded) else NotImplemented
 
 
 def assigned(value: Any, dtype: DType) -> Instruction:
@@ -116,26 +83,50 @@ def assigned(value: Any, dtype: DType) -> Instruction:
     return packed(value, dtype) if is_scalar(value) else as_array(value, dtype).read()
 
 
-def _assign_masked(a: Array, items: tuple[Any, ...], value: Any) -> None:
-    """`a[..., mask, ...] = value`, where all the chosen places get the same value."""
-    masks = [n for n, item in enumerate(items) if _is_mask(item)]
-    others = [item for n, item in enumerate(items) if n not in masks]
-    if len(masks) != 1 or not all(map(_is_basic, others)):
-        raise _refuse(a, items)
-    (place,) = masks
-    mask, update = as_array(items[place]), assigned(value, a.dtype)
-    stand_in(a)[stand_in(items)]  # raises NumPy's IndexError if the mask does not fit
-    view = _view(a, (*items[:place], *[slice(None)] * mask.ndim, *items[place + 1 :]))
-    # The axes of the view that follow the mask's.
-    after = [item for item in items[place + 1 :] if not is_integer(item)]
-    if any(item is ... for item in items[:place]):
-        trailing = len(after)
+def _write_view(view: Any, value: Any, is_element: bool) -> None:
+    target, source = data_of(view), data_of(value)
+    same = isinstance(source, Array) and source.storage is target.storage and source.steps == target.steps
+    if same and target.storage.written:
+        return  # the second half of `a[index] += ...`
+    if isinstance(view, Bounded) or isinstance(value, Bounded):
+        sizes = broadcast_sizes([sizes_of(as_padded(value))], sizes_of(view))
+        target, source = fitted(view, sizes), fitted(value, sizes)
+    update = assigned(source, target.dtype)
+    if len(update.dims) > target.ndim and (is_element or not isinstance(source, Array)):
+        raise Unsupported("setting an array element with a sequence")
+    require_safe_copy(target, source)
+    target.write(stretched(update, target.shape))
+
+
+def _write_places(a: Any, items: list[Any], value: Any) -> None:
+    data, source = data_of(a), data_of(value)
+    for item in (item for item in items if not is_basic(item)):
+        if is_mask(item):
+            require_safe_mask(data, data_of(item))
+            if item.ndim == a.ndim:  # NumPy copies the value for any other index
+                require_apart(data, source)
+        else:
+            require_apart(data, data_of(item))
+    # Unlike a store to a view, this one casts a NumPy scalar whether or not it fits.
+    is_cast = isinstance(value, Scalar | np.generic) and not _picks_element(a, items)
+    update = Array.holding(converted(value, a.dtype) if is_cast else assigned(source, a.dtype))
+    places = locate(a, items)
+    if update.ndim > len(places.sizes()) and (
+        len(items) == 1 or not isinstance(source, Array) or not places.sizes()
+    ):
+        raise Unsupported("assigning an array with more dimensions than the index gives")
+    places.require_c_order(source if isinstance(source, Array) else update)
+    places.write(view_of(update, value.sizes) if isinstance(value, Bounded) else update)
+
+
+def _write(a: Any, index: Any, value: Any) -> None:
+    if not data_of(a).writeable:
+        raise ValueError("assignment destination is read-only")
+    items = index_items(index)
+    if all(map(is_basic, items)):
+        _write_view(sliced(a, items), value, _picks_element(a, items))
     else:
-        trailing = view.ndim - mask.ndim - sum(not is_integer(item) for item in items[:place])
-    if update.dims and (len(update.dims) > trailing or any(map(is_integer, others))):
-        raise Unsupported("assigning an array to the elements that a mask chooses is not compiled")
-    require_safe_mask(a, mask)
-    store(view, update, mask.reshape(mask.shape + (1,) * trailing))
+        _write_places(a, items, value)
 
 
 @rule(operator.setitem)
@@ -145,25 +136,12 @@ def _setitem(a: Any, index: Any, value: Any, /) -> Any:
         return operator.setitem(stand_in(a), 0, 0)
     if not isinstance(a, Array):
         return get_attribute(a, "__setitem__")(index, value) if isinstance(a, Abstract) else NotImplemented
-    if not a.writeable:
-        raise ValueError("assignment destination is read-only")
-    items = _items(index)
-    if not all(map(_is_basic, items)):
-        return _assign_masked(a, items, value)
-    view = _view(a, items)
-    if (
-        isinstance(value, Array)
-        and value.storage is a.storage
-        and value.steps == view.steps
-        and a.storage.written
-    ):
-        return None  # the second half of `a[index] += ...`
-    update = assigned(value, a.dtype)
-    if len(update.dims) > view.ndim and (_picks_element(a, items) or not isinstance(value, Array)):
-        raise Unsupported("setting an array element with a sequence")
-    require_safe_copy(view, value)
-    view.write(stretched(update, view.shape))
-    return None
+    return _write(a, index, value)
+
+
+@bounded_rule(operator.setitem, np.ndarray.__setitem__)
+def _bounded_setitem(_: Rule, a: Any, index: Any, value: Any, /) -> Any:
+    return _write(a, index, value) if isinstance(a, Array | Bounded) else NotImplemented
 
 
 @method("fill")

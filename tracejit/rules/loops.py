@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ops.elementwise import DIRECTIONS
+from tracejit.rules.intervals import always_within
 from tracejit.rules.terms import Term, emit, fail_if, select
 
 Loop = Callable[..., Any]
@@ -141,6 +142,8 @@ def integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     if a.dtype.kind == "i":
         rounded_up = rest < 0 if divisor and divisor > 0 else rest.ne(0) & ((rest ^ b) < 0)
         quotient, rest = quotient - rounded_up.to(a.dtype), select(rounded_up, rest + b, rest)
+        if divisor and divisor > 0:
+            always_within(rest.value, 0, divisor - 1)
     return _unless_zero(b, quotient), _unless_zero(b, rest)
 
 

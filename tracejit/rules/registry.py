@@ -1,7 +1,8 @@
 """Finds the rule that stands in for a callee, a method or an attribute."""
 
 import functools
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from types import BuiltinMethodType
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import ShapeError
-from tracejit.rules.trace import CURRENT
+from tracejit.rules.trace import CURRENT, Abstract
 
 Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
@@ -33,12 +34,33 @@ class BoundRule:
         return self.rule(self.receiver, *args, **kwargs)
 
 
-def _faithful(function: Rule, name: str) -> Rule:
+class Overriding(Abstract):
+    """An abstract object that ordinary rules must not see. It handles the calls that it takes part in."""
+
+    @abstractmethod
+    def take_over(self, callee: Any, ordinary: Rule, args: Any, kwargs: Any) -> Any: ...
+
+    @abstractmethod
+    def attribute(self, name: str) -> Any: ...
+
+
+def _overriding(values: Iterable[Any]) -> Overriding | None:
+    for value in values:
+        if isinstance(value, tuple | list):
+            value = _overriding(value)
+        if Overriding in type(value).__mro__:
+            return value
+    return None
+
+
+def _faithful(function: Rule, name: str, callee: Any) -> Rule:
     """Turns a rule's own shortcomings into `Unsupported`, so that they never pass for NumPy's errors."""
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
         try:
+            if special := _overriding((*args, *kwargs.values())):
+                return special.take_over(callee, run, args, kwargs)
             return function(*args, **kwargs)
         except (ShapeError, AttributeError, KeyError) as error:
             raise Unsupported(f"{name} is not compiled for these arguments ({error})") from error
@@ -58,7 +80,7 @@ def rule(*callees: Any) -> Callable[[R], R]:
 
     def register(function: R) -> R:
         for callee in callees:
-            RULES[id(callee)] = callee, _faithful(function, getattr(callee, "__name__", "the call"))
+            RULES[id(callee)] = callee, _faithful(function, getattr(callee, "__name__", "the call"), callee)
         return function
 
     return register
@@ -69,7 +91,9 @@ def method(*names: str, of: type = np.ndarray) -> Callable[[R], R]:
 
     def register(function: R) -> R:
         for name in names:
-            METHODS.setdefault(of, {})[name] = _faithful(function, f"{of.__name__}.{name}")
+            METHODS.setdefault(of, {})[name] = _faithful(
+                function, f"{of.__name__}.{name}", vars(of).get(name)
+            )
             if name != "__call__" and name in vars(of):
                 rule(vars(of)[name])(function)
         return function

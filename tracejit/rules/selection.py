@@ -1,4 +1,4 @@
-"""Choices among values that need no gather: choose, putmask, place and isin."""
+"""Choices among values that need no gather: choose, putmask and isin."""
 
 from typing import Any
 
@@ -47,6 +47,7 @@ def _choose(a: Array, choices: Any, *, out: Any = None, mode: Any = "raise") -> 
     return result(chosen.read(), out=out)
 
 
+@rule(np.putmask)
 def _put_masked(a: Any, mask: Any, values: Any, /) -> None:
     """The element at a position takes the value at that position, with the values repeated as needed."""
     mask = as_array(mask, np.dtype(bool))
@@ -60,16 +61,6 @@ def _put_masked(a: Any, mask: Any, values: Any, /) -> None:
         raise Unsupported("putting no values in an array")
     repeated = values.reshape(()) if values.size == 1 else call(np.resize, values, a.shape)
     store(a, repeated.read(), mask.reshape(a.shape))
-
-
-rule(np.putmask)(_put_masked)
-
-
-@rule(np.place)
-def _place(arr: Any, mask: Any, vals: Any) -> None:
-    if call(np.size, vals) != 1:
-        raise Unsupported("np.place is compiled for a single value")
-    _put_masked(arr, mask, vals)
 
 
 @rule(np.isin)

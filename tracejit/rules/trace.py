@@ -43,5 +43,10 @@ class Trace(ABC):
         """The small values that have been worked out while tracing."""
         return {}
 
+    @cached_property
+    def intervals(self) -> dict[Instruction, tuple[int, int]]:
+        """The bounds on integer values that have been worked out while tracing."""
+        return {}
+
 
 CURRENT: ContextVar[Trace] = ContextVar("tracejit_trace")

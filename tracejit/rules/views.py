@@ -1,7 +1,7 @@
 """The steps that lead from an array's storage to a view of it.
 
 A step reads its view out of its source's value, writes a new view back into that value, and replays
-itself on a real array. A `Pick` is replayed with the real value of its index.
+itself on a real array. `indices` has the real values of the run-time starts that it needs.
 """
 
 from __future__ import annotations
@@ -151,31 +151,6 @@ class _Box:
             for axis, (start, stop, step) in enumerate(self.bounds)
         ]
         return (*slices, ...)
-
-
-@dataclass(frozen=True)
-class Pick:
-    """The slice of length 1 at an index that is in range, and known only at run time."""
-
-    axis: int
-    index: Instruction
-
-    def _starts(self, source: Instruction) -> list[Instruction]:
-        zero, size = ops.literal(0, np.int64), ops.literal(source.dims[self.axis], np.int64)
-        from_end = ops.compare(self.index, zero, direction="LT")
-        position = ops.select(from_end, ops.add(self.index, size), self.index)
-        return [position if axis == self.axis else zero for axis in range(len(source.dims))]
-
-    def read(self, source: Instruction) -> Instruction:
-        sizes = (*source.dims[: self.axis], 1, *source.dims[self.axis + 1 :])
-        return ops.dynamic_slice(source, *self._starts(source), dynamic_slice_sizes=sizes)
-
-    def write(self, source: Instruction, view: Instruction) -> Instruction:
-        return ops.dynamic_update_slice(source, view, *self._starts(source))
-
-    def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
-        position = next(indices) % source.shape[self.axis]
-        return source[(slice(None),) * self.axis + (slice(position, position + 1),)]
 
 
 @dataclass(frozen=True)

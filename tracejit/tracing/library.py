@@ -23,7 +23,7 @@ import numpy as np
 from numpy._core import umath
 
 from tracejit.errors import Unsupported
-from tracejit.rules import Abstract, Array, BoundRule, find_rule
+from tracejit.rules import Abstract, BoundRule, find_rule
 from tracejit.tracing import attributes, prelude
 from tracejit.tracing.bytecode import COMPENSATED
 from tracejit.tracing.models import family, model
@@ -250,7 +250,7 @@ _REAL = int, float, np.integer, np.floating, np.bool_
 
 def _in_one_go(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Reduce an array or a sequence of known numbers without a loop. NotImplemented for all else."""
-    if isinstance(values, Array) and function is not math.prod and (rule := find_rule(function)):
+    if type_of(values) is np.ndarray and function is not math.prod and (rule := find_rule(function)):
         return tracer.apply(rule, values, *args, **kwargs)
     if type(values) in (tuple, list, range):
         items = () if type(values) is range else tracer.opened(values)
@@ -320,8 +320,9 @@ def _get_attribute(tracer: Tracer, owner: Any, name: Any, default: Any = ABSENT,
 @model(hasattr)
 def _has_attribute(tracer: Tracer, owner: Any, name: Any, /) -> bool:
     name = tracer.plain(name)
-    if isinstance(owner, Abstract) and callable(tracer.outside.lookup(owner.python_type, name)):
-        return True  # whether or not the method has a rule
+    found = tracer.outside.lookup(owner.python_type, name) if isinstance(owner, Abstract) else ABSENT
+    if found is not ABSENT and (callable(found) or name.startswith("__array")):
+        return True  # whether or not it has a rule
     return attributes.find(tracer, owner, name) is not ABSENT
 
 

@@ -1,0 +1,369 @@
+"""NumPy's functions on bounded arrays: each runs its ordinary rule on the padded data."""
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.rules import moves
+from tracejit.rules.arguments import NO_VALUE, as_axes, as_axis, as_dtype, common_dtype, is_scalar
+from tracejit.rules.bounded import (
+    BOUNDED_ATTRIBUTES,
+    Bounded,
+    Sizes,
+    agreed,
+    as_bounded,
+    as_padded,
+    bounded_rule,
+    broadcast_sizes,
+    compacted,
+    counted,
+    data_of,
+    filled,
+    fitted,
+    length_of,
+    mapped,
+    owning,
+    sizes_of,
+    view_of,
+)
+from tracejit.rules.extents import Selection
+from tracejit.rules.host import Chosen, on_host
+from tracejit.rules.known import static
+from tracejit.rules.loops import LOOPS
+from tracejit.rules.reductions import extreme_value
+from tracejit.rules.registry import Rule, call
+from tracejit.rules.slicing import WHOLE, sliced
+from tracejit.rules.terms import Term, fail_if
+from tracejit.rules.values import Array, Value
+
+
+def _both(*names: str) -> list[Any]:
+    """NumPy's functions and ndarray's methods of these names."""
+    return [vars(owner)[name] for name in names for owner in (np, np.ndarray) if name in vars(owner)]
+
+
+# Shapes
+
+
+def _shape(a: Bounded) -> tuple[Any, ...]:
+    return tuple(map(length_of, a.sizes))
+
+
+def _size(a: Bounded) -> Any:
+    return functools.reduce(operator.mul, _shape(a))
+
+
+def _permuted(a: Bounded, axes: Sequence[int]) -> Any:
+    return view_of(a.data.transpose(axes), [a.sizes[axis] for axis in axes])
+
+
+BOUNDED_ATTRIBUTES.update(
+    shape=_shape,
+    size=_size,
+    ndim=lambda a: a.ndim,
+    dtype=lambda a: a.dtype,
+    itemsize=lambda a: a.dtype.itemsize,
+    nbytes=lambda a: _size(a) * a.dtype.itemsize,
+    T=lambda a: _permuted(a, range(a.ndim)[::-1]),
+    real=lambda a: view_of(a.data.real, a.sizes) if a.dtype.kind == "c" else a,
+    imag=lambda a: (view_of if a.dtype.kind == "c" else owning)(a.data.imag, a.sizes),
+)
+bounded_rule(len)(lambda _, a: length_of(a.sizes[0]))
+bounded_rule(np.size)(lambda _, a, axis=None: _size(a) if axis is None else _shape(a)[as_axis(axis, a.ndim)])
+bounded_rule(np.shape)(lambda _, a: _shape(a) if isinstance(a, Bounded) else NotImplemented)
+
+
+@bounded_rule(np.ndim, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.isscalar, np.iterable)
+def _describe(ordinary: Rule, *args: Any) -> Any:
+    return ordinary(*map(data_of, args))
+
+
+@bounded_rule(np.ndarray.transpose)
+def _transpose(_: Rule, a: Any, *axes: Any) -> Any:
+    # The strides of an array of distinct powers of two tell where its axes went.
+    probe = np.empty((2,) * a.ndim, bool)
+    return _permuted(a, [probe.strides.index(stride) for stride in probe.transpose(*static(axes)).strides])
+
+
+@bounded_rule(np.ravel, np.ndarray.ravel)
+def _ravel(_: Rule, a: Any, *order: Any) -> Any:
+    if order or a.ndim > 1 or a.data.strides != (a.dtype.itemsize,):
+        return NotImplemented  # whether it is a view would depend on the lengths
+    return sliced(a, [WHOLE])
+
+
+@bounded_rule(np.ndarray.flatten)
+def _flatten(_: Rule, a: Any) -> Any:
+    return call(operator.getitem, a, view_of(Array.holding(moves.full(a.data.shape, True, bool)), a.sizes))
+
+
+@bounded_rule(*_both("astype", "copy"), np.array, np.asarray, np.asanyarray, np.zeros_like, np.ones_like)
+@bounded_rule(np.empty_like)
+def _converted(ordinary: Rule, a: Any, *args: Any, **options: Any) -> Any:
+    if not isinstance(a, Bounded) or len(args) > 1 or options.keys() - {"dtype", "copy"}:
+        return NotImplemented
+    data = ordinary(a.data, *args, **options)
+    if data is a.data:
+        return a
+    return view_of(data, a.sizes) if data.storage is a.data.storage else owning(data, a.sizes)
+
+
+@bounded_rule(np.ndarray.fill)
+def _fill(ordinary: Rule, a: Any, value: Any) -> Any:
+    return ordinary(a.data, value) if is_scalar(value) else NotImplemented
+
+
+@bounded_rule(np.copyto)
+def _copyto(ordinary: Rule, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
+    src, where = as_padded(src), as_padded(where)
+    sizes = broadcast_sizes([sizes_of(src), sizes_of(where)], sizes_of(dst))
+    return ordinary(fitted(dst, sizes), fitted(src, sizes), casting, fitted(where, sizes))
+
+
+# Elementwise functions
+
+
+def _elementwise(function: Any, operands: Sequence[Any], out: Any = None, harmless: bool = True) -> Any:
+    """`function` takes the operands, and `out` if there is one.
+
+    Unless it is `harmless`, some values may make it fail or take long, so it is given ones as padding.
+    """
+    operands = [None if x is None else as_padded(x) for x in operands]
+    sizes = broadcast_sizes([sizes_of(x) for x in operands], None if out is None else sizes_of(out))
+    data = [fitted(x, sizes) for x in operands]
+    if not harmless and (counts := counted(sizes)) is not None:
+        data = [call(np.where, Array.holding(counts), x, x.dtype.type(1)) if _varies(x) else x for x in data]
+    if out is not None:
+        function(*data, out=fitted(out, sizes))
+        return out
+    result = function(*data)
+    return tuple(owning(x, sizes) for x in result) if type(result) is tuple else owning(result, sizes)
+
+
+def _varies(operand: Any) -> bool:
+    return isinstance(operand, Array) and operand.ndim > 0
+
+
+def _is_harmless(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
+    if ufunc is np.power:
+        return not isinstance(operands[-1], Array | Bounded | list | tuple) or any(
+            isinstance(x, Value | Bounded) and x.dtype.kind in "fc" for x in operands
+        )
+    return vars(np).get(ufunc.__name__) is ufunc or (ufunc, "f") in LOOPS
+
+
+@bounded_rule(vars(np.ufunc)["__call__"])
+def _ufunc(ordinary: Rule, ufunc: np.ufunc, /, *args: Any, out: Any = None, **options: Any) -> Any:
+    outs = [x for x in (*args[ufunc.nin :], *(out if type(out) is tuple else [out])) if x is not None]
+    if ufunc.signature or len(outs) > (ufunc.nout == 1) or any(x is ... for x in outs) or "order" in options:
+        return NotImplemented
+    operands, where = args[: ufunc.nin], options.pop("where", True)
+
+    def apply(*data: Any, **out: Any) -> Any:
+        return ordinary(ufunc, *data[:-1], where=data[-1], **out, **options)
+
+    return _elementwise(apply, [*operands, where], *outs[:1], harmless=_is_harmless(ufunc, operands))
+
+
+def _operator(ufunc: np.ufunc | None, ordinary: Rule, *operands: Any) -> Any:
+    if not all(isinstance(x, Value | Bounded | list | tuple) or is_scalar(x) for x in operands):
+        return NotImplemented
+    return _elementwise(ordinary, operands, harmless=ufunc is None or _is_harmless(ufunc, operands))
+
+
+def _in_place(name: str, ordinary: Rule, target: Any, other: Any) -> Any:
+    if not isinstance(target, Array | Bounded):
+        return call(vars(operator)[f"__{name}__"], target, other) if is_scalar(target) else NotImplemented
+    harmless = name != "pow" or _is_harmless(np.power, [target, other])
+    return _elementwise(lambda x, out: ordinary(out, x), [other], target, harmless)
+
+
+for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor eq ne lt le gt ge".split():  # noqa: SIM905
+    bounded_rule(vars(operator)[f"__{_name}__"])(partial(_operator, np.power if _name == "pow" else None))
+    if f"__i{_name}__" in vars(operator):
+        bounded_rule(vars(operator)[f"__i{_name}__"])(partial(_in_place, _name))
+bounded_rule(operator.neg, operator.pos, operator.abs, operator.invert, abs, divmod)(partial(_operator, None))
+
+
+@bounded_rule(np.where)
+def _where(ordinary: Rule, *operands: Any) -> Any:
+    return call(np.nonzero, *operands) if len(operands) == 1 else _elementwise(ordinary, operands)
+
+
+@bounded_rule(*_both("clip"))
+def _clip(ordinary: Rule, *operands: Any, out: Any = None, **options: Any) -> Any:
+    return NotImplemented if options or len(operands) != 3 else _elementwise(ordinary, operands, out)
+
+
+@bounded_rule(*_both("round", "around"))
+def _round(ordinary: Rule, a: Any, decimals: Any = 0) -> Any:
+    return mapped(a, lambda data: ordinary(data, decimals))
+
+
+@bounded_rule(vars(np.ufunc)["outer"])
+def _ufunc_outer(_: Rule, ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
+    a, b = as_bounded(a), as_bounded(b)
+    return call(ufunc, sliced(a, [..., *[None] * b.ndim]), b) if ufunc.nin == 2 else NotImplemented
+
+
+@bounded_rule(np.outer)
+def _outer(_: Rule, a: Any, b: Any) -> Any:
+    a, b = (x if x.ndim == 1 else call(np.ndarray.flatten, x) for x in map(as_bounded, (a, b)))
+    return call(np.multiply, sliced(a, [WHOLE, None]), b)
+
+
+# Reductions
+
+
+def _left(sizes: Sizes, axes: Sequence[int], result: Any) -> Any:
+    """A reduction's result, with the extents of the axes that it has kept."""
+    if isinstance(result, Array) and result.ndim == len(sizes):
+        return owning(result, [1 if axis in axes else size for axis, size in enumerate(sizes)])
+    return owning(result, [size for axis, size in enumerate(sizes) if axis not in axes])
+
+
+def _fail_if_empty(a: Bounded, axes: Sequence[int]) -> None:
+    for size in (a.sizes[axis] for axis in axes):
+        if not isinstance(size, int):
+            fail_if(Term(size.length).eq(0))
+
+
+def _options(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A reduction's arguments after the first, by name."""
+    options = dict(list(inspect.signature(function).bind(None, *args, **kwargs).arguments.items())[1:])
+    options = {name: value for name, value in options.items() if value is not NO_VALUE}
+    if options.pop("out", None) is not None or options.pop("where", True) is not True or "mean" in options:
+        raise Unsupported(f"{function.__name__} with out=, where= or mean=, where a length depends on data")
+    return options
+
+
+def _where_counted(function: Any, _: Rule, a: Any, *args: Any, **kwargs: Any) -> Any:
+    options = _options(function, args, kwargs)
+    axes = as_axes(options.get("axis"), a.ndim)
+    if (counts := counted(a.sizes, axes)) is not None:
+        options["where"] = Array.holding(counts)
+    return _left(a.sizes, axes, call(function, a.data, **options))
+
+
+def _extreme(function: Any, largest: bool, _: Rule, a: Any, *args: Any, **kwargs: Any) -> Any:
+    options = _options(function, args, kwargs)
+    axes = as_axes(options.get("axis"), a.ndim)
+    if options.get("initial") is None:
+        _fail_if_empty(a, axes)
+    elif a.dtype.kind == "c":
+        return NotImplemented
+    skips_nan = function in (np.nanmax, np.nanmin) and a.dtype.kind == "f"
+    data = filled(a, math.nan if skips_nan else extreme_value(a.dtype, not largest), axes)
+    return _left(a.sizes, axes, call(function, data, **options))
+
+
+for _name in ("sum", "prod", "mean", "var", "std", "any", "all", "nansum", "nanprod", "nanmean", "nanvar"):
+    bounded_rule(*_both(_name))(partial(_where_counted, vars(np)[_name]))
+for _name in ("max", "amax", "nanmax", "min", "amin", "nanmin"):
+    bounded_rule(*_both(_name))(partial(_extreme, vars(np)[_name], "max" in _name))
+
+_REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
+
+
+@bounded_rule(vars(np.ufunc)["reduce"])
+def _reduce(_: Rule, ufunc: np.ufunc, a: Any, axis: Any = 0, **options: Any) -> Any:
+    return call(_REDUCTIONS[ufunc], a, axis, **options) if ufunc in _REDUCTIONS else NotImplemented
+
+
+@bounded_rule(np.count_nonzero)
+def _count_nonzero(ordinary: Rule, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    axes = as_axes(axis, a.ndim)
+    return _left(a.sizes, axes, ordinary(filled(a, 0, axes), axis, keepdims=keepdims))
+
+
+@bounded_rule(np.ptp)
+def _ptp(_: Rule, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return call(np.subtract, *(call(end, a, axis, keepdims=keepdims) for end in (np.max, np.min)))
+
+
+def _position(largest: bool, ordinary: Rule, a: Any, axis: Any = None) -> Any:
+    """Padding wins only a tie with all that counts, and then only if nothing that counts is before it."""
+    if axis is None and a.ndim > 1:
+        a = call(np.ndarray.flatten, a)
+    axis = as_axis(0 if axis is None else axis, a.ndim)
+    _fail_if_empty(a, [axis])
+    found = ordinary(filled(a, extreme_value(a.dtype, not largest), [axis]), axis)
+    if isinstance(extent := a.sizes[axis], Selection):
+        before = Array.holding(moves.iota(a.data.shape, axis)) < call(np.expand_dims, found, axis)
+        found = (before & Array.holding(extent.mask(a.data.shape, axis))).sum(axis)
+    return _left(a.sizes, [axis], found)
+
+
+bounded_rule(*_both("argmax"))(partial(_position, True))
+bounded_rule(*_both("argmin"))(partial(_position, False))
+
+
+def _truth_of_items(neutral: bool, ordinary: Rule, items: Any) -> Any:
+    return ordinary(filled(items, neutral)) if items.ndim == 1 else NotImplemented
+
+
+bounded_rule(any)(partial(_truth_of_items, False))
+bounded_rule(all)(partial(_truth_of_items, True))
+
+
+def _on_host(routine: Any, _: Rule, a: Any, *args: Any, **options: Any) -> Any:
+    if not isinstance(a, Bounded) or a.ndim > 1 or (counts := counted(a.sizes)) is None:
+        return NotImplemented
+    return on_host(routine, Chosen(a.data.read(), counts), *args, **options)
+
+
+for _name in ("median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile"):
+    bounded_rule(vars(np)[_name])(partial(_on_host, vars(np)[_name]))
+
+
+@bounded_rule(sum)
+def _sum(_: Rule, items: Any, /, start: Any = 0) -> Any:
+    if not isinstance(items, Bounded) or not is_scalar(start):
+        return NotImplemented
+    _fail_if_empty(items, [0])  # the result would be `start`, which has another type
+    return call(operator.add, start, call(np.sum, items, 0, common_dtype(items.data, start)))
+
+
+def _extreme_item(ordinary: Rule, *args: Any, **options: Any) -> Any:
+    """Python's `min` or `max`. Padding gets the first item's value, which wins all ties anyway."""
+    if len(args) > 1 or options or not isinstance(items := args[0], Bounded) or items.ndim > 1:
+        return NotImplemented
+    counts = Array.holding(items.sizes[0].mask(items.data.shape, 0))  # type: ignore[union-attr]
+    _fail_if_empty(items, [0])
+    return ordinary(call(np.where, counts, items.data, items.data[counts.argmax()]))
+
+
+bounded_rule(min, max)(_extreme_item)
+
+
+# Products
+
+
+@bounded_rule(np.matmul, operator.matmul, *_both("dot"))
+def _product(ordinary: Rule, a: Any, b: Any) -> Any:
+    a, b = as_bounded(a), as_bounded(b)
+    if not (0 < a.ndim < 3 and 0 < b.ndim < 3):
+        return NotImplemented
+    left, right = sizes_of(a), sizes_of(b)
+    inner = agreed([left[-1], right[0]])
+    left, right = (*left[:-1], inner), (inner, *right[1:])
+    a, b = view_of(fitted(a, left), left), view_of(fitted(b, right), right)
+    return owning(ordinary(filled(a, 0, [a.ndim - 1]), filled(b, 0, [0])), (*left[:-1], *right[1:]))
+
+
+# Functions of an axis's order
+
+
+@bounded_rule(*_both("cumsum", "cumprod"))
+def _accumulated(ordinary: Rule, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    if axis is None and a.ndim > 1:
+        a = call(np.ndarray.flatten, a)
+    a = compacted(a, [axis := as_axis(0 if axis is None else axis, a.ndim)])
+    return owning(ordinary(a.data, axis, None if dtype is None else as_dtype(dtype)), a.sizes)

@@ -1,0 +1,111 @@
+"""Reads and writes at computed positions along some axes, and the check that they are in range."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction
+from tracejit.rules import moves
+from tracejit.rules.casts import DType
+from tracejit.rules.intervals import interval
+from tracejit.rules.reductions import shared_computation
+from tracejit.rules.terms import Term, fail_if, select
+
+# A write at this position is skipped.
+NOWHERE = -1
+
+
+def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -> Term:
+    """Indices counted from the start. The call fails if one that `counts` is out of range."""
+    low, high = interval(index.value)
+    limit = index.filled(size) if isinstance(size, int) else Term(size).spread(index)
+    least = size if isinstance(size, int) else interval(size)[0]
+    position = index if low >= 0 else select(index < 0, index + limit, index)
+    if low < -least or high >= least:
+        outside = position.bits("u") >= limit.bits("u")
+        fail_if(outside if counts is None else outside & counts)
+    return position
+
+
+def _numbers(
+    rank: int, axes: Sequence[int], positions: Sequence[Instruction], place: int
+) -> tuple[Instruction, tuple[int, ...], int]:
+    """The index vectors, the result's dimensions that are taken whole, and the vectors' dimension."""
+    batch = positions[0].dims
+    columns = [moves.reshape(position, (*batch, 1)) for position in positions]
+    vectors = positions[0] if len(positions) == 1 else moves.concatenate(columns, len(batch))
+    whole = (axis if axis < place else axis + len(batch) for axis in range(rank - len(axes)))
+    return vectors, tuple(whole), len(batch)
+
+
+def gathered(
+    x: Instruction, axes: Sequence[int], positions: Sequence[Instruction], place: int
+) -> Instruction:
+    """The positions have one shape, which goes after the first `place` of the axes that are left."""
+    if not x.shape.size or not positions[0].shape.size:
+        left = [size for axis, size in enumerate(x.dims) if axis not in axes]
+        return moves.full((*left[:place], *positions[0].dims, *left[place:]), 0, x.dtype)
+    vectors, whole, vector_dim = _numbers(len(x.dims), axes, positions, place)
+    return ops.gather(
+        x,
+        vectors,
+        offset_dims=whole,
+        collapsed_slice_dims=tuple(axes),
+        start_index_map=tuple(axes),
+        index_vector_dim=vector_dim,
+        slice_sizes=tuple(1 if axis in axes else size for axis, size in enumerate(x.dims)),
+    )
+
+
+@cache
+def _replacing(dtype: DType) -> Computation:
+    return shared_computation("replace", [dtype], lambda old, new: new)
+
+
+def scattered(
+    x: Instruction,
+    axes: Sequence[int],
+    positions: Sequence[Instruction],
+    place: int,
+    updates: Instruction,
+    combine: Computation | None = None,
+) -> Instruction:
+    """Write what `gathered` reads, in C order. Without `combine`, the last write to a place wins."""
+    if not x.shape.size or not updates.shape.size:
+        return x
+    vectors, whole, vector_dim = _numbers(len(x.dims), axes, positions, place)
+    return ops.scatter(
+        x,
+        vectors,
+        updates,
+        update_window_dims=whole,
+        inserted_window_dims=tuple(axes),
+        scatter_dims_to_operand_dims=tuple(axes),
+        index_vector_dim=vector_dim,
+        to_apply=combine or _replacing(x.dtype),
+    )
+
+
+def packed_to_front(values: Instruction, mask: Instruction, padding: Any) -> Instruction:
+    """A vector's elements where the mask is true, then `padding`. It takes one pass, with no branch."""
+    (size,), zero = values.dims, ops.literal(0, np.int64)
+    blank, filler = moves.full((size + 1,), padding, values.dtype), moves.full((1,), padding, values.dtype)
+    turn, count, kept = (ops.control.placeholder(x.shape) for x in (zero, zero, blank))
+    value, chosen = (ops.dynamic_slice(x, turn, dynamic_slice_sizes=(1,)) for x in (values, mask))
+    following = [
+        (Term(turn) + 1).value,
+        (Term(count) + Term(moves.reshape(chosen, ())).to(np.int64)).value,
+        ops.dynamic_update_slice(kept, value, count),
+    ]
+    _, total, result = ops.control.build_while(
+        [zero, zero, blank],
+        [turn, count, kept],
+        (Term(turn) < size).value,
+        following,
+        lambda node: node.serial > turn.serial,
+        size,
+    )
+    return moves.slice_along(ops.dynamic_update_slice(result, filler, total), 0, 0, size)

@@ -1,0 +1,162 @@
+"""Functions whose results have a length that depends on data: nonzero, compress, unique and their kin."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.rules import moves
+from tracejit.rules.advanced import coordinates
+from tracejit.rules.arguments import as_axis
+from tracejit.rules.bounded import (
+    Bounded,
+    as_bounded,
+    bounded_rule,
+    compacted,
+    counted,
+    data_of,
+    filled,
+    for_bounded_too,
+    mapped,
+    owning,
+    sizes_of,
+)
+from tracejit.rules.extents import Selection
+from tracejit.rules.gathers import NOWHERE
+from tracejit.rules.known import static
+from tracejit.rules.reductions import extreme_value
+from tracejit.rules.registry import Rule, call, method, rule
+from tracejit.rules.slicing import WHOLE
+from tracejit.rules.values import Array
+
+
+def _as_bools(a: Any) -> Any:
+    return mapped(as_bounded(a), lambda data: data.astype(bool))
+
+
+def _flat(a: Any) -> Any:
+    return a if a.ndim == 1 else call(np.ndarray.flatten, a)
+
+
+@for_bounded_too(np.nonzero, np.ndarray.nonzero)
+@rule(np.nonzero)
+@method("nonzero")
+def _nonzero(a: Any) -> tuple[Any, ...]:
+    if not (mask := _as_bools(a)).ndim:
+        raise Unsupported("nonzero of an array with no axes")
+    return tuple(coordinates(compacted(mask)))
+
+
+@for_bounded_too(np.flatnonzero)
+@rule(np.flatnonzero)
+def _flatnonzero(a: Any) -> Any:
+    return _nonzero(_flat(as_bounded(a)))[0]
+
+
+@for_bounded_too(np.argwhere)
+@rule(np.argwhere)
+def _argwhere(a: Any) -> Any:
+    found = _nonzero(a)
+    rows = call(np.stack, [data_of(positions) for positions in found], axis=1)
+    return owning(rows.copy("F"), (*sizes_of(found[0]), len(found)))
+
+
+@for_bounded_too(np.ndarray.compress)
+@method("compress")
+def _compress(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+    mask = _as_bools(condition)
+    a = _flat(a) if axis is None or not a.ndim else a
+    axis = as_axis(0 if axis is None else axis, a.ndim)
+    if mask.ndim != 1 or out is not None:
+        raise Unsupported("compress with out=, or with a condition that is not a vector")
+    # A condition may be shorter than the axis, and longer too if it is false there.
+    fits = isinstance(a, Bounded) or isinstance(mask, Bounded) or len(mask) == a.shape[axis]
+    chosen = call(operator.getitem, a, (*[WHOLE] * axis, mask if fits else _nonzero(mask)[0]))
+    return call(np.ndarray.copy, chosen)
+
+
+@for_bounded_too(np.extract)
+@rule(np.extract)
+def _extract(condition: Any, arr: Any) -> Any:
+    return _compress(as_bounded(arr), _flat(as_bounded(condition)))
+
+
+def _padding_last(a: Any) -> Any:
+    """A vector's data with padding that sorts after, or ties with, all that counts."""
+    if a.dtype.kind == "c":
+        raise Unsupported("sorting complex numbers, where their count depends on data")
+    return filled(a, np.nan if a.dtype.kind == "f" else extreme_value(a.dtype, largest=True))
+
+
+@bounded_rule(np.sort)
+def _sort(ordinary: Rule, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    if a.ndim > 1 or axis not in (0, -1, None):
+        return NotImplemented
+    return owning(ordinary(_padding_last(a), kind=kind, stable=stable), sizes_of(compacted(a)))
+
+
+@bounded_rule(np.concatenate)
+def _concatenate(ordinary: Rule, arrays: Any, /, axis: Any = 0, **options: Any) -> Any:
+    if type(arrays) not in (tuple, list) or "out" in options or axis is None:
+        return NotImplemented
+    parts = [as_bounded(part) for part in arrays]
+    axis, sizes = as_axis(axis, parts[0].ndim), list(sizes_of(parts[0]))
+    if any(counted(sizes_of(part), [other]) for part in parts for other in range(part.ndim) if other != axis):
+        return NotImplemented
+    data = ordinary([data_of(part) for part in parts], axis, **options)
+    lengths = [sizes_of(part)[axis] for part in parts]
+    masks = [
+        counted([size]) or moves.full((data_of(x).shape[axis],), True, bool)
+        for size, x in zip(lengths, parts)
+    ]
+    sizes[axis] = Selection(moves.concatenate(masks, 0))
+    return owning(data, sizes)
+
+
+@for_bounded_too(np.unique)
+@rule(np.unique)
+def _unique(
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+    *,
+    equal_nan: Any = True,
+    sorted: Any = True,
+) -> Any:
+    a = as_bounded(ar)
+    wanted = static((return_index, return_inverse, return_counts))
+    if axis is not None or not (static(sorted) or any(wanted)) or not data_of(a).size or a.dtype.kind == "c":
+        return NotImplemented
+    if isinstance(a, Bounded) and (wanted[0] or wanted[1]):
+        return NotImplemented
+    flat = _flat(a)
+    if wanted[0] or wanted[1]:
+        order = call(np.argsort, flat, kind="mergesort" if wanted[0] else "quicksort")
+        ranked = flat[order]
+    else:
+        ranked = call(np.sort, flat)
+    data = data_of(ranked)
+    differs = data[1:] != data[:-1]
+    if static(equal_nan) and a.dtype.kind == "f":
+        differs &= data[:-1] == data[:-1]
+    first = call(np.concatenate, [[True], differs])
+    counts = counted(sizes_of(ranked))
+    runs = Selection(first.read() if counts is None else ops.and_(first.read(), counts))
+    results = [owning(data.copy(), [runs])]
+    if wanted[0]:
+        results.append(owning(order.copy(), [runs]))
+    if wanted[1]:
+        inverse = call(np.empty, a.size, np.intp)
+        inverse[order] = first.cumsum() - 1
+        results.append(inverse.reshape(a.shape))
+    if wanted[2]:
+        starts = Array.holding(runs.positions)
+        ends = call(np.concatenate, [starts[1:], [NOWHERE]])
+        results.append(
+            owning(call(np.where, ends == NOWHERE, call(len, ranked), ends) - starts, [runs.prefix])
+        )
+    return tuple(results) if any(wanted) else results[0]
