@@ -81,7 +81,8 @@ class Vectors(Values):
         if lanes == 1 or self.vector is None:
             return pointer.load(type)
         step, itemsize = element_step(access, self.vector), access.dtype.itemsize
-        if step is None and (table := small_table(access, self.vector)):
+        # LLVM gives wrong lanes when it narrows such a permutation to 128 bits.
+        if step is None and lanes * type.bits > 128 and (table := small_table(access, self.vector)):
             return self._permuted(pointer, table, type)
         if step is None:
             addresses = pointer.offset(self.lane_offsets(access.index))
