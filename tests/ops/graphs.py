@@ -6,8 +6,9 @@ import random
 import numpy as np
 from hypothesis import strategies as st
 
+from tests.ops import control_flow
 from tests.ops.arrays import DTYPES, dtypes_of, random_values, special_values
-from tests.ops.builders import Graph, builder_of, combiner, small_integers, unpacked
+from tests.ops.builders import Graph, builder_of, small_integers, unpacked
 from tracejit import ops
 from tracejit.hlo import OPS, Computation, Kind, Module
 from tracejit.passes.patterns import full_like, spread
@@ -16,6 +17,8 @@ SMALL_SIZES = [1, 2, 3, 3, 4, 5, 6, 8, 12, 17, 35]
 # Enough for several threads, and for several blocks of rows.
 LARGE_DIMS = [(150_001,), (517, 260), (40_003, 3), (3, 40_003), (13, 41, 257), (2050, 7, 8)]
 MAX_ELEMENTS = 400_000
+# After this many steps, those in bodies included, a graph gets no more loops or branches.
+MAX_STEPS = 30
 
 _ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE]
 _COMMON = [ops.add, ops.subtract, ops.multiply, ops.divide, ops.select, ops.convert, ops.exponential]
@@ -44,6 +47,9 @@ class RandomGraph(Graph):
         # Each graph favours a few kinds of operation, so that they meet each other.
         self.weights = [rng.choice([0, 1, 4]) + (family is _COMMON) for family in _FAMILIES]
         self.most_elements = min(MAX_ELEMENTS, max(5000, 3 * self.values[0].shape.size))
+        self.control_share = rng.choice([0, 0, 0, 0.15, 0.3])
+        self.counters, self.depth, self.failed = [], 0, ops.literal(False)
+        self.steps_left = MAX_STEPS
 
     def value(self, dtype, dims):
         dtype, rng = np.dtype(dtype), self.rng
@@ -74,6 +80,9 @@ class RandomGraph(Graph):
 
     def grow(self):
         rng = self.rng
+        self.steps_left -= 1
+        if self.steps_left > 0 and rng.random() < self.control_share * (1 + (self.depth > 0)):
+            return control_flow.grow(self)
         x = self.values[-1] if rng.random() < 0.6 else rng.choice(self.values)
         family = rng.choices(_FAMILIES, self.weights)[0]
         op = rng.choice([op for op in family if x.dtype.kind in op.domain] or [ops.convert])
@@ -114,12 +123,11 @@ class RandomGraph(Graph):
             ):
                 layouts[number] = order
         if rng.random() < 0.15:
-            x = rng.choice(self.values)
-            bad = ops.compare(x, full_like(x, rng.choice([1, 77])), direction="EQ")
-            axes, failure = tuple(range(x.shape.rank)), len(results)
-            results.append(
-                ops.reduce(bad, ops.literal(False), dimensions=axes, to_apply=combiner(ops.or_, bool))
-            )
+            bad = control_flow.any_equal(rng.choice(self.values), rng.choice([1, 77]))
+            self.failed = ops.or_(self.failed, bad)
+        if self.failed.op is not ops.constant:
+            failure = len(results)
+            results.append(self.failed)
         return Module(
             "random", Computation("main", self.parameters, ops.tuple_(*results)), aliases, layouts, failure
         )

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.hlo.attributes import computations
-from tracejit.passes.rewrite import rewrite, with_entry
+from tracejit.passes.access import origin
+from tracejit.passes.rewrite import per_computation, rewrite, with_entry
 
 _BODY_NAMES = {ops.while_: ("body",), ops.conditional: ("true_computation", "false_computation")}
 
@@ -43,6 +44,39 @@ def updated_slots(node: Instruction) -> dict[int, int]:
             result: number + 1 for result, number in enumerate(node.attrs.get("aliases") or ()) if number >= 0
         }
     return {0: 0} if node.op is ops.fusion and node.attrs["kind"] == "kOutput" else {}
+
+
+def in_place_slots(node: Instruction) -> dict[int, int]:
+    """What `updated_slots` will be, for an instruction that is not fused yet."""
+    if node.op is ops.conditional:
+        return {result: number + 1 for result, number in enumerate(branch_aliases(node)) if number >= 0}
+    return {0: 0} if node.op in (ops.dynamic_update_slice, ops.scatter) else updated_slots(node)
+
+
+def branch_aliases(node: Instruction) -> list[int]:
+    aliases = [-1] * len(node.shape.arrays)
+    sides = [body.entry for body in bodies_of(node).values()]
+    for number, shape in enumerate(node.shape.arrays):
+        # An update in one branch says more than a value that the other hands back.
+        ordered = sorted(sides, key=lambda side: side.results[number].op is ops.parameter)
+        starts = [updated_parameters(side)[number] for side in ordered if shape.size > 1]
+        aliases[number] = next((start for start in starts if start is not None and start not in aliases), -1)
+    return aliases
+
+
+@per_computation
+def updated_parameters(computation: Computation) -> list[int | None]:
+    """For each result, the parameter that it is, after any updates in place."""
+
+    def start(value: Instruction) -> int | None:
+        while value.op is not ops.parameter:
+            node, number = origin(value)
+            if (slot := in_place_slots(node).get(number)) is None:
+                return None
+            value = node.operands[slot]
+        return int(value.attrs["number"])
+
+    return list(map(start, computation.results))
 
 
 def needs_dense_arrays(node: Instruction) -> bool:

@@ -9,8 +9,7 @@ import dataclasses
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.control import PRED, elements, inlined
-from tracejit.passes.access import origin
-from tracejit.passes.bodies import bodies_of, updated_slots
+from tracejit.passes.bodies import branch_aliases, updated_parameters
 from tracejit.passes.reopening import forwarded
 from tracejit.passes.rewrite import rewrite_module
 
@@ -46,18 +45,7 @@ def _with_aliases(node: Instruction) -> Instruction | None:
     if node.op is ops.while_:
         aliases = _loop_aliases(node.attrs["body"])
     elif node.op is ops.conditional:
-        aliases = [-1] * len(node.shape.arrays)
-        for number, results in enumerate(zip(*(body.entry.results for body in bodies_of(node).values()))):
-            # An update in one branch says more than a value that the other hands back.
-            for result in sorted(results, key=lambda result: result.op is ops.parameter):
-                start = _updated_parameter(result)
-                if (
-                    start is not None
-                    and start not in aliases
-                    and aliases[number] < 0
-                    and result.shape.size > 1
-                ):
-                    aliases[number] = start
+        aliases = branch_aliases(node)
     else:
         return None
     return dataclasses.replace(node, attrs={**node.attrs, "aliases": tuple(aliases)}) if aliases else None
@@ -65,7 +53,7 @@ def _with_aliases(node: Instruction) -> Instruction | None:
 
 def _loop_aliases(body: Computation) -> list[int]:
     """A permutation that keeps shapes."""
-    starts = [_updated_parameter(result) for result in body.results]
+    starts = updated_parameters(body)
     taken = {number: number for number, start in enumerate(starts) if start == number}
     for number, start in enumerate(starts):
         exchanged = start is not None and body.results[number].shape.nbytes >= MIN_EXCHANGED_BYTES
@@ -79,14 +67,3 @@ def _loop_aliases(body: Computation) -> list[int]:
                 free = owners[free]
             taken[number] = free
     return [taken[number] for number in range(len(starts))]
-
-
-def _updated_parameter(value: Instruction) -> int | None:
-    """The parameter that this value is, after any updates in place."""
-    while value.op is not ops.parameter:
-        node, number = origin(value)
-        slots = {0: 0} if node.op in (ops.dynamic_update_slice, ops.scatter) else updated_slots(node)
-        if number not in slots:
-            return None
-        value = node.operands[slots[number]]
-    return int(value.attrs["number"])

@@ -13,12 +13,12 @@ from tracejit.hlo import Computation, Instruction, Module
 from tracejit.passes.access import origin
 from tracejit.passes.bodies import bodies_of, is_control
 from tracejit.passes.reopening import (
-    per_computation,
     reopened_conditional,
     reopened_loop,
     rewrite_control,
     zeros,
 )
+from tracejit.passes.rewrite import per_computation
 
 
 def run(module: Module) -> Module:

@@ -38,10 +38,8 @@ def _with_checks(computation: Computation, flags: set[int], nested: bool) -> Com
         )
         if stays_set or node.op is ops.conditional:
             inner_flags.setdefault(node, set()).add(number)
-    new = {parameter: parameter for parameter in computation.parameters}
+    new: dict[Instruction, Instruction] = {}
     for node in computation.instructions:
-        if node in new:
-            continue
         new[node] = node.with_operands(new[operand] for operand in node.operands)
         if node in inner_flags:
             checked = {

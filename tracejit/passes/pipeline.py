@@ -11,10 +11,12 @@ from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
+    branch_sinking,
     carrying,
     complex_expansion,
     conditional_simplification,
     constant_folding,
+    constant_sinking,
     copy_insertion,
     cse,
     dce,
@@ -24,12 +26,14 @@ from tracejit.passes import (
     early_exit,
     flatten,
     fusion,
+    invariant_motion,
     loop_simplification,
     reduction_unrolling,
     row_fusion,
     scheduling,
     select_conversion,
     simplify,
+    trip_counts,
     zero_sized,
 )
 from tracejit.passes.bodies import everywhere
@@ -65,7 +69,11 @@ _SIMPLIFY = Fixpoint(
         Pass("dead-stores", dead_stores.run),
         Pass("conditional-simplification", conditional_simplification.run),
         Pass("select-conversion", select_conversion.run),
+        Pass("trip-counts", trip_counts.run),
         Pass("loop-simplification", loop_simplification.run),
+        Pass("constant-sinking", constant_sinking.run),
+        Pass("invariant-motion", invariant_motion.run),
+        Pass("branch-sinking", branch_sinking.run),
     )
 )
 PIPELINE: tuple[Pass | Fixpoint, ...] = (

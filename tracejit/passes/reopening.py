@@ -6,8 +6,6 @@ Closing passes in each outside value that is read, once, and copies scalar const
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from tracejit import ops
 from tracejit.hlo import SOURCE, Computation, Instruction, Module, Shape
@@ -18,15 +16,15 @@ from tracejit.passes.bodies import (
     bodies_of,
     has_control_flow,
     in_bodies,
+    in_place_slots,
     is_control,
     is_invariant,
     passed_operands,
 )
 from tracejit.passes.flatten import forward_tuple_element
 from tracejit.passes.patterns import spread
-from tracejit.passes.rewrite import rewrite, substitute, with_entry
+from tracejit.passes.rewrite import per_computation, rewrite, substitute, with_entry
 
-T = TypeVar("T")
 # Given a loop or a branch and the computation that holds it: values equal to its results, or None to keep it.
 ControlRule = Callable[[Instruction, Computation], Sequence[Instruction] | None]
 
@@ -117,21 +115,14 @@ def reopened_conditional(
     return dict(zip(kept, results))
 
 
+def reopened(node: Instruction, sunk: Collection[Instruction]) -> list[Instruction]:
+    if node.op is ops.while_:
+        return reopened_loop(node, sunk=sunk)
+    return list(reopened_conditional(node, range(len(node.shape.arrays)), sunk=sunk).values())
+
+
 def zeros(shape: Shape) -> Instruction:
     return spread(ops.literal(0, shape.dtype), shape.dims)
-
-
-def per_computation(analyse: Callable[[Computation], T]) -> Callable[[Computation], T]:
-    """Keeps an analysis for as long as its computation lives."""
-    known: WeakKeyDictionary[Computation, T] = WeakKeyDictionary()
-
-    @functools.wraps(analyse)
-    def cached(computation: Computation) -> T:
-        if computation not in known:
-            known[computation] = analyse(computation)
-        return known[computation]
-
-    return cached
 
 
 @per_computation
@@ -140,4 +131,15 @@ def users(computation: Computation) -> Mapping[Instruction, Sequence[Instruction
     for node in computation.instructions:
         for operand in node.operands:
             found[operand].append(node)
+    return found
+
+
+@per_computation
+def overwriters(computation: Computation) -> Mapping[Instruction, Sequence[Instruction]]:
+    """For each array, the instructions that would like to update it in place."""
+    found = defaultdict(list)
+    for node in computation.instructions:
+        for slot in in_place_slots(node).values():
+            if node.operands[slot].shape.size > 1:
+                found[node.operands[slot]].append(node)
     return found

@@ -1,11 +1,15 @@
 """Rebuilds graphs: the one traversal that passes share."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from tracejit.hlo import SOURCE, Computation, Instruction, Module
 from tracejit.hlo.attributes import computation_attributes, computations
 
+T = TypeVar("T")
 # Returns an equal value, made of new instructions and the given one's ancestors, or None to keep it.
 Rule = Callable[[Instruction], Instruction | None]
 
@@ -94,3 +98,16 @@ def rewrite_module(module: Module, rule: Rule, *, revisit: bool = False) -> Modu
 
 def with_entry(module: Module, entry: Computation) -> Module:
     return module if entry is module.entry else dataclasses.replace(module, entry=entry)
+
+
+def per_computation(analyse: Callable[[Computation], T]) -> Callable[[Computation], T]:
+    """Keeps an analysis for as long as its computation lives."""
+    known: WeakKeyDictionary[Computation, T] = WeakKeyDictionary()
+
+    @functools.wraps(analyse)
+    def cached(computation: Computation) -> T:
+        if computation not in known:
+            known[computation] = analyse(computation)
+        return known[computation]
+
+    return cached
