@@ -184,7 +184,8 @@ def locate(a: Any, items: Sequence[Any]) -> Places:
             arrays[axis] = item if width else item.reshape(1)
             axis += width or 1
     view = compacted(sliced(a, basic), [axis for axis, item in arrays.items() if not is_mask(item)])
-    axes, positions = [], []
+    axes: list[int] = []
+    positions: list[Any] = []
     for axis, item in arrays.items():
         view, found = (
             _masked(view, axis, item) if is_mask(item) else (view, [checked(item, sizes_of(view)[axis])])

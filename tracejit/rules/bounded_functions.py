@@ -169,7 +169,7 @@ def _ufunc(ordinary: Rule, ufunc: np.ufunc, /, *args: Any, out: Any = None, **op
     def apply(*data: Any, **out: Any) -> Any:
         return ordinary(ufunc, *data[:-1], where=data[-1], **out, **options)
 
-    return _elementwise(apply, [*operands, where], *outs[:1], harmless=_is_harmless(ufunc, operands))
+    return _elementwise(apply, [*operands, where], outs[0] if outs else None, _is_harmless(ufunc, operands))
 
 
 def _operator(ufunc: np.ufunc | None, ordinary: Rule, *operands: Any) -> Any:

@@ -117,7 +117,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, /, *b: Any) -> None:
 @rule(np.place)
 def _place(arr: Any, mask: Any, vals: Any) -> None:
     if call(np.size, vals) == 1:
-        return call(np.putmask, arr, mask, vals)  # type: ignore[no-any-return]
+        return call(np.putmask, arr, mask, vals)
     mask = as_array(mask, np.dtype(bool))
     if not isinstance(arr, Array) or mask.size != arr.size or not arr.size or not call(np.size, vals):
         raise Unsupported("np.place with no values, or with a mask whose size is not that of the array")
