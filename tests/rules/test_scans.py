@@ -1,5 +1,7 @@
 """Running totals and totals of segments."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -83,6 +85,12 @@ def test_reduceat_of_long_and_short_segments(count):
 @given(st.sampled_from(["cumsum", "cumprod"]), arrays("c", (3, 4), "ordinary"), draws.axis(2))
 def test_complex_scans(name, a, axis):
     check(program(f"a.{name}({axis})"), a, slack=name == "cumprod" and 4)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_memory_order_of_reduceat(axis):
+    for order in itertools.permutations(range(3)):
+        check(program(f"np.add.reduceat(a, [0, 2], {axis})"), np.arange(60).reshape(3, 4, 5).transpose(order))
 
 
 def test_reduceat_out_of_range():

@@ -156,4 +156,5 @@ def _reduceat(
         )
     else:
         return NotImplemented
-    return result(value, result_order(a.ndim, [a]), out)
+    # The array's stride along the axis has no say in the result's order.
+    return result(value, result_order(a.ndim, [a[(slice(None),) * axis + (slice(1),)]]), out)
