@@ -335,6 +335,11 @@ def _dot(graph, x):
 @builds(ops.custom_call)
 def _custom_call(graph, x):
     shape = Shape.array(x.dtype, x.dims)
+    if x.dims and graph.rng.random() < 0.25:
+        both = Shape.tuple_of([shape, Shape.array(bool)])
+        return ops.custom_call(
+            x, custom_call_target="numpy.roll", backend_config="x0, 1 -> array()", shape=both
+        )
     if x.shape.rank >= 2 and graph.rng.random() < 0.5:
         right = graph.value(x.dtype, (*x.dims[:-2], x.dims[-1], 5))
         shape = Shape.array(x.dtype, (*x.dims[:-1], 5))

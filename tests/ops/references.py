@@ -246,7 +246,9 @@ OTHER = {
     ops.reduce: _reduce,
     ops.reduce_window: _scan,
     ops.dot: _dot,
-    ops.custom_call: lambda *xs, custom_call_target, shape: find_ufunc(custom_call_target)(*xs),
+    ops.custom_call: lambda *xs, custom_call_target, shape, backend_config=None: (
+        (np.roll(*xs, 1), np.False_) if backend_config else find_ufunc(custom_call_target)(*xs)
+    ),
     ops.tuple_: lambda *xs: xs,
     ops.get_tuple_element: lambda xs, index: xs[index],
     ops.fusion: lambda p, a, b, kind, calls: np.where(p, b, a),

@@ -5,8 +5,11 @@ nothing else. Those whose result's length nearly always depends on the data are 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from types import MethodType
 from typing import Any
+
+import numpy as np
 
 from tracejit.hlo import ShapeError
 
@@ -34,6 +37,7 @@ _STATS = """
     percentileofscore pmean rankdata scoreatpercentile sem skew tmean trim_mean tstd tvar variation
     wasserstein_distance zmap zscore
 """
+_DISTRIBUTION_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
 _SERIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
 
 # For each module, the names that are pure.
@@ -56,31 +60,47 @@ _ALL_BUT = {
     "scipy.fft": "get_workers register_backend set_backend set_global_backend set_workers skip_backend",
 }
 
-# By id, since callees need not be hashable. Holding the routine keeps its id in use.
-_TARGETS: dict[int, tuple[str, Callable[..., Any]]] = {}
 _ROUTINES: dict[str, Callable[..., Any]] = {}
+_TARGETS: dict[Hashable, str] = {}
 _unread = {*_ONLY, *_ALL_BUT}
+
+
+def _identity(callee: Any) -> Hashable:
+    """Callees need not be hashable. `_ROUTINES` keeps their ids in use."""
+    return (id(callee.__self__), id(callee.__func__)) if type(callee) is MethodType else id(callee)
+
+
+def _add(target: str, routine: Any) -> None:
+    if callable(routine) and not isinstance(routine, type | np.ufunc):
+        _ROUTINES[target] = routine
+        _TARGETS.setdefault(_identity(routine), target)
+
+
+def _add_distributions(stats: dict[str, Any]) -> None:
+    for name in stats["__all__"]:
+        if isinstance(stats.get(name), stats["rv_continuous"] | stats["rv_discrete"]):
+            for method in _DISTRIBUTION_METHODS:
+                _add(f"scipy.stats.{name}.{method}", getattr(stats[name], method, None))
 
 
 def _read_new_modules() -> None:
     """Only modules that the user has imported count."""
-    for module in [name for name in tuple(_unread) if name in sys.modules]:
+    for module in sorted(filter(sys.modules.__contains__, tuple(_unread))):
         members = vars(sys.modules[module])
         if "__all__" not in members:
             continue  # it is still being imported
         public = set(members["__all__"]) - set(_ALL_BUT.get(module, "").split())
         for name in _ONLY[module].split() if module in _ONLY else sorted(public):
-            if callable(routine := members.get(name)) and not isinstance(routine, type):
-                _ROUTINES[f"{module}.{name}"] = routine
-                _TARGETS.setdefault(id(routine), (f"{module}.{name}", routine))
+            _add(f"{module}.{name}", members.get(name))
+        if module == "scipy.stats":
+            _add_distributions(members)
         _unread.discard(module)
 
 
 def target_of(callee: Any) -> str | None:
     """The `module.name` of a pure routine, and None for any other callee."""
-    if id(callee) not in _TARGETS:
-        _read_new_modules()
-    return _TARGETS.get(id(callee), (None,))[0]
+    _read_new_modules()
+    return _TARGETS.get(_identity(callee))
 
 
 def find_routine(target: str) -> Callable[..., Any]:

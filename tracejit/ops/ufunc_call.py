@@ -68,8 +68,8 @@ def _custom_call(
         run(*map(host_call.as_operand, operands), *outputs)
         return outputs
     ufunc = find_ufunc(custom_call_target)
-    flags = outputs[ufunc.nout :]
-    with np.errstate(invalid="call", call=lambda *_: [flag.fill(True) for flag in flags]):
+    flag = outputs[-1] if len(outputs) > ufunc.nout else np.zeros((), bool)
+    with np.errstate(invalid="call", call=lambda *_: flag.fill(True)):
         ufunc(*operands, out=outputs[: ufunc.nout])
     return outputs[0] if shape.elements is None else outputs
 

@@ -1,6 +1,5 @@
 """Real arrays to try a routine on, so as to learn the form of its result."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -56,5 +55,6 @@ def _ascending(shape: Shape) -> NDArray[Any]:
 def _positive_definite(shape: Shape) -> NDArray[Any]:
     if shape.rank < 2:
         return np.ones(shape.dims, shape.dtype)
-    matrix = np.eye(*shape.dims[-2:]) + 1 / (1 + math.prod(shape.dims[-2:]))
+    *_, rows, columns = shape.dims
+    matrix = np.eye(rows, columns) + 1 / (1 + rows * columns)
     return np.broadcast_to(matrix.astype(shape.dtype), shape.dims)

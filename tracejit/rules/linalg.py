@@ -12,6 +12,7 @@ from numpy.linalg import _umath_linalg
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Shape
+from tracejit.ops.control import elements
 from tracejit.ops.ufunc_call import FLAG
 from tracejit.rules import elimination, moves
 from tracejit.rules.arguments import as_array, as_operand, as_output, result, store
@@ -43,7 +44,7 @@ def _lapack(ufunc: np.ufunc, /, *operands: Any, signature: str) -> Any:
     batch = np.broadcast_shapes(*(shape for shape, _ in stacks))
     shapes = [Shape(dtype, (*batch, *(sizes[label] for label in core))) for dtype, core in zip(dtypes, cores)]
     inputs = [moves.broadcast(cast(a.read(), to.dtype), to.dims) for a, to in zip(arrays, shapes)]
-    values = elimination.fused(name, inputs) or _call_lapack(name, inputs, shapes[ufunc.nin :])
+    values = _call_lapack(name, inputs, shapes[ufunc.nin :])
     order = agreed_order(len(batch), stacks)
     results = tuple(result(x, (*order, *range(len(batch), len(x.dims)))) for x in values)
     return results if ufunc.nout > 1 else results[0]
@@ -51,11 +52,23 @@ def _lapack(ufunc: np.ufunc, /, *operands: Any, signature: str) -> Any:
 
 def _call_lapack(name: str, inputs: Sequence[Instruction], shapes: Sequence[Shape]) -> list[Instruction]:
     flags = [] if name in _TOTAL else [FLAG]
-    target, shape = f"{_umath_linalg.__name__}.{name}", Shape.tuple_of([*shapes, *flags])
-    call = ops.custom_call(*inputs, custom_call_target=target, shape=shape)
+
+    def library(*operands: Instruction) -> list[Instruction]:
+        target, shape = f"{_umath_linalg.__name__}.{name}", Shape.tuple_of([*shapes, *flags])
+        return elements(ops.custom_call(*operands[: len(inputs)], custom_call_target=target, shape=shape))
+
+    if attempt := elimination.attempt(name, inputs):
+        given = [*inputs, attempt.value]
+        taken = [x.shape.without_layout() for x in given]
+        kept = ops.computation("eliminated", taken, lambda *x: [x[-1], *(ops.literal(False) for _ in flags)])
+        doubtful = result(attempt.doubtful.value).any().read()
+        lapack = ops.computation("lapack", taken, library)
+        values = elements(ops.conditional(doubtful, *given, true_computation=lapack, false_computation=kept))
+    else:
+        values = library(*inputs)
     if flags:
-        CURRENT.get().fail_if(ops.get_tuple_element(call, index=len(shapes)))
-    return [ops.get_tuple_element(call, index=number) for number in range(len(shapes))]
+        CURRENT.get().fail_if(values.pop())
+    return values
 
 
 def _transform(ufunc: np.ufunc, a: Any, factor: Any, /, *, axes: Any, out: Any) -> Any:

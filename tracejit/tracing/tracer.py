@@ -5,14 +5,25 @@ import enum
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, UnionType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import SOURCE, Instruction, ShapeError, Source
-from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, ShapedArray, Trace, concrete, find_rule, host
+from tracejit.rules import (
+    Abstract,
+    Array,
+    BoundRule,
+    Number,
+    Scalar,
+    ShapedArray,
+    Trace,
+    concrete,
+    find_rule,
+    host,
+)
 from tracejit.tracing import attributes, library
 from tracejit.tracing.draws import Draws
 from tracejit.tracing.formulas import Formulas
@@ -261,7 +272,7 @@ class Tracer(Trace):
         return map_leaves(self._plain_leaf, value)
 
     def _plain_leaf(self, value: Any) -> Any:
-        if is_atom(value) or isinstance(value, type | enum.Enum):
+        if is_atom(value) or isinstance(value, type | enum.Enum | UnionType):
             return value
         if isinstance(value, Number | Scalar):
             return concrete(value)

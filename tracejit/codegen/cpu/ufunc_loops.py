@@ -20,6 +20,8 @@ ELEMENT_COST = 60
 PIECE_LENGTH = 256
 # BLAS and LAPACK start threads of their own only for matrices with a longer side than this.
 MAX_THREADED_SIDE = 48
+# Below this side, threads mostly wait for the lock on BLAS's buffers.
+MIN_THREADED_SIDE = 8
 # A generalised loop sets up its workspace or its plan on each call, so a batch has few pieces. They are
 # a multiple of the rows that the FFT takes at once.
 BATCH_PIECES, BATCH_MULTIPLE = 8, 16
@@ -84,7 +86,7 @@ class LoopCall(NamedTuple):
         volume = max(math.prod(place.shape.dims[rank:]) for place in places)
         core_strides = [stride for place in places for stride in place.strides[rank:]]
         is_fft = call.attrs["custom_call_target"].startswith("numpy.fft.")
-        small = is_fft or max(sizes.values(), default=0) <= MAX_THREADED_SIDE
+        small = is_fft or MIN_THREADED_SIDE <= max(sizes.values(), default=0) <= MAX_THREADED_SIDE
         threaded = not sizes or (small and count * volume >= MIN_SPLIT_ELEMENTS)
         length = max(outer[-1][0], 1) if sizes else PIECE_LENGTH
         if sizes and threaded:
