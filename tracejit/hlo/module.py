@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,16 @@ class Source(NamedTuple):
 SOURCE: ContextVar[Source | None] = ContextVar("tracejit_source", default=None)
 OPS: dict[str, Op] = {}
 next_serial = itertools.count().__next__
+
+
+@contextmanager
+def from_source(source: Source | None) -> Iterator[None]:
+    """What is built in this context comes from that line."""
+    token = SOURCE.set(source)
+    try:
+        yield
+    finally:
+        SOURCE.reset(token)
 
 
 class Kind(enum.Enum):

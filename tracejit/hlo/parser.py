@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from tracejit.hlo import attributes
 from tracejit.hlo.literals import parse_literal, parse_string
-from tracejit.hlo.module import OPS, Computation, Instruction, Module, Op, Source
+from tracejit.hlo.module import OPS, Computation, Instruction, Module, Op, Source, from_source
 from tracejit.hlo.shape import ELEMENT_TYPES, Shape
+from tracejit.hlo.tuple_form import CONTROL, from_tuples, in_order, with_flat_root
 from tracejit.hlo.verifier import verify_computation, verify_interface
 
 # How deeply tuple shapes may nest, and computations call each other.
@@ -180,6 +181,7 @@ class _Parser(_Scanner):
         self.computations: dict[str, Computation] = {}
         self.depths: dict[Computation, int] = {}
         self.values: dict[str, Instruction] = {}
+        self.has_control_flow = False
 
     def module(self) -> Module:
         start = self.at
@@ -194,8 +196,11 @@ class _Parser(_Scanner):
                 raise self.error("a module has only one ENTRY computation", at)
             last = self.computation()
             entries += [last] * is_entry
+        entry = entries[0] if entries else last
         with self.blaming(start):
-            return _assemble(name, entries[0] if entries else last, **header)
+            return _assemble(
+                name, with_flat_root(entry) if entry.root.op.opcode in CONTROL else entry, **header
+            )
 
     def header_field(self, name: str) -> dict[str, Any]:
         if name == "input_output_alias":
@@ -235,25 +240,28 @@ class _Parser(_Scanner):
             self.expect("->")
             self.shape()
         self.expect("{")
-        self.values, roots = {}, list[Instruction]()
+        self.values, self.has_control_flow, roots = {}, False, list[Instruction]()
         while not self.values or not self.accept("}"):
             at, is_root = self.at, self.keyword("ROOT")
             if is_root and roots:
                 raise self.error("a computation has only one ROOT", at)
             last = self.instruction()
             roots += [last] * is_root
-        body = self.values.values()
+        body, root = list(self.values.values()), roots[0] if roots else last
         parameters = sorted((i for i in body if i.op.opcode == "parameter"), key=lambda p: p.attrs["number"])
-        computation = self.computations[name] = Computation(
-            name, parameters, roots[0] if roots else last, body
-        )
-        depth = 1 + max((self.depths[callee] for i in body for callee in attributes.callees(i)), default=0)
-        if depth > MAX_NESTING:
+        converted = in_order(body, root) if self.has_control_flow else body
+        computation = self.computations[name] = Computation(name, parameters, root, converted)
+        if self.depth(computation) > MAX_NESTING:
             raise self.error(f"computations nest more than {MAX_NESTING} deep", start)
-        self.depths[computation] = depth
         with self.blaming(start):
             verify_computation(computation)
         return computation
+
+    def depth(self, computation: Computation) -> int:
+        if computation not in self.depths:
+            callees = (callee for each in computation.instructions for callee in attributes.callees(each))
+            self.depths[computation] = 1 + max(map(self.depth, callees), default=0)
+        return self.depths[computation]
 
     def instruction(self) -> Instruction:
         start, name = self.at, self.name("an instruction")
@@ -275,14 +283,23 @@ class _Parser(_Scanner):
         operands = self.parenthesised(op, shape, attrs)
         self.fields(lambda field, at: attrs.update(self.instruction_field(op, field, at)))
         source = attrs.pop("metadata", None)
-        if problem := attributes.mismatch(op, attrs):
-            raise self.error(problem, at)
+        op = OPS["check"] if attrs.pop("check", None) else op
         with self.blaming(at):
-            inferred = op.result_shape([operand.shape for operand in operands], attrs)
+            value = self.control(op, operands, attrs, source) if opcode in CONTROL else None
+            if value is None and (problem := attributes.mismatch(op, attrs)):
+                raise ValueError(problem)
+            inferred = value.shape if value else op.result_shape([x.shape for x in operands], attrs)
         if inferred.without_layout() != shape.without_layout():
             raise self.error(f"{name} is declared {shape}, but this {opcode} gives {inferred}", start)
-        self.values[name] = Instruction(op, shape, operands, attrs, source)
+        self.values[name] = value or Instruction(op, shape, operands, attrs, source)
         return self.values[name]
+
+    def control(
+        self, op: Op, operands: tuple[Instruction, ...], attrs: dict[str, Any], source: Source | None
+    ) -> Instruction:
+        self.has_control_flow = True
+        with from_source(source):
+            return from_tuples(op.opcode, operands, attrs)
 
     def parenthesised(self, op: Op, shape: Shape, attrs: dict[str, Any]) -> tuple[Instruction, ...]:
         """The operands, or else a parameter's number or a constant's literal, which go into `attrs`."""
@@ -319,11 +336,16 @@ class _Parser(_Scanner):
                 return {}
             return {name: Source(record["source_file"].string(), record["source_line"].integer())}
         if name == "frontend_attributes":
+            record = self.record(",")
             return {
-                key: value.quoted_integer() if declared[key].annotation is int else value.quoted_integers()
-                for key, value in self.record(",").items()
+                key: value.quoted_integer()
+                if declared[key].annotation in (int, int | None)
+                else value.quoted_integers()
+                for key, value in record.items()
                 if key in attributes.FRONTEND and key in declared
-            }
+            } | ({"check": True} if op.opcode == "copy" and "check" in record else {})
+        if name == "branch_computations" and op.opcode == "conditional":
+            return {name: self.sequence("{}", lambda: self.attribute(name, Computation))}
         if name not in declared or name in {"literal", "number", *attributes.IMPLIED, *attributes.FRONTEND}:
             raise self.error(f"{op.opcode} has no attribute {name}", at)
         return {name: self.attribute(name, declared[name].annotation)}

@@ -8,6 +8,7 @@ from tracejit.hlo.attributes import FRONTEND, IMPLIED, computations, declared
 from tracejit.hlo.literals import literal_text, string_text
 from tracejit.hlo.module import Computation, Instruction, Module
 from tracejit.hlo.shape import Shape
+from tracejit.hlo.tuple_form import with_tuples
 
 # Words that XLA reads as names only after a `%`.
 _KEYWORD = re.compile(
@@ -20,8 +21,8 @@ def module_text(module: Module) -> str:
     """Computations that differ only in names and source lines are written once."""
     printer = _Printer()
     blocks = [_header(module)]
-    for computation in computations(module.entry):
-        if computation is module.entry:
+    for computation in computations(entry := with_tuples(module.entry)):
+        if computation is entry:
             blocks.append(f"ENTRY {printer.computation(computation)}")
         elif not printer.reuses(computation):
             blocks.append(printer.computation(computation))
@@ -86,6 +87,8 @@ class _Printer:
         # An operand has no name yet only in a faulty module, which is worth seeing too.
         inside = ", ".join(self.names.get(operand, "<undefined>") for operand in instruction.operands)
         fields, frontend = [], []
+        if opcode == "check":  # to XLA it is a copy
+            opcode, frontend = "copy", ['check="1"']
         for name in declared(instruction.op):
             value = instruction.attrs.get(name)
             if value is None or name in IMPLIED:

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tracejit import ops
-from tracejit.hlo import SOURCE, Computation, Instruction, Module, Shape
-from tracejit.hlo.module import next_serial
+from tracejit.hlo import Computation, Instruction, Module, Shape
+from tracejit.hlo.module import from_source, next_serial
 from tracejit.ops.control import build_conditional, build_while, copies, inlined, placeholder
 from tracejit.passes.access import origin
 from tracejit.passes.bodies import (
@@ -37,12 +37,9 @@ def rewrite_control(module: Module, rule: ControlRule, *, inwards: bool = False)
     module = module if inwards else in_bodies(module, nested)
     replacements = {}
     for node in filter(is_control, module.entry.instructions):
-        token = SOURCE.set(node.source)
-        try:
+        with from_source(node.source):
             if (values := rule(node, module.entry)) is not None:
                 replacements[node] = ops.tuple_(*values)
-        finally:
-            SOURCE.reset(token)
     entry = substitute(module.entry, replacements) if replacements else module.entry
     module = with_entry(module, rewrite(entry, forwarded))
     return in_bodies(module, nested) if inwards else module
