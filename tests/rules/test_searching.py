@@ -1,4 +1,4 @@
-"""Searching sorted tables, and counting."""
+"""Searching sorted tables, counting, and piecewise functions."""
 
 import numpy as np
 import pytest
@@ -129,3 +129,10 @@ def test_lookups_in_small_tables(dtype):
     tables = [np.arange(length, dtype=dtype) * 3 for length in (2, 9, 17, 33, 64, 65, 128)]
     source = "[(t[b % len(t)], t[::-2][b[:5] % (len(t) // 2)]) for t in a]"
     check(program(source), tables, np.arange(3001), compiled=True)
+
+
+def test_piecewise_functions():
+    source = "np.piecewise(a, [a < 2, a > 0.5], [lambda x, k: x - x.max() * k, lambda x, k: k / x, 7], 3)"
+    assert check(program(source), np.array([4, np.nan, 1, -3, 0, 9]))
+    skipped = "calls = []\nnp.piecewise(a, [a < 0], [lambda x: calls.append(1) or x, np.sqrt]), len(calls)"
+    check(program(skipped), np.arange(4.0), may_refuse=True)

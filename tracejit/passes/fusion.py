@@ -168,7 +168,7 @@ class _Planner:
         consumers, sources = {group for group, _ in uses}, self.estimates.sources[node]
         candidates = [group for group, _ in uses if isinstance(group, Nest)] + list(self.recent[domain.dims])
         updates, is_scalar = self.updates.before[node], math.prod(domain.dims) == 1
-        joins = self.share and not costs.has_many_parts(node) and (self.joins_scalars or not is_scalar)
+        joins = self.share and not costs.stays_alone(node) and (self.joins_scalars or not is_scalar)
         for nest in dict.fromkeys(candidates) if joins else ():
             related = nest.updates == updates and (nest in consumers or nest.sources & sources or is_scalar)
             if related and self._can_join(nest, domain, uses) and nest.can_feed(consumers):
@@ -177,7 +177,7 @@ class _Planner:
                 break
         else:
             nest = Nest(consumers, domain, updates)
-            if not costs.has_many_parts(node):
+            if not costs.stays_alone(node):
                 self.recent[domain.dims].appendleft(nest)
         nest.sources |= sources
         return nest

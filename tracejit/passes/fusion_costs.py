@@ -43,6 +43,11 @@ def has_many_parts(node: Instruction) -> bool:
     return node.op is ops.concatenate and len(node.operands) > MAX_PARTS
 
 
+def stays_alone(node: Instruction) -> bool:
+    """Whether this takes no siblings. One would keep a scan out of the row fusion that reads it."""
+    return has_many_parts(node) or node.op is ops.reduce_window
+
+
 def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:
     users = Counter(operand for node in entry.instructions for operand in set(node.operands))
     work: dict[Instruction, int] = {}

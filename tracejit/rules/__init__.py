@@ -16,6 +16,7 @@ from tracejit.rules import (  # noqa: F401 (importing a module registers its rul
     linalg,
     nonzero,
     operators,
+    piecewise,
     products,
     python,
     reductions,

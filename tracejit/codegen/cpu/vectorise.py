@@ -94,7 +94,7 @@ class _Model:
                 return 1
             step = element_step(expr, counter)
             if step is None:
-                is_permuted = not spaced and small_table(expr, counter)
+                is_permuted = not spaced and small_table(expr, counter, lanes)
                 return 4 * registers(expr.dtype.itemsize) if is_permuted else 2 * lanes + 2
             return (
                 registers(expr.dtype.itemsize) * (1 if step == 1 else 2 * abs(step))

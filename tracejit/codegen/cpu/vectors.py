@@ -31,13 +31,15 @@ class SmallTable(NamedTuple):
     place: Index  # each lane's element
 
 
-def small_table(access: Expr, counter: Atom) -> SmallTable | None:
+def small_table(access: Expr, counter: Atom, lanes: int) -> SmallTable | None:
     """Where a load picks among so few elements that permuting registers is quicker than a gather."""
     terms = {atom: factor for atom, factor in access.index.terms.items() if counter in atom.variables}
     itemsize = access.dtype.itemsize
     # A kernel's scratch holds only some of the rows that its indices range over.
     if native.processor().vector_bytes != PERMUTED_BYTES or access.detail.space != "operand" or itemsize < 4:
         return None
+    if lanes * itemsize < PERMUTED_BYTES:
+        return None  # LLVM can give wrong lanes when it narrows a permutation
     if any(atom.kind == "variable" or factor % itemsize for atom, factor in terms.items()):
         return None
     place = Index(0, {atom: factor // itemsize for atom, factor in terms.items()})
@@ -81,8 +83,7 @@ class Vectors(Values):
         if lanes == 1 or self.vector is None:
             return pointer.load(type)
         step, itemsize = element_step(access, self.vector), access.dtype.itemsize
-        # LLVM gives wrong lanes when it narrows such a permutation to 128 bits.
-        if step is None and lanes * type.bits > 128 and (table := small_table(access, self.vector)):
+        if step is None and (table := small_table(access, self.vector, lanes)):
             return self._permuted(pointer, table, type)
         if step is None:
             addresses = pointer.offset(self.lane_offsets(access.index))
@@ -113,7 +114,7 @@ class Vectors(Values):
         name = f"llvm.x86.avx512.vpermi2var.{'q' if type.bits == 64 else 'd'}.512"
         places, found = self.index(table.place).convert(register.with_lanes(type.lanes)), []
         for first in range(0, type.lanes, width):
-            place = places.shuffle([min(first + lane, type.lanes - 1) for lane in range(width)])
+            place = places.shuffle(range(first, first + width))
             value = function.call(register, name, parts[0], place, parts[1], pure=True)
             for number in range(2, len(parts), 2):
                 later = function.call(register, name, parts[number], place, parts[number + 1], pure=True)
@@ -121,7 +122,7 @@ class Vectors(Values):
             found.append(value)
         while len(found) > 1:
             found = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(found[::2], found[1::2])]
-        return found[0].shuffle(range(type.lanes)).bitcast(type)
+        return found[0].bitcast(type)
 
     def _unmasked(self) -> tuple[Value, Value]:
         """The alignment and mask of a gather or scatter."""

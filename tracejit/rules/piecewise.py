@@ -1,0 +1,29 @@
+"""`np.piecewise` with functions, whose own code branches on whether each piece is empty."""
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.rules.arguments import as_array
+from tracejit.rules.registry import call, rule
+from tracejit.rules.searching import require_all
+from tracejit.rules.values import Array
+
+
+@rule(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (isinstance(x, Array) and x.ndim and type(condlist) is list and type(funclist) in (list, tuple)):
+        return NotImplemented
+    if not condlist or not all(isinstance(each, Array) and each.shape == x.shape for each in condlist):
+        return NotImplemented
+    masks: list[Any] = [as_array(each, np.dtype(bool)).copy() for each in condlist]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~sum(masks[1:], masks[0]))
+    if len(funclist) != len(masks):
+        return NotImplemented
+    y = call(np.zeros_like, x)
+    for mask, piece in zip(masks, funclist):
+        if callable(piece):
+            require_all(mask.any())  # NumPy would skip the function, and any effects that it has
+        y[mask] = call(piece, x[mask], *args, **kwargs) if callable(piece) else piece
+    return y
