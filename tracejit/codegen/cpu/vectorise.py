@@ -10,6 +10,7 @@ from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.vectors import element_step, interleaved, small_table
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.loops import Axis, Nest, Reduction
+from tracejit.hlo.index import Atom
 
 LOOP_OVERHEAD = 2
 # Two vectors at a time hide each other's latency, but take twice as long to compile.
@@ -18,6 +19,8 @@ MIN_PAIRED_COST, MAX_PAIRED_BODY = 2000, 800
 MAX_ORDERED_LANES = 8
 # Beyond the first level of cache, moving this many bytes takes about as long as an instruction.
 BYTES_PER_INSTRUCTION = 12
+# Lanes in different long rows of an array that is not in cache defeat the prefetcher.
+LONG_ROW_BYTES, UNCACHED_BYTES, FAR_LANES_PENALTY = 256, 4 << 20, 3
 
 
 class Choice(NamedTuple):
@@ -48,6 +51,12 @@ def vectorise(nest: Nest) -> Choice:
 
 def _combiner_cost(reduction: Reduction) -> int:
     return sum(node.op.cost for node in reduction.combiner.instructions)
+
+
+def _has_far_lanes(access: Expr, counter: Atom) -> bool:
+    step = abs(transforms.stride(access, counter) or 0)
+    is_long = step >= LONG_ROW_BYTES and step * (counter.high - counter.low) >= UNCACHED_BYTES
+    return is_long and access.detail.space == "operand"
 
 
 class _Model:
@@ -94,8 +103,9 @@ class _Model:
                 return 1
             step = element_step(expr, counter)
             if step is None:
-                is_permuted = not spaced and small_table(expr, counter, lanes)
-                return 4 * registers(expr.dtype.itemsize) if is_permuted else 2 * lanes + 2
+                if not spaced and small_table(expr, counter, lanes):
+                    return 4 * registers(expr.dtype.itemsize)
+                return (2 * lanes + 2) * (FAR_LANES_PENALTY if _has_far_lanes(expr, counter) else 1)
             return (
                 registers(expr.dtype.itemsize) * (1 if step == 1 else 2 * abs(step))
                 if abs(step) == 1 or not spaced
