@@ -258,7 +258,7 @@ OTHER = {
 def ulp_of(instruction):
     """The error allowed in each part. Complex functions that are not fused are NumPy's, to the bit."""
     if instruction.dtype.kind == "c":
-        return {ops.exponential: 5, ops.sqrt: 3}.get(instruction.op, 0)
+        return 3 * (instruction.op in (ops.exponential, ops.sqrt))
     return instruction.op.ulp if instruction.dtype.kind == "f" else 0
 
 

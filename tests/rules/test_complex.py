@@ -36,16 +36,16 @@ def test_powers(dtype, exponent):
 
 
 @COMPLEX
-@pytest.mark.parametrize(("name", "ulp"), [("exp", 5), ("sqrt", 3), ("abs", 3)])
-def test_accuracy_of_each_part(name, ulp, dtype):
-    if dtype == complex and np.finfo(np.longdouble).nmant < 60:
+@pytest.mark.parametrize("name", ["exp", "sqrt", "abs"])
+def test_accuracy_of_each_part(name, dtype):
+    if dtype == np.complex128 and np.finfo(np.longdouble).nmant < 60:
         pytest.skip("there is no wider type to compare with")
     reach = np.log(np.finfo(dtype).max)
     steep = np.linspace(0.9, 2.2, 500) * reach + 1j * np.exp(np.linspace(0, -1.03, 500) * reach)
     a = np.concatenate([normal((3000,)) * scale for scale in (1e-30, 1, 20)] + [steep]).astype(dtype)
     with np.errstate(all="ignore"):
         exact = getattr(np, name)(a.astype(np.clongdouble))
-    assert_same(tracejit.jit(program(f"np.{name}(a)"), strict=True)(a), exact, ulp)
+    assert_same(tracejit.jit(program(f"np.{name}(a)"), strict=True)(a), exact, ulp=3)
 
 
 def test_escape_counts_are_exact():

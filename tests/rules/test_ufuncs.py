@@ -28,9 +28,11 @@ def call_of(name):
     return program(f"r = {call}\nnp.add(r, r.dtype.type(0))" if name in EITHER_ZERO else call)
 
 
-def tolerance(name):
+def tolerance(name, *args):
+    # NumPy's own modulus changes with the direction of the strides.
+    inexact = name in INEXACT or (name in ("sqrt", "absolute") and np.iscomplexobj(args[0]))
     # logaddexp cancels near 0, in NumPy too.
-    return {"slack": 1} if name == "logaddexp" else {"ulp": MATH_ULP * (name in INEXACT)}
+    return {"slack": 1} if name == "logaddexp" else {"ulp": MATH_ULP * inexact}
 
 
 @pytest.mark.parametrize("name", UFUNCS)
@@ -41,15 +43,15 @@ def test_every_pair_of_special_values(name):
         if name == "power" and dtype.kind == "i":
             args[1] &= np.iinfo(dtype).max
         compiled = None if dtype.kind == "f" else False
-        check(call_of(name), *args, compiled=compiled, **tolerance(name))
+        check(call_of(name), *args, compiled=compiled, **tolerance(name, *args))
 
 
 @pytest.mark.parametrize("name", sorted({ufunc.__name__ for ufunc, _ in LOOPS} - {"clip"}))
 @given(st.data())
 def test_promotion_broadcasting_and_order(name, data):
     shape = data.draw(shapes())
-    args = [data.draw(operands(shape)) for _ in range(getattr(np, name).nin)]
-    check(call_of(name), *args, **tolerance(name))
+    args = [data.draw(operands(shape, "biufc")) for _ in range(getattr(np, name).nin)]
+    check(call_of(name), *args, **tolerance(name, *args))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

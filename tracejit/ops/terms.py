@@ -100,9 +100,3 @@ class Term:
 def instructions(operands: Sequence[Any]) -> list[Instruction]:
     model = next(operand for operand in operands if isinstance(operand, Term))
     return [(operand if isinstance(operand, Term) else model.filled(operand)).value for operand in operands]
-
-
-def textbook_product(x: T, y: T) -> T:
-    """A complex product in which each of the four real ones is rounded."""
-    (a, b), (c, d) = x.parts, y.parts
-    return (a * c - b * d).with_imag(a * d + b * c)

@@ -16,9 +16,10 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module, Op, Shape, post_order
+from tracejit.ops.complex_formulas import scaled_fraction, textbook_product
 from tracejit.ops.control import elements, inlined
 from tracejit.ops.elementwise import part_dtype
-from tracejit.ops.terms import Term, textbook_product
+from tracejit.ops.terms import Term
 from tracejit.passes.flatten import forward_tuple_element
 from tracejit.passes.rewrite import rewrite, rewrite_module
 
@@ -114,13 +115,9 @@ def _compare(x: Term, y: Term, direction: str) -> Term:
 
 
 def _divide(x: Term, y: Term) -> Term:
-    """Smith's method, which scales by the divisor's larger part. Its roundings are NumPy's."""
-    (a, b), (c, d) = x.parts, y.parts
-    wide, by_zero = abs(c) >= abs(d), c.eq(0) & d.eq(0)
-    large, small = wide.select(c, d), wide.select(d, c)
-    ratio = small / large
-    scale = by_zero.select(np.inf, 1 / (large + small * ratio))
-    real, imag = wide.select(a + b * ratio, a * ratio + b), wide.select(b - a * ratio, b * ratio - a)
+    (a, b), (c, d), (real, imag, denominator) = x.parts, y.parts, scaled_fraction(x, y)
+    by_zero = c.eq(0) & d.eq(0)
+    scale = by_zero.select(np.inf, 1 / denominator)
     return (by_zero.select(a, real) * scale).with_imag(by_zero.select(b, imag) * scale)
 
 
@@ -135,6 +132,8 @@ def _absolute(z: Term) -> Term:
 
 def _exponential(z: Term) -> Term:
     """exp(x) can overflow where exp(x) * sin(y) does not, so a large x gives up one or two factors."""
+    if z.dtype == np.complex64:  # the errors of two float32 functions would add up to over 4 ulp
+        return _convert(_exponential(_convert(z, np.complex128)), z.dtype)
     x, y = z.parts
     step = math.floor(math.log(np.finfo(x.dtype).max))
     once, twice, one = x > step, x > 2 * step, x.filled(1)

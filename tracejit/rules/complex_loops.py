@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from tracejit import ops
+from tracejit.ops.complex_formulas import divided, textbook_product
 from tracejit.ops.elementwise import DIRECTIONS
-from tracejit.ops.terms import textbook_product
 from tracejit.rules.loops import LOOPS, loop
 from tracejit.rules.terms import Term, emit, select
 
@@ -32,7 +32,7 @@ for _ufunc in (
 
 
 @loop(np.conjugate, "c")
-def conjugate(z: Term) -> Term:
+def _conjugate(z: Term) -> Term:
     real, imag = z.parts
     return real.with_imag(-imag)
 
@@ -57,15 +57,10 @@ def is_finite(z: Term) -> Term:
 
 @loop(np.reciprocal, "c")
 def _reciprocal(z: Term) -> Term:
-    a, b = z.parts
-    wide = abs(b) <= abs(a)
-    large, small = select(wide, a, b), select(wide, b, a)
-    ratio = small / large
-    divisor = large + small * ratio
-    return (select(wide, 1, ratio) / divisor).with_imag(-select(wide, ratio, 1) / divisor)
+    return divided(z.parts[0].filled(1), z)
 
 
-def ordered(direction: str, x: Term, y: Term) -> Term:
+def _ordered(direction: str, x: Term, y: Term) -> Term:
     """Real parts decide first. Nothing with a NaN in either part is less or greater."""
     (a, b), (c, d) = x.parts, y.parts
     decided = emit(ops.compare, a, c, direction=f"{direction[0]}T") & b.eq(b) & d.eq(d)
@@ -73,11 +68,11 @@ def ordered(direction: str, x: Term, y: Term) -> Term:
 
 
 for _direction in ("LT", "LE", "GT", "GE"):
-    loop(DIRECTIONS[_direction], "c")(partial(ordered, _direction))
-loop(np.maximum, "c")(lambda x, y: select(x.is_nan() | ordered("GE", x, y), x, y))
-loop(np.minimum, "c")(lambda x, y: select(x.is_nan() | ordered("LE", x, y), x, y))
-loop(np.fmax, "c")(lambda x, y: select(y.is_nan() | ordered("GE", x, y), x, y))
-loop(np.fmin, "c")(lambda x, y: select(y.is_nan() | ordered("LE", x, y), x, y))
+    loop(DIRECTIONS[_direction], "c")(partial(_ordered, _direction))
+loop(np.maximum, "c")(lambda x, y: select(x.is_nan() | _ordered("GE", x, y), x, y))
+loop(np.minimum, "c")(lambda x, y: select(x.is_nan() | _ordered("LE", x, y), x, y))
+loop(np.fmax, "c")(lambda x, y: select(y.is_nan() | _ordered("GE", x, y), x, y))
+loop(np.fmin, "c")(lambda x, y: select(y.is_nan() | _ordered("LE", x, y), x, y))
 
 
 def repeated_product(base: Term, count: int) -> Term:

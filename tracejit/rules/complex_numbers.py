@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.ops.terms import textbook_product
+from tracejit.ops.complex_formulas import divided, textbook_product
 from tracejit.rules.arguments import is_scalar, type_of
 from tracejit.rules.complex_loops import MAX_MULTIPLIED_POWER, is_finite, repeated_product
 from tracejit.rules.known import fold, has_abstract
@@ -53,13 +53,7 @@ def _finite(value: Term, *operands: Term) -> Term:
 
 
 def _quotient(x: Term, y: Term) -> Term:
-    (a, b), (c, d) = x.parts, y.parts
-    wide = abs(c) >= abs(d)
-    large, small = select(wide, c, d), select(wide, d, c)
-    ratio = small / large
-    divisor = large + small * ratio
-    real, imag = select(wide, a + b * ratio, a * ratio + b), select(wide, b - a * ratio, b * ratio - a)
-    return _finite((real / divisor).with_imag(imag / divisor), x, y)
+    return _finite(divided(x, y), y)
 
 
 def _with_real(function: Callable[..., Any], left: Any, right: Any) -> Term:
@@ -72,10 +66,7 @@ def _with_real(function: Callable[..., Any], left: Any, right: Any) -> Term:
         return (x - a).with_imag(-b) if flipped else (a - x).with_imag(b)
     if function is operator.mul or not flipped:
         return _finite(function(a, x).with_imag(function(b, x)))
-    # With -0.0 for the missing part, only the sign of a zero can go wrong.
-    real, imag = (quotient := _quotient(x.with_imag(-0.0), a.with_imag(b))).parts
-    fail_if(real.eq(0) | imag.eq(0))
-    return quotient
+    return _quotient(x, a.with_imag(b))
 
 
 def _power(base: Any, exponent: Any) -> Any:
