@@ -58,10 +58,15 @@ def array_indices(draw, shape, mask_limit=1):
     return f"({', '.join(items)},)", given
 
 
+def is_unchecked(index, given):
+    """NumPy lets indices be out of range where they broadcast to nothing. Compiled code gives up."""
+    return "[]" in index or not all(x.size for x in given)
+
+
 @given(arrays(shape=shapes(min_rank=1, max_rank=4)), st.data())
 def test_reading(a, data):
     index, b = data.draw(array_indices(a.shape))
-    check(program(f"a[{index}]"), a, b)
+    check(program(f"a[{index}]"), a, b, may_refuse=is_unchecked(index, b))
 
 
 @given(arrays(shape=shapes(min_rank=1, max_rank=4), writeable=True), st.data())
@@ -74,7 +79,9 @@ def test_writing(a, data):
     value = data.draw(arrays(a.dtype, broadcasts_to(shape))).copy()
     sign = data.draw(st.sampled_from(["=", "=", "+="]))
     in_c_order = all(x.flags.c_contiguous for x in b)
-    check(program(f"a[{index}] {sign} c\na"), a, b, value, may_refuse=not in_c_order)
+    check(
+        program(f"a[{index}] {sign} c\na"), a, b, value, may_refuse=is_unchecked(index, b) or not in_c_order
+    )
 
 
 @given(arrays("iuf", shapes(min_rank=1), "whole", writeable=True), st.data())
@@ -86,7 +93,13 @@ def test_ufunc_at(a, data):
     except IndexError:
         shape = ()
     value = data.draw(arrays(a.dtype, broadcasts_to(shape), "whole"))
-    check(program(f"np.{name}.at(a, {index}{'' if name == 'negative' else ', c'})\na"), a, b, value)
+    check(
+        program(f"np.{name}.at(a, {index}{'' if name == 'negative' else ', c'})\na"),
+        a,
+        b,
+        value,
+        may_refuse=is_unchecked(index, b),
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16, bool])

@@ -27,7 +27,7 @@ def test_nonzero(a):
 
 @given(arrays(shape=shapes(min_size=1), values="whole"), st.tuples(*[st.booleans()] * 3), st.booleans())
 def test_unique(a, wanted, equal_nan):
-    check(program(f"np.unique(a, *{wanted}, equal_nan={equal_nan})"), a)
+    check(program(f"np.unique(a, *{wanted}, equal_nan={equal_nan})"), a, may_refuse=a.size == 1)
 
 
 VECTOR_PROGRAMS = [
@@ -124,3 +124,9 @@ def test_masked_idioms_move_nothing(source):
     function = tracejit.jit(program(source + "\nNone" * ("=" in source)))
     text = function.lower(np.ones((4, 5)), np.ones((4, 5))).as_text()
     assert not any(word in text for word in ("gather", "scatter", "while", "failure"))
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 1])
+def test_long_masks_are_compacted_on_the_host(share):
+    a = np.random.default_rng(0).random(10_000)
+    check(program("np.diff(a[b]), np.unique(a[b].round(2), return_counts=True)"), a, a < share, compiled=True)

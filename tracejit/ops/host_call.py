@@ -112,6 +112,16 @@ class _Stores:
 
         return store
 
+    def front(self) -> Store:
+        """A vector of any length that fits. The rest of the result is unspecified."""
+        place = self._take()
+
+        def store(value: Any, arrays: Arrays) -> bool:
+            arrays[place][: len(value)] = value
+            return True
+
+        return store
+
     def _single(self, kind: Callable[[NDArray[Any]], type]) -> Store:
         place = self._take()
 
@@ -143,7 +153,8 @@ def callback(target: str, config: str, count: int, shape: Shape, source: Source 
     """A function that takes `count` read-only operands and then the results, which it fills in."""
     arguments, _, form = config.rpartition(" -> ")
     call, stores = caller(target, arguments, count, source), _Stores(count)
-    words = {name: getattr(stores, name) for name in ("array", "scalar", "number", "same", "sequence")}
+    names = ("array", "front", "scalar", "number", "same", "sequence")
+    words = {name: getattr(stores, name) for name in names}
     store = eval(compile(ast.Expression(_parse(form, list(words))), "<host call>", "eval"), words)
     results = shape.elements or ()
     require(len(results) == stores.taken - count + 1, "backend_config describes another number of results")

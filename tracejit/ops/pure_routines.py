@@ -1,7 +1,8 @@
 """The routines of NumPy and SciPy that are known to be pure, so that a program may call them.
 
 Given only arrays, numbers and strings, each has no effect but warnings, and a result that depends on
-nothing else. Those whose result's length nearly always depends on the data are left out.
+nothing else. Those whose result's length nearly always depends on the data are left out, but for
+`flatnonzero`, with which long masks are compacted.
 """
 
 import sys
@@ -25,6 +26,7 @@ _NUMPY = """
     ptp quantile ravel_multi_index repeat resize roll roots round searchsorted select sinc sort sort_complex
     stack std sum take take_along_axis tensordot tile trace trapezoid tri tril tril_indices tril_indices_from
     triu triu_indices triu_indices_from unpackbits unravel_index unwrap vander var vdot vstack
+    flatnonzero
 """
 _SIGNAL = """
     bessel bilinear butter cheby1 cheby2 coherence convolve convolve2d correlate correlate2d csd czt decimate

@@ -226,7 +226,7 @@ def compacted(operand: Any, axes: Sequence[int] | None = None) -> Any:
     data, sizes = data_of(operand), list(sizes_of(operand))
     for axis, size in enumerate(sizes):
         if isinstance(size, Selection) and (axes is None or axis in axes):
-            data = data.viewed(Compaction(axis, size), data.shape, data.strides)
+            data = data.viewed(Compaction(axis, size.positions()), data.shape, data.strides)
             data.offset, sizes[axis] = None, size.prefix
     return view_of(data, sizes) if isinstance(operand, Bounded) else operand
 

@@ -12,17 +12,19 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from tracejit import ops
-from tracejit.hlo import Instruction
+from tracejit.hlo import Instruction, Shape
 from tracejit.rules import moves
-from tracejit.rules.gathers import NOWHERE, gathered, packed_to_front, scattered
+from tracejit.rules.gathers import NOWHERE, gathered, scattered, true_places, vector_from_host
 from tracejit.rules.intervals import always_within
 from tracejit.rules.moves import Dims
 from tracejit.rules.reductions import combiner
-from tracejit.rules.terms import Term, select
+from tracejit.rules.terms import Term, fail_if, select
 from tracejit.rules.views import Window
 
 # How many pairs of instructions are compared before two values count as different.
 MAX_COMPARED = 200
+# From this length on, NumPy's search of a mask, which skips runs of False, is worth a host call.
+MIN_FOR_HOST = 1 << 13
 
 
 def same_value(a: Instruction, b: Instruction) -> bool:
@@ -82,9 +84,20 @@ class Selection:
         return [moves.reshape(moves.iota(dims, axis), (self.bound,)) for axis in range(len(dims))]
 
     @cached_property
+    def _search(self) -> tuple[Instruction, Instruction]:
+        dims = (self.bound,)
+        mask = self.mask(dims, 0)
+        if self.bound < MIN_FOR_HOST:
+            places, failed = true_places(mask), ops.literal(False)
+        else:
+            places, failed = vector_from_host("numpy.flatnonzero", "x0", [mask], Shape.array(np.int64, dims))
+        return select(Term(self.prefix.mask(dims, 0)), Term(places), NOWHERE).value, failed
+
     def positions(self) -> Instruction:
         """The chosen places, followed by `NOWHERE`."""
-        return packed_to_front(moves.iota((self.bound,), 0), self.mask((self.bound,), 0), NOWHERE)
+        places, failed = self._search
+        fail_if(Term(failed))
+        return places
 
     @cached_property
     def prefix(self) -> Prefix:
@@ -107,13 +120,13 @@ class Compaction:
     """The view in which the selected places of an axis come first."""
 
     axis: int
-    selection: Selection
+    positions: Instruction
 
     def read(self, source: Instruction) -> Instruction:
-        return gathered(source, [self.axis], [self.selection.positions], self.axis)
+        return gathered(source, [self.axis], [self.positions], self.axis)
 
     def write(self, source: Instruction, view: Instruction) -> Instruction:
-        return scattered(source, [self.axis], [self.selection.positions], self.axis, view)
+        return scattered(source, [self.axis], [self.positions], self.axis, view)
 
     def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
         raise AssertionError("padded memory never outlives the call")

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction
+from tracejit.hlo import Computation, Instruction, Shape
+from tracejit.ops.control import build_while, elements, placeholder
+from tracejit.ops.ufunc_call import FLAG
 from tracejit.rules import moves
 from tracejit.rules.casts import DType
 from tracejit.rules.intervals import interval
@@ -89,23 +90,32 @@ def scattered(
     )
 
 
-def packed_to_front(values: Instruction, mask: Instruction, padding: Any) -> Instruction:
-    """A vector's elements where the mask is true, then `padding`. It takes one pass, with no branch."""
-    (size,), zero = values.dims, ops.literal(0, np.int64)
-    blank, filler = moves.full((size + 1,), padding, values.dtype), moves.full((1,), padding, values.dtype)
-    turn, count, kept = (ops.control.placeholder(x.shape) for x in (zero, zero, blank))
-    value, chosen = (ops.dynamic_slice(x, turn, dynamic_slice_sizes=(1,)) for x in (values, mask))
+def vector_from_host(
+    target: str, arguments: str, operands: Sequence[Instruction], shape: Shape
+) -> tuple[Instruction, Instruction]:
+    """A routine's vector followed by unspecified padding, and whether the routine raised."""
+    call = ops.custom_call(
+        *operands,
+        custom_call_target=target,
+        backend_config=f"{arguments} -> front()",
+        shape=Shape.tuple_of([shape, FLAG]),
+    )
+    vector, failed = elements(call)
+    return vector, failed
+
+
+def true_places(mask: Instruction) -> Instruction:
+    """Where a vector is true, followed by unspecified padding. It takes one pass, with no branch."""
+    (size,), zero = mask.dims, ops.literal(0, np.int64)
+    blank = moves.full((size,), 0, np.int64)
+    turn, count, places = (placeholder(x.shape) for x in (zero, zero, blank))
+    chosen = moves.reshape(ops.dynamic_slice(mask, turn, dynamic_slice_sizes=(1,)), ())
     following = [
         (Term(turn) + 1).value,
-        (Term(count) + Term(moves.reshape(chosen, ())).to(np.int64)).value,
-        ops.dynamic_update_slice(kept, value, count),
+        (Term(count) + Term(chosen).to(np.int64)).value,
+        ops.dynamic_update_slice(places, moves.reshape(turn, (1,)), count),
     ]
-    _, total, result = ops.control.build_while(
-        [zero, zero, blank],
-        [turn, count, kept],
-        (Term(turn) < size).value,
-        following,
-        lambda node: node.serial > turn.serial,
-        size,
-    )
-    return moves.slice_along(ops.dynamic_update_slice(result, filler, total), 0, 0, size)
+    more = (Term(turn) < size).value
+    return build_while(
+        [zero, zero, blank], [turn, count, places], more, following, lambda x: x.serial > turn.serial, size
+    )[-1]

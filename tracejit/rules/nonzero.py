@@ -7,6 +7,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import Unsupported
+from tracejit.hlo import Shape
 from tracejit.rules import moves
 from tracejit.rules.advanced import coordinates
 from tracejit.rules.arguments import as_axis
@@ -17,18 +18,17 @@ from tracejit.rules.bounded import (
     compacted,
     counted,
     data_of,
-    filled,
     for_bounded_too,
     mapped,
     owning,
     sizes_of,
 )
 from tracejit.rules.extents import Selection
-from tracejit.rules.gathers import NOWHERE
+from tracejit.rules.gathers import NOWHERE, vector_from_host
 from tracejit.rules.known import static
-from tracejit.rules.reductions import extreme_value
 from tracejit.rules.registry import Rule, call, method, rule
 from tracejit.rules.slicing import WHOLE
+from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.values import Array
 
 
@@ -83,18 +83,15 @@ def _extract(condition: Any, arr: Any) -> Any:
     return _compress(as_bounded(arr), _flat(as_bounded(condition)))
 
 
-def _padding_last(a: Any) -> Any:
-    """A vector's data with padding that sorts after, or ties with, all that counts."""
-    if a.dtype.kind == "c":
-        raise Unsupported("sorting complex numbers, where their count depends on data")
-    return filled(a, np.nan if a.dtype.kind == "f" else extreme_value(a.dtype, largest=True))
-
-
 @bounded_rule(np.sort)
-def _sort(ordinary: Rule, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    if a.ndim > 1 or axis not in (0, -1, None):
+def _sort(_: Rule, a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    if a.ndim > 1 or static(axis) not in (0, -1, None) or kind not in (None, "stable", "mergesort"):
         return NotImplemented
-    return owning(ordinary(_padding_last(a), kind=kind, stable=stable), sizes_of(compacted(a)))
+    (extent,), data = a.sizes, a.data.read()
+    operands, shape = [extent.mask(data.dims, 0), data], Shape.array(a.dtype, data.dims)
+    ranked, failed = vector_from_host("numpy.sort", f"chosen(x0, x1), kind={kind!r}", operands, shape)
+    fail_if(Term(failed))
+    return owning(Array.holding(ranked), [extent.prefix if isinstance(extent, Selection) else extent])
 
 
 @bounded_rule(np.concatenate)
@@ -154,7 +151,7 @@ def _unique(
         inverse[order] = first.cumsum() - 1
         results.append(inverse.reshape(a.shape))
     if wanted[2]:
-        starts = Array.holding(runs.positions)
+        starts = Array.holding(runs.positions())
         ends = call(np.concatenate, [starts[1:], [NOWHERE]])
         results.append(
             owning(call(np.where, ends == NOWHERE, call(len, ranked), ends) - starts, [runs.prefix])
