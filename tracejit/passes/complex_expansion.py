@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module, Op, Shape, post_order
+from tracejit.hlo import Computation, Instruction, Kind, Module, Op, Shape, ShapeError, post_order
 from tracejit.ops.complex_formulas import scaled_fraction, textbook_product
 from tracejit.ops.control import elements, inlined
 from tracejit.ops.elementwise import part_dtype
@@ -65,6 +65,8 @@ def on_parts(combiner: Computation) -> Computation:
             return ops.complex_(*(ops.literal(part(node.attrs["literal"])) for part in (np.real, np.imag)))
         if node.op is ops.multiply and node.dtype.kind == "c":
             return textbook_product(*map(Term, node.operands)).value
+        if node.op is ops.custom_call:
+            raise ShapeError(f"the combiner {combiner.name} needs {node.attrs['custom_call_target']}")
         return _expanded(node)
 
     shapes = [Shape(part.dtype) for part in _split(combiner.parameters)]

@@ -1,8 +1,11 @@
-"""The float16 loops that are not the float32 loop with a rounded result. They take float32 terms."""
+"""The ufuncs' float16 loops, which compute in float32 and round their results."""
+
+from typing import Any
 
 import numpy as np
 
-from tracejit.rules.loops import CLIP, Loop
+from tracejit.rules.casts import DType, widened
+from tracejit.rules.loops import CLIP, LOOPS, Loop
 from tracejit.rules.terms import Term, select
 from tracejit.rules.transcendental import c_power
 
@@ -15,8 +18,8 @@ def _minimum(a: Term, b: Term) -> Term:
     return select((a <= b) | a.is_nan(), a, b)
 
 
-# Of two zeros the first wins, and no exponent is a square root.
-HALF_LOOPS: dict[np.ufunc, Loop] = {
+# Unlike in float32, of two zeros the first wins, and no exponent is a square root.
+_DIFFERENT: dict[np.ufunc, Loop] = {
     np.maximum: _maximum,
     np.minimum: _minimum,
     np.fmax: lambda a, b: select((a >= b) | b.is_nan(), a, b),
@@ -24,3 +27,18 @@ HALF_LOOPS: dict[np.ufunc, Loop] = {
     CLIP: lambda x, low, high: _minimum(_maximum(x, low), high),
     np.power: c_power,
 }
+
+
+def _rounded(x: Term) -> Term:
+    return x.to(np.float16) if x.dtype.kind == "f" else x
+
+
+def formula_for(ufunc: np.ufunc, dtype: DType) -> Loop:
+    """The loop of a ufunc that is in `LOOPS`, for operands of this dtype."""
+    formula = LOOPS[ufunc, dtype.kind]
+
+    def in_float32(*operands: Term) -> Any:
+        found = _DIFFERENT.get(ufunc, formula)(*map(widened, operands))
+        return tuple(map(_rounded, found)) if ufunc.nout > 1 else _rounded(found)
+
+    return in_float32 if dtype == np.float16 else formula

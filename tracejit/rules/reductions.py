@@ -26,6 +26,7 @@ from tracejit.rules.arguments import (
     type_of,
 )
 from tracejit.rules.casts import DType, cast, packed, widened
+from tracejit.rules.half_loops import formula_for
 from tracejit.rules.intervals import always_within
 from tracejit.rules.known import static
 from tracejit.rules.loops import LOOPS
@@ -75,7 +76,7 @@ def shared_computation(name: str, dtypes: list[DType], combine: Any) -> Computat
 
 @cache
 def combiner(ufunc: np.ufunc, dtype: DType) -> Computation:
-    return shared_computation(ufunc.__name__, [dtype], LOOPS[ufunc, dtype.kind])
+    return shared_computation(ufunc.__name__, [dtype], formula_for(ufunc, dtype))
 
 
 def _reduced(ufunc: np.ufunc, x: Instruction, identity: Instruction, axes: Dims) -> Instruction:
@@ -85,9 +86,7 @@ def _reduced(ufunc: np.ufunc, x: Instruction, identity: Instruction, axes: Dims)
     if not x.shape.size:
         return moves.broadcast(identity, kept)
     if x.shape.size == math.prod(kept):
-        return LOOPS[ufunc, x.dtype.kind](
-            Term(moves.broadcast(identity, kept)), Term(moves.reshape(x, kept))
-        ).value
+        return run_loop(ufunc, [moves.broadcast(identity, kept), moves.reshape(x, kept)], [x.dtype])[0]
     if x.dtype.kind == "c" and ufunc in _EXTREMES:  # NaNs differ in their other part, so the first counts
         return _first_extreme(ufunc, x, _positions(x.dims), axes)[0]
     return ops.reduce(x, identity, dimensions=axes, to_apply=combiner(ufunc, x.dtype))

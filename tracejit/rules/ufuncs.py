@@ -24,8 +24,8 @@ from tracejit.rules.arguments import (
     store,
     type_of,
 )
-from tracejit.rules.casts import DType, converted, out_of_range, widened
-from tracejit.rules.half_loops import HALF_LOOPS
+from tracejit.rules.casts import DType, converted, out_of_range
+from tracejit.rules.half_loops import formula_for
 from tracejit.rules.known import fold, static
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
@@ -61,12 +61,9 @@ def loop_dtypes(
 
 def run_loop(ufunc: np.ufunc, inputs: Sequence[Instruction], dtypes: Sequence[DType]) -> list[Instruction]:
     """The results, of these dtypes, of the inner loop on converted and broadcast inputs."""
-    if formula := LOOPS.get((ufunc, inputs[0].dtype.kind)):
-        terms = map(Term, inputs)
-        if inputs[0].dtype == np.float16:
-            formula, terms = HALF_LOOPS.get(ufunc, formula), map(widened, terms)
-        found = formula(*terms)
-        return [term.to(dtype).value for term, dtype in zip(found if ufunc.nout > 1 else [found], dtypes)]
+    if (ufunc, inputs[0].dtype.kind) in LOOPS:
+        terms = formula_for(ufunc, inputs[0].dtype)(*map(Term, inputs))
+        return [term.value for term in terms] if ufunc.nout > 1 else [terms.value]
     shapes = [Shape(dtype, inputs[0].dims) for dtype in dtypes]
     shape = Shape.tuple_of(shapes) if ufunc.nout > 1 else shapes[0]
     value = ops.custom_call(*inputs, custom_call_target=qualified_name(ufunc), shape=shape)
