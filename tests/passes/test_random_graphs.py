@@ -9,7 +9,7 @@ from tracejit import ops
 from tracejit.hlo.printer import module_text
 from tracejit.hlo.verifier import verify
 from tracejit.passes import constant_folding, cse, dce, dead_stores, flatten, simplify, zero_sized
-from tracejit.passes.pipeline import optimise
+from tracejit.passes.pipeline import PIPELINE, Fixpoint, optimise
 
 SIMPLIFYING = [dce, zero_sized, flatten, cse, simplify, constant_folding, dead_stores]
 
@@ -51,3 +51,11 @@ def test_one_pass_alone_and_then_it_has_nothing_to_do(each, program):
 def test_whole_pipeline(program):
     module, arguments = drawn(program)
     assert_same_results(optimise(module), module, arguments)
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(steps_and_seeds)
+def test_no_pass_undoes_the_work_of_another(program):
+    (simplifying,) = {stage for stage in PIPELINE if isinstance(stage, Fixpoint)}
+    module = optimise(drawn(program)[0], PIPELINE[: PIPELINE.index(simplifying) + 1])
+    assert [each.name for each in simplifying.passes if each.run(module) is not module] == []

@@ -19,6 +19,12 @@ Aliases = tuple[int, ...] | None
 Inside = Callable[[Instruction], bool]
 
 
+def _require_aliases(aliases: Aliases, parameters: Sequence[Shape], results: Shape) -> None:
+    if aliases is not None:
+        require(len(aliases) == len(results.arrays), "needs one alias for each result")
+        require(all(-1 <= number < len(parameters) for number in aliases), "an alias names no parameter")
+
+
 def _while_shape(
     *state: Shape,
     condition: Computation,
@@ -31,6 +37,7 @@ def _while_shape(
     shape = Shape.tuple_of(state).without_layout()
     require(condition.root.shape == PRED, "the condition must return pred[]")
     require(body.root.op is tuple_ and body.root.shape == shape, f"the body must return the tuple {shape}")
+    _require_aliases(aliases, state, shape)
     return shape
 
 
@@ -53,6 +60,7 @@ def _conditional_shape(
         require_signature(branch, operands)
         require(branch.root.op is tuple_, f"{branch.name} must return a tuple")
     require(true_computation.root.shape == false_computation.root.shape, "the branches' results differ")
+    _require_aliases(aliases, operands, true_computation.root.shape)
     return true_computation.root.shape
 
 

@@ -48,14 +48,16 @@ def updated_slots(node: Instruction) -> dict[int, int]:
 
 def in_place_slots(node: Instruction) -> dict[int, int]:
     """What `updated_slots` will be, for an instruction that is not fused yet."""
-    if node.op is ops.conditional:
+    if node.op is ops.conditional and "aliases" not in node.attrs:
         return {result: number + 1 for result, number in enumerate(branch_aliases(node)) if number >= 0}
     return {0: 0} if node.op in (ops.dynamic_update_slice, ops.scatter) else updated_slots(node)
 
 
-def branch_aliases(node: Instruction) -> list[int]:
+def branch_aliases(node: Instruction, usual: bool | None = None) -> list[int]:
+    """If one side is known to be the `usual` one, only the other side ever copies."""
     aliases = [-1] * len(node.shape.arrays)
     sides = [body.entry for body in bodies_of(node).values()]
+    sides = sides if usual is None else [sides[not usual]]
     for number, shape in enumerate(node.shape.arrays):
         # An update in one branch says more than a value that the other hands back.
         ordered = sorted(sides, key=lambda side: side.results[number].op is ops.parameter)
@@ -71,12 +73,24 @@ def updated_parameters(computation: Computation) -> list[int | None]:
     def start(value: Instruction) -> int | None:
         while value.op is not ops.parameter:
             node, number = origin(value)
-            if (slot := in_place_slots(node).get(number)) is None:
+            if (slot := in_place_slots(node).get(number)) is None or _rewrites_from_itself(node):
                 return None
             value = node.operands[slot]
         return int(value.attrs["number"])
 
     return list(map(start, computation.results))
+
+
+def _rewrites_from_itself(node: Instruction) -> bool:
+    """Whether this replaces most of an array by a function of it, which may well need other memory."""
+    if node.op is not ops.dynamic_update_slice or 2 * node.operands[1].shape.size <= node.shape.size:
+        return False
+    seen, stack = set(), [node.operands[1]]
+    while stack:
+        if (value := stack.pop()) not in seen:
+            seen.add(value)
+            stack += () if value.op is node.op or is_control(value) else value.operands
+    return node.operands[0] in seen and all(start.op is ops.constant for start in node.operands[2:])
 
 
 def needs_dense_arrays(node: Instruction) -> bool:

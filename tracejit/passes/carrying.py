@@ -5,13 +5,16 @@ result ends in: the one that it updates, so that `a, b = b, a` exchanges two poi
 """
 
 import dataclasses
+from collections.abc import Sequence
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.control import PRED, elements, inlined
-from tracejit.passes.bodies import branch_aliases, updated_parameters
+from tracejit.passes.access import origin
+from tracejit.passes.bodies import bodies_of, branch_aliases, updated_parameters
+from tracejit.passes.patterns import requirements, uniform_value
 from tracejit.passes.reopening import forwarded
-from tracejit.passes.rewrite import rewrite_module
+from tracejit.passes.rewrite import rewrite_module, substitute
 
 # Smaller arrays are quicker to copy than to reach through a pointer that changes.
 MIN_EXCHANGED_BYTES = 512
@@ -35,6 +38,7 @@ def _inverted(node: Instruction) -> Instruction | None:
 
     attrs = {
         **node.attrs,
+        "aliases": None,
         "condition": ops.computation(condition.name, shapes, lambda *state: state[-1]),
         "body": ops.computation(body.name, shapes, step),
     }
@@ -42,13 +46,40 @@ def _inverted(node: Instruction) -> Instruction | None:
 
 
 def _with_aliases(node: Instruction) -> Instruction | None:
-    if node.op is ops.while_:
-        aliases = _loop_aliases(node.attrs["body"])
-    elif node.op is ops.conditional:
-        aliases = branch_aliases(node)
-    else:
+    if node.op is ops.conditional:
+        return _aliased(node, branch_aliases(node))
+    if node.op is not ops.while_:
         return None
-    return dataclasses.replace(node, attrs={**node.attrs, "aliases": tuple(aliases)}) if aliases else None
+    going_on = node.attrs["condition"].root.attrs["number"]
+    body = _favouring(node.attrs["body"], [(going_on, True)])
+    return _aliased(node, _loop_aliases(body), body=body)
+
+
+def _aliased(node: Instruction, aliases: Sequence[int], **bodies: Computation) -> Instruction:
+    attrs = {**node.attrs, **bodies, "aliases": tuple(aliases)}
+    return dataclasses.replace(node, attrs=attrs) if aliases else node
+
+
+def _favouring(computation: Computation, expected: Sequence[tuple[int, bool]]) -> Computation:
+    """Leaves the copying to the side of each branch that ends the loop, as `break` does.
+
+    `expected` gives the values that some results have for as long as the loop goes on.
+    """
+    needed = {each for number, value in expected for each in requirements(computation.results[number], value)}
+    replacements = {}
+    for node in (node for node in computation.instructions if node.op is ops.conditional):
+        own = [(origin(x)[1], value) for x, value in needed if origin(x)[0] is node]
+        sides = {name: body.entry for name, body in bodies_of(node).items()}
+        ending = [
+            any((x, not value) in needed for x, value in requirements(node.operands[0], taken))
+            or any(uniform_value(side.results[number]) is (not value) for number, value in own)
+            for taken, side in zip((True, False), sides.values())
+        ]
+        if own or any(ending):
+            sides = {name: _favouring(side, own) for name, side in sides.items()}
+            new = dataclasses.replace(node, attrs={**node.attrs, **sides})
+            replacements[node] = _aliased(new, branch_aliases(new, ending[1] if any(ending) else None))
+    return substitute(computation, replacements) if replacements else computation
 
 
 def _loop_aliases(body: Computation) -> list[int]:

@@ -61,6 +61,8 @@ def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:
                 stored = not is_fusible(operand) or operand in in_place
                 likely_stored = users[operand] > 1 and work[operand] > MEMORY_ROUND_TRIP
                 inherited |= bits.setdefault(operand, 1 << len(bits) % 512) if stored else sources[operand]
+                if likely_stored:  # nests that share it are related, even if they read no array
+                    inherited |= bits.setdefault(operand, 1 << len(bits) % 512)
                 total += 1 if stored or likely_stored else work[operand]
         work[node], sources[node] = min(total, 1 if node.op is ops.broadcast else 1000), inherited
         if node.op is ops.custom_call or node is entry.root:
@@ -115,12 +117,22 @@ class Updates:
         self.of_array: Counter[Instruction] = Counter()
         self.before: dict[Instruction, int] = {}  # a bit for each update
         made: Counter[Instruction] = Counter()
+        slots = {x: [0] if x in in_place else updated_slots(x).values() for x in entry.instructions}
+        targets = {node.operands[slot] for node in slots for slot in slots[node]}
+        reads: dict[Instruction, frozenset[Instruction]] = {}  # the targets that a nest for it may read
+        readers: Counter[Instruction] = Counter()  # the updates that have to come before a target's own
         for node in entry.instructions:
             self.before[node] = reduce(or_, (self.before[x] | made[x] for x in node.operands), 0)
-            if slots := [0] if node in in_place else updated_slots(node).values():
+            read = frozenset(x for operand in node.operands for x in reads[operand] if not self.of_array[x])
+            reads[node] = read if is_fusible(node) and not slots[node] else frozenset()
+            reads[node] |= {node} if node in targets and node.shape.size > 1 else set()
+            if slots[node]:
                 made[node] = 1 << len(made)
-                for slot in slots:
-                    self.of_array[node.operands[slot]] |= made[node]
+                for target in (node.operands[slot] for slot in slots[node]):
+                    self.of_array[target] |= made[node]
+                    self.before[node] |= readers[target]
+                for target in read:
+                    readers[target] |= self.before[node] | made[node]
 
     def overwriting(self, node: Instruction) -> int:
         """The updates of arrays that this reads a small part of."""

@@ -57,7 +57,8 @@ def _overwritten(module: Module) -> dict[Instruction, list[Instruction]]:
     """The arrays whose memory each nest would like to write to."""
     wanted: dict[Instruction, list[Instruction]] = defaultdict(list)
     for node in module.entry.instructions:
-        wanted[node] += [node.operands[slot] for slot in updated_slots(node).values()]
+        arrays = (node.operands[slot] for slot in updated_slots(node).values())
+        wanted[node] += [array for array in arrays if array.shape.size > 1]
     for number, parameter in module.aliases.items():
         result = module.entry.results[number]
         producer = result.operands[0] if result.op is ops.get_tuple_element else result

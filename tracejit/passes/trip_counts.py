@@ -13,7 +13,7 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, Op
 from tracejit.passes.access import integer_limits
 from tracejit.passes.bodies import bodies_of, has_control_flow, is_control, is_invariant, passed_operands
-from tracejit.passes.patterns import uniform_value
+from tracejit.passes.patterns import requirements, uniform_value
 from tracejit.passes.rewrite import rewrite, with_entry
 
 Bounds = tuple[int, int]  # the least and the greatest value
@@ -91,7 +91,7 @@ def _analysed(loop: Instruction, initial: Sequence[Bounds | None]) -> tuple[int 
             counters[slot] = _Counter(start, step)
     steady = [bounds if is_invariant(loop, slot) else None for slot, bounds in enumerate(initial)]
     counts = [loop.attrs.get("max_trips"), *_passes(condition, condition.root, steady, counters)]
-    for test, wanted in _requirements(condition.root):
+    for test, wanted in requirements(condition.root):
         if test.op is ops.parameter:
             slot = test.attrs["number"]
             counts += [0] if initial[slot] == (not wanted, not wanted) else []
@@ -115,17 +115,6 @@ def _offset(node: Instruction) -> tuple[Instruction, int]:
     return node, 0
 
 
-def _requirements(test: Instruction, wanted: bool = True) -> list[tuple[Instruction, bool]]:
-    """What other preds must be, for this one to be as wanted."""
-    seen, stack = {}, [(test, wanted)]
-    while stack:
-        node, wanted = requirement = stack.pop()
-        if requirement not in seen and node.op in (ops.not_, ops.and_ if wanted else ops.or_):
-            stack += [(operand, wanted != (node.op is ops.not_)) for operand in node.operands]
-        seen[requirement] = True
-    return list(seen)
-
-
 def _passes(
     computation: Computation,
     root: Instruction,
@@ -137,7 +126,7 @@ def _passes(
     known = dict(zip(computation.parameters, steady))
     for node in computation.instructions:
         known.setdefault(node, _bounds(node, known))
-    for test, holds in _requirements(root, wanted):
+    for test, holds in requirements(root, wanted):
         if known[test] == (not holds, not holds):
             yield 0
         if test.op is not ops.compare or test.attrs["direction"] not in _ORDERS:
