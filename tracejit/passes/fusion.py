@@ -10,8 +10,9 @@ from collections import defaultdict, deque
 from typing import Any
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.hlo.index import Position, counters, grid, variables_of
+from tracejit.ops.control import inlined
 from tracejit.passes import fusion_costs as costs
 from tracejit.passes.access import (
     VIEWS,
@@ -203,18 +204,15 @@ def _separate_overlapping_update(fusion: Instruction) -> Instruction | None:
     ):
         return None
     body = fusion.attrs["calls"]
-    operands = [fusion.operands[0]]
-    for value in body.root.operands[1:]:
-        if value.op is ops.constant:
-            operands.append(value)
-        else:
-            copy = Computation(body.name, body.parameters, ops.copy(value))
-            operands.append(ops.fusion(*fusion.operands, kind="kLoop", calls=copy))
-    passed = [operand for operand in operands if operand.op is ops.fusion or operand is operands[0]]
+    early = [value for value in body.root.operands[1:] if body.parameters[0] in post_order([value])]
+    copies = [Computation(body.name, body.parameters, ops.copy(value)) for value in early]
+    passed = [*fusion.operands, *(ops.fusion(*fusion.operands, kind="kLoop", calls=copy) for copy in copies)]
 
     def update(*parameters: Instruction) -> Instruction:
-        inside = dict(zip(passed, parameters))
-        return body.root.with_operands(inside.get(operand, operand) for operand in operands)
+        (root,) = inlined(body, parameters[: len(fusion.operands)])
+        copied = dict(zip(early, parameters[len(fusion.operands) :]))
+        later = (copied.get(old, new) for old, new in zip(body.root.operands[1:], root.operands[1:]))
+        return root.with_operands([root.operands[0], *later])
 
     shapes = [operand.shape.without_layout() for operand in passed]
     return ops.fusion(*passed, kind="kOutput", calls=ops.computation(body.name, shapes, update))
