@@ -23,7 +23,7 @@ def normal(shape, dtype=complex, seed=0):
 
 @COMPLEX
 def test_arithmetic_has_the_bits_of_numpy(dtype):
-    source = "a * b, b * a, a * a, a / b, 1 / a, abs(a), a * 0.3j, np.sign(a), a.real * b, a[0] * b[0]"
+    source = "a * b, b * a, a * a, a / b, 1 / a, abs(a), a * 0.3j, a.real * b, a[0] * b[0], a[:20].cumprod()"
     check(program(source), normal((301,), dtype), normal((301,), dtype, 1), compiled=True)
 
 

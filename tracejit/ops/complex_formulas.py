@@ -1,5 +1,6 @@
 """The steps that NumPy's and Python's complex arithmetic have in common."""
 
+from tracejit import ops
 from tracejit.ops.terms import T
 
 
@@ -12,7 +13,7 @@ def textbook_product(x: T, y: T) -> T:
 def scaled_fraction(x: T, y: T) -> tuple[T, T, T]:
     """The parts of x / y over a real denominator, by Smith's method, which squares nothing. x may be real."""
     c, d = y.parts
-    wide = abs(c) >= abs(d)
+    wide = abs(c).apply(ops.compare, abs(d), direction="GE")
     large, small = wide.select(c, d), wide.select(d, c)
     ratio = small / large
     if x.dtype.kind == "c":

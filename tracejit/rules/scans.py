@@ -9,6 +9,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
+from tracejit.ops.complex_formulas import textbook_product
 from tracejit.rules import moves
 from tracejit.rules.arguments import as_array, as_axis, as_dtype, as_output, result, result_order
 from tracejit.rules.casts import DType, cast
@@ -61,8 +62,13 @@ def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
     if length > MAX_FOLDED:
         raise Unsupported(f"{ufunc.__name__}.accumulate is compiled for up to {MAX_FOLDED} elements")
     rows = (moves.slice_along(x, axis, n, n + 1) for n in range(length))
-    steps = itertools.accumulate(rows, lambda total, row: run_loop(ufunc, [total, row], [x.dtype])[0])
-    return moves.concatenate(list(steps), axis)
+
+    def step(total: Instruction, row: Instruction) -> Instruction:
+        if ufunc is np.multiply and length > 2:  # complex; NumPy's vector loop takes only a lone step
+            return textbook_product(Term(total), Term(row)).value
+        return run_loop(ufunc, [total, row], [x.dtype])[0]
+
+    return moves.concatenate(list(itertools.accumulate(rows, step)), axis)
 
 
 @method("accumulate", of=np.ufunc)
