@@ -181,21 +181,35 @@ def test_only_a_cheap_scalar_branch_becomes_a_select(op, shape, stays):
     assert len(found(entry, ops.conditional)) == stays
 
 
-def endless(x, failed, test):
-    """Nothing but a failure ends it."""
-    return do_while(
-        [x, failed], lambda x, failed: [less(x, ops.literal(np.inf)), ops.negate(x), ops.or_(failed, test(x))]
-    )
+def is_negative(x):
+    return less(x, ops.literal(0.0))
 
 
-@pytest.mark.parametrize("invariant", [False, True])
-def test_a_failure_stops_a_loop_that_would_not_end(invariant):
+def sets_flag(x, y, failed):
+    return [ops.or_(failed, is_negative(x))]
+
+
+FAILING_STEPS = {
+    "plain": sets_flag,
+    "invariant": lambda x, y, failed: sets_flag(y, y, failed),
+    "select": lambda x, y, failed: branch(less(y, x), lambda: [failed], lambda: sets_flag(x, y, failed)),
+    "branch": lambda x, y, failed: branch(
+        less(y, x), lambda: [failed], lambda: sets_flag(ops.tanh(x), y, failed)
+    ),
+    "inner loop": lambda x, y, failed: repeat(3, [failed], lambda j, failed: sets_flag(x, y, failed)),
+}
+
+
+@pytest.mark.parametrize("step", FAILING_STEPS.values(), ids=FAILING_STEPS)
+def test_a_failure_stops_a_loop_that_would_not_end(step):
     def main(y):
-        return endless(
-            y, ops.literal(False), lambda x: less(y if invariant else ops.negate(x), ops.literal(0.0))
-        )
+        def trip(x, failed):
+            return [less(x, ops.literal(np.inf)), ops.negate(x), *step(x, y, failed)]
+
+        return do_while([ops.negate(y), ops.literal(False)], trip)
 
     executable = compile_module(Module("m", ops.computation("main", [FLOAT], main), failure=1))
+    assert found(executable.optimised.entry, ops.check)
     assert executable.call(np.array(-1.0)) is Refusal.FAILED
 
 

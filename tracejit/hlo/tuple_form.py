@@ -93,10 +93,8 @@ def from_tuples(opcode: str, operands: Sequence[Instruction], attrs: Mapping[str
         condition, body = _taking_arrays(callees[0], shapes, 0), _taking_arrays(callees[1], shapes, 0)
         node = OPS[opcode](*arrays, condition=condition, body=with_flat_root(body), **attrs)
     else:
-        indexed = operands[0].dtype != bool
-        if (operands[0].dtype, operands[0].dims) != (np.int32 if indexed else bool, ()) or (
-            not indexed and count != 3
-        ):
+        indexed = operands[0].shape == Shape.array(np.int32)
+        if not indexed and (operands[0].shape != Shape.array(bool) or len(callees) != 2):
             raise ShapeError(
                 "a conditional chooses one of two branches by a pred[], or one of any by an s32[]"
             )

@@ -18,7 +18,10 @@ def run(module: Module) -> Module:
 
 
 def _selected(node: Instruction, _: Computation) -> Sequence[Instruction] | None:
-    if node.op is not ops.conditional or any(shape.size != 1 for shape in node.shape.arrays):
+    if node.op is not ops.conditional:
+        return None
+    # Complex numbers may have been expanded already, and the back end cannot select them.
+    if any(shape.size != 1 or shape.dtype.kind == "c" for shape in node.shape.arrays):
         return None
     sides = [body.entry for body in bodies_of(node).values()]
     work = [each for side in sides for each in side.instructions if each.operands and each is not side.root]
