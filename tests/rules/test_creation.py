@@ -74,7 +74,11 @@ def test_every_cast(dtype):
     a = special_values(dtype)
     for target in DTYPES:
         # Beyond this range, NumPy's own result changes with the position in the array.
-        defined = a[(a >= -(2**31)) & (a < 2**32)] if (dtype.kind, target) == ("f", np.uint32) else a
+        defined = (
+            a[(a >= np.float64(-(2**31))) & (a < np.float64(2**32))]
+            if (dtype.kind, target) == ("f", np.uint32)
+            else a
+        )
         check(program(f"a.astype({spelled(target)})"), defined)
 
 
