@@ -13,7 +13,7 @@ def textbook_product(x: T, y: T) -> T:
 def scaled_fraction(x: T, y: T) -> tuple[T, T, T]:
     """The parts of x / y over a real denominator, by Smith's method, which squares nothing. x may be real."""
     c, d = y.parts
-    wide = abs(c).apply(ops.compare, abs(d), direction="GE")
+    wide = c.apply(ops.absolute) >= d.apply(ops.absolute)
     large, small = wide.select(c, d), wide.select(d, c)
     ratio = small / large
     if x.dtype.kind == "c":
