@@ -186,3 +186,8 @@ def test_repeated_positions_in_another_order_are_refused():
 def test_indices_that_are_in_range_are_not_checked(index):
     lowered = tracejit.jit(program(f"a[{index}]")).lower(np.ones(300), np.arange(20), np.ones((9, 20)))
     assert "failure" not in lowered.as_text()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_few_reads_from_a_small_table(count):
+    check(program("a[b] * 2"), np.arange(5.0), np.array([0, 4, 2][:count]), compiled=True)

@@ -53,6 +53,12 @@ VECTOR_PROGRAMS = [
     "any(a[m]), all(a[m]), a[m].copy(), np.ones_like(a[m]), a[m].ravel(), a[m][:, None].T",
     "max(a[m]), min(a[m]), sum(a[m])",
     "np.median(a[m]), np.percentile(a[m], [10, 50])",
+    "np.zeros(len(a[m])) + a[m], np.arange(m.sum()), np.full((m.sum(), 2), 3.0), np.full_like(a[m], 2)",
+    "np.column_stack([a[m], b[m]]), np.stack([a[m], b[m]]), np.array([a[m], b[m]]), a[m].reshape(-1, 1)",
+    "c = np.outer(a, b)\nc[m].ravel(), c[: m.sum()].reshape(-1), c[np.ix_(m, ~m)], np.vstack([c[m], c[~m]])",
+    "np.linalg.norm(a[m]), np.vdot(a[m], b[m]), np.interp(a[m], [0, 4], [2, 3]), np.isin(a[m], [1, 2])",
+    "np.argsort(a[m]), np.intersect1d(a, b), np.delete(a, np.where(m)), np.take(a[m], [0]), np.flip(a[m])",
+    "np.histogram(a[m], 3), np.average(a[m], weights=b[m] + 2), np.unravel_index(np.flatnonzero(m), (2, 4))",
     "k = m.sum()\na[:k] @ b[:k], a[k:], a[k:2:-1], b[1 : k + 1].copy(), a[k : k + 3].sum()",
     "k = m.sum()\nv = a[k - 2 : k + 1]\na += 1\nv *= 2\nv[:1] = 7\nv, v[1:], len(v)",
     "k = m.sum() % 5\na[k : k + 3] += b[k + 1 : k + 4]\na[k : k + 3].reshape(3, 1)",
@@ -130,3 +136,8 @@ def test_masked_idioms_move_nothing(source):
 def test_long_masks_are_compacted_on_the_host(share):
     a = np.random.default_rng(0).random(10_000)
     check(program("np.diff(a[b]), np.unique(a[b].round(2), return_counts=True)"), a, a < share, compiled=True)
+
+
+def test_a_copy_that_depends_on_a_length_is_refused():
+    source = "v = np.asarray(a[:, : (a[0] > 0).sum()], order='C')\nv += 1\na"
+    assert_refused(program(source), np.eye(3), cause="length depends on data")

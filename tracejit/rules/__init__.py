@@ -2,6 +2,7 @@
 
 from tracejit.rules import (  # noqa: F401 (importing a module registers its rules)
     bounded_functions,
+    bounded_shapes,
     complex_loops,
     complex_views,
     convolution,

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -18,16 +19,19 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.rules import moves
-from tracejit.rules.arguments import as_array, as_operand, shape_of
-from tracejit.rules.extents import Compaction, Prefix, Selection, Size, same_value
+from tracejit.rules.arguments import as_array, as_operand, as_shape, shape_of
+from tracejit.rules.extents import Compaction, Extent, Prefix, Selection, Size, same_value
+from tracejit.rules.intervals import interval
 from tracejit.rules.known import constant_value
 from tracejit.rules.registry import RULES, Overriding, Rule, rule
 from tracejit.rules.terms import Term, fail_if
-from tracejit.rules.values import Array, Number
+from tracejit.rules.values import Array, Number, Scalar
 from tracejit.rules.views import Window
 
 R = TypeVar("R", bound=Rule)
 Sizes = tuple[Size, ...]
+# The most elements that padding may bring a new array to, when its shape is computed from data.
+MAX_BOUND = 1 << 25
 
 # By the callee's id. A rule takes the callee's ordinary rule first, and may return NotImplemented.
 BOUNDED_RULES: dict[int, Rule] = {}
@@ -77,6 +81,14 @@ class Bounded(Overriding):
 
 def _is_python(callee: Any) -> bool:
     return inspect.isfunction(inspect.unwrap(callee))
+
+
+class Length(Number):
+    """An axis's length. An array that is made with it gets the same padding."""
+
+    def __init__(self, extent: Extent) -> None:
+        super().__init__(extent.length)
+        self.extent = extent
 
 
 def bounded_rule(*callees: Any) -> Callable[[R], R]:
@@ -165,7 +177,35 @@ def bound_of(size: Size) -> int:
 
 def length_of(size: Size) -> Any:
     """A Python int, which may be abstract."""
-    return size if isinstance(size, int) else Number(size.length)
+    return size if isinstance(size, int) else Length(size)
+
+
+def as_size(length: Any) -> Size:
+    """A length that a new array is to have. One that cannot be specialised on needs an upper bound."""
+    if isinstance(length, Length):
+        return length.extent
+    try:
+        return as_shape((length,))[0]
+    except Unsupported:
+        if not isinstance(length, Number | Scalar) or length.dtype.kind not in "iu":
+            raise
+        low, high = interval(length.value)
+        if not 0 < high <= MAX_BOUND:
+            raise
+    count = Term(length.value).to(np.int64)
+    if low < 0:
+        fail_if(count < 0)
+    return Prefix(high, count.value)
+
+
+def as_sizes(shape: Any) -> Sizes:
+    if isinstance(shape, tuple | list | Number | Scalar):
+        sizes = tuple(map(as_size, shape if isinstance(shape, tuple | list) else [shape]))
+        dims = as_shape(tuple(map(bound_of, sizes)))
+        if sizes != dims and math.prod(dims) > MAX_BOUND:
+            raise Unsupported(f"a shape depends on data, and may have over {MAX_BOUND:,} elements")
+        return sizes
+    return as_shape(shape)
 
 
 def counted(sizes: Sequence[Size], axes: Sequence[int] | None = None) -> Instruction | None:

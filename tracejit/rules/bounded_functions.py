@@ -1,6 +1,5 @@
 """NumPy's functions on bounded arrays: each runs its ordinary rule on the padded data."""
 
-import functools
 import inspect
 import math
 import operator
@@ -14,7 +13,6 @@ from tracejit.errors import Unsupported
 from tracejit.rules import moves
 from tracejit.rules.arguments import NO_VALUE, as_axes, as_axis, as_dtype, common_dtype, is_scalar
 from tracejit.rules.bounded import (
-    BOUNDED_ATTRIBUTES,
     Bounded,
     Sizes,
     agreed,
@@ -24,10 +22,8 @@ from tracejit.rules.bounded import (
     broadcast_sizes,
     compacted,
     counted,
-    data_of,
     filled,
     fitted,
-    length_of,
     mapped,
     owning,
     sizes_of,
@@ -49,66 +45,24 @@ def _both(*names: str) -> list[Any]:
     return [vars(owner)[name] for name in names for owner in (np, np.ndarray) if name in vars(owner)]
 
 
-# Shapes
+# Conversions
 
 
-def _shape(a: Bounded) -> tuple[Any, ...]:
-    return tuple(map(length_of, a.sizes))
-
-
-def _size(a: Bounded) -> Any:
-    return functools.reduce(operator.mul, _shape(a))
-
-
-def _permuted(a: Bounded, axes: Sequence[int]) -> Any:
-    return view_of(a.data.transpose(axes), [a.sizes[axis] for axis in axes])
-
-
-BOUNDED_ATTRIBUTES.update(
-    shape=_shape,
-    size=_size,
-    ndim=lambda a: a.ndim,
-    dtype=lambda a: a.dtype,
-    itemsize=lambda a: a.dtype.itemsize,
-    nbytes=lambda a: _size(a) * a.dtype.itemsize,
-    T=lambda a: _permuted(a, range(a.ndim)[::-1]),
-    real=lambda a: view_of(a.data.real, a.sizes) if a.dtype.kind == "c" else a,
-    imag=lambda a: (view_of if a.dtype.kind == "c" else owning)(a.data.imag, a.sizes),
-)
-bounded_rule(len)(lambda _, a: length_of(a.sizes[0]))
-bounded_rule(np.size)(lambda _, a, axis=None: _size(a) if axis is None else _shape(a)[as_axis(axis, a.ndim)])
-bounded_rule(np.shape)(lambda _, a: _shape(a) if isinstance(a, Bounded) else NotImplemented)
-
-
-@bounded_rule(np.ndim, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.isscalar, np.iterable)
-def _describe(ordinary: Rule, *args: Any) -> Any:
-    return ordinary(*map(data_of, args))
-
-
-@bounded_rule(np.ndarray.transpose)
-def _transpose(_: Rule, a: Any, *axes: Any) -> Any:
-    # The strides of an array of distinct powers of two tell where its axes went.
-    probe = np.empty((2,) * a.ndim, bool)
-    return _permuted(a, [probe.strides.index(stride) for stride in probe.transpose(*static(axes)).strides])
-
-
-@bounded_rule(np.ravel, np.ndarray.ravel)
-def _ravel(_: Rule, a: Any, *order: Any) -> Any:
-    if order or a.ndim > 1 or a.data.strides != (a.dtype.itemsize,):
-        return NotImplemented  # whether it is a view would depend on the lengths
-    return sliced(a, [WHOLE])
-
-
-@bounded_rule(np.ndarray.flatten)
-def _flatten(_: Rule, a: Any) -> Any:
-    return call(operator.getitem, a, view_of(Array.holding(moves.full(a.data.shape, True, bool)), a.sizes))
-
-
-@bounded_rule(*_both("astype", "copy"), np.array, np.asarray, np.asanyarray, np.zeros_like, np.ones_like)
-@bounded_rule(np.empty_like)
+@bounded_rule(*_both("astype", "copy"), np.ndarray.conj, np.ndarray.conjugate)
+@bounded_rule(np.array, np.asarray, np.asanyarray, np.zeros_like, np.ones_like, np.empty_like)
 def _converted(ordinary: Rule, a: Any, *args: Any, **options: Any) -> Any:
-    if not isinstance(a, Bounded) or len(args) > 1 or options.keys() - {"dtype", "copy"}:
+    options = {name: value for name, value in options.items() if value is not None or name == "copy"}
+    if len(args) > 1 or options.keys() - {"dtype", "copy", "order", "subok", "ndmin"}:
         return NotImplemented
+    if options.get("order", "K") != "K":
+        return NotImplemented  # whether that needs a copy would depend on the lengths
+    if not isinstance(a, Bounded):
+        rows = [_converted(ordinary, x) if type(x) in (tuple, list) else x for x in a]
+        if args or options or any(row is NotImplemented for row in rows):
+            return NotImplemented
+        return ordinary(call(np.ndarray.copy, call(np.stack, rows)))
+    if (added := operator.index(options.pop("ndmin", 0)) - a.ndim) > 0:
+        return sliced(_converted(ordinary, a, *args, **options), [None] * added)
     data = ordinary(a.data, *args, **options)
     if data is a.data:
         return a
@@ -205,6 +159,39 @@ def _clip(ordinary: Rule, *operands: Any, out: Any = None, **options: Any) -> An
 @bounded_rule(*_both("round", "around"))
 def _round(ordinary: Rule, a: Any, decimals: Any = 0) -> Any:
     return mapped(a, lambda data: ordinary(data, decimals))
+
+
+def _by_element(function: Any, place: int, most: int, _: Rule, *args: Any, **options: Any) -> Any:
+    """A function that maps each element of one argument, if it has no more than `most` positional ones."""
+    others = (*args[:place], *args[place + 1 :], *options.values())
+    if not place < len(args) <= most or options.keys() & {"copy", "assume_unique"}:
+        return NotImplemented
+    if not isinstance(x := args[place], Bounded) or any(isinstance(other, Bounded) for other in others):
+        return NotImplemented
+    result = call(function, *args[:place], filled(x, 0), *args[place + 1 :], **options)
+    if type(result) is tuple:
+        return tuple(owning(part.copy(), x.sizes) for part in result)
+    return owning(result, x.sizes)
+
+
+_function: Any
+for _function, _place, _most in (
+    (np.interp, 0, 6),
+    (np.isin, 0, 2),
+    (np.digitize, 0, 3),
+    (np.searchsorted, 1, 4),
+    (np.unravel_index, 0, 3),
+):
+    bounded_rule(_function)(partial(_by_element, _function, _place, _most))
+
+
+@bounded_rule(np.nan_to_num)
+def _nan_to_num(_: Rule, x: Any, **options: Any) -> Any:
+    return (
+        _by_element(np.nan_to_num, 0, 1, _, x, **options)
+        if all(map(is_scalar, options.values()))
+        else NotImplemented
+    )
 
 
 @bounded_rule(vars(np.ufunc)["outer"])
@@ -313,14 +300,29 @@ bounded_rule(any)(partial(_truth_of_items, False))
 bounded_rule(all)(partial(_truth_of_items, True))
 
 
-def _on_host(routine: Any, _: Rule, a: Any, *args: Any, **options: Any) -> Any:
-    if not isinstance(a, Bounded) or a.ndim > 1 or (counts := counted(a.sizes)) is None:
+def _on_host(routine: Any, _: Rule, *args: Any, **options: Any) -> Any:
+    def compact(x: Any) -> Any:
+        is_vector = isinstance(x, Bounded) and x.ndim == 1
+        return Chosen(x.data.read(), x.sizes[0].mask(x.data.shape, 0)) if is_vector else x
+
+    if routine is np.average and len(args) < 3 and "weights" not in options:
         return NotImplemented
-    return on_host(routine, Chosen(a.data.read(), counts), *args, **options)
+    return on_host(routine, *map(compact, args), **{name: compact(x) for name, x in options.items()})
 
 
-for _name in ("median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile"):
-    bounded_rule(vars(np)[_name])(partial(_on_host, vars(np)[_name]))
+for _function in (
+    *(np.median, np.percentile, np.quantile, np.nanmedian, np.nanpercentile, np.nanquantile),
+    *(np.average, np.histogram, np.bincount, np.polyfit, np.corrcoef, np.cov, np.trapezoid, np.array_equal),
+):
+    bounded_rule(_function)(partial(_on_host, _function))
+
+
+@bounded_rule(np.linalg.norm)
+def _norm(_: Rule, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    axes = as_axes(axis, x.ndim)
+    if ord is not None and (len(axes) > 1 or static(ord) not in (1, 2, math.inf)):
+        return NotImplemented
+    return _left(x.sizes, axes, call(np.linalg.norm, filled(x, 0, axes), ord, axis, keepdims))
 
 
 @bounded_rule(sum)
@@ -356,6 +358,11 @@ def _product(ordinary: Rule, a: Any, b: Any) -> Any:
     left, right = (*left[:-1], inner), (inner, *right[1:])
     a, b = view_of(fitted(a, left), left), view_of(fitted(b, right), right)
     return owning(ordinary(filled(a, 0, [a.ndim - 1]), filled(b, 0, [0])), (*left[:-1], *right[1:]))
+
+
+@bounded_rule(np.inner, np.vdot)
+def _vector_product(ordinary: Rule, a: Any, b: Any) -> Any:
+    return _product(ordinary, a, b) if as_bounded(a).ndim == as_bounded(b).ndim == 1 else NotImplemented
 
 
 # Functions of an axis's order

@@ -19,9 +19,12 @@ from tracejit.rules.arguments import (
     is_scalar,
     order_like,
 )
+from tracejit.rules.bounded import as_size, as_sizes, bound_of, owning
 from tracejit.rules.casts import cast
+from tracejit.rules.extents import Selection
 from tracejit.rules.known import static
 from tracejit.rules.registry import call, method, rule
+from tracejit.rules.slicing import is_integer
 from tracejit.rules.terms import Term, select
 from tracejit.rules.values import Array, supported
 from tracejit.rules.views import Retype
@@ -38,10 +41,11 @@ def _plain_order(order: Any, rank: int) -> range:
 
 def _filled(
     value: int, /, shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
-) -> Array:
+) -> Any:
     _on_the_host(device, like)
-    dims = as_shape(shape)
-    return Array.holding(moves.full(dims, value, as_dtype(dtype)), _plain_order(order, len(dims)))
+    sizes = as_sizes(shape)
+    filled = moves.full(tuple(map(bound_of, sizes)), value, as_dtype(dtype))
+    return owning(Array.holding(filled, _plain_order(order, len(sizes))), sizes)
 
 
 def _filled_like(
@@ -85,8 +89,11 @@ def _eye(
 
 
 @rule(np.arange)
-def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = None, **named: Any) -> Array:
+def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = None, **named: Any) -> Any:
     _on_the_host(device, like)
+    is_count = len(bounds) == 1 and not named and dtype is None and is_integer(bounds[0])
+    if is_count and (varying := _up_to(bounds[0])) is not None:
+        return varying
     bounds, dtype, named = static((bounds, dtype, named))
     counts = not named and 1 <= len(bounds) <= 3 and all(type(b) is int and abs(b) < 2**53 for b in bounds)
     if counts and bounds[2:] != (0,):
@@ -98,6 +105,17 @@ def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = Non
     if size <= 2 or supported(head.dtype).kind == "b":
         return as_array(list(np.arange(*bounds, dtype=dtype, **named)), head.dtype)
     return Array.holding(_progression(head, size).value)
+
+
+def _up_to(stop: Any) -> Any:
+    """`np.arange(stop)`, or None if the program can be specialised on it."""
+    try:
+        static(stop)
+    except Unsupported:
+        if stop.dtype != np.uint64 and not isinstance(size := as_size(stop), int):
+            size = size.prefix if isinstance(size, Selection) else size
+            return owning(Array.holding(moves.iota((size.bound,), 0)), [size])
+    return None
 
 
 def _progression(head: Any, size: int) -> Term:

@@ -15,7 +15,6 @@ from tracejit import ops
 from tracejit.hlo import Instruction, Shape
 from tracejit.rules import moves
 from tracejit.rules.gathers import NOWHERE, gathered, scattered, true_places, vector_from_host
-from tracejit.rules.intervals import always_within
 from tracejit.rules.moves import Dims
 from tracejit.rules.reductions import combiner
 from tracejit.rules.terms import Term, fail_if, select
@@ -75,7 +74,7 @@ class Selection:
     def length(self) -> Instruction:
         ones, axes = Term(self.chosen).to(np.int64), tuple(range(len(self.chosen.dims)))
         zero, add = ops.literal(0, np.int64), combiner(np.add, ones.dtype)
-        return always_within(ops.reduce(ones.value, zero, dimensions=axes, to_apply=add), 0, self.bound)
+        return ops.reduce(ones.value, zero, dimensions=axes, to_apply=add)
 
     @cached_property
     def coordinates(self) -> list[Instruction]:

@@ -61,8 +61,17 @@ def _sources(node: Instruction) -> tuple[Instruction, ...]:
         return node.operands[: indexed.get(node.op)]
     if node.op is ops.reduce and node.attrs["to_apply"].root.op in (ops.or_, ops.and_) and node.dtype == bool:
         return node.operands
+    if _is_sum(node):
+        return node.operands
     traced = node.op in _FORMULAS or node.op in (ops.compare, ops.convert, ops.not_)
     return node.operands if traced and all(x.dtype.kind in "biu" for x in node.operands) else ()
+
+
+def _is_sum(node: Instruction) -> bool:
+    if node.op is not ops.reduce or node.dtype.kind not in "iu":
+        return False
+    add = node.attrs["to_apply"]
+    return add.root.op is ops.add and add.root.operands == tuple(add.parameters)
 
 
 def _bounds(node: Instruction, sources: list[Interval]) -> Interval | None:
@@ -72,6 +81,9 @@ def _bounds(node: Instruction, sources: list[Interval]) -> Interval | None:
         return 0, max(node.dims[node.attrs["iota_dimension"]] - 1, 0)
     if not sources:
         return None
+    if _is_sum(node):
+        (low, high), count = sources[0], node.operands[0].shape.size // max(node.shape.size, 1)
+        return (low * count, high * count) if sources[1] == (0, 0) else None
     if node.op is ops.compare:
         return _compared(node.attrs["direction"], *sources)
     if node.op is ops.not_:

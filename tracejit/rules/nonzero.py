@@ -1,6 +1,7 @@
 """Functions whose results have a length that depends on data: nonzero, compress, unique and their kin."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Shape
-from tracejit.rules import moves
 from tracejit.rules.advanced import coordinates
 from tracejit.rules.arguments import as_axis
 from tracejit.rules.bounded import (
@@ -83,33 +83,35 @@ def _extract(condition: Any, arr: Any) -> Any:
     return _compress(as_bounded(arr), _flat(as_bounded(condition)))
 
 
-@bounded_rule(np.sort)
-def _sort(_: Rule, a: Any, axis: Any = -1, kind: Any = None) -> Any:
+def _sorted(name: str, _: Rule, a: Any, axis: Any = -1, kind: Any = None) -> Any:
     if a.ndim > 1 or static(axis) not in (0, -1, None) or kind not in (None, "stable", "mergesort"):
         return NotImplemented
     (extent,), data = a.sizes, a.data.read()
-    operands, shape = [extent.mask(data.dims, 0), data], Shape.array(a.dtype, data.dims)
-    ranked, failed = vector_from_host("numpy.sort", f"chosen(x0, x1), kind={kind!r}", operands, shape)
+    operands = [extent.mask(data.dims, 0), data]
+    shape = Shape.array(a.dtype if name == "sort" else np.intp, data.dims)
+    ranked, failed = vector_from_host(f"numpy.{name}", f"chosen(x0, x1), kind={kind!r}", operands, shape)
     fail_if(Term(failed))
     return owning(Array.holding(ranked), [extent.prefix if isinstance(extent, Selection) else extent])
 
 
-@bounded_rule(np.concatenate)
-def _concatenate(ordinary: Rule, arrays: Any, /, axis: Any = 0, **options: Any) -> Any:
-    if type(arrays) not in (tuple, list) or "out" in options or axis is None:
+bounded_rule(np.sort)(partial(_sorted, "sort"))
+bounded_rule(np.argsort, np.ndarray.argsort)(partial(_sorted, "argsort"))
+
+
+@bounded_rule(np.ndarray.sort)
+def _sort_in_place(_: Rule, a: Any) -> None:
+    call(operator.setitem, a, ..., call(np.sort, a))
+
+
+@bounded_rule(np.delete)
+def _delete(_: Rule, arr: Any, obj: Any, axis: Any = None) -> Any:
+    a, positions = as_bounded(arr), as_bounded(obj[0] if type(obj) is tuple and len(obj) == 1 else obj)
+    a = _flat(a) if axis is None else a
+    if positions.dtype.kind not in "iu" or a.ndim > 1:  # the memory order would depend on how many go
         return NotImplemented
-    parts = [as_bounded(part) for part in arrays]
-    axis, sizes = as_axis(axis, parts[0].ndim), list(sizes_of(parts[0]))
-    if any(counted(sizes_of(part), [other]) for part in parts for other in range(part.ndim) if other != axis):
-        return NotImplemented
-    data = ordinary([data_of(part) for part in parts], axis, **options)
-    lengths = [sizes_of(part)[axis] for part in parts]
-    masks = [
-        counted([size]) or moves.full((data_of(x).shape[axis],), True, bool)
-        for size, x in zip(lengths, parts)
-    ]
-    sizes[axis] = Selection(moves.concatenate(masks, 0))
-    return owning(data, sizes)
+    keep = call(np.ones, call(np.size, a, 0 if axis is None else axis), bool)
+    call(operator.setitem, keep, positions, False)
+    return call(operator.getitem, a, keep)
 
 
 @for_bounded_too(np.unique)
@@ -126,7 +128,8 @@ def _unique(
 ) -> Any:
     a = as_bounded(ar)
     wanted = static((return_index, return_inverse, return_counts))
-    if axis is not None or not (static(sorted) or any(wanted)) or not data_of(a).size or a.dtype.kind == "c":
+    is_hashed = not (static(sorted) or any(wanted) or a.dtype.kind == "f")
+    if axis is not None or is_hashed or not data_of(a).size or a.dtype.kind == "c":
         return NotImplemented
     if isinstance(a, Bounded) and (wanted[0] or wanted[1]):
         return NotImplemented

@@ -10,13 +10,13 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Kind
 from tracejit.rules.advanced import locate
 from tracejit.rules.arguments import as_array, as_axis, as_output, result
-from tracejit.rules.bounded import Bounded, as_bounded, bounded_rule, data_of, for_bounded_too, mapped
+from tracejit.rules.bounded import Bounded, as_bounded, data_of, for_bounded_too, mapped
 from tracejit.rules.casts import DType, cast
 from tracejit.rules.indexing import assigned, index_items
 from tracejit.rules.known import fold
 from tracejit.rules.overlap import require_apart
 from tracejit.rules.reductions import shared_computation
-from tracejit.rules.registry import Rule, call, method, rule
+from tracejit.rules.registry import call, method, rule
 from tracejit.rules.selection import within
 from tracejit.rules.slicing import INDEX, WHOLE, is_basic
 from tracejit.rules.terms import Term
@@ -38,21 +38,19 @@ def _positions(indices: Any, size: int, mode: Any) -> Any:
     )
 
 
+@for_bounded_too(np.take, np.ndarray.take)
 @rule(np.take)
 @method("take")
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
-    a = as_array(a)
-    a = a.ravel() if axis is None or not a.shape else a
+    a = as_bounded(a)
+    if isinstance(a, Bounded) and mode != "raise":
+        raise Unsupported(f"take with mode={mode!r} from an array whose length depends on data")
+    a = call(np.ndarray.flatten, a) if axis is None or not a.ndim else a
     axis = as_axis(0 if axis is None else axis, a.ndim)
-    taken = locate(a, [*[WHOLE] * axis, _positions(indices, a.shape[axis], mode)]).read()
+    taken = locate(a, [*[WHOLE] * axis, _positions(indices, data_of(a).shape[axis], mode)]).read()
     if (out := as_output(out)) is not None and (isinstance(taken, Bounded) or out.dtype != a.dtype):
         raise Unsupported("take with an out= of another dtype, or where a length depends on data")
     return mapped(taken, lambda data: result(data.read(), out=out))
-
-
-@bounded_rule(np.take, np.ndarray.take)
-def _take_bounded(_: Rule, a: Any, *args: Any, **options: Any) -> Any:
-    return NotImplemented if isinstance(a, Bounded) else _take(a, *args, **options)
 
 
 @method("put")
