@@ -172,6 +172,10 @@ def sweeps(steps):
     return sum(size > N for each in walk(steps) for size in written(each))
 
 
+def without_true_sides(steps):
+    return [each for step in steps for each in (step.bodies[1] if step.bodies else [step])]
+
+
 def only_loop(function):
     (loop,) = [each for each in assign(checked(function, SQUARE, SQUARE).optimised).steps if each.bodies]
     return loop
@@ -197,5 +201,28 @@ def test_only_the_trip_that_breaks_copies(step, early):
         )
 
     steps = only_loop(lambda a, b: do_while([ZERO, a, b], trip)).bodies[0]
-    going_on = [each for step in steps for each in (step.bodies[1] if step.bodies else [step])]
-    assert sweeps(going_on) == (step in ONE_SWEEP)
+    assert sweeps(without_true_sides(steps)) == (step in ONE_SWEEP)
+
+
+def keep_the_best(i, a, b):
+    new = put(a, get(b, i), i)
+    return new, *branch(is_small(new, i), lambda: [new], lambda: [b])
+
+
+def accept_a_proposal(i, a, b):
+    proposal = ops.subtract(b, a)
+    return *branch(is_small(proposal, i), lambda: [proposal], lambda: [a]), b
+
+
+def update_a_copy(i, a, b):
+    return a, *branch(is_small(b, i), lambda: [put(a, get(b, i), i)], lambda: [b])
+
+
+def exchange_under_a_branch(i, a, b):
+    return branch(is_small(a, i), lambda: (b, a), lambda: (a, b))
+
+
+@pytest.mark.parametrize("step", [keep_the_best, accept_a_proposal, update_a_copy, exchange_under_a_branch])
+def test_the_side_that_changes_nothing_copies_nothing(step):
+    steps = only_loop(lambda a, b: repeat(7, [a, b], step)).bodies[0]
+    assert sweeps(without_true_sides(steps)) <= (step is accept_a_proposal)

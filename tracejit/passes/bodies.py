@@ -1,7 +1,7 @@
 """Lets a pass that works on an entry computation work on the bodies of loops and branches too."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
@@ -53,16 +53,26 @@ def in_place_slots(node: Instruction) -> dict[int, int]:
     return {0: 0} if node.op in (ops.dynamic_update_slice, ops.scatter) else updated_slots(node)
 
 
-def branch_aliases(node: Instruction, usual: bool | None = None) -> list[int]:
-    """If one side is known to be the `usual` one, only the other side ever copies."""
-    aliases = [-1] * len(node.shape.arrays)
+def branch_aliases(
+    node: Instruction, usual: bool | None = None, survivors: Collection[Instruction] = ()
+) -> list[int]:
+    """For each result, the operand whose memory it should take, or -1.
+
+    The `usual` side, if that is known, never copies. `survivors` would have to be copied on both sides.
+    """
+    aliases, operands = [-1] * len(node.shape.arrays), passed_operands(node)
     sides = [body.entry for body in bodies_of(node).values()]
-    sides = sides if usual is None else [sides[not usual]]
+    sides = sides[::-1] if usual is None else [sides[not usual]]
     for number, shape in enumerate(node.shape.arrays):
-        # An update in one branch says more than a value that the other hands back.
-        ordered = sorted(sides, key=lambda side: side.results[number].op is ops.parameter)
-        starts = [updated_parameters(side)[number] for side in ordered if shape.size > 1]
-        aliases[number] = next((start for start in starts if start is not None and start not in aliases), -1)
+        # An update says most, then an array that was there before, and then what an `if` leaves alone.
+        choices = [
+            (side.results[number].op is ops.parameter, operands[start].op is not ops.parameter, place, start)
+            for place, side in enumerate(sides if shape.size > 1 else ())
+            if (start := updated_parameters(side)[number]) is not None
+            and start not in aliases
+            and operands[start] not in survivors
+        ]
+        aliases[number] = min(choices)[-1] if choices else -1
     return aliases
 
 

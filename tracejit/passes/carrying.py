@@ -5,23 +5,27 @@ result ends in: the one that it updates, so that `a, b = b, a` exchanges two poi
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import or_
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.control import PRED, elements, inlined
 from tracejit.passes.access import origin
-from tracejit.passes.bodies import bodies_of, branch_aliases, updated_parameters
+from tracejit.passes.bodies import bodies_of, branch_aliases, has_control_flow, is_control, updated_parameters
 from tracejit.passes.patterns import requirements, uniform_value
 from tracejit.passes.reopening import forwarded
-from tracejit.passes.rewrite import rewrite_module, substitute
+from tracejit.passes.rewrite import rewrite_module, substitute, with_entry
 
 # Smaller arrays are quicker to copy than to reach through a pointer that changes.
 MIN_EXCHANGED_BYTES = 512
 
 
 def run(module: Module) -> Module:
-    return rewrite_module(rewrite_module(module, _inverted, revisit=True), _with_aliases)
+    module = rewrite_module(module, _inverted, revisit=True)
+    return with_entry(module, _with_aliases(module.entry, []))
 
 
 def _inverted(node: Instruction) -> Instruction | None:
@@ -45,41 +49,50 @@ def _inverted(node: Instruction) -> Instruction | None:
     return ops.tuple_(*elements(ops.while_(*node.operands, *inlined(condition, node.operands), **attrs))[:-1])
 
 
-def _with_aliases(node: Instruction) -> Instruction | None:
-    if node.op is ops.conditional:
-        return _aliased(node, branch_aliases(node))
-    if node.op is not ops.while_:
-        return None
-    going_on = node.attrs["condition"].root.attrs["number"]
-    body = _favouring(node.attrs["body"], [(going_on, True)])
-    return _aliased(node, _loop_aliases(body), body=body)
-
-
-def _aliased(node: Instruction, aliases: Sequence[int], **bodies: Computation) -> Instruction:
-    attrs = {**node.attrs, **bodies, "aliases": tuple(aliases)}
-    return dataclasses.replace(node, attrs=attrs) if aliases else node
-
-
-def _favouring(computation: Computation, expected: Sequence[tuple[int, bool]]) -> Computation:
-    """Leaves the copying to the side of each branch that ends the loop, as `break` does.
-
-    `expected` gives the values that some results have for as long as the loop goes on.
-    """
+def _with_aliases(computation: Computation, expected: Sequence[tuple[int, bool]]) -> Computation:
+    """`expected` gives the values that some results have for as long as the enclosing loop goes on."""
+    if not has_control_flow(computation):
+        return computation
     needed = {each for number, value in expected for each in requirements(computation.results[number], value)}
-    replacements = {}
-    for node in (node for node in computation.instructions if node.op is ops.conditional):
-        own = [(origin(x)[1], value) for x, value in needed if origin(x)[0] is node]
-        sides = {name: body.entry for name, body in bodies_of(node).items()}
-        ending = [
-            any((x, not value) in needed for x, value in requirements(node.operands[0], taken))
-            or any(uniform_value(side.results[number]) is (not value) for number, value in own)
-            for taken, side in zip((True, False), sides.values())
-        ]
-        if own or any(ending):
-            sides = {name: _favouring(side, own) for name, side in sides.items()}
-            new = dataclasses.replace(node, attrs={**node.attrs, **sides})
-            replacements[node] = _aliased(new, branch_aliases(new, ending[1] if any(ending) else None))
-    return substitute(computation, replacements) if replacements else computation
+    survivors, replacements = _survivors(computation), {}
+    for node in filter(is_control, computation.instructions):
+        if node.op is ops.while_:
+            own = [(node.attrs["condition"].root.attrs["number"], True)]
+        else:
+            own = [(origin(x)[1], value) for x, value in needed if origin(x)[0] is node]
+        attrs = {**node.attrs, **{name: _with_aliases(b.entry, own) for name, b in bodies_of(node).items()}}
+        if node.op is ops.while_:
+            aliases = _loop_aliases(attrs["body"])
+        else:
+            usual = _usual_side(node, needed, own)
+            aliases = branch_aliases(dataclasses.replace(node, attrs=attrs), usual, survivors[node])
+        replacements[node] = dataclasses.replace(node, attrs={**attrs, "aliases": tuple(aliases)})
+    return substitute(computation, replacements)
+
+
+def _usual_side(
+    node: Instruction, needed: Collection[tuple[Instruction, bool]], own: Sequence[tuple[int, bool]]
+) -> bool | None:
+    """The side that goes on with the loop, if the other one ends it, as `break` does."""
+    for taken, side in zip((True, False), bodies_of(node).values()):
+        ruled_out = any((x, not value) in needed for x, value in requirements(node.operands[0], taken))
+        if ruled_out or any(uniform_value(side.entry.results[n]) is (not value) for n, value in own):
+            return not taken
+    return None
+
+
+def _survivors(computation: Computation) -> dict[Instruction, set[Instruction]]:
+    """For each branch, the operands that are still read after it."""
+    branches = [node for node in computation.instructions if node.op is ops.conditional]
+    bits = {node: 1 << number for number, node in enumerate(branches)}
+    after: dict[Instruction, int] = {}
+    read_after: dict[Instruction, int] = defaultdict(int)
+    for node in computation.instructions:
+        earlier = -1 if node is computation.root else reduce(or_, (after[x] for x in node.operands), 0)
+        after[node] = earlier | bits.get(node, 0)
+        for operand in node.operands:
+            read_after[operand] |= earlier
+    return {node: {x for x in node.operands if read_after[x] & bits[node]} for node in branches}
 
 
 def _loop_aliases(body: Computation) -> list[int]:
