@@ -114,7 +114,7 @@ def test_take(a, data):
     size = a.size if along is None or not -a.ndim <= along < a.ndim else a.shape[along]
     indices = data.draw(positions(size, data.draw(shapes(max_rank=2))))
     mode = data.draw(st.sampled_from(["raise", "wrap", "clip"]))
-    unusual = not size or indices.dtype == np.uint64
+    unusual = not a.size or indices.dtype == np.uint64
     check(program(f"np.take(a, b, {along}, mode={mode!r})"), a, indices, may_refuse=unusual)
 
 
