@@ -87,7 +87,6 @@ def test_a_row_is_copied_to_the_column_that_it_crosses():
 @pytest.mark.parametrize(
     "source",
     [
-        "np.concatenate([a[1:], a[:1]], out=a)",
         "np.fill_diagonal(a, a[0, ::-1])",
         "np.copyto(a, False, where=a.T)",
         "a.__setitem__(a.T, False)",
@@ -96,6 +95,10 @@ def test_a_row_is_copied_to_the_column_that_it_crosses():
 )
 def test_writes_that_depend_on_the_order_of_elements_are_refused(source):
     assert_refused(program(source), np.ones((3, 3), bool), cause="another view of the same memory")
+
+
+def test_joining_an_array_into_itself_is_refused():
+    assert_refused(program("np.concatenate([a[1:], a[:1]], out=a)"), np.ones((3, 3)), cause="out=")
 
 
 @given(st.data(), arrays(shape=shapes(1), values="ordinary", writeable=True))
