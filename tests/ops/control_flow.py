@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tests.ops.builders import combiner
+from tests.ops.builders import builder_of, combiner, unpacked
 from tracejit import ops
 from tracejit.hlo.module import next_serial
 from tracejit.ops.control import build_conditional, build_while, placeholder
@@ -59,6 +59,19 @@ def _updated(graph, x):
     return ops.dynamic_update_slice(x, part, *(_index(graph) for _ in x.dims))
 
 
+def _called(graph, x):
+    result = unpacked(builder_of(ops.custom_call)(graph, x))[0]
+    graph.values.append(result)
+    return result if result.dims == x.dims else graph.value(x.dtype, x.dims)
+
+
+def _rearranged(graph, x):
+    """Something that cannot be computed into the memory of `x`."""
+    if x.dims == x.dims[::-1] and graph.rng.random() < 0.5:
+        return ops.transpose(x, dimensions=tuple(range(x.shape.rank))[::-1])
+    return ops.reverse(x, dimensions=graph.axes(x.shape.rank))
+
+
 def _alike(graph, x):
     alike = [value for value in graph.values if (value.dtype, value.dims) == (x.dtype, x.dims)]
     return graph.rng.choice([x, *alike, *alike[-2:] * 3])
@@ -70,8 +83,8 @@ def _successor(graph, x):
     if draw < 0.25:
         return graph.value(x.dtype, x.dims)
     value = x if draw < 0.6 else _alike(graph, x)
-    while graph.rng.random() < 0.45:
-        value = _updated(graph, value)
+    while graph.rng.random() < 0.5:
+        value = graph.rng.choice([_updated] * 4 + [_called, _rearranged])(graph, value)
         graph.values.append(value)
     return value
 

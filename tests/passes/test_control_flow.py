@@ -232,3 +232,23 @@ def test_a_signal_handler_that_raises_stops_an_endless_loop(dims):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert np.array_equal(executable.call(np.full(dims, np.inf))[0], np.full(dims, -np.inf))
+
+
+def test_library_calls_read_a_broadcast_scalar_and_one_element_of_an_array():
+    def main(n, x):
+        def copysign(a, b):
+            return ops.custom_call(a, b, custom_call_target="numpy.copysign", shape=a.shape)
+
+        def step(i, x, sign):
+            rolled = copysign(ops.reverse(x, dimensions=(0,)), ops.negate(x))
+            y = copysign(ops.add(rolled, x), spread(sign, x.dims))
+            z = copysign(ops.negate(y), ops.subtract(y, x))
+            last, first = (
+                ops.reshape(ops.slice_(v, slice=((k, k + 1, 1),)), sizes=())
+                for v, k in ((rolled, 99), (z, 0))
+            )
+            return z, copysign(last, first)
+
+        return repeat(n, [x, ops.literal(-1.0)], step)
+
+    checked(main, INT, ROW)

@@ -234,11 +234,9 @@ def _pack(assignment: Assignment) -> int:
     for time, step in enumerate(walk(assignment.steps)):
         for place in (*step.operands, *step.results, *(place for place, _ in step.exchanges)):
             allocation = place.allocation
-            if (
-                allocation.slot is None
-                and allocation.literal is None
-                and not (has_registers and place.shape.size == 1)
-            ):
+            # A view's size says nothing about the memory behind it.
+            in_register = has_registers and allocation.nbytes == place.shape.dtype.itemsize
+            if allocation.slot is None and allocation.literal is None and not in_register:
                 allocation.first, allocation.last = min(allocation.first, time), time
                 temporaries[allocation] = None
     live: list[Allocation] = []
