@@ -3,6 +3,7 @@
 import copy
 import gc
 import inspect
+import itertools
 import pickle
 import threading
 import warnings
@@ -252,9 +253,9 @@ def test_a_handled_error_in_the_data_is_reported():
 
 
 @pytest.mark.parametrize(("limit", "words"), [("MAX_OPERATIONS", "operations"), ("MAX_STEPS", "steps")])
-def test_an_endless_loop_is_refused(monkeypatch, limit, words):
+def test_a_loop_that_unrolls_for_ever_is_refused(monkeypatch, limit, words):
     def endless(x):
-        while True:
+        for _ in itertools.repeat(None):
             x = x + 1
 
     monkeypatch.setattr(tracer, limit, 100)

@@ -33,7 +33,7 @@ def interval(root: Instruction) -> Interval:
     return known[root]
 
 
-def bounded(value: Instruction, low: int, high: int) -> Instruction:
+def narrowed(value: Instruction, low: int, high: int) -> Instruction:
     """The same value, for use where the caller knows that it lies within these bounds."""
     least, greatest = interval(value)
     if low <= least and greatest <= high:

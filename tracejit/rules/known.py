@@ -48,6 +48,8 @@ def work_out(root: Instruction, may_specialise: Callable[[Instruction], bool]) -
         elif instruction in known:
             values[instruction] = known[instruction]
         elif instruction not in seen:
+            if instruction.op is ops.while_ or instruction.attrs.get("number") == -1:
+                return None  # a loop may take for ever, and its placeholders have no one value
             if instruction.op is ops.parameter and not may_specialise(instruction):
                 return None
             seen.add(instruction)

@@ -12,6 +12,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.rules.arguments import type_of
 from tracejit.rules.casts import converted, out_of_range
+from tracejit.rules.intervals import exact
 from tracejit.rules.known import concrete, fold
 from tracejit.rules.loops import LOOPS, integer_power
 from tracejit.rules.terms import Term, emit, fail_if
@@ -67,6 +68,12 @@ _INT_FAILURES: dict[Callable[..., Any], Callable[..., Term]] = {
 }
 
 
+def _surely_fits(function: Callable[..., Any], terms: list[Term]) -> bool:
+    op = {operator.add: ops.add, operator.sub: ops.subtract, operator.mul: ops.multiply}.get(function)
+    bounds = op and exact(op, *(term.value for term in terms))
+    return bool(bounds and bounds[0] >= _LOWEST and bounds[1] < -_LOWEST)
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if float not in (type_of(base), type_of(exponent)):
         # The sign of the exponent decides the type of the result.
@@ -99,6 +106,6 @@ def arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) ->
     value = LOOPS[ufunc, terms[0].dtype.kind](*terms)
     if function in _DIVISIONS:
         fail_if(terms[1].eq(0))
-    if kind is int and function in _INT_FAILURES:
+    if kind is int and function in _INT_FAILURES and not _surely_fits(function, terms):
         fail_if(_INT_FAILURES[function](value, *terms))
     return tuple(Number(part.value) for part in value) if function is divmod else Number(value.value)

@@ -8,6 +8,7 @@ from tracejit import ops
 from tracejit.hlo import Op
 from tracejit.ops import terms
 from tracejit.rules import moves
+from tracejit.rules.intervals import interval
 from tracejit.rules.known import constant_value
 from tracejit.rules.trace import CURRENT
 
@@ -41,6 +42,8 @@ def select(condition: Term, on_true: Any, on_false: Any) -> Term:
 def fail_if(condition: Term) -> None:
     """Have the call run as plain NumPy if any element is true, because it may raise there."""
     value = condition.value
+    if not interval(value)[1]:
+        return
     if value.dims:
         either = ops.computation("any", [ops.literal(False).shape] * 2, ops.or_)
         value = ops.reduce(

@@ -44,6 +44,11 @@ class Trace(ABC):
         return {}
 
     @cached_property
+    def writes(self) -> list[tuple[Any, Instruction]]:
+        """Each storage that was written, and what it held before, so that a branch can be undone."""
+        return []
+
+    @cached_property
     def intervals(self) -> dict[Instruction, tuple[int, int]]:
         """The bounds on integer values that have been worked out while tracing."""
         return {}

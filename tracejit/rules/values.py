@@ -9,17 +9,18 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
+from tracejit.hlo.module import next_serial
 from tracejit.rules.moves import Dims
 from tracejit.rules.registry import ATTRIBUTES, METHODS, RULES, BoundRule, call
 from tracejit.rules.strides import dense_strides, is_dense, may_overlap_itself
-from tracejit.rules.trace import Abstract
+from tracejit.rules.trace import CURRENT, Abstract
 from tracejit.rules.views import Step, Window, extended
 
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))
@@ -139,6 +140,12 @@ class Storage:
     parameter: Instruction | None = None  # the first value of memory that came from outside
     written: bool = False
     padded: bool = False  # whether it was made for a bounded array
+    lender: Storage | None = None  # what it is a copy of in a loop's first trip, where the real array is not
+    serial: int = field(default_factory=next_serial)
+
+    def replace(self, value: Instruction) -> None:
+        CURRENT.get().writes.append((self, self.value))
+        self.value = value
 
 
 class Array(Value):
@@ -204,7 +211,8 @@ class Array(Value):
         stored = value
         for step, source in zip(self.steps[::-1], sources[::-1]):
             stored = step.write(source, stored)
-        storage.value, storage.written = stored, True
+        storage.replace(stored)
+        storage.written = True
         self._last_read = stored, value
 
     def __len__(self) -> int:

@@ -240,6 +240,8 @@ def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
 
 def store(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Abstract):
+        if name not in ("real", "imag", "flat"):
+            tracer.require_unconditional(f"setting an array's {name}")
         tracer.apply(set_attribute, owner, name, value)
     elif setter := special(tracer, owner, "__setattr__"):
         tracer.call(setter, name, value)

@@ -99,7 +99,7 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "STORE_SUBSCR": _STORE_ITEM,
     "STORE_SLICE": [("pack_slice", 2), *_STORE_ITEM],
     "DELETE_SUBSCR": _perform(operator.delitem, 2),
-    "GET_ITER": _apply(iter, 1) + _NULL * _EXTRA_SLOTS,
+    "GET_ITER": [("begin_loop", None)] + _NULL * _EXTRA_SLOTS,
     "GET_YIELD_FROM_ITER": _apply(iter, 1),
     "GET_LEN": [("copy", 1), *_apply(len, 1)],
     "MATCH_SEQUENCE": [("copy", 1), *_apply(prelude.matches_sequence, 1)],
@@ -184,9 +184,9 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
             first, _, second, _ = name.lower().split("_")
             return [(f"{first}_local", number >> 4), (f"{second}_local", number & 15)]
         case "FOR_ITER" | "SEND" if not _EXTRA_SLOTS:
-            return [("advance" if name == "FOR_ITER" else "delegate", value)]
+            return [("advance", value), ("take", None)] if name == "FOR_ITER" else [("delegate", value)]
         case "FOR_ITER":
-            return [("pop", None), ("advance", value), *_NULL, ("swap", 2)]
+            return [("pop", None), ("advance", value), ("take", None), *_NULL, ("swap", 2)]
         case "SEND":
             return [("swap", 2), ("pop", None), ("delegate", value), *_NULL, ("swap", 2)]
         case "DELETE_FAST":

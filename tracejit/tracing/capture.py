@@ -68,14 +68,14 @@ def capture(
 ) -> Program | Refused:
     """Trace a call, changing nothing but `ints`: the record of which ints have changed between traces."""
 
-    def attempt(outside: Outside) -> Program | Refused:
-        return contextvars.copy_context().run(_attempt, Tracer(outside), function, args, kwargs, static)
+    def attempt(tracer: Tracer) -> Program | Refused:
+        return contextvars.copy_context().run(_attempt, tracer, function, args, kwargs, static)
 
-    outside = Outside(ints)
-    outcome = attempt(outside)
-    # Known ints can do things that run-time ints cannot.
-    if isinstance(outcome, Refused) and outside.run_time_ints:  # noqa: SIM102
-        if isinstance(again := attempt(Outside({})), Program):
+    outcome = attempt(first := Tracer(Outside(ints)))
+    # Known ints can do things that run-time ints cannot, and so can unrolled loops.
+    retries = [False] * bool(first.outside.run_time_ints) + [True] * bool(first.rolled or first.branched)
+    for is_cautious in retries if isinstance(outcome, Refused) else ():
+        if isinstance(again := attempt(Tracer(Outside({}), is_cautious)), Program):
             return again
     return outcome
 

@@ -66,6 +66,7 @@ class Draws:
     def make(self, function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The value for what a function gives, or a method if there is a generator."""
         outside = self._tracer.outside
+        self._tracer.require_unconditional(describe(function))
         if self._bytes > MAX_EARLIER_BYTES:
             raise Unsupported(f"its random draws take more than {MAX_EARLIER_BYTES >> 20} MiB")
         given = [self._argument(value) for value in args]

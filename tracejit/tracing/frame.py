@@ -5,20 +5,28 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from tracejit import ops
 from tracejit.errors import Unsupported
+from tracejit.hlo.module import next_serial
 from tracejit.rules import Abstract
-from tracejit.rules.known import constant_value
+from tracejit.rules.intervals import interval
+from tracejit.rules.known import constant_value, steers, work_out
+from tracejit.rules.terms import Term, fail_if, select
 from tracejit.tracing import attributes, operators, prelude
+from tracejit.tracing.branching import Branch, follow
 from tracejit.tracing.bytecode import EMPTY, decode, only_raises, variable_names
+from tracejit.tracing.counting import Counter, Rows, composed, rows_of
+from tracejit.tracing.flow import flow_of
+from tracejit.tracing.looping import Loop
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.places import is_library
-from tracejit.tracing.values import Raised, Stepped
+from tracejit.tracing.regions import Path, Paths
+from tracejit.tracing.values import Mixed, Raised, Split, Stepped, definite
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -27,7 +35,7 @@ if TYPE_CHECKING:
 class Frame:
     """A call's whole state is `position`, `stack` and `variables`.
 
-    The methods after `run` are the decoder's actions. One that returns True stops the frame.
+    The methods from `refuse` on are the decoder's actions. One that returns True suspends the frame.
     """
 
     def __init__(
@@ -39,6 +47,10 @@ class Frame:
         if self.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             raise Unsupported("an async function cannot be compiled")
         self.steps = decode(self.code, self.code.co_filename)
+        self.flow = flow_of(self.code, self.code.co_filename)
+        self.serial = next_serial()
+        self.guards = 0  # how many of its loops and branches on data are being traced
+        self._unshared: dict[int, tuple[Any, Rows]] = {}  # new iterators that are only on the stack
         self.is_users = tracer.source is None or not is_library(self.code.co_filename)
         self.position = 0
         self.finished = False
@@ -79,22 +91,62 @@ class Frame:
 
     def run(self, thrown: BaseException | None = None) -> Any:
         """Step to the next `return` or `yield`, and give its value."""
-        tracer, steps, is_users = self.tracer, self.steps, self.is_users
+        tracer, end, loops = self.tracer, len(self.steps), self.flow.loops
         caller = tracer.source
         if thrown is not None:
             self._unwind(thrown)
-        while True:
-            action, argument, source, _ = steps[self.position]
-            self.position += 1
-            if is_users and source is not tracer.source:
-                tracer.move_to(source)
-            tracer.count_step()
-            try:
-                if _ACTIONS[action](self, argument):
-                    tracer.move_to(caller or source)
-                    return self.stack.pop()
-            except Exception as error:
-                self._unwind(error)
+        tracer.frames.append(self)
+        try:
+            while self.position != end:
+                if self.position in loops:
+                    follow(self, None)
+                elif (event := self.step()) is True:
+                    break
+                elif event is not None:
+                    follow(self, event)
+        finally:
+            tracer.frames.pop()
+        self.finished = self.position == end
+        if caller:
+            tracer.move_to(caller)
+        return self.stack.pop()
+
+    def step(self) -> Any:
+        """None, or True to suspend, or else the `Branch` or the `Mixed` on which the way on depends."""
+        tracer, position = self.tracer, self.position
+        action, argument, source, _ = self.steps[position]
+        self.position += 1
+        if self.is_users and source is not tracer.source:
+            tracer.move_to(source)
+        tracer.count_step()
+        stack, steps = (self.stack[:], tracer.steps) if tracer.has_mixed else ([], 0)
+        try:
+            return _ACTIONS[action](self, argument)
+        except Split as split:
+            if tracer.steps != steps:
+                raise  # other code has run since the step began
+            self.position, self.stack = position, stack
+            return split.mixed
+        except Exception as error:
+            self._unwind(error)
+        return None
+
+    def run_loop(self) -> Paths:
+        return Loop(self).run()
+
+    def here(self, complete: bool = False) -> Paths:
+        """Unless it is to be `complete`, the state leaves out variables that are never read again."""
+        if self.position == len(self.steps):
+            return {self.position: Path((self.stack[-1],), ())}
+        live = -1 if complete else self.flow.live[self.position]
+        variables = (value if live >> number & 1 else EMPTY for number, value in enumerate(self.variables))
+        return {self.position: Path(tuple(self.stack), tuple(variables))}
+
+    def enter(self, position: int, path: Path) -> None:
+        self.position, self.stack, self.variables = position, list(path.stack), list(path.variables)
+
+    def referents(self) -> list[Any]:
+        return self.stack + self.variables
 
     @property
     def in_try_block(self) -> bool:
@@ -103,6 +155,8 @@ class Frame:
     def _unwind(self, error: BaseException) -> None:
         if not self.tracer.is_expected(error):
             raise Raised(error)
+        if self.guards:
+            raise error  # only some calls get here, and those run as plain NumPy
         if (handler := self.steps[self.position - 1].handler) is None:
             self.finished = True
             raise error
@@ -124,9 +178,11 @@ class Frame:
         self.stack.append(value)
 
     def pop(self, _: None) -> None:
+        self._unshared.clear()
         self.stack.pop()
 
     def copy(self, depth: int) -> None:
+        self._unshared.clear()
         self.stack.append(self.stack[-depth])
 
     def swap(self, depth: int) -> None:
@@ -137,13 +193,24 @@ class Frame:
     def load_local(self, number: int) -> None:
         if self.variables[number] is EMPTY:
             raise UnboundLocalError(f"{variable_names(self.code)[number]!r} has no value")
+        self.variables[number] = self._bound(self.variables[number])
         self.stack.append(self.variables[number])
+
+    def _bound(self, value: Any) -> Any:
+        """The value of a variable that only some paths assign. On the others the call fails."""
+        if type(value) is not Mixed or all(option is not EMPTY for option in value.options):
+            return value
+        tag, unbound = Term(value.tag), [option is EMPTY for option in value.options].index(True)
+        fail_if(tag.eq(unbound))
+        options = value.options[:unbound] + value.options[unbound + 1 :]
+        return options[0] if len(options) == 1 else Mixed(select(tag > unbound, tag - 1, tag).value, options)
 
     def take_local(self, number: int) -> None:
         self.stack.append(self.variables[number])
         self.variables[number] = EMPTY
 
     def store_local(self, number: int) -> None:
+        self._unshared.clear()
         self.variables[number] = self.stack.pop()
 
     def make_cell(self, number: int) -> None:
@@ -151,9 +218,10 @@ class Frame:
         self.variables[number] = CellType() if value is EMPTY else CellType(value)
 
     def load_cell(self, number: int) -> None:
-        self.stack.append(self.tracer.outside.cell_contents(self.variables[number]))
+        self.stack.append(self._bound(self.tracer.outside.cell_contents(self.variables[number])))
 
     def store_cell(self, number: int) -> None:
+        self._unshared.clear()
         self.variables[number].cell_contents = self.stack.pop()
 
     def delete_cell(self, number: int) -> None:
@@ -173,10 +241,11 @@ class Frame:
         self.stack.append(value)
 
     def store_global(self, name: str) -> None:
+        self._unshared.clear()
         self.globals[name] = self.stack.pop()
 
     def load_attribute(self, name: str) -> None:
-        self.stack.append(attributes.load(self.tracer, self.stack.pop(), name))
+        self.stack.append(attributes.load(self.tracer, definite(self.stack.pop()), name))
 
     def import_module(self, name: str) -> None:
         # A first import runs the module's body now, rather than on this call's way through it.
@@ -246,7 +315,14 @@ class Frame:
         elif callee is globals:
             self.stack.append(self.globals)
             return
-        self.stack.append(self.tracer.call(callee, *args, **named))
+        self.stack.append(result := self.tracer.call(callee, *args, **named))
+        if callee is zip or callee is enumerate or callee is reversed:
+            parts = [self._rows(value) for value in (args if callee is zip else args[:1])]
+            if rows := composed(self.tracer, callee, parts, args, named):
+                self._unshared[id(result)] = result, rows
+        elif self._unshared:
+            for value in (*args, *named.values()):
+                self._unshared.pop(id(value), None)
 
     def _implicit_super_arguments(self) -> list[Any]:
         contents = self.tracer.outside.cell_contents
@@ -268,9 +344,8 @@ class Frame:
             setattr(function, name, dict(zip(part[::2], part[1::2])) if name == "__annotations__" else part)
         self.stack.append(function)
 
-    def finish(self, _: None) -> bool:
-        self.finished = True
-        return True
+    def finish(self, _: None) -> None:
+        self.position = len(self.steps)
 
     def make_generator(self, _: None) -> bool:
         self.stack.append(Generator(self))
@@ -284,32 +359,60 @@ class Frame:
     def jump(self, target: int) -> None:
         self.position = target
 
-    def jump_if_true(self, target: int) -> None:
-        self._branch(target, self.position)
+    def jump_if_true(self, target: int) -> Branch | None:
+        return self._branch(definite(self.stack.pop()), target, self.position)
 
-    def jump_if_false(self, target: int) -> None:
-        self._branch(self.position, target)
+    def jump_if_false(self, target: int) -> Branch | None:
+        return self._branch(definite(self.stack.pop()), self.position, target)
 
-    def _branch(self, if_true: int, if_false: int) -> None:
-        tracer, condition = self.tracer, self.stack.pop()
+    def _branch(self, condition: Any, if_true: int, if_false: int) -> Branch | None:
+        tracer = self.tracer
         if isinstance(condition, Abstract) and not tracer.formulas.covers(condition):
+            test = tracer.call(bool, condition).read()
+            low, high = interval(test)
+            known = low if low == high else constant_value(test)
             # A branch that only raises becomes a check. A call that fails it runs as plain NumPy.
-            for test, raising, other in ((bool, if_true, if_false), (operator.not_, if_false, if_true)):
-                if only_raises(self.steps, raising):
-                    fails = tracer.call(test, condition).read()
-                    if constant_value(fails) is None:
-                        tracer.fail_if(fails)
-                        self.position = other
-                        return
+            for fails, raising, other in ((test, if_true, False), (ops.not_(test), if_false, True)):
+                if known is None and only_raises(self.steps, raising):
+                    tracer.fail_if(fails)
+                    known = other
+            if known is None and tracer.is_cautious:
+                known = work_out(test, steers)
+            if known is None:
+                tracer.branched += 1
+                return Branch(test, if_true, if_false)
+            condition = bool(known)
         self.position = if_true if operators.truth(tracer, condition) else if_false
+        return None
 
-    def advance(self, end: int) -> None:
-        item = self.tracer.call(next, self.stack[-1], EMPTY)
-        if item is EMPTY:
-            self.stack.pop()
+    def _rows(self, value: Any) -> Rows | None:
+        return (
+            self._unshared.pop(id(value))[1] if id(value) in self._unshared else rows_of(self.tracer, value)
+        )
+
+    def begin_loop(self, _: None) -> None:
+        value = definite(self.stack.pop())
+        # A comprehension's counter is handed to a function of its own, which may begin the loop again.
+        if type(value) is not Counter:
+            value = Counter(rows) if (rows := self._rows(value)) else self.tracer.call(iter, value)
+        self.stack.append(value)
+
+    def advance(self, end: int) -> Branch | None:
+        """Finds out whether there is another item. `take` then leaves it on the stack."""
+        if type(iterator := self.stack[-1]) is Counter:
+            if event := self._branch(iterator.has_next(), self.position, end):
+                return event._replace(ends_loop=True)
+        elif (item := self.tracer.call(next, iterator, EMPTY)) is EMPTY:
             self.position = end
         else:
-            self.stack.append(item)
+            self.stack.append((item,))
+        if self.position == end:
+            self.stack.pop()
+        return None
+
+    def take(self, _: None) -> None:
+        top = self.stack.pop()
+        self.stack += top.take() if type(top) is Counter else top
 
     def delegate(self, end: int) -> None:
         """One round of `yield from`."""
@@ -341,7 +444,7 @@ class Frame:
         self.tracer.handling = self.stack.pop()
 
     def load_special(self, name: str) -> None:
-        manager = self.stack.pop()
+        manager = definite(self.stack.pop())
         if (method := attributes.special(self.tracer, manager, name)) is None:
             raise Unsupported(f"`with` on a {type(manager).__name__} cannot be compiled")
         self.stack.append(method)
@@ -359,7 +462,7 @@ def _missing_module(*request: Any) -> str | None:
     return None
 
 
-_ACTIONS: dict[str, Callable[[Frame, Any], bool | None]] = dict(vars(Frame))
+_ACTIONS: dict[str, Callable[[Frame, Any], Any]] = dict(vars(Frame))
 
 
 class Generator(Stepped):
@@ -397,6 +500,7 @@ class Generator(Stepped):
         frame, tracer = self.frame, self.frame.tracer
         if self.running:
             raise Raised(ValueError("generator already executing"))
+        tracer.before_advancing(self)
         if frame.finished:
             raise tracer.expected(StopIteration(), verbatim=True) if thrown is None else thrown
         self.running, handling = True, tracer.handling

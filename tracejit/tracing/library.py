@@ -29,7 +29,7 @@ from tracejit.tracing.bytecode import COMPENSATED
 from tracejit.tracing.models import family, model
 from tracejit.tracing.operators import iterate, position, truth
 from tracejit.tracing.outside import ABSENT
-from tracejit.tracing.values import ATOMS, C_METHODS, SETS, Stepped, describe, is_builtin, type_of
+from tracejit.tracing.values import ATOMS, C_METHODS, SETS, Mixed, Stepped, describe, is_builtin, type_of
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -268,6 +268,10 @@ def _reduce(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return tracer.call(_REDUCTIONS[function], *args, **kwargs)
 
 
+def _are_alike(a: Any, b: Any) -> bool:
+    return Mixed not in (type(a), type(b)) and type_of(a) is type_of(b) and issubclass(type_of(a), _REAL)
+
+
 @family(min, max)
 def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, default: Any = ABSENT) -> Any:
     if not args or (len(args) > 1 and default is not ABSENT):
@@ -282,10 +286,11 @@ def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, defa
         rank = item if key is None else tracer.call(key, item)
         if best is ABSENT:
             best, best_rank = item, rank
-        elif key is None and type_of(best) is type_of(item) and issubclass(type_of(item), _REAL):
-            best = best_rank = tracer.compute(function, best, item)  # selects, where `truth` would branch
-        elif truth(tracer, tracer.call(operator.lt if function is min else operator.gt, rank, best_rank)):
-            best, best_rank = item, rank
+        elif key is None and _are_alike(best, item):
+            best = best_rank = tracer.compute(function, best, item)  # selects, with no branch
+        else:
+            beats = operator.lt if function is min else operator.gt
+            best, best_rank = tracer.call(prelude.keep_best, beats, best, best_rank, item, rank)
     if best is ABSENT:
         return tracer.native(function, ()) if default is ABSENT else default
     return best

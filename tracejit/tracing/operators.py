@@ -22,8 +22,10 @@ from tracejit.tracing.values import (
     CONTAINERS,
     MAPPINGS,
     SETS,
+    OpenRange,
     Stepped,
     Text,
+    definite,
     is_atom,
     is_builtin,
     type_of,
@@ -134,6 +136,8 @@ def _equal_by_identity(tracer: Tracer, left: Any, right: Any, /) -> Any:
 @model(operator.is_)
 def identical(tracer: Tracer, left: Any, right: Any, /) -> bool:
     kind, outside = type_of(left), tracer.outside
+    if any(type(x) is Array and x.storage.lender for x in (left, right)) and kind is type_of(right):
+        raise Unsupported("whether an array that a loop replaces is some other array cannot be compiled")
     if left is right or kind is not type_of(right):
         return left is right
     if kind is bool:
@@ -355,7 +359,10 @@ def _runs_natively(tracer: Tracer, value: Any) -> bool:
 def _iterator(tracer: Tracer, value: Any, /) -> Any:
     if isinstance(value, Abstract):
         return _counted(tracer, tracer.apply(rules.iterate, value))
+    if type(value) is OpenRange:
+        return value.lazily(iter)
     if _runs_natively(tracer, value):
+        tracer.before_advancing(value)
         return value
     if method := special(tracer, value, "__iter__"):
         return tracer.call(method)
@@ -369,13 +376,14 @@ def _iterator(tracer: Tracer, value: Any, /) -> Any:
 
 def iterate(tracer: Tracer, value: Any) -> Iterator[Any]:
     """An iterator over any value, which C code may drive."""
-    iterator = _iterator(tracer, value)
+    iterator = _iterator(tracer, definite(value))
     return iterator if _runs_natively(tracer, iterator) else _Driven(tracer, iterator)
 
 
 @model(next)
 def _next(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
     if _runs_natively(tracer, iterator):
+        tracer.before_advancing(iterator)
         return tracer.native(next, iterator, *default)
     if (method := special(tracer, iterator, "__next__")) is None:
         raise Unsupported(f"advancing a {type_of(iterator).__name__} cannot be compiled")
@@ -389,6 +397,8 @@ def _next(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
 
 @model(reversed)
 def _reversed(tracer: Tracer, value: Any, /) -> Any:
+    if type(value) is OpenRange:
+        return value.lazily(reversed)
     if method := special(tracer, value, "__reversed__"):
         return tracer.call(method)
     if isinstance(value, Array) or special(tracer, value, "__getitem__"):

@@ -340,9 +340,16 @@ class Outside:
         """One item of a dict, mirrored or not, or ABSENT."""
         if key in mapping or not self.is_closed(mapping):
             return mapping.get(key, ABSENT)
-        mirror = self.mirrors[id(mapping)]
+        return self.unstored(mapping, key)
+
+    def unstored(self, mirrored: Any, key: Hashable) -> Any:
+        """What a closed mirror of a dict or a cell has where nothing has been stored to it, or ABSENT."""
+        mirror = self.mirrors[id(mirrored)]
+        if type(mirrored) is CellType:
+            mirror.consulted.add(None)
+            return self.read(mirror.place, "{}.cell_contents", mirror.real.cell_contents)
         mirror.consulted.add(key)
-        if type(mapping) is defaultdict and key in mirror.real:  # a guard must not add the key
+        if type(mirrored) is defaultdict and key in mirror.real:  # a guard must not add the key
             self._miss_if(mirror.place, "{1} not in {0}", key)
         if key in mirror.real:
             return self.read(mirror.place, "{}[{}]", mirror.real[key], key)
@@ -375,9 +382,7 @@ class Outside:
 
     def cell_contents(self, cell: CellType) -> Any:
         if id(cell) in self.mirrors and cell == CellType():
-            mirror = self.mirrors[id(cell)]
-            mirror.consulted.add(None)
-            return self.read(mirror.place, "{}.cell_contents", mirror.real.cell_contents)
+            return self.unstored(cell, 0)
         return cell.cell_contents
 
     # Functions and classes
@@ -435,6 +440,9 @@ class Outside:
         if is_unchanging_class(cls) or name.startswith("__"):
             raise Unsupported(f"setting {cls.__name__}.{name} cannot be compiled")
         self.stores[id(cls), name] = cls, value
+        self.forget_lookups()
+
+    def forget_lookups(self) -> None:
         self._lookups.clear()
 
 

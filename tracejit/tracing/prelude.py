@@ -121,6 +121,10 @@ def _corrected(total: float, error: float) -> float:
     return float(np.where((error != 0) & math.isfinite(error), total + error, total))
 
 
+def keep_best(beats: Callable[[Any, Any], Any], best: Any, best_rank: Any, item: Any, rank: Any) -> Any:
+    return (item, rank) if beats(rank, best_rank) else (best, best_rank)
+
+
 def product(items: Iterable[Any], /, *, start: Any = 1) -> Any:
     return reduce(operator.mul, items, start)
 

@@ -1,17 +1,18 @@
 """Writes the code that follows a successful run: it builds the result and carries out the effects."""
 
-import contextlib
 import functools
 import operator
 from collections import OrderedDict, defaultdict, deque
-from types import CellType, MemberDescriptorType, MethodType, SimpleNamespace
+from types import CellType, MethodType, SimpleNamespace
 from typing import Any
 
 from tracejit.errors import Unsupported
-from tracejit.rules import Abstract, BoundRule
+from tracejit.rules import Abstract, BoundRule, Scalar
+from tracejit.tracing.bytecode import EMPTY
+from tracejit.tracing.heap import blank, members_of, slots_of
 from tracejit.tracing.outside import Mirror
 from tracejit.tracing.tracer import Tracer
-from tracejit.tracing.values import Stepped, Text, is_atom, is_builtin, type_of
+from tracejit.tracing.values import Mixed, OpenRange, Stepped, Text, is_atom, is_builtin, type_of
 
 MAX_OBJECTS = 10_000
 
@@ -130,6 +131,10 @@ class Epilogue:
             whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"
             more = "".join(f", results[{index}]" for index in indices)
             return whole if view is None else f"{self._constant(view)}({whole}{more})"
+        if kind is Mixed and not any(option is EMPTY for option in value.options):
+            return f"{self._sequence(value.options)}[{self._name(Scalar(value.tag))}]"
+        if kind is OpenRange:
+            return self._call(range, value.start, value.stop, value.step)
         if kind is Text:
             return self._call(value.function, *value.args, **value.kwargs)
         if kind is tuple:
@@ -155,26 +160,16 @@ class Epilogue:
         if isinstance(value, tuple) and not getattr(value, "__dict__", None):
             return self._call(tuple.__new__, kind, tuple(tuple.__iter__(value)))
         in_c = {base for base in kind.__mro__ if is_builtin(base)}
-        if in_c <= {object, SimpleNamespace} and not isinstance(value, Stepped | BoundRule):
-            slots = _slots(value)
-            members = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else None
+        if in_c <= {object, SimpleNamespace} and not isinstance(value, Stepped | BoundRule | Mixed):
+            slots = slots_of(value)
+            members = members_of(value)
             return self._call(functools.partial(_instance, kind, tuple(slots)), members, *slots.values())
         raise Unsupported(f"a {type_of(value).__name__} that was made inside outlives the call")
 
 
-def _slots(instance: Any) -> dict[Any, Any]:
-    found = {}
-    for base in type(instance).__mro__:
-        for member in () if is_builtin(base) else vars(base).values():
-            if type(member) is MemberDescriptorType:
-                with contextlib.suppress(AttributeError):
-                    found[member] = member.__get__(instance)
-    return found
-
-
 def _instance(cls: type, slots: tuple[Any, ...], members: dict[str, Any] | None, *values: Any) -> Any:
     """An object with this state, made without running any of its class's code."""
-    instance: Any = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
+    instance = blank(cls)
     if members:
         object.__getattribute__(instance, "__dict__").update(members)
     for slot, value in zip(slots, values):

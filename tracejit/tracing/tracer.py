@@ -28,15 +28,18 @@ from tracejit.tracing import attributes, library
 from tracejit.tracing.draws import Draws
 from tracejit.tracing.formulas import Formulas
 from tracejit.tracing.frame import Frame
+from tracejit.tracing.heap import Survey
 from tracejit.tracing.models import MODELS
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.values import (
     ATOMS,
     CONTAINERS,
+    OpenRange,
     Raised,
     Stepped,
     Text,
     Wrapper,
+    definite,
     describe,
     is_atom,
     is_builtin,
@@ -68,6 +71,12 @@ def _is_deliberate(error: Exception) -> bool:
     return last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
+def _passes_through(callee: Any) -> bool:
+    """Whether the arguments only become the variables of a frame."""
+    function = callee.__func__ if type(callee) is MethodType else callee
+    return type(function) is FunctionType and id(function) not in MODELS and not find_rule(function)
+
+
 class Tracer(Trace):
     """Exceptions travel through traced code as real ones.
 
@@ -75,8 +84,15 @@ class Tracer(Trace):
     too. Any other ends the trace, so a fault in the tracer cannot become a wrong result.
     """
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: Outside, is_cautious: bool = False) -> None:
+        """A cautious trace unrolls loops and specialises on conditions wherever it can."""
         self.outside = outside
+        self.is_cautious = is_cautious
+        self.frames: list[Frame] = []
+        # For each loop or branch that is being traced, the iterators that it must leave alone.
+        self.guarded_iterators: list[set[int]] = []
+        self.has_mixed = False
+        self.rolled = self.branched = 0
         self.formulas = Formulas(outside)
         self.draws = Draws(self)
         self.failures: list[Instruction] = []
@@ -85,7 +101,7 @@ class Tracer(Trace):
         self.handling: BaseException | None = None
         self.source: Source | None = None
         self.operations = 0
-        self._steps = 0
+        self.steps = 0
         self._expected: dict[int, tuple[BaseException, bool]] = {}
 
     def fail_if(self, condition: Instruction) -> None:
@@ -107,14 +123,29 @@ class Tracer(Trace):
         SOURCE.set(source)
 
     def count_step(self) -> None:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
             raise Unsupported(f"unrolling its loops takes more than {MAX_STEPS:,} steps")
 
     def count_operation(self) -> None:
         self.operations += 1
         if self.operations > MAX_OPERATIONS:
             raise Unsupported(f"unrolling its loops gives more than {MAX_OPERATIONS:,} array operations")
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.steps > MAX_STEPS or self.operations > MAX_OPERATIONS
+
+    def require_unconditional(self, action: str) -> None:
+        if self.guarded_iterators:
+            raise Unsupported(f"{action} in a rolled loop or under a branch on data cannot be compiled")
+
+    def before_advancing(self, iterator: Any) -> None:
+        """An iterator cannot be put back, so one that outlives a branch must not move inside it."""
+        if any(self.guarded_iterators) and Survey(self.outside, [iterator]).iterators & set().union(
+            *self.guarded_iterators
+        ):
+            self.require_unconditional("advancing an iterator that is used again")
 
     def expected(self, error: E, verbatim: bool = False) -> E:
         """`verbatim` says that the message is the real one too, and not just the type."""
@@ -131,10 +162,13 @@ class Tracer(Trace):
     # Calls
 
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.has_mixed and not _passes_through(callee):
+            for value in (callee, *args, *kwargs.values()):
+                definite(value)
         target = host.target_of(callee)
         if target is None:
             return self._trace_call(callee, *args, **kwargs)
-        failures, progress = len(self.failures), (self.operations, self._steps, self.handling)
+        failures, progress = len(self.failures), (self.operations, self.steps, self.handling)
         try:
             if not host.is_wrapper(target):
                 return self._trace_call(callee, *args, **kwargs)
@@ -146,7 +180,7 @@ class Tracer(Trace):
                 raise
         # The routine is pure, so nothing else is left of the attempt.
         del self.failures[failures:]
-        self.operations, self._steps, self.handling = progress
+        self.operations, self.steps, self.handling = progress
         return self.apply(functools.partial(host.on_host, callee), *args, **kwargs)
 
     def _trace_call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -257,7 +291,7 @@ class Tracer(Trace):
     def _expose(self, values: Any) -> None:
         """Make sure that a rule will meet nothing whose reading needs a guard."""
         for leaf in self.leaves(values):
-            if type(leaf) in ATOMS or isinstance(leaf, _TRACED) or is_atom(leaf):
+            if type(definite(leaf)) in ATOMS or isinstance(leaf, _TRACED) or is_atom(leaf):
                 continue
             place, kind = self.outside.place(leaf), type(leaf)
             if not (place and place.unchanging) and not (is_builtin(kind) and (callable(leaf) or not place)):
@@ -272,6 +306,8 @@ class Tracer(Trace):
         return map_leaves(self._plain_leaf, value)
 
     def _plain_leaf(self, value: Any) -> Any:
+        if type(definite(value)) is OpenRange:
+            return value.known()
         if is_atom(value) or isinstance(value, type | enum.Enum | UnionType):
             return value
         if isinstance(value, Number | Scalar):
@@ -285,7 +321,7 @@ class Tracer(Trace):
 
     def key(self, value: Any) -> Any:
         """The value as a key of a real dict or set."""
-        kind = type(value)
+        kind = type(definite(value))
         if kind in ATOMS or kind is frozenset:
             return value
         if isinstance(value, Array) or kind in (list, dict, set):

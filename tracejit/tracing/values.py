@@ -1,5 +1,6 @@
 """The kinds of value that the tracer adds to those of the rules, and how to tell kinds apart."""
 
+import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from types import (
 from typing import Any
 
 from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction
 from tracejit.rules import Abstract, BoundRule, is_constant
 
 ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes, range, EllipsisType, NotImplementedType})
@@ -66,8 +68,47 @@ class Text:
     kwargs: dict[str, Any]
 
 
+@dataclass(eq=False)
+class OpenRange:
+    """A range with bounds that are known only at run time. Only a `for` loop can leave them so."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+    def known(self) -> range:
+        return range(*map(operator.index, (self.start, self.stop, self.step)))
+
+    def lazily(self, order: Callable[[range], Iterator[int]]) -> Iterator[int]:
+        yield from order(self.known())
+
+
+@dataclass(eq=False)
+class Mixed:
+    """One of several values of different kinds, such as a float or None. `tag` says which."""
+
+    tag: Instruction
+    options: tuple[Any, ...]
+
+
+class Split(Unsupported):
+    """The step that met this value has to be taken once for each of its options."""
+
+    def __init__(self, mixed: Mixed) -> None:
+        super().__init__("this use of a value whose type depends on the data cannot be compiled")
+        self.mixed = mixed
+
+
+def definite(value: Any) -> Any:
+    if type(value) is Mixed:
+        raise Split(value)
+    return value
+
+
 def type_of(value: Any) -> type:
     """What `type()` gives for the object that the value stands for."""
+    if type(definite(value)) is OpenRange:
+        return range
     if isinstance(value, Abstract):
         return value.python_type
     if isinstance(value, Stepped):

@@ -1,0 +1,397 @@
+"""Makes one state out of two: where branches meet, and at the head of a loop.
+
+Values that differ become one value by `phi`, which the caller supplies. Values of different kinds become
+a `Mixed`. An array or a container keeps its identity, unless it is movable: all that refers to it is in
+plain sight, so that one new object can stand for it and for its partner on the other side.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction
+from tracejit.rules import Array, Number, Scalar
+from tracejit.rules.arguments import is_scalar, type_of
+from tracejit.rules.bounded import Bounded
+from tracejit.rules.terms import Term, select
+from tracejit.rules.values import NUMBER_DTYPES, Storage
+from tracejit.rules.views import Window
+from tracejit.tracing.bytecode import EMPTY
+from tracejit.tracing.heap import Items, blank, fill, is_instance
+from tracejit.tracing.outside import ABSENT
+from tracejit.tracing.regions import Changes, Outcome, Path, Region
+from tracejit.tracing.script import same
+from tracejit.tracing.values import ATOMS, Mixed, parts
+
+# None stands for a value that does not matter, as that side never gets here.
+Phi = Callable[[Instruction | None, Instruction | None], Instruction]
+Pair = tuple[Instruction | None, Instruction | None]
+_NOTHING: Any = object()  # the same for Python's values, among which None is an ordinary one
+
+
+class ShapeChangedError(Unsupported):
+    """A container has other keys, or another length, on the two sides."""
+
+
+class _AgainError(Exception):
+    """What was joined so far assumed other partners."""
+
+
+class Join:
+    """`pairs` lists what differs. `changes` then takes a value for each pair, in that order."""
+
+    def __init__(self, region: Region, a: Outcome, b: Outcome | None, old: set[int] | None = None) -> None:
+        """`old` is given for a loop's head: the containers that were there before its first trip."""
+        self.region, self.outside, self.sides = region, region.tracer.outside, (a, b)
+        self.is_loop_head = old is not None
+        self.fixed = set(region.start.containers if old is None else old) | set(self.outside.mirrors)
+        self.fixed |= a.survey.pinned | (b.survey.pinned if b else set())
+        self.partners: tuple[dict[int, Any], dict[int, Any]] = ({}, {})
+        self.pairs: list[Pair] = []
+        while True:
+            try:
+                self.pairs.clear()
+                self._run(self._record)
+                break
+            except _AgainError:
+                pass
+
+    def _record(self, a: Instruction | None, b: Instruction | None) -> Instruction:
+        self.pairs.append((a, b))
+        known = a or b
+        assert known is not None
+        return known
+
+    def changes(self, values: list[Instruction]) -> Changes:
+        remaining = iter(values)
+        return self._run(lambda a, b: next(remaining))
+
+    def _run(self, phi: Phi) -> Changes:
+        self.phi = phi
+        self.widened = False  # whether the second side has a kind of value that the first lacks
+        self.lost: list[tuple[Any, Any]] = []  # what the first side has, and the second's other kind
+        self.made: dict[Hashable, Any] = {}
+        self.unpaired: tuple[set[int], set[int]] = (set(), set())
+        self.kept: dict[int, Any] = {id(each): each for each in self.region.old_containers()}
+        self.pending = list(self.kept.values())
+        self.written: dict[Storage, Instruction] = {}
+        first, second = (side.paths if side else {} for side in self.sides)
+        positions = sorted(
+            first.keys() | second.keys(), key=lambda at: (at not in first or at not in second, at)
+        )
+        paths = {at: self._path(first.get(at), second.get(at), len(positions) > 1) for at in positions}
+        contents = []
+        while self.pending:
+            container = self.pending.pop()
+            items = (self._items(side, container) for side in self.sides)
+            contents.append((container, self._contents(container, *items)))
+        for side in filter(None, self.sides):
+            for storage in side.written:
+                if not self._is_movable(storage):
+                    self._keep(storage)
+        return Changes(paths, contents, self.written)
+
+    def _path(self, a: Path | None, b: Path | None, uncertain: bool) -> Path:
+        stack, variables = self._value(*(_NOTHING if p is None else (p.stack, p.variables) for p in (a, b)))
+        if not uncertain:
+            return Path(stack, variables)
+        flags = (
+            None
+            if not (side and side.paths)
+            else ops.literal(p is not None)
+            if p is None or p.when is None
+            else p.when
+            for p, side in zip((a, b), self.sides)
+        )
+        return Path(stack, variables, self.phi(*flags))
+
+    # Kinds
+
+    def _value(self, a: Any, b: Any) -> Any:
+        if type(a) in ATOMS and (a is b or b is _NOTHING):
+            return a
+        if self.is_loop_head and self._can_borrow(a, b):
+            return self._borrowed(a, b)
+        first, second = self._options(a), self._options(b)
+        kinds = list(first | second)
+        if len(kinds) == 1:
+            return self._same_kind(kinds[0], first.get(kinds[0], _NOTHING), second.get(kinds[0], _NOTHING))
+        if (key := (Mixed, id(a), id(b))) not in self.made:
+            self.widened |= len(kinds) > len(first)
+            self.lost += [(value, b) for kind, value in first.items() if second and kind not in second]
+            tag = self.phi(_tag(a, list(first), kinds), _tag(b, list(second), kinds))
+            options = (
+                self._same_kind(k, first.get(k, _NOTHING), second.get(k, _NOTHING), first, second)
+                for k in kinds
+            )
+            self.made[key] = Mixed(tag, tuple(options)), a, b
+            self.region.tracer.has_mixed = True
+        return self.made[key][0]
+
+    def _options(self, value: Any) -> dict[Hashable, Any]:
+        if value is _NOTHING:
+            return {}
+        options: dict[Hashable, Any] = {}
+        for option in value.options if type(value) is Mixed else [value]:
+            if (other := options.setdefault(self._kind(option), option)) is not option:
+                self._fix(*(x.storage if type(x) is Array else x for x in (option, other)))
+        return options
+
+    def _kind(self, value: Any) -> Hashable:
+        kind = type(value)
+        if is_scalar(value) and not (kind is int and not -(2**63) <= value < 2**63):
+            return "scalar", type_of(value)
+        if kind is Array:
+            storage = value.storage
+            movable = self._is_movable(storage)
+            where = (
+                (storage.value.shape, _real_strides(storage.value.dims, storage.strides))
+                if movable
+                else id(storage)
+            )
+            whole = value.owner is None and (movable or id(value))
+            return "array", where, whole, _form(value.steps), value.dtype, value.writeable
+        if kind is Bounded:
+            return "bounded", self._kind(value.data), _form(value.sizes)
+        if kind is slice or issubclass(kind, tuple):
+            return "tuple", kind, len(list(parts(value) or ()))
+        if id(value) not in self.fixed and (kind in (list, dict) or is_instance(value)):
+            for survey in (
+                side.survey for side in self.sides if side and id(value) in side.survey.containers
+            ):
+                return "container", kind, tuple(survey.items(value))
+        return "object", (kind, value) if kind in (str, bytes, int, range) else id(value)
+
+    def _same_kind(self, kind: Any, a: Any, b: Any, *alternatives: dict[Hashable, Any]) -> Any:
+        known = b if a is _NOTHING else a
+        if kind[0] == "scalar":
+            return self._scalar(a, b, *alternatives)
+        if kind[0] == "array":
+            return self._array(a, b)
+        if kind[0] == "bounded":
+            data = self._array(*(x if x is _NOTHING else x.data for x in (a, b)))
+            sizes = self._tree(*(x if x is _NOTHING else x.sizes for x in (a, b)))
+            return known if data is known.data and sizes is known.sizes else Bounded(data, sizes)
+        if kind[0] == "tuple":
+            old = list(parts(known) or ())
+            sides = ([_NOTHING] * len(old) if x is _NOTHING else parts(x) or () for x in (a, b))
+            new = list(map(self._value, *sides))
+            if all(x is y for x, y in zip(old, new)) and (a is b or a is _NOTHING or b is _NOTHING):
+                return known
+            return slice(*new) if type(known) is slice else tuple.__new__(type(known), new)
+        if kind[0] == "container" and (pair := self._pair(a, b)):
+            return self._new_container(*pair)
+        if id(known) not in self.kept and any(s and id(known) in s.survey.containers for s in self.sides):
+            self.kept[id(known)] = known
+            self.pending.append(known)
+        return known
+
+    # Numbers
+
+    def _scalar(self, a: Any, b: Any, *alternatives: dict[Hashable, Any]) -> Any:
+        """Among alternatives, those of one dtype share a value, so that it does not matter which is meant."""
+        known = b if a is _NOTHING else a
+        if (
+            not isinstance(known, Number | Scalar)
+            and (b is _NOTHING or a is _NOTHING or same(a, b))
+            and not alternatives
+        ):
+            return known
+        dtype, sources = _dtype(known), []
+        for value, options in zip((a, b), alternatives or ({}, {})):
+            if value is _NOTHING:
+                value = next(
+                    (x for k, x in options.items() if k[0] == "scalar" and _dtype(x) == dtype), value
+                )  # type: ignore[index]
+            sources.append(
+                None
+                if value is _NOTHING
+                else value.read()
+                if isinstance(value, Number | Scalar)
+                else ops.literal(value, dtype)
+            )
+        joined = self.phi(*sources)
+        if isinstance(known, Number | Scalar) and joined is known.value and (a is b or None in sources):
+            return known
+        return Number(joined) if type_of(known) in NUMBER_DTYPES else Scalar(joined)
+
+    # Identity
+
+    def _is_movable(self, storage: Storage) -> bool:
+        is_own = storage.parameter is None and storage.serial > self.region.frame.serial
+        if storage.lender and not (self.is_loop_head and storage.serial > self.region.serial):
+            return False
+        return is_own and id(storage) not in self.fixed
+
+    def _fix(self, *objects: Any) -> None:
+        if self.fixed.issuperset(map(id, objects)):
+            raise Unsupported("values that a branch on data chooses between cannot be told apart")
+        self.fixed.update(map(id, objects))
+        for partners in self.partners:
+            partners.clear()
+        raise _AgainError
+
+    def _pair(self, a: Any, b: Any) -> tuple[Any, Any] | None:
+        """The two movable objects that become one, or None if this one stays as it is."""
+        first, second = self.partners
+        if a is _NOTHING or b is _NOTHING:
+            side, known = (1, b) if a is _NOTHING else (0, a)
+            if id(known) not in self.partners[side]:
+                self.unpaired[side].add(id(known))
+                return None
+            a, b = (second[id(b)], b) if side else (a, first[id(a)])
+        elif first.setdefault(id(a), b) is not b or second.setdefault(id(b), a) is not a:
+            self._fix(a, b, first[id(a)], second.get(id(b), a))
+        elif a is not b and (id(a) in self.unpaired[0] or id(b) in self.unpaired[1]):
+            raise _AgainError
+        return None if a is b else (a, b)
+
+    # Arrays
+
+    def _stored(self, side: Outcome | None, storage: Storage) -> Instruction | None:
+        if not (side and side.paths):
+            return None
+        exists = (
+            storage.parameter is not None
+            or storage.serial < self.region.serial
+            or storage.serial in side.born
+        )
+        return side.written.get(storage, storage.value) if exists else None
+
+    def _keep(self, storage: Storage) -> Storage:
+        if storage not in self.written:
+            self.written[storage] = self.phi(*(self._stored(side, storage) for side in self.sides))
+        return storage
+
+    def _new_storage(self, a: Storage, b: Storage) -> Storage:
+        if (key := (id(a), id(b))) not in self.made:
+            value = self.phi(self._stored(self.sides[0], a), self._stored(self.sides[1], b))
+            self.made[key] = Array(Storage(value, b.strides, padded=b.padded, lender=a.lender))
+        return self.made[key].storage  # type: ignore[no-any-return]
+
+    def _array(self, a: Any, b: Any) -> Array:
+        known: Array = b if a is _NOTHING else a
+        storages = (x if x is _NOTHING else x.storage for x in (a, b))
+        pair = self._pair(*storages) if self._is_movable(known.storage) else None
+        storage = self._new_storage(*pair) if pair else self._keep(known.storage)
+        steps = self._tree(*(x if x is _NOTHING else x.steps for x in (a, b)))
+        if not pair and steps is known.steps:
+            return known
+        whole: Array = self.made[id(pair[0]), id(pair[1])] if pair else known.owner or known
+        if pair and known.owner is None:
+            whole.writeable = known.writeable
+            return whole
+        view = whole.viewed(None, known.shape, known.strides, known.dtype)
+        view.storage, view.steps, view.writeable = storage, steps, known.writeable
+        view.offset = known.offset
+        return view
+
+    def _tree(self, a: Any, b: Any) -> Any:
+        """Joins the run-time values in views' steps or in extents, which have the same form."""
+        known = b if a is _NOTHING else a
+        if type(known) is Instruction:
+            return self.phi(*(None if x is _NOTHING else x for x in (a, b)))
+        if not (old := _fields(known)):
+            return known
+        new = list(map(self._tree, *([_NOTHING] * len(old) if x is _NOTHING else _fields(x) for x in (a, b))))
+        if all(map(operator.is_, new, old)):
+            return known
+        return tuple.__new__(type(known), new) if isinstance(known, tuple) else type(known)(*new)
+
+    def _can_borrow(self, a: Any, b: Any) -> bool:
+        """Whether a loop that replaces an array from elsewhere may start from a copy of it."""
+        if type(a) is not Array or type(b) is not Array or b.owner is not None or self._is_movable(a.storage):
+            return False
+        fits = (a.dtype, a.shape, _real_strides(a.shape, a.strides)) == (
+            b.dtype,
+            b.shape,
+            _real_strides(b.shape, b.strides),
+        )
+        untouched = not any(side and a.storage in side.written for side in self.sides)
+        return fits and untouched and self._is_movable(b.storage) and b.storage.serial > self.region.serial
+
+    def _borrowed(self, a: Array, b: Array) -> Array:
+        if self.partners[1].setdefault(id(b.storage), a) is not a:
+            self._fix(b.storage)
+        if (key := (id(a), id(b))) not in self.made:
+            value = self.phi(a.read(), self._stored(self.sides[1], b.storage))
+            self.made[key], self.widened = Array(Storage(value, b.strides, lender=a.storage)), True
+        return self.made[key]  # type: ignore[no-any-return]
+
+    # Containers
+
+    def _items(self, side: Outcome | None, container: Any) -> Items | None:
+        exists = (
+            side
+            and side.paths
+            and (id(container) in side.survey.containers or id(container) in self.outside.mirrors)
+        )
+        return side.survey.items(container) if side and exists else None
+
+    def _new_container(self, a: Any, b: Any) -> Any:
+        if (key := (id(a), id(b))) not in self.made:
+            self.made[key] = made = blank(type(a)) if is_instance(a) else type(a)()
+            fill(made, self._contents(made, self._items(self.sides[0], a), self._items(self.sides[1], b)))
+        return self.made[key]
+
+    def _contents(self, container: Any, a: Items | None, b: Items | None) -> Items:
+        if a is None or b is None:
+            return {
+                key: self._value(*((_NOTHING, x) if a is None else (x, _NOTHING)))
+                for key, x in (a or b or {}).items()
+            }
+        if self.outside.is_closed(container) and type(container) not in (list, deque):
+            a, b = (self._with_unstored(container, one, other) for one, other in ((a, b), (b, a)))
+        if list(a) != list(b) and (a.keys() != b.keys() or not self.outside.is_closed(container)):
+            name = "object" if is_instance(container) else type(container).__name__
+            raise ShapeChangedError(
+                f"a {name} that grows or shrinks in a loop or under a branch on data cannot be compiled"
+            )
+        return {key: self._value(a[key], b[key]) for key in a}
+
+    def _with_unstored(self, mirror: Any, items: Items, other: Items) -> Items:
+        """Where only the other side has stored, this one still has what was there before the call."""
+        missing = [
+            key for key, value in other.items() if items.get(key, EMPTY) is EMPTY and value is not EMPTY
+        ]
+        found = {key: self.outside.unstored(mirror, key) for key in missing}
+        return items | {key: value for key, value in found.items() if value is not ABSENT}
+
+
+def _dtype(scalar: Any) -> np.dtype[Any]:
+    return scalar.dtype if hasattr(scalar, "dtype") else NUMBER_DTYPES[type(scalar)]  # type: ignore[no-any-return]
+
+
+def _real_strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(stride for stride, size in zip(strides, shape) if size > 1)
+
+
+def _fields(value: Any) -> Sequence[Any]:
+    if type(value) is not Window and dataclasses.is_dataclass(value):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return value if isinstance(value, tuple) else ()
+
+
+def _form(value: Any) -> Hashable:
+    if type(value) is Instruction:
+        return value.shape
+    return (type(value), *map(_form, fields)) if (fields := _fields(value)) else value
+
+
+def _tag(value: Any, own: list[Hashable], kinds: list[Hashable]) -> Instruction | None:
+    """Which of `kinds` the value is."""
+    if type(value) is not Mixed:
+        return ops.literal(kinds.index(own[0]), np.int8) if own else None
+    tag = renumbered = Term(value.tag)
+    for old, kind in enumerate(own):
+        if kinds.index(kind) != old:
+            renumbered = select(tag.eq(old), kinds.index(kind), renumbered)
+    return renumbered.value

@@ -1,0 +1,303 @@
+"""Runs a Python loop: as an HLO `while` where it can, and otherwise trip by trip.
+
+A rolled loop is a do-while. Its body is traced from a state in which all that changes is a placeholder,
+which is found by joining the state before a trip with the one after, until they agree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction, post_order
+from tracejit.hlo.module import next_serial
+from tracejit.ops.control import build_while, placeholder
+from tracejit.rules import Array, Number, concrete
+from tracejit.rules.arguments import dtype_of, is_scalar
+from tracejit.tracing.branching import Order, identity, only_at, run_to, zeros_like
+from tracejit.tracing.counting import Counter, Rows
+from tracejit.tracing.heap import Survey
+from tracejit.tracing.joining import Join, ShapeChangedError
+from tracejit.tracing.regions import Changes, Outcome, Paths, Region, any_of, without
+from tracejit.tracing.values import Mixed
+
+if TYPE_CHECKING:
+    from tracejit.tracing.frame import Frame
+
+# Short loops are unrolled so that their trips fuse: this many trips, or this many operations in all.
+MAX_SHORT_TRIPS, MAX_SHORT_OPERATIONS = 4, 200
+# Loops in libraries mostly work out shapes, and so do `while` loops that need no array operation.
+MAX_LIBRARY_TRIPS, MAX_PYTHON_TRIPS = 32, 1000
+# A loop that cannot be rolled may have this many trips that depend on data.
+MAX_GUARDED_TRIPS = 64
+# How many first trips may be traced by themselves, and the longest rotation of arrays that is followed.
+MAX_PEELED, MAX_PERIOD = 2, 3
+MAX_ROUNDS = 8
+
+
+class _UnsettledError(Unsupported):
+    """The state after a trip is not of the same kind as the one before."""
+
+    def __init__(self, rotates: bool = False) -> None:
+        super().__init__("the types or the aliasing of a loop's variables keep changing")
+        self.rotates = rotates
+
+
+class _ShortError(Exception):
+    """The loop is better unrolled."""
+
+
+class Loop:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.tracer, self.head = frame, frame.tracer, frame.position
+        self.order = Order(frame, self.head, frame.flow.loops[self.head])
+        self.is_for = frame.steps[self.head].action == "take"
+        self.trips = self.guarded_trips = self.attempts = 0
+        self.old: Survey | None = None
+        self.refusal: Unsupported | None = None
+        self.is_short = False
+
+    def run(self) -> Paths:
+        """The ways out of the loop."""
+        paths = self.frame.here(complete=True)
+        try:
+            while self.head in paths:
+                self.guarded_trips += len(paths) > 1
+                paths = only_at(self.frame, paths, self.head, self._go_on)
+        except Unsupported:
+            if self.refusal is not None and self.tracer.is_exhausted:
+                raise self.refusal from None
+            raise
+        return paths
+
+    def trip(self) -> Paths:
+        return run_to(self.frame, self.order, inf, first_trip=True)
+
+    @property
+    def counter(self) -> Counter | None:
+        return top if self.is_for and type(top := self.frame.stack[-1]) is Counter else None
+
+    def _go_on(self) -> Paths:
+        if self.refusal is None and self._wants_rolling() and (paths := self._try_rolling()) is not None:
+            return paths
+        if self.refusal is not None:
+            self._prepare_unrolling(self.refusal)
+        self.trips += 1
+        return self.trip()
+
+    def _wants_rolling(self) -> bool:
+        counter, eager = self.counter, self.frame.is_users and not self.tracer.is_cautious
+        if counter is not None and isinstance(counter.rows.count, int):
+            limit = (
+                MAX_SHORT_TRIPS
+                if eager
+                else MAX_PYTHON_TRIPS
+                if self.tracer.is_cautious
+                else MAX_LIBRARY_TRIPS
+            )
+            return counter.rows.count > limit and not self.is_short
+        if self.is_for:
+            return counter is not None
+        return self.trips >= MAX_PYTHON_TRIPS or self.guarded_trips > 0 or (eager and not self.is_short)
+
+    def _try_rolling(self) -> Paths | None:
+        """None if this trip has to be traced by itself."""
+        self.attempts += 1
+        is_last = self.attempts > MAX_PEELED
+        for period in range(1, MAX_PERIOD + 1):
+            try:
+                return self._roll(period, mixes=False)
+            except _ShortError:
+                self.is_short, self.attempts = True, self.attempts - 1
+                return None
+            except _UnsettledError as unsettled:
+                if not unsettled.rotates:
+                    break
+            except ShapeChangedError as refusal:
+                self.refusal = refusal if is_last else None
+                return None
+            except Unsupported as refusal:
+                self.refusal = refusal
+                return None
+        try:
+            return self._roll(1, mixes=True) if is_last else None
+        except Unsupported as refusal:
+            self.refusal = refusal
+            return None
+
+    def _roll(self, period: int, mixes: bool) -> Paths:
+        frame, tracer = self.frame, self.tracer
+        (start,), operations, rolled = frame.here(complete=True).values(), tracer.operations, tracer.rolled
+        region = Region(frame, frame.here())
+        self.old = self.old or region.start
+        try:
+            return _Roller(self, region, period, mixes).roll()
+        except (Unsupported, _ShortError):
+            region.rewind()
+            frame.enter(self.head, start)
+            tracer.operations, tracer.rolled = operations, rolled
+            raise
+
+    def _prepare_unrolling(self, refusal: Unsupported) -> None:
+        if self.guarded_trips > MAX_GUARDED_TRIPS:
+            raise refusal
+        if (counter := self.counter) is None:
+            return
+        if isinstance(count := counter.rows.count, Number):
+            try:
+                count = concrete(count)
+            except Unsupported:
+                raise refusal from None
+            self.frame.stack[-1] = Counter(Rows(count, counter.rows.item), counter.position)
+
+
+class _Roller:
+    """One attempt to roll a loop, with `period` trips in each of its rounds."""
+
+    def __init__(self, loop: Loop, region: Region, period: int, mixes: bool) -> None:
+        self.loop, self.region, self.period, self.mixes = loop, region, period, mixes
+        self.frame, self.tracer, self.head = loop.frame, loop.tracer, loop.head
+        self.initial: dict[Instruction, Instruction] = {}  # by placeholder
+        self.most_trips: int | None = None
+        if counter := loop.counter:
+            assert isinstance(counter.position, int)
+            self.most_trips = math.ceil((counter.rows.most - counter.position) / period)
+            position = self._placeholder(ops.literal(counter.position, "int64"))
+            self.frame.stack[-1] = counter._replace(position=Number(position))
+
+    def _placeholder(self, initial: Instruction) -> Instruction:
+        value = placeholder(initial.shape)
+        self.initial[value] = initial
+        return value
+
+    def roll(self) -> Paths:
+        region, tracer, operations = self.region, self.tracer, self.tracer.operations
+        state = Changes(self.frame.here(), [], {})
+        for round_number in range(MAX_ROUNDS):
+            region.apply(state)
+            tracer.operations, rolled = operations, tracer.rolled
+            before = region.outcome(state.paths)
+            after = region.run(lambda: self._trips(state.paths))._replace(born=range(region.serial, 1 << 62))  # noqa: B023
+            region.rewind()
+            if self.head not in after.paths or (
+                not round_number and self._is_short(after, tracer.operations - operations, rolled)
+            ):
+                raise _ShortError
+            assert self.loop.old is not None
+            again = after._replace(paths={self.head: after.paths[self.head]})
+            join = Join(region, before, again, set(self.loop.old.containers))
+            self._require_settled(join, before, after, round_number)
+            if (following := self._following(join)) is not None:
+                return self._build(following, after)
+            state = join.changes(self._widened(join))
+        raise _UnsettledError
+
+    def _trips(self, paths: Paths) -> Paths:
+        for _ in range(self.period):
+            paths = only_at(self.frame, paths, self.head, self.loop.trip) if self.head in paths else paths
+        return paths
+
+    def _is_short(self, after: Outcome, operations: int, rolled: int) -> bool:
+        loop = self.loop
+        if self.most_trips is None:
+            return not loop.trips and not operations
+        is_known = isinstance(after.paths[self.head].stack[-1].rows.count, int)
+        has_one_exit = len(after.paths) <= 2
+        cheap = self.most_trips * max(operations, 1) <= MAX_SHORT_OPERATIONS and self.tracer.rolled == rolled
+        return is_known and has_one_exit and cheap
+
+    def _require_settled(self, join: Join, before: Outcome, after: Outcome, round_number: int) -> None:
+        for storage in before.survey.storages:
+            if storage.lender and storage.serial > self.region.serial:  # noqa: SIM102
+                if storage in after.survey.storages or not after.written.keys().isdisjoint(
+                    [storage, storage.lender]
+                ):
+                    raise _UnsettledError
+        # A Python number that turns into a NumPy scalar of the same dtype needs no code of its own.
+        lost = [(a, b) for a, b in join.lost if not _same_dtype(a, b)]
+        if lost and not round_number and not self.mixes:
+            raise _UnsettledError(
+                any(type(b) is Array and b.storage.serial < self.region.serial for _, b in lost)
+            )
+
+    def _following(self, join: Join) -> dict[Instruction, Instruction] | None:
+        """Each placeholder's value in the next trip, or None if the state has to be more general."""
+        following: dict[Instruction, Instruction] = {}
+        for a, b in join.pairs:
+            if a in self.initial and b is not None:
+                assert a is not None
+                if identity(following.setdefault(a, b)) != identity(b):
+                    return None
+            elif b is not None and identity(a) != identity(b):
+                return None
+        return None if join.widened else following
+
+    def _widened(self, join: Join) -> list[Instruction]:
+        made: dict[Hashable, Instruction] = {}
+        for a, b in join.pairs:
+            if (key := (identity(a), identity(b))) in made:
+                continue
+            if a is not None and (b is None or key[0] == key[1]):
+                made[key] = a
+            else:
+                assert b is not None
+                made[key] = self._placeholder(zeros_like(b) if a is None else self.initial.get(a, a))
+        return [made[identity(a), identity(b)] for a, b in join.pairs]
+
+    def _build(self, following: dict[Instruction, Instruction], after: Outcome) -> Paths:
+        region, tracer = self.region, self.tracer
+        exits = after._replace(paths=without(after.paths, self.head))
+        if not exits.paths and after.failure is None:
+            raise Unsupported("a loop that never ends cannot be compiled")
+        join = Join(region, exits, None)
+        going_on = after.paths[self.head].when or ops.literal(True)
+        may_start = ops.literal(True)
+        if (self.most_trips or inf) > 1 << 32 and (failed := any_of(tracer.failures)):
+            may_start = ops.not_(failed)  # what a failed run computes could keep a loop going for ever
+        if after.failure is not None:
+            failed = self._placeholder(ops.literal(False))
+            following[failed] = ops.or_(failed, after.failure)
+            going_on = ops.and_(going_on, ops.not_(after.failure))
+        running = self._placeholder(may_start)
+        following[running] = going_on
+        holders = {value: holder for holder, value in following.items()}
+        for value, _ in join.pairs:
+            if value is not None and value not in holders and self._varies(value):
+                holders[value] = holder = self._placeholder(zeros_like(value))
+                following[holder] = value
+        reached, built = {*following, *post_order(following.values())}, next_serial()
+        used = [node for node in self.initial if node in reached]
+        limit = self.most_trips if self.most_trips is not None and self.most_trips < 1 << 62 else None
+        initial, nexts = [self.initial[node] for node in used], [following.get(node, node) for node in used]
+        results = dict(zip(used, build_while(initial, used, running, nexts, region.contains, limit)))
+        changes = join.changes(
+            [results[holders[a]] if a in holders else a for a, _ in join.pairs if a is not None]
+        )
+        region.apply(changes)
+        self._require_nothing_left_inside(changes.paths, built)
+        if after.failure is not None:
+            assert failed is not None
+            tracer.fail_if(results[failed])
+        tracer.rolled += 1
+        return changes.paths
+
+    def _varies(self, value: Instruction) -> bool:
+        is_fixed = value.op is ops.constant or (value.op is ops.parameter and value not in self.initial)
+        return self.region.contains(value) and not is_fixed
+
+    def _require_nothing_left_inside(self, paths: Paths, built: int) -> None:
+        survey = self.region.outcome(paths).survey
+        values = [*survey.hidden, *(storage.value for storage in survey.storages)]
+        if any(self._varies(value) and value.serial < built for value in values):
+            raise Unsupported(
+                "a function or an iterator that is made in a loop and used after it cannot be compiled"
+            )
+
+
+def _same_dtype(a: Any, b: Any) -> bool:
+    options = b.options if type(b) is Mixed else [b]
+    return is_scalar(a) and any(is_scalar(option) and dtype_of(option) == dtype_of(a) for option in options)
