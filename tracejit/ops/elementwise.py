@@ -58,9 +58,9 @@ def _complex(real: Array, imag: Array) -> Array:
     return np.stack([real, imag], -1).view(_complex_dtype(real.dtype))[..., 0]
 
 
-def _absolute(a: Array) -> Array:
-    # NumPy rounds a complex array's moduli differently if it runs backwards in memory.
-    return np.abs(a.copy() if a.dtype.kind == "c" else a)
+def _forwards(ufunc: np.ufunc) -> Callable[..., Array]:
+    """NumPy rounds a complex array's moduli and products differently if it runs backwards in memory."""
+    return lambda *arrays: ufunc(*(a.copy() if a.dtype.kind == "c" else a for a in arrays))
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -122,7 +122,7 @@ def _select_shape(pred: Shape, on_true: Shape, on_false: Shape) -> Shape:
 add = _elementwise("add", np.add, 2, "iufc")
 subtract = _elementwise("subtract", np.subtract, 2, "iufc")
 # For complex numbers, the products of the first one's real part are fused where the target can do that.
-multiply = _elementwise("multiply", np.multiply, 2, "iufc")
+multiply = _elementwise("multiply", _forwards(np.multiply), 2, "iufc")
 # Integers round towards zero; x / 0 has all bits set, and x % 0 is x.
 divide = _elementwise("divide", _divide, 2, "iufc", cost=8)
 remainder = _elementwise("remainder", _remainder, 2, "iuf", cost=20)
@@ -131,7 +131,7 @@ power = _elementwise("power", _power, 2, "iufc", cost=70, ulp=3)
 maximum = _elementwise("maximum", lambda a, b: np.where((a > b) | (a != a), a, b), 2, "iuf")
 minimum = _elementwise("minimum", lambda a, b: np.where((a < b) | (a != a), a, b), 2, "iuf")
 negate = _elementwise("negate", np.negative, 1, "iufc")
-absolute = _elementwise("abs", _absolute, 1, "ifc", result=part_dtype)
+absolute = _elementwise("abs", _forwards(np.abs), 1, "ifc", result=part_dtype)
 sign = _elementwise("sign", lambda a: np.where(a == 0, a, np.sign(a)), 1, "if", cost=3)
 floor = _elementwise("floor", np.floor, 1, "f")
 ceil = _elementwise("ceil", np.ceil, 1, "f")
