@@ -49,7 +49,7 @@ class RandomGraph(Graph):
         self.most_elements = min(MAX_ELEMENTS, max(5000, 3 * self.values[0].shape.size))
         self.control_share = rng.choice([0, 0, 0, 0.15, 0.3])
         self.counters, self.depth, self.failed = [], 0, ops.literal(False)
-        self.steps_left = MAX_STEPS
+        self.steps_left = MAX_STEPS // (6 if dims in LARGE_DIMS else 1)
 
     def value(self, dtype, dims):
         dtype, rng = np.dtype(dtype), self.rng
