@@ -160,4 +160,6 @@ def test_each_array_program_has_a_jax_port():
     pytest.importorskip("jax")
     from benchmarks.jax_ports import PORTS
 
-    assert PORTS.keys() == {name for name, workload in WORKLOADS.items() if workload.family != "scalar"}
+    assert PORTS.keys() == {
+        name for name, workload in WORKLOADS.items() if workload.family not in ("scalar", "slices")
+    }
