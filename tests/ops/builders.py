@@ -289,7 +289,7 @@ def _scan(graph, x):
     op, identity = graph.rng.choice(list(_identities(x.dtype).items()))
     if x.dtype.kind == "f":
         x = ops.add(x, full_like(x, 0))  # with no -0.0, zero is an identity and maxima have no ties
-    return ops.scan(x, ops.literal(identity, x.dtype), axis, combiner(op, x.dtype))
+    return ops.running_totals(x, ops.literal(identity, x.dtype), axis, combiner(op, x.dtype))
 
 
 @builds(ops.reduce)

@@ -1,4 +1,7 @@
-"""HLO's operations. Each is one record, and calling it builds an instruction."""
+"""HLO's operations. Each is one record, and calling it builds an instruction.
+
+`cond`, `scan` and `while_loop` are for users: they take NumPy's values.
+"""
 
 from tracejit.ops.control import check, conditional, while_
 from tracejit.ops.elementwise import (
@@ -45,6 +48,7 @@ from tracejit.ops.elementwise import (
     xor,
 )
 from tracejit.ops.evaluator import evaluate
+from tracejit.ops.explicit import cond, scan, while_loop
 from tracejit.ops.indexing import gather, scatter
 from tracejit.ops.leaves import constant, iota, literal, parameter
 from tracejit.ops.movement import (
@@ -60,7 +64,7 @@ from tracejit.ops.movement import (
     transpose,
 )
 from tracejit.ops.reduction import dot, reduce
-from tracejit.ops.scans import reduce_window, scan
+from tracejit.ops.scans import reduce_window, running_totals
 from tracejit.ops.structure import computation, fusion, get_tuple_element, tuple_
 from tracejit.ops.ufunc_call import custom_call
 
@@ -78,6 +82,7 @@ __all__ = [
     "complex_",
     "computation",
     "concatenate",
+    "cond",
     "conditional",
     "constant",
     "convert",
@@ -118,6 +123,7 @@ __all__ = [
     "reshape",
     "reverse",
     "round_nearest_even",
+    "running_totals",
     "scan",
     "scatter",
     "select",
@@ -134,5 +140,6 @@ __all__ = [
     "transpose",
     "tuple_",
     "while_",
+    "while_loop",
     "xor",
 ]

@@ -52,6 +52,6 @@ def _scan(x: Array, initial: Array, *, window: Window, to_apply: Computation) ->
 reduce_window = Op("reduce-window", Kind.REDUCTION, _scan_shape, _scan, 2, domain="biuf")
 
 
-def scan(x: Instruction, identity: Instruction, axis: int, to_apply: Computation) -> Instruction:
-    """The running totals along an axis of two or more elements."""
+def running_totals(x: Instruction, identity: Instruction, axis: int, to_apply: Computation) -> Instruction:
+    """Along an axis of two or more elements."""
     return reduce_window(x, identity, window=_window(x.dims, axis), to_apply=to_apply)

@@ -55,7 +55,7 @@ def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
     if ufunc is np.subtract and x.dtype.kind in "if":
         return _running(np.add, select(is_first, Term(x), -Term(x)).value, axis)
     if ufunc in REORDERABLE and x.dtype.kind != "c":
-        totals = ops.scan(x, _exact_identity(ufunc, x.dtype), axis, combiner(ufunc, x.dtype))
+        totals = ops.running_totals(x, _exact_identity(ufunc, x.dtype), axis, combiner(ufunc, x.dtype))
         # Their identities would change the sign of the first element.
         signless = ufunc in (np.hypot, np.logaddexp)
         return select(is_first, Term(x), Term(totals)).value if signless else totals
