@@ -7,6 +7,7 @@ traced next, under the condition that the program is there, until it catches up 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,7 +38,8 @@ class Branch(NamedTuple):
     ends_loop: bool = False  # the iterator is dropped if it is false
 
 
-class Order(NamedTuple):
+@dataclass(frozen=True)
+class Order:
     """The order of positions from `origin` on. Those outside a loop's `body` are where a trip ends."""
 
     frame: Frame
@@ -137,13 +139,9 @@ def _split(frame: Frame, mixed: Mixed, first: int = 0) -> Paths:
 
     def step_with(option: Any) -> Paths:
         def replace(value: Any) -> Any:
-            return (
-                option
-                if value is mixed
-                else map_leaves(replace, value)
-                if type(value) in (tuple, slice) and _holds(value, mixed)
-                else value
-            )
+            if value is mixed:
+                return option
+            return map_leaves(replace, value) if _holds(value, mixed) else value
 
         frame.enter(position, path._replace(stack=tuple(map(replace, path.stack))))
         for container, items, _ in region.start.containers.values():
@@ -194,9 +192,9 @@ def _fork(
             region.rewind()
     join = Join(region, outcomes[0], outcomes[1])
     failures = [outcome.failure for outcome in outcomes]
-    pairs = join.pairs + [(failures[0] or ops.literal(False), failures[1] or ops.literal(False))] * any(
-        failures
-    )
+    pairs = list(join.pairs)
+    if any(failures):
+        pairs.append((failures[0] or ops.literal(False), failures[1] or ops.literal(False)))
     values = _choose(region, condition, pairs, alike)
     changes = join.changes(values)
     region.apply(changes)
@@ -218,9 +216,10 @@ def _choose(region: Region, condition: Instruction, pairs: list[Pair], alike: bo
         if key in chosen or key in lazy:
             continue
         if a is None or b is None:
-            (chosen if ready else lazy)[key] = (
-                known if ready else (a or zeros_like(known), b or zeros_like(known))
-            )  # type: ignore[assignment]
+            if ready:
+                chosen[key] = known
+            else:
+                lazy[key] = a or zeros_like(known), b or zeros_like(known)
         elif key[0] == key[1] or (alike and _number(region, a, numbering) == _number(region, b, numbering)):
             chosen[key] = a
         elif ready and not a.dims:

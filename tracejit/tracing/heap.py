@@ -160,7 +160,7 @@ def _referents(value: Any) -> Iterable[Any]:
     if type(value) is FunctionType:
         return value.__closure__, value.__defaults__, *(value.__kwdefaults__ or {}).values()
     if hasattr(type(value), "referents"):
-        return value.referents()  # type: ignore[no-any-return]
+        return value.referents()
     return (
         gc.get_referents(value)
         if is_builtin(type(value))

@@ -34,6 +34,7 @@ from tracejit.tracing.values import ATOMS, Mixed, parts
 # None stands for a value that does not matter, as that side never gets here.
 Phi = Callable[[Instruction | None, Instruction | None], Instruction]
 Pair = tuple[Instruction | None, Instruction | None]
+Kind = tuple[Any, ...]  # equal for values that one object can stand for
 _NOTHING: Any = object()  # the same for Python's values, among which None is an ordinary one
 
 
@@ -103,15 +104,7 @@ class Join:
         stack, variables = self._value(*(_NOTHING if p is None else (p.stack, p.variables) for p in (a, b)))
         if not uncertain:
             return Path(stack, variables)
-        flags = (
-            None
-            if not (side and side.paths)
-            else ops.literal(p is not None)
-            if p is None or p.when is None
-            else p.when
-            for p, side in zip((a, b), self.sides)
-        )
-        return Path(stack, variables, self.phi(*flags))
+        return Path(stack, variables, self.phi(*map(_is_there, self.sides, (a, b))))
 
     # Kinds
 
@@ -136,27 +129,23 @@ class Join:
             self.region.tracer.has_mixed = True
         return self.made[key][0]
 
-    def _options(self, value: Any) -> dict[Hashable, Any]:
+    def _options(self, value: Any) -> dict[Kind, Any]:
         if value is _NOTHING:
             return {}
-        options: dict[Hashable, Any] = {}
+        options: dict[Kind, Any] = {}
         for option in value.options if type(value) is Mixed else [value]:
             if (other := options.setdefault(self._kind(option), option)) is not option:
                 self._fix(*(x.storage if type(x) is Array else x for x in (option, other)))
         return options
 
-    def _kind(self, value: Any) -> Hashable:
+    def _kind(self, value: Any) -> Kind:
         kind = type(value)
         if is_scalar(value) and not (kind is int and not -(2**63) <= value < 2**63):
             return "scalar", type_of(value)
         if kind is Array:
             storage = value.storage
             movable = self._is_movable(storage)
-            where = (
-                (storage.value.shape, _real_strides(storage.value.dims, storage.strides))
-                if movable
-                else id(storage)
-            )
+            where = _layout(Array(storage)) if movable else id(storage)
             whole = value.owner is None and (movable or id(value))
             return "array", where, whole, _form(value.steps), value.dtype, value.writeable
         if kind is Bounded:
@@ -170,7 +159,7 @@ class Join:
                 return "container", kind, tuple(survey.items(value))
         return "object", (kind, value) if kind in (str, bytes, int, range) else id(value)
 
-    def _same_kind(self, kind: Any, a: Any, b: Any, *alternatives: dict[Hashable, Any]) -> Any:
+    def _same_kind(self, kind: Kind, a: Any, b: Any, *alternatives: dict[Kind, Any]) -> Any:
         known = b if a is _NOTHING else a
         if kind[0] == "scalar":
             return self._scalar(a, b, *alternatives)
@@ -196,30 +185,20 @@ class Join:
 
     # Numbers
 
-    def _scalar(self, a: Any, b: Any, *alternatives: dict[Hashable, Any]) -> Any:
+    def _scalar(self, a: Any, b: Any, *alternatives: dict[Kind, Any]) -> Any:
         """Among alternatives, those of one dtype share a value, so that it does not matter which is meant."""
         known = b if a is _NOTHING else a
-        if (
-            not isinstance(known, Number | Scalar)
-            and (b is _NOTHING or a is _NOTHING or same(a, b))
-            and not alternatives
-        ):
+        is_traced = isinstance(known, Number | Scalar)
+        if not is_traced and not alternatives and (b is _NOTHING or a is _NOTHING or same(a, b)):
             return known
         dtype, sources = _dtype(known), []
         for value, options in zip((a, b), alternatives or ({}, {})):
             if value is _NOTHING:
-                value = next(
-                    (x for k, x in options.items() if k[0] == "scalar" and _dtype(x) == dtype), value
-                )  # type: ignore[index]
-            sources.append(
-                None
-                if value is _NOTHING
-                else value.read()
-                if isinstance(value, Number | Scalar)
-                else ops.literal(value, dtype)
-            )
+                alike = (x for kind, x in options.items() if kind[0] == "scalar" and _dtype(x) == dtype)
+                value = next(alike, value)
+            sources.append(None if value is _NOTHING else _instruction(value))
         joined = self.phi(*sources)
-        if isinstance(known, Number | Scalar) and joined is known.value and (a is b or None in sources):
+        if is_traced and joined is known.value and (a is b or None in sources):
             return known
         return Number(joined) if type_of(known) in NUMBER_DTYPES else Scalar(joined)
 
@@ -275,7 +254,7 @@ class Join:
         if (key := (id(a), id(b))) not in self.made:
             value = self.phi(self._stored(self.sides[0], a), self._stored(self.sides[1], b))
             self.made[key] = Array(Storage(value, b.strides, padded=b.padded, lender=a.lender))
-        return self.made[key].storage  # type: ignore[no-any-return]
+        return self.made[key].storage
 
     def _array(self, a: Any, b: Any) -> Array:
         known: Array = b if a is _NOTHING else a
@@ -310,11 +289,7 @@ class Join:
         """Whether a loop that replaces an array from elsewhere may start from a copy of it."""
         if type(a) is not Array or type(b) is not Array or b.owner is not None or self._is_movable(a.storage):
             return False
-        fits = (a.dtype, a.shape, _real_strides(a.shape, a.strides)) == (
-            b.dtype,
-            b.shape,
-            _real_strides(b.shape, b.strides),
-        )
+        fits = _layout(a) == _layout(b)
         untouched = not any(side and a.storage in side.written for side in self.sides)
         return fits and untouched and self._is_movable(b.storage) and b.storage.serial > self.region.serial
 
@@ -324,7 +299,7 @@ class Join:
         if (key := (id(a), id(b))) not in self.made:
             value = self.phi(a.read(), self._stored(self.sides[1], b.storage))
             self.made[key], self.widened = Array(Storage(value, b.strides, lender=a.storage)), True
-        return self.made[key]  # type: ignore[no-any-return]
+        return self.made[key]
 
     # Containers
 
@@ -367,7 +342,22 @@ class Join:
 
 
 def _dtype(scalar: Any) -> np.dtype[Any]:
-    return scalar.dtype if hasattr(scalar, "dtype") else NUMBER_DTYPES[type(scalar)]  # type: ignore[no-any-return]
+    return scalar.dtype if hasattr(scalar, "dtype") else NUMBER_DTYPES[type(scalar)]
+
+
+def _instruction(scalar: Any) -> Instruction:
+    return scalar.read() if isinstance(scalar, Number | Scalar) else ops.literal(scalar, _dtype(scalar))
+
+
+def _layout(array: Array) -> Kind:
+    return array.dtype, array.shape, _real_strides(array.shape, array.strides)
+
+
+def _is_there(side: Outcome | None, path: Path | None) -> Instruction | None:
+    """Whether the program is on this path, given that it took this side."""
+    if not (side and side.paths):
+        return None
+    return ops.literal(path is not None) if path is None or path.when is None else path.when
 
 
 def _real_strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
@@ -386,7 +376,7 @@ def _form(value: Any) -> Hashable:
     return (type(value), *map(_form, fields)) if (fields := _fields(value)) else value
 
 
-def _tag(value: Any, own: list[Hashable], kinds: list[Hashable]) -> Instruction | None:
+def _tag(value: Any, own: list[Kind], kinds: list[Kind]) -> Instruction | None:
     """Which of `kinds` the value is."""
     if type(value) is not Mixed:
         return ops.literal(kinds.index(own[0]), np.int8) if own else None

@@ -92,13 +92,8 @@ class Loop:
     def _wants_rolling(self) -> bool:
         counter, eager = self.counter, self.frame.is_users and not self.tracer.is_cautious
         if counter is not None and isinstance(counter.rows.count, int):
-            limit = (
-                MAX_SHORT_TRIPS
-                if eager
-                else MAX_PYTHON_TRIPS
-                if self.tracer.is_cautious
-                else MAX_LIBRARY_TRIPS
-            )
+            limit = MAX_SHORT_TRIPS if self.frame.is_users else MAX_LIBRARY_TRIPS
+            limit = MAX_PYTHON_TRIPS if self.tracer.is_cautious else limit
             return counter.rows.count > limit and not self.is_short
         if self.is_for:
             return counter is not None

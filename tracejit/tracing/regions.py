@@ -91,7 +91,8 @@ class Region:
         """Traces something that may not happen. `others` are the states that must not see its effects."""
         tracer, first = self.tracer, next_serial()
         waiting = self._start_paths if others is None else others
-        variables = [each.variables for each in (*waiting.values(), *tracer.frames) if each is not self.frame]
+        variables: list[Iterable[Any]] = [path.variables for path in waiting.values()]
+        variables += [frame.variables for frame in tracer.frames if frame is not self.frame]
         handling, printed = tracer.handling, len(tracer.prints)
         # A loop's own iterator is only on the stack, and a path that leaves the loop never uses it again.
         shared = [*map(tuple, variables), *(mirror.copy for mirror in tracer.outside.mirrors.values())]
@@ -124,7 +125,8 @@ class Region:
     def rewind(self) -> None:
         tracer = self.tracer
         while len(tracer.writes) > self._writes:
-            storage, storage.value = tracer.writes.pop()
+            storage, value = tracer.writes.pop()
+            storage.value = value
         del tracer.failures[self._failures :]
         self._fill((container, self.start.items(container)) for container in self.old_containers())
 
