@@ -398,6 +398,12 @@ def _conditional(graph, x):
     )
 
 
+@builds(ops.set_dimension_size)
+def _set_dimension_size(graph, x):
+    x = with_rank(x)
+    return ops.set_dimension_size(x, ops.literal(x.dims[0], "int64"), dimensions=(0,))
+
+
 @builds(ops.check)
 def _check(graph, x):
     flag = graph.value(bool, ())

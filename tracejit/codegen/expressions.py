@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tracejit.hlo import OPS, Computation, Instruction, Kind, post_order
-from tracejit.hlo.index import Atom, Index, data
+from tracejit.hlo.index import Atom, Index, data, weighted_sum
 
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
 _T = TypeVar("_T")
+# Enough to see that masked terms add nothing to a product's sum.
+_FOLDED = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
+_FAR = 1 << 48  # no array is this long
 
 
 class Buffer(NamedTuple):
@@ -113,8 +116,19 @@ def apply(opcode: str, dtype: np.dtype[Any], operands: tuple[Expr, ...], attrs: 
         return operands[1] if first is TRUE else last
     if opcode == "and" and dtype == BOOL and "constant" in (first.opcode, last.opcode):
         return last if first is TRUE or last is FALSE else first
+    if opcode in _FOLDED and first.opcode == last.opcode == "constant":
+        with np.errstate(all="ignore"):
+            return constant(_FOLDED[opcode](dtype.type(first.number), dtype.type(last.number)), dtype)
     if opcode == "convert" and first.dtype == dtype:
         return first
+    if (
+        opcode == "compare"
+        and attrs == (("direction", "LT"),)
+        and first.opcode == "index"
+        and not last.variables
+    ):
+        if last.opcode != "constant" and _is_moderate(first.index):
+            return within(_moderated(last) - first.index - 1)
     if dtype == INDEX and (affine := _affine(opcode, operands)) is not None:
         return index_value(affine)
     return _make(opcode, dtype, operands, attrs)
@@ -131,7 +145,25 @@ def _affine(opcode: str, operands: tuple[Expr, ...]) -> Index | None:
         result = a * b.constant if a.terms else b * a.constant
     else:
         return None
-    return result if max(-result.low, result.high, abs(result.constant)) < 1 << 48 else None
+    return result if _is_moderate(result) else None
+
+
+def _is_moderate(index: Index) -> bool:
+    return max(-index.low, index.high, abs(index.constant)) < _FAR
+
+
+def _moderated(expr: Expr) -> Index:
+    """An integer, limited so that sums of it cannot overflow. It is still beyond any array if it was."""
+    return as_index(expr).clamp(-4 * _FAR, 4 * _FAR)
+
+
+def as_position(expr: Expr) -> Index:
+    """Like `as_index`, for a place in an array. One that is a counter plus a run-time start says so."""
+    if expr.opcode == "add" and expr.dtype == INDEX:
+        for counter, start in (expr.operands, expr.operands[::-1]):
+            if counter.opcode == "index" and _is_moderate(counter.index) and not start.variables:
+                return counter.index + _moderated(start)
+    return as_index(expr)
 
 
 def as_index(expr: Expr) -> Index:
@@ -144,24 +176,54 @@ def as_index(expr: Expr) -> Index:
 
 def substitute(roots: Iterable[Expr], values: Mapping[Atom, Index]) -> dict[Expr, Expr]:
     """What each expression becomes when these variables have these values."""
+    return _rebuild(roots, frozenset(values), values, {}, ())
+
+
+def assume(roots: Iterable[Expr], tests: Mapping[Index, bool], clamps: Collection[Atom]) -> dict[Expr, Expr]:
+    """What each expression becomes when these tests have these answers, and these clamps have no effect."""
+    return _rebuild(roots, None, {}, tests, clamps)
+
+
+def _rebuild(
+    roots: Iterable[Expr],
+    affected: frozenset[Atom] | None,
+    values: Mapping[Atom, Index],
+    tests: Mapping[Index, bool],
+    clamps: Collection[Atom],
+) -> dict[Expr, Expr]:
     new: dict[Expr, Expr] = {}
-    replaced = frozenset(values)
 
     def replace(atom: Atom) -> Index | None:
         if atom.kind == "variable":
             return values.get(atom)
         return None if new[atom.detail] is atom.detail else as_index(new[atom.detail])
 
+    def changed(index: Index) -> Index:
+        if clamps:
+            terms = (
+                (a.arguments[0] if a in clamps else Index(0, {a: 1}), factor)
+                for a, factor in index.terms.items()
+            )
+            index = weighted_sum(terms, index.constant)
+        return index.substitute(replace)
+
     for expr in post_order(roots):
-        if replaced.isdisjoint(expr.variables):
+        if expr.opcode == "constant" or (affected is not None and affected.isdisjoint(expr.variables)):
             new[expr] = expr
         elif expr.opcode == "load":
-            new[expr] = load(expr.detail, expr.index.substitute(replace), expr.dtype)
+            new[expr] = load(expr.detail, changed(expr.index), expr.dtype)
+        elif expr.opcode == "within" and expr.index in tests:
+            new[expr] = TRUE if tests[expr.index] else FALSE
         elif expr.opcode in ("index", "within"):
-            new[expr] = (within if expr.opcode == "within" else index_value)(expr.index.substitute(replace))
+            new[expr] = (within if expr.opcode == "within" else index_value)(changed(expr.index))
         else:
             new[expr] = apply(expr.opcode, expr.dtype, tuple(new[x] for x in expr.operands), expr.detail)
     return new
+
+
+def needed_by(indices: Iterable[Index]) -> list[Expr]:
+    """The expressions that these indices depend on, operands first."""
+    return post_order(atom.detail for index in indices for atom in index.atoms() if atom.kind == "data")
 
 
 def run_scalar(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tracejit.codegen.expressions import TRUE, Expr, substitute
+from tracejit.codegen.expressions import FALSE, TRUE, Expr, assume, substitute
 from tracejit.hlo import Computation, post_order
 from tracejit.hlo.index import Atom, Index
 
@@ -64,12 +64,27 @@ class Store(NamedTuple):
     """Writes to the element that the load `target` would read.
 
     With a combiner it is an ordered update, `target = combiner(target, value)`, made where `guard` holds.
+    It `is_apart` if no two iterations have the same target, so that their order does not matter.
     """
 
     target: Expr
     value: Expr
     guard: Expr = TRUE
     combiner: Computation | None = None
+    is_apart: bool = False
+
+    def simplified(self) -> Store | None:
+        """None if it changes nothing."""
+        if self.guard is FALSE or (self.value is self.target and not self.combiner):
+            return None
+        if (
+            self.is_apart
+            and self.guard is TRUE
+            and self.combiner
+            and self.combiner.root is self.combiner.parameters[-1]
+        ):
+            return Store(self.target, self.value).simplified()
+        return self
 
 
 class Reduction(NamedTuple):
@@ -78,6 +93,7 @@ class Reduction(NamedTuple):
     values: tuple[Expr, ...]
     targets: tuple[Expr, ...]
     is_scan: bool = False  # it takes its values in order, and stores the total so far at each step
+    needed: Expr = TRUE  # where this is false, nothing reads the totals
 
     @property
     def is_float_sum(self) -> bool:
@@ -118,7 +134,7 @@ class Nest:
     def computed(self) -> list[Expr]:
         """Everything that has to be evaluated, operands first."""
         roots = [e for store in self.stores for e in (store.value, store.guard, *store.target.operands)]
-        return post_order(roots + [e for r in self.reductions for e in (*r.initial, *r.values)])
+        return post_order(roots + [e for r in self.reductions for e in (*r.initial, *r.values, r.needed)])
 
     @property
     def loads(self) -> list[Expr]:
@@ -144,15 +160,32 @@ class Nest:
 
     def substitute(self, values: Mapping[Atom, Index], axes: Sequence[Axis]) -> Nest:
         """Stores that no longer change anything are dropped."""
-        new = substitute([*self.computed, *self.targets, UNUSED], values).__getitem__
-        stores = [Store(new(s.target), new(s.value), new(s.guard), s.combiner) for s in self.stores]
+        return self._mapped(substitute([*self.computed, *self.targets, UNUSED], values), axes)
+
+    def assume(self, tests: Mapping[Index, bool], clamps: Collection[Atom] = ()) -> Nest:
+        return self._mapped(assume([*self.computed, *self.targets, UNUSED], tests, clamps), self.axes)
+
+    def _mapped(self, replacements: Mapping[Expr, Expr], axes: Sequence[Axis]) -> Nest:
+        new = replacements.__getitem__
+        stores = (
+            s._replace(target=new(s.target), value=new(s.value), guard=new(s.guard)) for s in self.stores
+        )
         return Nest(
             tuple(axes),
-            tuple(store for store in stores if store.value is not store.target or store.combiner),
+            tuple(filter(None, map(Store.simplified, stores))),
             tuple(
-                r._replace(values=tuple(map(new, r.values)), targets=tuple(map(new, r.targets)))
+                r._replace(
+                    values=tuple(map(new, r.values)), targets=tuple(map(new, r.targets)), needed=new(r.needed)
+                )
                 for r in self.reductions
             ),
+        )
+
+    def is_idle(self, axis: Axis) -> bool:
+        """Whether its iterations can be left out of this axis."""
+        adds_nothing = (axis.reduced and not r.is_scan and r.values == r.initial for r in self.reductions)
+        return not self.stores and all(
+            idle or r.needed is FALSE for idle, r in zip(adds_nothing, self.reductions)
         )
 
 
@@ -170,8 +203,13 @@ class Reduce(NamedTuple):
     terms: int  # the most that one lane accumulates
 
 
+class When(NamedTuple):
+    test: Expr
+    body: Sequence[Statement]
+
+
 # A nest here has no axes left: it is an innermost body.
-Statement = Loop | Reduce | Nest
+Statement = Loop | Reduce | When | Nest
 
 
 class Phase(NamedTuple):
@@ -181,6 +219,7 @@ class Phase(NamedTuple):
     stages: Sequence[Sequence[Statement]]
     cost: float  # roughly the instructions that it executes
     stack_bytes: int = 0
+    used_pieces: Index | None = None  # how many have any work, where that varies
 
 
 def bodies(statements: Sequence[Statement]) -> Iterator[Nest]:
@@ -208,6 +247,8 @@ def _lines(statements: Sequence[Statement], indent: str) -> Iterator[str]:
                 + f" by {axis.lanes}" * (axis.lanes > 1)
                 + ":"
             )
+        elif isinstance(statement, When):
+            yield f"{indent}if {statement.test}:"
         else:
             yield f"{indent}reduce into {', '.join(str(t) for r in statement.reductions for t in r.targets)}:"
         yield from _lines(statement.body, indent + "  ")

@@ -1,5 +1,6 @@
 """Turns a fusion into a loop nest, by composing the index maps of its instructions."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,12 +8,21 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.codegen import expressions
-from tracejit.codegen.expressions import FALSE, TRUE, Buffer, Expr, all_within, apply, as_index, constant
+from tracejit.codegen.expressions import FALSE, TRUE, Buffer, Expr, all_within, apply, as_position, constant
 from tracejit.codegen.loops import UNUSED, Axis, Nest, Reduction, Store
 from tracejit.hlo import Instruction, Kind, Shape
 from tracejit.hlo.index import ZERO, Index, Position, counters, grid, linear
 from tracejit.ops.elementwise import part_dtype
-from tracejit.passes.access import domain_of, origin, reads, reduction_of, update_of, update_target
+from tracejit.passes.access import (
+    VIEWS,
+    Lookups,
+    domain_of,
+    origin,
+    reads,
+    reduction_of,
+    update_of,
+    update_target,
+)
 from tracejit.passes.complex_expansion import on_parts
 
 # An element: one expression, or the real and imaginary parts of a complex number.
@@ -55,7 +65,9 @@ def lower(fusion: Instruction, operands: Sequence[Memory], results: Sequence[Mem
             position = everywhere if reduction.op is ops.reduce_window else kept
             targets.setdefault(reduction, {})[origin(result)[1]] = memory.at(position)[0]
         else:
-            stores += map(Store, memory.at(everywhere), elements.parts(result, everywhere))
+            needed = elements.needed(result, everywhere)
+            for target, value in zip(memory.at(everywhere), elements.parts(result, everywhere)):
+                stores.append(Store(target, apply("select", value.dtype, (needed, value, target))))
     reductions = [elements.reduction(node, wanted) for node, wanted in targets.items()]
     return Nest(axes, tuple(stores), tuple(reductions))
 
@@ -70,18 +82,56 @@ class _Elements:
         self.known: dict[tuple[Instruction, Position], Parts] = {}
 
     def update(self, node: Instruction, memory: Memory) -> tuple[Store, ...]:
-        position, tests = update_target(node, lambda source, at: as_index(self.value(source, at)))
+        masks = []
+
+        def fetch(source: Instruction, at: Position) -> Index:
+            index = self.value(source, at)
+            if node.op is ops.scatter and index.opcode == "select":
+                mask, inside, outside = index.operands
+                if outside.opcode == "constant" and outside.number < 0:
+                    masks.append(mask)
+                    return as_position(inside)
+            return as_position(index)
+
+        position, tests = update_target(node, fetch)
+        guard = functools.reduce(_both, masks, all_within(tests))
         parts, combiner = self.parts(update_of(node), grid(update_of(node).dims)), node.attrs.get("to_apply")
         if combiner and len(parts) > 1:
             combiner = on_parts(combiner)
-        return tuple(Store(*pair, all_within(tests), combiner) for pair in zip(memory.at(position), parts))
+        is_apart = node.attrs.get("unique_indices", False) and len(parts) == 1
+        return tuple(Store(*pair, guard, combiner, is_apart) for pair in zip(memory.at(position), parts))
+
+    def needed(self, node: Instruction, position: Position) -> Expr:
+        """Whether anything reads this element."""
+        needed = TRUE
+        while node.op in (ops.copy, ops.set_dimension_size) or node.op in VIEWS:
+            if node.op is ops.set_dimension_size:
+                place = expressions.index_value(position[node.attrs["dimensions"][0]])
+                less = apply(
+                    "compare", TRUE.dtype, (place, self.value(node.operands[1], ())), (("direction", "LT"),)
+                )
+                needed = _both(needed, less)
+            node, position, _ = reads(node, position, Lookups())[0]
+        return needed
 
     def reduction(self, node: Instruction, targets: dict[int, Expr]) -> Reduction:
         count = len(node.operands) // 2
         values = tuple(self.value(operand, grid(operand.dims)) for operand in node.operands)
         outputs = tuple(targets.get(number, UNUSED) for number in range(count))
         is_scan = node.op is ops.reduce_window
-        return Reduction(node.attrs["to_apply"], values[count:], values[:count], outputs, is_scan)
+        return Reduction(
+            node.attrs["to_apply"],
+            values[count:],
+            values[:count],
+            outputs,
+            is_scan,
+            self._totals_needed(node),
+        )
+
+    def _totals_needed(self, node: Instruction) -> Expr:
+        """A total over elements that are unspecified is unspecified too."""
+        operand = node.operands[0]
+        return self.needed(operand, grid(operand.dims)) if node.op is ops.reduce else TRUE
 
     def value(self, node: Instruction, position: Position) -> Expr:
         (real,) = self.parts(node, position)
@@ -107,6 +157,8 @@ class _Elements:
     def _build(self, node: Instruction, position: Position) -> Parts:
         if node.op.kind is Kind.ELEMENTWISE:
             return _elementwise(node, sum(self._need([(x, position) for x in node.operands]), ()))
+        if node.op is ops.set_dimension_size:
+            return self._need([(node.operands[0], position)])[0]
         if node.op is ops.parameter:
             return self.memory[node].at(position)
         if node.op is ops.constant:
@@ -115,7 +167,7 @@ class _Elements:
             counter = expressions.index_value(position[node.attrs["iota_dimension"]])
             return (apply("convert", node.dtype, (counter,), (("dtype", node.dtype),)),)
         choices = []
-        for read in reads(node, position, lambda source, at: as_index(self._need([(source, at)])[0][0])):
+        for read in reads(node, position, lambda source, at: as_position(self._need([(source, at)])[0][0])):
             if (test := all_within(read.tests)) is not FALSE:
                 choices.append((test, (read.operand, read.position)))
             if test is TRUE:
@@ -126,6 +178,10 @@ class _Elements:
         for (test, _), value in reversed(list(zip(choices, others))):
             result = tuple(apply("select", x.dtype, (test, x, y)) for x, y in zip(value, result))
         return result
+
+
+def _both(a: Expr, b: Expr) -> Expr:
+    return apply("and", a.dtype, (a, b))
 
 
 def _constant(value: Any, dtype: np.dtype[Any]) -> Parts:

@@ -23,7 +23,7 @@ def normalise(nest: Nest) -> Nest:
     nest = _split_divided(nest)
     if nest.is_ordered:
         return _collapse(nest)
-    nest = _collapse(nest.with_axes(_memory_order(nest)))
+    nest = _collapse(nest.with_axes(memory_order(nest)))
     for axis in reversed(nest.axes):
         if _unrolling_pays(nest, axis):
             nest = _unroll(nest, axis)
@@ -55,7 +55,7 @@ def _split_divided(nest: Nest) -> Nest:
         nest = nest.substitute({counter: Index.of(outer) * divisor + Index.of(inner)}, axes)
 
 
-def _memory_order(nest: Nest) -> list[Axis]:
+def memory_order(nest: Nest) -> list[Axis]:
     """An axis moves outside another if most accesses take longer steps along it."""
     if len(nest.axes) < 2:
         return list(nest.axes)

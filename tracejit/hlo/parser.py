@@ -374,6 +374,8 @@ class _Parser(_Scanner):
             return self.window()
         if annotation is Computation:
             return self.lookup(self.computations, "a computation")
+        if annotation is bool:
+            return self.name("true or false") == "true"
         if annotation is int:
             return self.integer()
         if annotation == tuple[int, ...]:

@@ -122,4 +122,6 @@ class _Printer:
             return string_text(value)
         if isinstance(value, Computation):
             return self.names[value]
+        if isinstance(value, bool):
+            return str(value).lower()
         return f"{{{','.join(map(str, value))}}}" if isinstance(value, tuple) else str(value)

@@ -60,6 +60,7 @@ from tracejit.ops.movement import (
     pad,
     reshape,
     reverse,
+    set_dimension_size,
     slice_,
     transpose,
 )
@@ -127,6 +128,7 @@ __all__ = [
     "scan",
     "scatter",
     "select",
+    "set_dimension_size",
     "shift_left",
     "shift_right_arithmetic",
     "shift_right_logical",

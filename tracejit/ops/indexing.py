@@ -137,8 +137,12 @@ def _scatter_shape(
     scatter_dims_to_operand_dims: Dims,
     index_vector_dim: int,
     to_apply: Computation,
+    unique_indices: bool = False,
 ) -> Shape:
-    """Updates apply as `to_apply(old, update)` in C order. A window that does not fit is skipped."""
+    """Updates apply as `to_apply(old, update)` in C order. A window that does not fit is skipped.
+
+    `unique_indices` promises that no element is updated twice.
+    """
     require_same_dtype(x, updates)
     require_combiner(to_apply, [x])
     require_axes(update_window_dims, updates.rank)

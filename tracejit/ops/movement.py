@@ -209,6 +209,20 @@ def _update_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
     return [Read(update, position, _inside(position, update.dims, node.dims)), Read(source, at)]
 
 
+def _sized_shape(x: Shape, length: Shape, *, dimensions: Dims) -> Shape:
+    """The operand, of which only the first `length` elements along one dimension are specified."""
+    require(
+        len(dimensions) == 1 and length == Shape.array(np.int64), "takes one dimension and an s64[] length"
+    )
+    require_axes(dimensions, x.rank)
+    return Shape(x.dtype, x.dims)
+
+
+def _sized_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
+    fetch(node.operands[1], ())
+    return [Read(node.operands[0], at)]
+
+
 def _movement(
     opcode: str,
     infer: Callable[..., Shape],
@@ -239,3 +253,6 @@ concatenate = _movement(
 pad = _movement("pad", _pad_shape, _pad, _pad_reads, 2)
 dynamic_slice = _movement("dynamic-slice", _dynamic_slice_shape, _dynamic_slice, _dynamic_slice_reads, None)
 dynamic_update_slice = _movement("dynamic-update-slice", _update_shape, _update, _update_reads, None)
+set_dimension_size = _movement(
+    "set-dimension-size", _sized_shape, lambda x, length, *, dimensions: x, _sized_reads, 2
+)

@@ -44,6 +44,7 @@ _SERIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermit
 
 # For each module, the names that are pure.
 _ONLY = {
+    "math": "erf erfc gamma lgamma",
     "numpy": _NUMPY,
     "scipy.signal": _SIGNAL,
     "scipy.stats": _STATS,
@@ -89,9 +90,9 @@ def _read_new_modules() -> None:
     """Only modules that the user has imported count."""
     for module in sorted(filter(sys.modules.__contains__, tuple(_unread))):
         members = vars(sys.modules[module])
-        if "__all__" not in members:
+        if "__all__" not in members and module != "math":
             continue  # it is still being imported
-        public = set(members["__all__"]) - set(_ALL_BUT.get(module, "").split())
+        public = set(members.get("__all__", ())) - set(_ALL_BUT.get(module, "").split())
         for name in _ONLY[module].split() if module in _ONLY else sorted(public):
             _add(f"{module}.{name}", members.get(name))
         if module == "scipy.stats":

@@ -12,6 +12,7 @@ from tracejit.ops.indexing import as_gather, indexed_position
 from tracejit.ops.movement import window_start
 from tracejit.ops.reads import Fetch, Read
 from tracejit.ops.scans import scanned_axis
+from tracejit.passes.patterns import uniform_value
 
 VIEWS = frozenset({ops.broadcast, ops.reshape, ops.transpose, ops.reverse, ops.slice_})
 
@@ -30,7 +31,24 @@ class Lookups(list[Read]):
 
     def __call__(self, node: Instruction, position: Position) -> Index:
         self.append(Read(node, position))
-        return known_index(node) or data((node, position), *integer_limits(node), variables_of(position))
+        return _symbolic(*source_of(node, position))
+
+
+def _symbolic(node: Instruction, position: Position) -> Index:
+    return known_index(node) or data((node, position), *integer_limits(node), variables_of(position))
+
+
+def source_of(node: Instruction, position: Position) -> tuple[Instruction, Position]:
+    """The element behind views, and behind joins in which the position leaves only one part."""
+    while True:
+        node, position, _ = locate(node, position)
+        if node.op is not ops.concatenate or node.op.reads is None:
+            return node, position
+        parts = node.op.reads(node, position, None)
+        part, at, (test,) = next((r for r in parts if r.tests[0].high >= 0), parts[-1])
+        if test.low < 0:
+            return node, position
+        node, position = part, at
 
 
 def locate(node: Instruction, position: Position) -> Read:
@@ -121,6 +139,28 @@ def update_target(node: Instruction, fetch: Fetch) -> tuple[Position, tuple[Inde
         return indexed_position(source, node.operands[1], grid(dims), attrs, fetch)
     start = window_start(node.operands[2:], dims, source.dims, fetch)
     return tuple(index + offset for index, offset in zip(grid(dims), start)), ()
+
+
+class _Unmasked(list[tuple[Instruction, Position]]):
+    """A `Fetch` that takes `select(mask, index, -1)` for its index, and lists the masks."""
+
+    def __call__(self, node: Instruction, position: Position) -> Index:
+        node, position = source_of(node, position)
+        if node.op is ops.select and (uniform_value(node.operands[2]) or 0) < 0:
+            self.append((node.operands[0], position))
+            node, position = source_of(node.operands[1], position)
+        return _symbolic(node, position)
+
+
+def scatter_masks(node: Instruction) -> list[tuple[Instruction, Position]]:
+    """The flags, each at some position, without which an element of the updates is not written."""
+    update_target(node, masks := _Unmasked())
+    return masks
+
+
+def written_position(node: Instruction) -> Position:
+    """Where an element of an update goes, if it goes anywhere."""
+    return update_target(node, _Unmasked() if node.op is ops.scatter else Lookups())[0]
 
 
 def iteration_reads(node: Instruction, in_place: bool) -> list[Read]:

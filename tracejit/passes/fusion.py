@@ -18,6 +18,7 @@ from tracejit.passes.access import (
     VIEWS,
     Domain,
     Lookups,
+    base_of,
     is_view,
     iteration_reads,
     operand_positions,
@@ -25,7 +26,7 @@ from tracejit.passes.access import (
     reduction_domain,
     reduction_of,
     update_of,
-    update_target,
+    written_position,
 )
 from tracejit.passes.bodies import Body
 from tracejit.passes.grouping import Group, outline
@@ -154,15 +155,24 @@ class _Planner:
         ):
             return False
         if (updates := self.updates.overwriting(node)) and any(
-            nest.updates & updates for nest, _, _ in placed
+            nest.updates & updates or (nest.in_place and self._is_small_part(node, nest))
+            for nest, _, _ in placed
         ):
             return False
+        if self.share and self.estimates.is_index_arithmetic(node):
+            return len(placed) <= costs.MAX_POSITIONS
         if is_view(node) or not node.operands:
             return len(placed) <= costs.MAX_POSITIONS
         if not self.share or any(nest.size > costs.MAX_NEST_SIZE for nest, _, _ in placed):
             return False
         evaluations = sum(nest.evaluations(position) * share for nest, position, share in placed)
         return costs.recomputing_pays(node, self.estimates.work[node], evaluations, len(placed))
+
+    @staticmethod
+    def _is_small_part(node: Instruction, update: Nest) -> bool:
+        """Whether to read this before an update in place, which would otherwise need a temporary."""
+        is_small = node.shape.size * costs.MAX_UNROLLED_DIMENSION <= math.prod(update.domain.dims)
+        return is_small and any(base_of(x) is update.outputs[0].operands[0] for x in node.operands)
 
     def _nest_for(self, node: Instruction, domain: Domain, uses: Uses) -> Nest:
         """A nest that already iterates over this domain and reads the same data, or else a new one."""
@@ -222,9 +232,9 @@ def _reads_written_elements(fusion: Instruction) -> bool:
     root, positions = fusion.attrs["calls"].root, operand_positions(fusion)[0]
     if update_of(root).shape.size == 1:
         return False
-    if root.op is ops.scatter:
+    if root.op is ops.scatter and not root.attrs.get("unique_indices"):
         return bool(positions)
-    written = update_target(root, Lookups())[0]
+    written = written_position(root)
     return any(
         read != written and not any(a.high < b.low or b.high < a.low for a, b in zip(read, written))
         for read in positions

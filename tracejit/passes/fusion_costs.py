@@ -33,6 +33,15 @@ class Estimates(NamedTuple):
     sources: dict[Instruction, int]  # a bit for each array in memory that it is computed from
     strided_views: set[Instruction]
 
+    def is_index_arithmetic(self, node: Instruction) -> bool:
+        """Counters and masks must stay in plain sight of the loops that they bound."""
+        return (
+            node.dtype.kind in "bi"
+            and node.shape.size > 1
+            and not self.sources[node]
+            and self.work[node] <= MEMORY_ROUND_TRIP
+        )
+
 
 def is_fusible(node: Instruction) -> bool:
     return node.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT) or node.op is ops.iota
@@ -55,7 +64,11 @@ def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:
     views: set[Instruction] = set()
     bits: dict[Instruction, int] = {}
     for node in entry.instructions:
-        inherited, total = 0, node.op.cost + (node.op.kind is Kind.MOVEMENT and not is_view(node))
+        inherited, total = (
+            0,
+            node.op.cost
+            + (node.op.kind is Kind.MOVEMENT and not is_view(node) and node.op is not ops.set_dimension_size),
+        )
         for operand in set(node.operands):
             if operand.shape.size > 1 or node.shape.size == 1:
                 stored = not is_fusible(operand) or operand in in_place

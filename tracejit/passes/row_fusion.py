@@ -64,7 +64,8 @@ def run(module: Module) -> Module:
 def _is_stage(node: Instruction) -> bool:
     if node.op is not ops.fusion or node.attrs["kind"] not in ("kLoop", "kInput"):
         return False
-    return all(len(inner.operands) <= MAX_KERNEL_PARTS for inner in node.attrs["calls"].instructions)
+    inside = node.attrs["calls"].instructions
+    return all(len(x.operands) <= MAX_KERNEL_PARTS and x.op is not ops.set_dimension_size for x in inside)
 
 
 def _max_row_rank(stage: Instruction) -> int:

@@ -217,16 +217,16 @@ class Span:
         return gathered(source, range(len(positions)), positions, 0)
 
     def write(self, source: Instruction, view: Instruction) -> Instruction:
-        if self._window:
-            for _, mask in self._masks():
-                view = ops.select(mask.value, view, self._window.read(source))
+        if self._window and not any(isinstance(run.size, Prefix) for run in self.runs):
             return self._window.write(source, view)
         if self._corner:
             return ops.dynamic_update_slice(source, view, *self._corner)
         positions = [run.positions(self.shape, axis) for axis, run in enumerate(self.runs)]
         for axis, mask in self._masks():
             positions[axis] = select(mask, positions[axis], NOWHERE)
-        return scattered(source, range(len(positions)), [position.value for position in positions], 0, view)
+        return scattered(
+            source, range(len(positions)), [position.value for position in positions], 0, view, unique=True
+        )
 
     def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
         """The padding may lie outside of the memory. It is cut off before anything can read it."""

@@ -73,6 +73,7 @@ def scattered(
     place: int,
     updates: Instruction,
     combine: Computation | None = None,
+    unique: bool = False,
 ) -> Instruction:
     """Write what `gathered` reads, in C order. Without `combine`, the last write to a place wins."""
     if not x.shape.size or not updates.shape.size:
@@ -87,6 +88,7 @@ def scattered(
         scatter_dims_to_operand_dims=tuple(axes),
         index_vector_dim=vector_dim,
         to_apply=combine or _replacing(x.dtype),
+        **({"unique_indices": True} if unique else {}),
     )
 
 

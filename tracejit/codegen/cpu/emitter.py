@@ -10,10 +10,12 @@ from contextlib import contextmanager, nullcontext
 from tracejit.codegen.accumulators import RUN_LENGTH, Accumulator, RunningTotal
 from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.vectors import Vectors
-from tracejit.codegen.expressions import TRUE, Buffer
+from tracejit.codegen.expressions import TRUE, Buffer, needed_by
 from tracejit.codegen.llvm import I32, Function, Value
-from tracejit.codegen.loops import UNUSED, Loop, Nest, Phase, Reduce, Statement, Store, bodies
+from tracejit.codegen.loops import UNUSED, Loop, Nest, Phase, Reduce, Statement, Store, When, bodies
 from tracejit.codegen.values import from_storage, storage_type, to_storage
+from tracejit.hlo import post_order
+from tracejit.hlo.index import Index
 
 # A body up to this cost is emitted again for the last vector, which keeps the main loop bare.
 MAX_PEELED_COST = 40
@@ -24,6 +26,12 @@ def emit_piece(function: Function, phase: Phase, pointer: Callable[[Buffer], Val
     for stage in phase.stages:
         with values.bound(phase.piece, piece):
             _Stage(values, stage).emit(stage)
+
+
+def emit_index(function: Function, index: Index, pointer: Callable[[Buffer], Value]) -> Value:
+    values = Vectors(function, pointer, native.processor().has_fma)
+    values.evaluate(needed_by([index]))
+    return values.index(index)
 
 
 class _Stage:
@@ -39,6 +47,9 @@ class _Stage:
 
     def emit(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
+            if isinstance(statement, When):
+                self._when(statement)
+                continue
             for nest in bodies([statement]):
                 self.values.evaluate(nest.computed)
             if isinstance(statement, Loop):
@@ -47,6 +58,11 @@ class _Stage:
                 self._reduce(statement)
             else:
                 self._body(statement)
+
+    def _when(self, statement: When) -> None:
+        self.values.evaluate(post_order([statement.test]))
+        with self.values.scope(), self.function.if_(self.values[statement.test]):
+            self.emit(statement.body)
 
     def _body(self, nest: Nest) -> None:
         values = self.values
@@ -102,6 +118,7 @@ class _Stage:
 
     def _loop(self, loop: Loop) -> None:
         axis, values, function = loop.axis, self.values, self.function
+        values.evaluate(needed_by(axis.bounds))
         start, stop = map(values.index, axis.bounds)
         for nest in bodies(loop.body):
             for target in nest.targets:

@@ -13,6 +13,7 @@ from tracejit.codegen.expressions import Buffer
 from tracejit.codegen.llvm import I64, POINTER, Function, Value
 from tracejit.codegen.loops import Phase
 from tracejit.codegen.lowering import Memory, lower
+from tracejit.hlo.index import Index
 from tracejit.passes.buffers import ALIGNMENT, Allocation, Step
 
 WORD = 8
@@ -30,9 +31,17 @@ class Task:
         pieces: int,
         cost: float,
         threaded: bool = True,
+        used_pieces: Index | None = None,
     ) -> None:
+        self.used_pieces = used_pieces
         self.module, self.emit, self.pointers, self.pieces, self.cost = module, emit, pointers, pieces, cost
         self.parallel = threaded and pieces > 1 and cost >= MIN_PARALLEL_COST
+
+    def count(self, function: Function, pointers: Sequence[Value]) -> Value:
+        """How many pieces this call has."""
+        if self.used_pieces is None:
+            return function.constant(I64, self.pieces)
+        return emitter.emit_index(function, self.used_pieces, lambda buffer: pointers[buffer.number])
 
     @cached_property
     def name(self) -> str:
@@ -81,6 +90,7 @@ class Kernels:
                     len(numbers) + 1,
                     phase.piece.high + 1,
                     phase.cost,
+                    used_pieces=phase.used_pieces,
                 )
                 for phase in phases
             ]

@@ -170,9 +170,10 @@ class _Generator:
         self, tasks: Sequence[Task], arrays: Sequence[tuple[Allocation, int]], step: Step, *more: Value
     ) -> float:
         function = self.function
+        pointers = [self._pointer(allocation) for allocation, _ in arrays]
+        counts = [task.count(function, pointers) for task in tasks]
         with self._arguments(arrays, step, *more) as arguments:
-            for task in tasks:
-                count = function.constant(I64, task.pieces)
+            for task, count in zip(tasks, counts):
                 self.module.declare(task.name, None, [POINTER, I64, I64])
                 if task.parallel:
                     function.call_void("tracejit_parallel_for", function.symbol(task.name), arguments, count)

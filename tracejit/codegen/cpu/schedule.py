@@ -6,17 +6,19 @@ The pieces depend on the shapes alone, so results have the same bits on any numb
 import math
 from collections.abc import Sequence
 
-from tracejit.codegen import transforms
+from tracejit.codegen import limits, transforms
 from tracejit.codegen.cpu import regions
 from tracejit.codegen.cpu.vectorise import vectorise
-from tracejit.codegen.expressions import Buffer, load
-from tracejit.codegen.loops import Axis, Nest, Phase, Window
+from tracejit.codegen.expressions import TRUE, Buffer, apply, load
+from tracejit.codegen.loops import Axis, Nest, Phase, When, Window
 from tracejit.hlo.index import Index, linear, pick, variable
 from tracejit.passes.buffers import ALIGNMENT
 
 # Costs are in instructions. Below the first, waking another thread does not pay.
 MIN_PARALLEL_COST = 30_000
 PIECE_COST = 6_000
+# A nest of a run-time length uses threads as soon as it has two pieces.
+LIMITED_PIECE_COST = MIN_PARALLEL_COST // 2
 MAX_PIECES = 512
 # A column sum walks down one strip after another, so it takes only as many rows as stay in cache.
 COLUMN_BLOCK_BYTES = 32 << 10
@@ -50,7 +52,38 @@ def window(size: int, length: int, count: int, number: Index) -> Window:
 
 
 def schedule(nest: Nest, workspace: Space) -> list[Phase]:
+    if limited := limits.limit(nest):
+        return _limited_phases(limited, workspace)
     return [phase for section in transforms.sections(nest) for phase in _phases(section, workspace)]
+
+
+def _limited_phases(limited: limits.Limited, workspace: Space) -> list[Phase]:
+    """Only the outermost loop is cut, and only into as many pieces as its run-time length needs."""
+    nest, cost = vectorise(limited.plain.with_axes(transforms.memory_order(limited.plain)))
+    outer, general = nest.axes[0], limited.general
+    is_cut = cost >= MIN_PARALLEL_COST and not general.is_ordered and not (general.scans and outer.reduced)
+    length = (
+        math.ceil(outer.size / min(cost / LIMITED_PIECE_COST + 1, MAX_PIECES) / outer.lanes) * outer.lanes
+    )
+    if outer.reduced and not all(axis.reduced for axis in nest.axes):
+        length = max(length, MIN_COLUMN_ROWS, outer.size // _most_blocks(nest))
+    count = math.ceil(outer.size / length) if is_cut else 1
+    piece, (start, stop), axes = variable("piece", 0, count - 1), outer.bounds, list(nest.axes)
+    used = ((stop - start + (length - 1)).clamp(length, count * length)) // length
+    if count > 1:
+        first = start + Index.of(piece) * length
+        axes[0] = outer._replace(window=Window(first, limits.least(first + length, stop)))
+    slots, slot, branches = count if outer.reduced else 1, Index.of(piece), []
+    offset, fails = workspace.nbytes, apply("not", TRUE.dtype, (limited.fits,))
+    versions = [
+        (limited.fits, nest.with_axes(axes)),
+        (fails, general.with_axes([a._replace(lanes=1) for a in axes])),
+    ]
+    for test, version in versions[: 1 + (limited.fits is not TRUE)]:
+        workspace.nbytes = offset  # both versions leave their partial totals in the same place
+        version, later = with_partial_totals(version, slot, slots, workspace, used)
+        branches.append(When(test, regions.statements(version)))
+    return [Phase(piece, [branches], cost, used_pieces=used if count > 1 else None), *later]
 
 
 def _phases(nest: Nest, workspace: Space) -> list[Phase]:
@@ -108,13 +141,13 @@ def _most_blocks(nest: Nest) -> int:
 
 
 def with_partial_totals(
-    nest: Nest, slot: Index, slots: int, workspace: Space
+    nest: Nest, slot: Index, slots: int, workspace: Space, used: Index | None = None
 ) -> tuple[Nest, Sequence[Phase]]:
     """A nest that leaves its totals in one of `slots`, and the phases that combine those."""
     if slots == 1 or not nest.reductions:
         return nest, []
-    kept = [Axis(axis.variable) for axis in nest.axes if not axis.reduced]
-    each = Axis(variable("slot", 0, slots - 1), reduced=True)
+    kept = [Axis(axis.variable, window=used and axis.window) for axis in nest.axes if not axis.reduced]
+    each = Axis(variable("slot", 0, slots - 1), reduced=True, window=used and Window(Index(), used))
     position, size = Index(), 1
     for axis in reversed(kept):
         position, size = position + Index.of(axis.variable) * size, size * axis.size

@@ -41,7 +41,9 @@ def vectorise(nest: Nest) -> Choice:
         for lanes in model.widths(axis):
             estimate = model.cost(axis, lanes)
             if lanes > model.native_lanes:
-                worthwhile = estimate > MIN_PAIRED_COST and typical.cost < MAX_PAIRED_BODY
+                worthwhile = (
+                    estimate > MIN_PAIRED_COST and typical.cost < MAX_PAIRED_BODY and axis.run_lengths
+                )
                 estimate = estimate / PAIRED_SPEEDUP if worthwhile else math.inf
             if estimate < cost:
                 best, cost = (place, lanes), estimate
