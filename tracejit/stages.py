@@ -34,7 +34,7 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
     arguments = ", ".join(program.arguments)
     body = [
         *program.draws,
-        f"results = execute({arguments})",
+        f"{f'with {program.context}: ' if program.context else ''}results = execute({arguments})",
         "if type(results) is not tuple:",
         *(f"  {line}" for line in program.undo),
         "  break",

@@ -21,6 +21,7 @@ from numpy._core import umath
 from numpy.typing import NDArray
 
 from tracejit.hlo import Shape, ShapeError, Source
+from tracejit.ops import effects
 from tracejit.ops.checks import require
 from tracejit.ops.pure_routines import find_routine
 
@@ -66,13 +67,18 @@ def _parse(text: str, names: Sequence[str]) -> ast.expr:
 
 
 def caller(target: str, arguments: str, count: int, source: Source | None = None) -> Callable[..., Any]:
+    routine = effects.perform if target.startswith(effects.PREFIX) else find_routine(target)
+    return bound(routine, arguments, count, source)
+
+
+def bound(routine: Any, arguments: str, count: int, source: Source | None = None) -> Callable[..., Any]:
     """The routine as a function of the operands. Its warnings name the user's line."""
     operands = [f"x{number}" for number in range(count)]
     _parse(f"routine({arguments})", ["routine", *operands, *_NAMES])
     tree = ast.parse(f"lambda {', '.join(operands)}: routine({arguments})", mode="eval")
     file, line = source or Source("<host call>", 1)
     code = compile(ast.increment_lineno(tree, max(line - 1, 0)), file, "eval")
-    return eval(code, {**_NAMES, "routine": find_routine(target), "__name__": _module_name(source)})
+    return eval(code, {**_NAMES, "routine": routine, "__name__": _module_name(source)})
 
 
 def _module_name(source: Source | None) -> str:

@@ -56,18 +56,25 @@ class Chosen:
     mask: Instruction
 
 
-class _Arguments:
+class Arguments:
     """Spells arguments out as a `backend_config` does, and collects the operands that they name."""
 
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], copied: bool = False) -> None:
+    def __init__(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        copied: bool = False,
+        first: int = 0,
+        specialises: bool = True,
+    ) -> None:
         self.operands: list[Instruction] = []
-        self._copied = copied
+        self._copied, self._first, self._specialises = copied, first, specialises
         named = (f"{name}={self._spell(value)}" for name, value in kwargs.items())
         self.text = ", ".join([*map(self._spell, args), *named])
 
     def _operand(self, value: Instruction) -> str:
         self.operands.append(value)
-        return f"x{len(self.operands) - 1}"
+        return f"x{self._first + len(self.operands) - 1}"
 
     def _spell(self, value: Any) -> str:
         if isinstance(value, Array):
@@ -78,7 +85,7 @@ class _Arguments:
         if type(value) is Chosen:
             return f"chosen({self._operand(value.mask)}, {self._operand(value.vector)})"
         if isinstance(value, Number | Scalar):
-            if value.dtype.kind in "biu":  # it may well set the result's shape
+            if self._specialises and value.dtype.kind in "biu":  # it may well set the result's shape
                 with contextlib.suppress(Unsupported):
                     return self._spell(concrete(value))
             return f"{'number' if isinstance(value, Number) else 'scalar'}({self._operand(value.read())})"
@@ -113,7 +120,22 @@ def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...
     return () if host_call.is_in_order(strides, dims) else stride_order(tuple(strides))
 
 
-class _Form:
+def _is_part_of_complex(value: NDArray[Any]) -> bool:
+    """As are the real results of `eig`."""
+    base = value.base
+    return (
+        type(base) is np.ndarray
+        and base.dtype.kind == "c"
+        and base.nbytes == 2 * value.nbytes
+        and (value.dtype.char in "fd" and all(stride % base.itemsize == 0 for stride in value.strides))
+    )
+
+
+def _among_complex(value: Instruction, order: Sequence[int] | None) -> Any:
+    return Array.holding(ops.complex_(value, moves.full(value.dims, 0, value.dtype)), order).real
+
+
+class Form:
     """What a real result is made of. `leaves` are the custom-call's results that would give it."""
 
     def __init__(self, result: Any) -> None:
@@ -126,9 +148,8 @@ class _Form:
             order = _memory_order(value.strides, value.shape)
             self.leaves.append(value.transpose(order) if order else value)
             back = moves.inverse(order)
-            return f"array{order}", lambda rest: Array.holding(
-                moves.transpose(next(rest), back), order or None
-            )
+            hold = _among_complex if _is_part_of_complex(value) else Array.holding
+            return f"array{order}", lambda rest: hold(moves.transpose(next(rest), back), order or None)
         if kind in NUMBER_DTYPES:
             self.leaves.append(np.array(value, NUMBER_DTYPES[kind]))
             return "number()", lambda rest: Number(next(rest))
@@ -175,12 +196,12 @@ def _is_array(value: Any) -> bool:
 
 
 class _Lesson(NamedTuple):
-    form: _Form
+    form: Form
     needs_copies: bool  # the routine refuses read-only memory, as much Cython code does
     is_constant: bool  # the result is the same in every call, and comes with no warning
 
 
-def _try(target: str, arguments: _Arguments, values: Sequence[NDArray[Any]]) -> tuple[_Form, bool]:
+def _try(target: str, arguments: Arguments, values: Sequence[NDArray[Any]]) -> tuple[Form, bool]:
     """The result's form, and whether the routine needs writable operands."""
     call = host_call.caller(target, arguments.text, len(values))
     copies, needs_copies = [np.array(value, order="C") for value in values], False
@@ -188,7 +209,7 @@ def _try(target: str, arguments: _Arguments, values: Sequence[NDArray[Any]]) -> 
         result = call(*map(host_call.as_operand, copies))
     except ValueError:
         result, needs_copies = call(*copies), True
-    form = _Form(result)
+    form = Form(result)
     for number, leaf in enumerate(form.leaves):
         supported(leaf.dtype)
         if any(np.may_share_memory(leaf, other) for other in (*copies, *form.leaves[:number])):
@@ -198,7 +219,7 @@ def _try(target: str, arguments: _Arguments, values: Sequence[NDArray[Any]]) -> 
     return form, needs_copies
 
 
-def _learn(target: str, arguments: _Arguments) -> _Lesson:
+def _learn(target: str, arguments: Arguments) -> _Lesson:
     errors = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -223,12 +244,12 @@ def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _FILTER.fullmatch(target) and isinstance(given.get("output"), Array):
         return _filter_into(given["output"], routine, given)
     _refuse_writes(target, given)
-    arguments = _Arguments(args, kwargs)
+    arguments = Arguments(args, kwargs)
     form, needs_copies, is_constant = _learn(target, arguments)
     if is_constant:
         return form.build(ops.literal(leaf.copy()) for leaf in form.leaves)
     if needs_copies:
-        arguments = _Arguments(args, kwargs, copied=True)
+        arguments = Arguments(args, kwargs, copied=True)
     call = ops.custom_call(
         *arguments.operands,
         custom_call_target=target,

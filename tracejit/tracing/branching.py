@@ -15,6 +15,7 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.control import build_conditional
+from tracejit.ops.effects import effect_name
 from tracejit.rules import moves
 from tracejit.rules.terms import Term
 from tracejit.tracing.bytecode import EMPTY
@@ -243,7 +244,7 @@ def _number(region: Region, root: Instruction, numbering: dict[Hashable, int]) -
     stack = [root]
     while stack:
         node = stack.pop()
-        inside = region.contains(node) and node.op is not ops.parameter
+        inside = region.contains(node) and node.op is not ops.parameter and not effect_name(node)
         if inside and (missing := [operand for operand in node.operands if operand not in numbering]):
             stack += [node, *missing]
         elif node not in numbering:

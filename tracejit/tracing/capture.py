@@ -13,6 +13,7 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Module, Source
 from tracejit.rules import CURRENT, ShapedArray, host
 from tracejit.tracing.library import ERROR_STATE, QUIET_MODES
+from tracejit.tracing.mapped import is_mapped, map_one_file_twice
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
@@ -31,6 +32,7 @@ class Program(NamedTuple):
     arguments: list[str]  # the script's name for each of the module's parameters
     draws: list[str]  # the lines that come before the run
     undo: list[str]  # and those that follow a refusal
+    context: str | None  # what the run takes place inside of
     epilogue: list[str]  # from the tuple `results` to the return
     stores_where_it_read: bool
     layouts: dict[str, Hashable]
@@ -135,6 +137,7 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     if any(not frame.finished and frame.in_try_block for frame in tracer.generators):
         raise Unsupported("a generator is left unfinished inside its try block")
     outside, epilogue = tracer.outside, Epilogue(tracer, result)
+    _keep_maps_apart(outside)
     failure = functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
@@ -146,8 +149,22 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     if tracer.draws:  # the compiled code's own check comes after the draws, and undoing those is slow
         _guard_layouts(outside.script, given)
     may_be_refused = bool(failure or module.aliases or outside.run_time_ints) or len(given) < len(layouts)
-    effects = *tracer.draws.lines(may_be_refused), epilogue.lines, epilogue.stores_where_it_read
+    before, undo = tracer.draws.lines(may_be_refused)
+    before += tracer.effects.lines()
+    effects = before, undo, tracer.effects.context, epilogue.lines, epilogue.stores_where_it_read
     return Program(outside.script, module, arguments, results, names, *effects, layouts)
+
+
+def _keep_maps_apart(outside: Outside) -> None:
+    if len(outside.maps) > 1 and any(x.attrs["number"] in outside.maps for x in outside.boundary.written):
+        reals = {
+            place.name: outside.origin(value)[1] for value, place in outside.objects() if is_mapped(value)
+        }
+        test = f"{outside.script.constant(map_one_file_twice)}({', '.join(reals)})"
+        if map_one_file_twice(*reals.values()):
+            outside.script.miss_if(f"not {test}")
+            raise Unsupported("it writes to a memmap, and has another map of what may be the same file")
+        outside.script.miss_if(test)
 
 
 def _layout(value: Any) -> Any:

@@ -1,11 +1,13 @@
-"""Random draws and clock readings. Each call makes them in order, before its program runs.
+"""Random draws and clock readings. Each call makes them in order, and if it can before its program runs.
 
 The program takes the results as parameters. If it then refuses the call, the generators are put back.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,9 +17,10 @@ from numpy.random import Generator, RandomState
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Array, concrete
+from tracejit.tracing import ordered_draws
 from tracejit.tracing.formulas import Evaluated
 from tracejit.tracing.models import family, model
-from tracejit.tracing.values import Raised, describe, type_of
+from tracejit.tracing.values import Raised, Split, describe, type_of
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -25,7 +28,7 @@ if TYPE_CHECKING:
 # All of a call's draws are held at once, where the plain function would drop each in turn.
 MAX_EARLIER_BYTES = 2**27
 
-_NOT_DRAWS = {"bit_generator", "spawn", "shuffle", "get_state", "set_state"}
+_NOT_DRAWS = {"bit_generator", "spawn", "get_state", "set_state"}
 
 
 def _save(*generators: Any) -> list[Any]:
@@ -40,6 +43,10 @@ def _restore(states: list[Any], *generators: Any) -> None:
             generator.set_state(state)
 
 
+class _ComputedError(Unsupported):
+    """An argument is not known before the program runs."""
+
+
 class Draws:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
@@ -50,33 +57,43 @@ class Draws:
         self._arguments_vary = False  # so that a later draw may raise, or have another shape
 
     def __bool__(self) -> bool:
-        return bool(self._calls)
+        return bool(self._calls or self._tracer.effects.draws)
 
     def lines(self, may_be_refused: bool) -> tuple[list[str], list[str]]:
         """The lines that make the draws, and those that undo them."""
         draws = [f"{name} = {call}" for name, call in self._calls.items()]
-        if not draws or not (may_be_refused or self._arguments_vary):
+        if not self or not (may_be_refused or self._arguments_vary):
             return draws, []
         save, restore = map(self._script.constant, (_save, _restore))
         generators = ", ".join(self._generators)
         undo = f"{restore}(states, {generators})"
         attempt = ["try:", *(f"  {draw}" for draw in draws), f"except Exception: {undo}; break"]
-        return [f"states = {save}({generators})", *attempt], [undo]
+        return [f"states = {save}({generators})", *(attempt if draws else ())], [undo]
+
+    def draw(self, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Once the program itself has made a draw, it makes all later ones, as generators may share a stream."""
+        tracer = self._tracer
+        if not (tracer.guarded_iterators or tracer.effects.draws or self._bytes > MAX_EARLIER_BYTES):
+            with contextlib.suppress(_ComputedError):
+                return self.make(method, generator, *args, **kwargs)
+        scratch = _scratch(type(generator) is RandomState)
+        return ordered_draws.draw(tracer, method, self._name(generator), scratch, *args, **kwargs)
+
+    def _name(self, generator: Any) -> str:
+        name, _ = self._tracer.outside.origin(generator)
+        if name not in self._calls:
+            self._generators[name] = None
+        return name
 
     def make(self, function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The value for what a function gives, or a method if there is a generator."""
         outside = self._tracer.outside
         self._tracer.require_unconditional(describe(function))
-        if self._bytes > MAX_EARLIER_BYTES:
-            raise Unsupported(f"its random draws take more than {MAX_EARLIER_BYTES >> 20} MiB")
         given = [self._argument(value) for value in args]
         named = {name: self._argument(value) for name, value in kwargs.items()}
         self._arguments_vary |= any(x.name not in self._script.constants for x in (*given, *named.values()))
         if generator is not None:
-            name, _ = outside.origin(generator)
-            given.insert(0, Evaluated(name, _scratch(type(generator) is RandomState)))
-            if name not in self._calls:
-                self._generators[name] = None
+            given.insert(0, Evaluated(self._name(generator), _scratch(type(generator) is RandomState)))
         try:
             example = function(*(x.real for x in given), **{name: x.real for name, x in named.items()})
         except Exception as error:
@@ -99,7 +116,12 @@ class Draws:
             name, real = tracer.outside.origin(value)
             if type(real) is np.ndarray:
                 return Evaluated(name, real.copy("K"))
-        real = concrete(value) if isinstance(value, Array) else tracer.plain(value)
+        try:
+            real = concrete(value) if isinstance(value, Array) else tracer.plain(value)
+        except Split:
+            raise
+        except Unsupported as refusal:
+            raise _ComputedError(str(refusal)) from None
         return Evaluated(self._script.constant(real), real)
 
 
@@ -120,7 +142,17 @@ def _scratch(legacy: bool) -> Any:
 def _draw(tracer: Tracer, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(generator) not in (Generator, RandomState):
         raise Unsupported(f"drawing from a {type_of(generator).__name__} cannot be compiled")
-    return tracer.draws.make(method, generator, *args, **kwargs)
+    if method.__name__ == "shuffle":
+        return _shuffle(tracer, generator, *args, **kwargs)
+    return tracer.draws.draw(method, generator, *args, **kwargs)
+
+
+def _shuffle(tracer: Tracer, generator: Any, /, x: Any, *args: Any, **kwargs: Any) -> None:
+    """Shuffling makes the same draws as a permutation of the positions does."""
+    if not (isinstance(x, Array) and x.ndim and x.size and x.writeable) or args or kwargs:
+        raise Unsupported("shuffle is compiled only for the first axis of an array with elements")
+    order = tracer.draws.make(type(generator).permutation, generator, len(x))
+    tracer.call(operator.setitem, x, ..., tracer.call(operator.getitem, x, order))
 
 
 @model(np.random.seed)

@@ -93,7 +93,7 @@ class Region:
         waiting = self._start_paths if others is None else others
         variables: list[Iterable[Any]] = [path.variables for path in waiting.values()]
         variables += [frame.variables for frame in tracer.frames if frame is not self.frame]
-        handling, printed = tracer.handling, len(tracer.prints)
+        handling = tracer.handling
         # A loop's own iterator is only on the stack, and a path that leaves the loop never uses it again.
         shared = [*map(tuple, variables), *(mirror.copy for mirror in tracer.outside.mirrors.values())]
         has_iterators = bool(self.start.iterators)
@@ -110,9 +110,6 @@ class Region:
             self.frame.guards -= 1
             tracer.guarded_iterators.pop()
             tracer.handling = handling
-            prints, tracer.prints[printed:] = tracer.prints[printed:], []
-        if prints and paths:
-            raise Unsupported("printing in a loop or under a branch on data cannot be compiled")
         return self.outcome(paths, first)
 
     def outcome(self, paths: Paths, first: int | None = None) -> Outcome:

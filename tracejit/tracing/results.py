@@ -7,7 +7,10 @@ from types import CellType, MethodType, SimpleNamespace
 from typing import Any
 
 from tracejit.errors import Unsupported
-from tracejit.rules import Abstract, BoundRule, Scalar
+from tracejit.rules import Abstract, Array, BoundRule, Scalar
+from tracejit.tracing.bytecode import EMPTY
+from tracejit.tracing.heap import blank, members_of, slots_of
+from tracejit.tracing.mapped import as_memmap, is_mapped
 from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import blank, members_of, slots_of
 from tracejit.tracing.outside import Mirror
@@ -24,7 +27,7 @@ class Epilogue:
         self._outside = tracer.outside
         self._constant = tracer.outside.script.constant
         self._built: dict[int, tuple[Any, str | None]] = {}
-        self.lines: list[str] = []
+        self.lines = tracer.effects.finish()
         self.stores_where_it_read = bool(self._outside.stores)
         changed = {id(m.copy) for m in self._outside.mirrors.values() if self._write_back(m)}
         for (_, target), (owner, value) in self._outside.stores.items():
@@ -33,8 +36,11 @@ class Epilogue:
             else:
                 self.lines.append(self._call(target.__set__, owner, value))
                 changed.add(id(owner))
+        self.lines += [f"{name}.flush()" for name in self._outside.flushed]
+        later_prints = tracer.printing.finish()
         for strings, options in tracer.prints:
             self.lines.append(self._call(print, *strings, **options))
+        self.lines += later_prints
         self.lines.append(f"return {self._name(result)}")
         self._keep_apart(changed)
 
@@ -93,7 +99,7 @@ class Epilogue:
                 if suspect != name and not (suspect in script.constants and name in script.constants)
             )
             if len(suspects[kind]) > 3:
-                script.miss_if(f"len({{*map(id, ({', '.join(names)}))}}) != {len(names)}")
+                script.require_distinct(names)
             else:
                 for first, second in pairs:
                     script.miss_if(f"{first} is {second}")
@@ -130,7 +136,16 @@ class Epilogue:
             from_argument, number, view, indices = self._outside.boundary.output(value)
             whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"
             more = "".join(f", results[{index}]" for index in indices)
-            return whole if view is None else f"{self._constant(view)}({whole}{more})"
+            array = whole if view is None else f"{self._constant(view)}({whole}{more})"
+            if not is_mapped(value):
+                return array
+            if not isinstance(value, Array):
+                raise Unsupported("a part of a memmap whose length depends on data outlives the call")
+            return f"{self._constant(as_memmap)}({array}, {self._outside.maps[number] if from_argument else None})"
+        if kind is Mixed and not any(option is EMPTY for option in value.options):
+            return f"{self._sequence(value.options)}[{self._name(Scalar(value.tag))}]"
+        if kind is OpenRange:
+            return self._call(range, value.start, value.stop, value.step)
         if kind is Mixed and not any(option is EMPTY for option in value.options):
             return f"{self._sequence(value.options)}[{self._name(Scalar(value.tag))}]"
         if kind is OpenRange:

@@ -111,4 +111,4 @@ def _print(
     options = {"sep": sep, "end": end, "flush": flush}
     print(**tracer.plain(options), file=io.StringIO())  # checks the options
     strings = tuple(tracer.call(str, value) for value in values)
-    tracer.prints.append((strings, tracer.plain(options) | {"file": file}))
+    tracer.printing.add(strings, tracer.plain(options), file)

@@ -24,21 +24,26 @@ from tracejit.rules import (
     find_rule,
     host,
 )
-from tracejit.tracing import attributes, library
+from tracejit.tracing import attributes, filters, library, mapped
 from tracejit.tracing.draws import Draws
+from tracejit.tracing.effects import Effects
 from tracejit.tracing.formulas import Formulas
 from tracejit.tracing.frame import Frame
 from tracejit.tracing.heap import Survey
+from tracejit.tracing.heap import Survey
 from tracejit.tracing.models import MODELS
 from tracejit.tracing.outside import Outside
+from tracejit.tracing.printing import Printing
 from tracejit.tracing.values import (
     ATOMS,
     CONTAINERS,
+    OpenRange,
     OpenRange,
     Raised,
     Stepped,
     Text,
     Wrapper,
+    definite,
     definite,
     describe,
     is_atom,
@@ -95,11 +100,14 @@ class Tracer(Trace):
         self.rolled = self.branched = 0
         self.formulas = Formulas(outside)
         self.draws = Draws(self)
+        self.effects = Effects(self)
+        self.printing = Printing(self)
         self.failures: list[Instruction] = []
         self.prints: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
         self.generators: list[Frame] = []
         self.handling: BaseException | None = None
         self.source: Source | None = None
+        self.pure_calls: set[Any] = set()  # of functions behind `lru_cache`
         self.operations = 0
         self.steps = 0
         self._expected: dict[int, tuple[BaseException, bool]] = {}
@@ -181,7 +189,10 @@ class Tracer(Trace):
         # The routine is pure, so nothing else is left of the attempt.
         del self.failures[failures:]
         self.operations, self.steps, self.handling = progress
-        return self.apply(functools.partial(host.on_host, callee), *args, **kwargs)
+        if filters.is_filtering(self):
+            raise Unsupported(f"{target}, which may warn, is not compiled inside `catch_warnings`")
+        result = self.apply(functools.partial(host.on_host, callee), *args, **kwargs)
+        return mapped.typed(self, result, callee, args, kwargs)
 
     def _trace_call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if model := MODELS.get(id(callee)):
@@ -195,7 +206,7 @@ class Tracer(Trace):
             if (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
                 if id(callee) in library.PURE and not kwargs:
                     self.formulas.record(result, callee, args)
-                return result
+                return mapped.typed(self, result, callee, args, kwargs)
         if kind is FunctionType:
             return Frame(self, callee, args, kwargs).run()
         if kind is _DISPATCHER and type(callee.__wrapped__) is FunctionType:
@@ -243,7 +254,7 @@ class Tracer(Trace):
             if rule and (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
                 if not kwargs:
                     self.formulas.record(result, function, args)
-                return result
+                return mapped.typed(self, result, function, args, kwargs)
         return self.native(function, *self.plain(args), **self.plain(kwargs))
 
     def native(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -306,6 +317,8 @@ class Tracer(Trace):
         return map_leaves(self._plain_leaf, value)
 
     def _plain_leaf(self, value: Any) -> Any:
+        if type(definite(value)) is OpenRange:
+            return value.known()
         if type(definite(value)) is OpenRange:
             return value.known()
         if is_atom(value) or isinstance(value, type | enum.Enum | UnionType):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tracejit import ops
 from tracejit.codegen import llvm, loops
-from tracejit.codegen.cpu import host_calls
+from tracejit.codegen.cpu import effects, host_calls
 from tracejit.codegen.cpu.kernels import WORD, Kernels, Task
 from tracejit.codegen.cpu.ufunc_loops import loop_addresses
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Value, Variable
@@ -150,6 +150,11 @@ class _Generator:
 
     def _ufunc(self, step: Step) -> float:
         arrays = [(place.allocation, place.offset) for place in step.operands + step.results]
+        if effects.is_native(step):
+            pointers = [self._pointer(allocation).offset(offset) for allocation, offset in arrays]
+            return effects.emit(
+                self.function, step, pointers, self._symbol, lambda: self._host_call(step, arrays)
+            )
         if is_host_call(step.instruction):
             return self._host_call(step, arrays)
         if has_flag(step.instruction):

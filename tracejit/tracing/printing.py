@@ -1,0 +1,84 @@
+"""Prints in loops and under branches on data, and those that follow them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from tracejit.rules import Array, Number, Scalar
+from tracejit.rules.host import Form
+from tracejit.tracing.values import Text, map_leaves
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+_GAP: Any = object()  # where a run-time value goes
+
+
+class Log:
+    """One call's prints. They are held, unless nothing can make the call start again as plain NumPy."""
+
+    def __init__(self, earlier: tuple[Any, ...] | None) -> None:
+        self.is_live, self.held = earlier is not None, list(earlier or ())
+
+    def add(self, template: tuple[Any, ...], options: dict[str, Any], file: Any, /, *values: Any) -> None:
+        self.held.append((_filled(template, iter(values)), options | {"file": file}))
+        if self.is_live:
+            self.flush()
+
+    def flush(self) -> None:
+        held, self.held = self.held, []
+        for strings, options in held:
+            print(*strings, **options)
+
+
+def _filled(template: Any, values: Iterator[Any]) -> Any:
+    def fill(leaf: Any) -> Any:
+        if type(leaf) is Text:
+            return leaf.function(*_filled(leaf.args, values), **_filled(leaf.kwargs, values))
+        return next(values) if leaf is _GAP else leaf
+
+    return map_leaves(fill, template)
+
+
+def _hollowed(value: Any, values: list[Any]) -> Any:
+    def take(leaf: Any) -> Any:
+        if type(leaf) is Text:
+            return Text(leaf.function, _hollowed(leaf.args, values), _hollowed(leaf.kwargs, values))
+        if isinstance(leaf, Array | Number | Scalar):
+            values.append(leaf)
+            return _GAP
+        return leaf
+
+    return map_leaves(take, value)
+
+
+class Printing:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer, self._log = tracer, ""
+        self._earlier: list[Any] = [None]  # what `Log` takes, which is known once the trace has ended
+
+    def add(self, strings: tuple[Any, ...], options: dict[str, Any], file: Any) -> None:
+        tracer, values = self._tracer, list[Any]()
+        effects, constant = tracer.effects, tracer.outside.script.constant
+        if not tracer.guarded_iterators and not effects.prints:
+            tracer.prints.append((strings, options | {"file": file}))
+            return
+        self._log = self._log or effects.per_call(f"{constant(Log)}({constant(self._earlier)}[0])")
+        place = tracer.outside.place(file) if file is not None else None
+        given = ", ".join(
+            [constant(_hollowed(strings, values)), constant(options), place.name if place else "None"]
+        )
+        action = f"{constant(functools.partial)}({self._log}.add, {given})"
+        effects.emit(effects.prints, "print", action, effects.arguments(values, {}), Form(None))
+
+    def finish(self) -> list[str]:
+        """The lines that follow those of `tracer.prints`, which it may take over."""
+        tracer = self._tracer
+        if not tracer.effects.prints:
+            return []
+        known = (o["file"] is None and all(type(s) is str for s in strings) for strings, o in tracer.prints)
+        if not tracer.failures and all(known):
+            self._earlier[0], tracer.prints = tuple(tracer.prints), []
+        return [f"{self._log}.flush()"]
