@@ -404,6 +404,11 @@ def _set_dimension_size(graph, x):
     return ops.set_dimension_size(x, ops.literal(x.dims[0], "int64"), dimensions=(0,))
 
 
+@builds(ops.bitcast)
+def _bitcast(graph, x):
+    return ops.bitcast(x, sizes=x.dims[::-1])
+
+
 @builds(ops.check)
 def _check(graph, x):
     flag = graph.value(bool, ())

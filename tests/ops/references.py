@@ -218,6 +218,7 @@ OTHER = {
     ops.while_: _while,
     ops.conditional: lambda pred, p, a, b, **_: (np.where(p, a, b), a) if pred else (a, b),
     ops.set_dimension_size: lambda x, length, dimensions: x,
+    ops.bitcast: lambda x, sizes: np.resize(x, sizes),
     ops.check: lambda failed: failed,
     ops.compare: lambda a, b, direction: _by_element(getattr(operator, direction.lower()), bool, a, b),
     ops.select: lambda p, a, b: np.choose(p, [b, a]),

@@ -52,6 +52,7 @@ from tracejit.ops.explicit import cond, scan, while_loop
 from tracejit.ops.indexing import gather, scatter
 from tracejit.ops.leaves import constant, iota, literal, parameter
 from tracejit.ops.movement import (
+    bitcast,
     broadcast,
     concatenate,
     copy,
@@ -74,6 +75,7 @@ __all__ = [
     "add",
     "and_",
     "atan2",
+    "bitcast",
     "bitcast_convert",
     "broadcast",
     "cbrt",

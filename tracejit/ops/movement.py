@@ -256,3 +256,5 @@ dynamic_update_slice = _movement("dynamic-update-slice", _update_shape, _update,
 set_dimension_size = _movement(
     "set-dimension-size", _sized_shape, lambda x, length, *, dimensions: x, _sized_reads, 2
 )
+# A reshape that keeps its operand's memory, which is in C order.
+bitcast = Op("bitcast", Kind.OPAQUE, _reshape_shape, reshape.evaluate, 1)

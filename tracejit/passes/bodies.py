@@ -43,7 +43,8 @@ def updated_slots(node: Instruction) -> dict[int, int]:
         return {
             result: number + 1 for result, number in enumerate(node.attrs.get("aliases") or ()) if number >= 0
         }
-    return {0: 0} if node.op is ops.fusion and node.attrs["kind"] == "kOutput" else {}
+    updates = node.op is ops.bitcast or (node.op is ops.fusion and node.attrs["kind"] == "kOutput")
+    return {0: 0} if updates else {}
 
 
 def in_place_slots(node: Instruction) -> dict[int, int]:
@@ -80,13 +81,14 @@ def branch_aliases(
 def updated_parameters(computation: Computation) -> list[int | None]:
     """For each result, the parameter that it is, after any updates in place."""
 
-    def start(value: Instruction) -> int | None:
+    def start(result: Instruction) -> int | None:
+        value = result
         while value.op is not ops.parameter:
             node, number = origin(value)
             if (slot := in_place_slots(node).get(number)) is None or _rewrites_from_itself(node):
                 return None
             value = node.operands[slot]
-        return int(value.attrs["number"])
+        return int(value.attrs["number"]) if value.dims == result.dims else None
 
     return list(map(start, computation.results))
 
@@ -104,9 +106,13 @@ def _rewrites_from_itself(node: Instruction) -> bool:
 
 
 def needs_dense_arrays(node: Instruction) -> bool:
-    """Library calls in a body see its parameters through strides that assume C order."""
+    """Library calls and bitcasts in a body see its parameters through strides that assume C order."""
     reached = (inner for body in bodies_of(node).values() for inner in computations(body.entry))
-    return any(each.op is ops.custom_call for computation in reached for each in computation.instructions)
+    return any(
+        each.op in (ops.custom_call, ops.bitcast)
+        for computation in reached
+        for each in computation.instructions
+    )
 
 
 def has_control_flow(computation: Computation) -> bool:

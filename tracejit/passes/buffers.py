@@ -20,7 +20,7 @@ from tracejit.passes.carrying import MIN_EXCHANGED_BYTES
 
 ALIGNMENT = 64
 PAGE = 4096
-_STEP_OPS = (ops.fusion, ops.custom_call, ops.while_, ops.conditional, ops.check)
+_STEP_OPS = (ops.fusion, ops.custom_call, ops.while_, ops.conditional, ops.check, ops.bitcast)
 
 Value = tuple[Instruction, int]  # an instruction and the number of one of its results
 
@@ -115,7 +115,9 @@ class _Assigner:
         self.last_read: dict[Value, int] = defaultdict(lambda: -1)
         self.dense: set[Value] = set()  # these have to be in C order
         for time, node in [*enumerate(self.nodes), (len(self.nodes), entry.root)]:
-            needs_dense = node.op is ops.custom_call or (is_control(node) and needs_dense_arrays(node))
+            needs_dense = node.op in (ops.custom_call, ops.bitcast) or (
+                is_control(node) and needs_dense_arrays(node)
+            )
             for operand in node.operands:
                 value = origin(base_of(operand))
                 self.last_read[value] = time
@@ -173,7 +175,7 @@ class _Assigner:
 
     def _can_overwrite(self, node: Instruction, number: int, value: Value) -> bool:
         slots = [slot for slot, operand in enumerate(node.operands) if origin(base_of(operand)) == value]
-        if is_control(node):
+        if is_control(node) or node.op is ops.bitcast:
             return slots == [updated_slots(node).get(number)]
         return node.op is ops.fusion and all(can_overwrite(node, number, slot) for slot in slots)
 
@@ -186,16 +188,19 @@ class _Assigner:
             candidates = [node.operands[updated[number]]] if number in updated else node.operands
             for value in map(origin, candidates if number in updated or node.op is ops.fusion else ()):
                 dying = self.last_read[value] == self.time[node] and value not in self.places
-                if dying and self._can_overwrite(node, number, value) and self._try_place(value, place):
+                reused = _before(node, place)
+                if dying and self._can_overwrite(node, number, value) and self._try_place(value, reused):
                     break
 
     def _add_steps(self, node: Instruction) -> None:
         operands = [self._place_of(operand) for operand in node.operands]
         results = [self.places[node, number] for number in range(len(node.shape.arrays))]
         for number, slot in updated_slots(node).items():
-            if operands[slot] != results[number]:
-                self.steps.append(_copy(operands[slot], results[number]))
-                operands[slot] = results[number]
+            if operands[slot] != (target := _before(node, results[number])):
+                self.steps.append(_copy(operands[slot], target))
+                operands[slot] = target
+        if node.op is ops.bitcast:
+            return None
         if node.op is ops.while_:
             return self.steps.append(_loop_step(node, tuple(operands)))
         branches = [_Assigner(body, operands[1:], results) for body in bodies_of(node).values()]
@@ -209,6 +214,14 @@ class _Assigner:
         found = view_strides(node, place.strides)
         assert found is not None
         return Place(place.allocation, node.shape, found[1], found[0])
+
+
+def _before(node: Instruction, result: Place) -> Place:
+    """Where an operand has to be, for this result to replace it."""
+    if node.op is not ops.bitcast:
+        return result
+    shape = node.operands[0].shape.without_layout()
+    return Place(result.allocation, shape, shape.strides)
 
 
 def _loop_step(node: Instruction, state: tuple[Place, ...]) -> Step:

@@ -18,6 +18,8 @@ def forward_tuple_element(instruction: Instruction) -> Instruction | None:
 def _flattened(instruction: Instruction) -> Instruction | None:
     if instruction.op is ops.get_tuple_element:
         return forward_tuple_element(instruction)
+    if instruction.op is ops.bitcast:
+        return ops.reshape(*instruction.operands, **instruction.attrs)
     if instruction.op is ops.set_dimension_size:
         return instruction.operands[0]
     if instruction.op is not ops.fusion:

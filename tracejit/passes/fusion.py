@@ -172,7 +172,9 @@ class _Planner:
     def _is_small_part(node: Instruction, update: Nest) -> bool:
         """Whether to read this before an update in place, which would otherwise need a temporary."""
         is_small = node.shape.size * costs.MAX_UNROLLED_DIMENSION <= math.prod(update.domain.dims)
-        return is_small and any(base_of(x) is update.outputs[0].operands[0] for x in node.operands)
+        return is_small and any(
+            base_of(x) is update.outputs[0].operands[0] for x in costs.unsized(node).operands
+        )
 
     def _nest_for(self, node: Instruction, domain: Domain, uses: Uses) -> Nest:
         """A nest that already iterates over this domain and reads the same data, or else a new one."""

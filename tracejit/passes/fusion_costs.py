@@ -47,6 +47,13 @@ def is_fusible(node: Instruction) -> bool:
     return node.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT) or node.op is ops.iota
 
 
+def unsized(node: Instruction) -> Instruction:
+    """The value whose needed lengths this marks. If that has to be in memory, the marks should go too."""
+    while node.op is ops.set_dimension_size:
+        node = node.operands[0]
+    return node
+
+
 def has_many_parts(node: Instruction) -> bool:
     """A nest is split at each part, which would repeat whatever else it computes."""
     return node.op is ops.concatenate and len(node.operands) > MAX_PARTS
@@ -150,7 +157,9 @@ class Updates:
     def overwriting(self, node: Instruction) -> int:
         """The updates of arrays that this reads a small part of."""
         arrays = (
-            base_of(x) for x in node.operands if x.shape.size >= MAX_UNROLLED_DIMENSION * node.shape.size
+            base_of(x)
+            for x in unsized(node).operands
+            if x.shape.size >= MAX_UNROLLED_DIMENSION * node.shape.size
         )
         return reduce(or_, (self.of_array[array] for array in arrays), 0)
 

@@ -11,6 +11,7 @@ from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
+    bitcasts,
     branch_sinking,
     carrying,
     complex_expansion,
@@ -87,6 +88,7 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("reduction-unrolling", reduction_unrolling.run),
     _SIMPLIFY,
     Pass("early-exit", early_exit.run),
+    Pass("bitcasts", everywhere(bitcasts.run)),
     Pass("carrying", carrying.run, required=True),
     Pass("copy-insertion", everywhere(copy_insertion.run), required=True),
     Pass("lengths", everywhere(lengths.run)),
