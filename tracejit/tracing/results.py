@@ -11,8 +11,6 @@ from tracejit.rules import Abstract, Array, BoundRule, Scalar
 from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import blank, members_of, slots_of
 from tracejit.tracing.mapped import as_memmap, is_mapped
-from tracejit.tracing.bytecode import EMPTY
-from tracejit.tracing.heap import blank, members_of, slots_of
 from tracejit.tracing.outside import Mirror
 from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.values import Mixed, OpenRange, Stepped, Text, is_atom, is_builtin, type_of
@@ -142,10 +140,6 @@ class Epilogue:
             if not isinstance(value, Array):
                 raise Unsupported("a part of a memmap whose length depends on data outlives the call")
             return f"{self._constant(as_memmap)}({array}, {self._outside.maps[number] if from_argument else None})"
-        if kind is Mixed and not any(option is EMPTY for option in value.options):
-            return f"{self._sequence(value.options)}[{self._name(Scalar(value.tag))}]"
-        if kind is OpenRange:
-            return self._call(range, value.start, value.stop, value.step)
         if kind is Mixed and not any(option is EMPTY for option in value.options):
             return f"{self._sequence(value.options)}[{self._name(Scalar(value.tag))}]"
         if kind is OpenRange:

@@ -30,7 +30,6 @@ from tracejit.tracing.effects import Effects
 from tracejit.tracing.formulas import Formulas
 from tracejit.tracing.frame import Frame
 from tracejit.tracing.heap import Survey
-from tracejit.tracing.heap import Survey
 from tracejit.tracing.models import MODELS
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.printing import Printing
@@ -38,12 +37,10 @@ from tracejit.tracing.values import (
     ATOMS,
     CONTAINERS,
     OpenRange,
-    OpenRange,
     Raised,
     Stepped,
     Text,
     Wrapper,
-    definite,
     definite,
     describe,
     is_atom,
@@ -317,8 +314,6 @@ class Tracer(Trace):
         return map_leaves(self._plain_leaf, value)
 
     def _plain_leaf(self, value: Any) -> Any:
-        if type(definite(value)) is OpenRange:
-            return value.known()
         if type(definite(value)) is OpenRange:
             return value.known()
         if is_atom(value) or isinstance(value, type | enum.Enum | UnionType):
