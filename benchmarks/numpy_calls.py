@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 UFUNCS = {name: value for name, value in sorted(vars(np).items()) if isinstance(value, np.ufunc)}
+_NAMES = {"np": np, "vectorized": np.vectorize(lambda x: x * 0.5 if x < 0 else x + 1.0)}
 
 
 def _each(names, arguments, prefix=""):
@@ -73,7 +74,7 @@ _FUNCTIONS = {
         apply_along_axis(np.sum, 1, A); apply_over_axes(np.sum, T, [0, 2]); argwhere(A > 0)
         array_split(x, 3); split(T, 2); hsplit(T, 2); vsplit(T, 2); dsplit(T, 2); unstack(P, axis=1)
         ascontiguousarray(A.T); require(A, requirements='F'); astype(x, np.float32); average(x, weights=p)
-        bincount(k); digitize(x, np.sort(c)); searchsorted(s, x); interp(x, s, y)
+        bincount(k); digitize(x, [-1, 0, 2]); searchsorted(s, x); interp(x, s, y)
         histogram2d(x, y); histogramdd(P, 4); broadcast_arrays(A, v); broadcast_to(v, (side, side))
         choose(k % 2, [x, y]); select([x < 0, x > 1], [y, p]); where(m, x, y); clip(x, -1, 1)
         piecewise(x, [x < 0], [np.negative, np.square]); compress(m, x); extract(m, x)
@@ -88,8 +89,8 @@ _FUNCTIONS = {
         fromfunction(np.add, (side, side)); ix_(r, r); mask_indices(side, np.triu)
         ravel_multi_index((r, r), (side, side)); unravel_index(i, (n, 2)); unpackbits(k.astype(np.uint8))
         poly(c); roots(c); polyder(x); polyint(x); polydiv(c, c[:2]); polyfit(x, y, 2); polyval(c, x)
-        vectorize(math.hypot)(x, y)
     """),
+    "vectorize": "vectorized(x)",
 }
 _LINALG = {
     **_each(
@@ -195,6 +196,6 @@ def example(name, size, dtype, seed=0, template="{}"):
     source, side = template.format(CALLS[name]), max(math.isqrt(size), 2)
     makers = _variables(size, side, np.dtype(dtype), np.random.default_rng(seed))
     used = sorted({node.id for node in ast.walk(ast.parse(source)) if type(node) is ast.Name} & set(makers))
-    function = eval(f"lambda {', '.join(used)}: {source}", {"np": np, "math": math, "n": size, "side": side})
+    function = eval(f"lambda {', '.join(used)}: {source}", {**_NAMES, "n": size, "side": side})
     function.__doc__ = source
     return function, [makers[variable]() for variable in used]

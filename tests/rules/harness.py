@@ -12,6 +12,7 @@ import functools
 import math
 import operator
 import os
+import re
 import warnings
 import zlib
 from typing import NamedTuple
@@ -53,7 +54,7 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
     slack:      for sums that round: the tolerance of `benchmarks.compare.difference`, in place of `ulp`.
     order:      whether the memory order of results must match.
     may_refuse: whether falling back is acceptable. It always is where NumPy raises, or warns that
-                it discards imaginary parts.
+                it discards imaginary parts or that a slice is empty or all NaN.
     compiled:   True or False to insist on machine code, or on the evaluator alone.
 
     Returns whether it was compiled. The arguments are copied, and never changed.
@@ -64,7 +65,7 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
         outline = repr((function.__doc__, [(type(x), np.shape(x)) for x in arrays(args)], len(args)))
         compiled = zlib.crc32(outline.encode()) % COMPILE_ONE_IN == 0
     want = _observe(function, args)
-    may_refuse |= want.discards
+    may_refuse |= want.discards or want.warns_of_slices
     if want.error:
         function, may_refuse = _catching(function), True
         want = _observe(function, args)
@@ -94,6 +95,7 @@ class _Call(NamedTuple):
     args: tuple
     memories: list  # all of the memory that the arguments are views of
     discards: bool
+    warns_of_slices: bool
 
 
 def _catching(function):
@@ -118,7 +120,8 @@ def _observe(function, args):
         except Exception as raised:
             error = raised
     discards = any(each.category is np.exceptions.ComplexWarning for each in caught)
-    return _Call(result, error, args, list(memories.values()), discards)
+    slices = any(re.search("empty slice|All-NaN|Degrees of freedom", str(each.message)) for each in caught)
+    return _Call(result, error, args, list(memories.values()), discards, slices)
 
 
 def _observe_jitted(function, args, native):
@@ -160,6 +163,7 @@ def _assert_equivalent(got, want, ulp, slack, order):
         assert found.flags.writeable == wanted.flags.writeable, "writeability differs"
         if order and wanted.size:
             assert _steps(found) == _steps(wanted), f"strides {found.strides}, NumPy gives {wanted.strides}"
+    assert got.warns_of_slices == want.warns_of_slices, "the warnings differ"
     assert _aliasing(got) == _aliasing(want), "aliasing differs"
 
 

@@ -22,7 +22,7 @@ def test_reductions_of_a_selection(a, name, data):
 
 @given(arrays(shape=shapes(min_rank=1)))
 def test_nonzero(a):
-    check(program("np.nonzero(a), np.flatnonzero(a), np.argwhere(a), np.where(a)[-1] + 1"), a, order=False)
+    check(program("np.nonzero(a), np.flatnonzero(a), np.argwhere(a), np.where(a)[-1] + 1"), a)
 
 
 @given(arrays(shape=shapes(min_size=1), values="whole"), st.tuples(*[st.booleans()] * 3), st.booleans())
@@ -129,7 +129,8 @@ def test_two_views_of_a_selection_cannot_be_returned():
 def test_masked_idioms_move_nothing(source):
     function = tracejit.jit(program(source + "\nNone" * ("=" in source)))
     text = function.lower(np.ones((4, 5)), np.ones((4, 5))).as_text()
-    assert not any(word in text for word in ("gather", "scatter", "while", "failure"))
+    assert not any(word in text for word in ("gather", "scatter", "while"))
+    assert ("failure" in text) == ("mean" in source)  # NumPy warns of an empty selection
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 1])

@@ -109,6 +109,11 @@ class Boundary:
         self._outside.append(Storage(parameter, strides, parameter))
         return Array(self._outside[-1])
 
+    @property
+    def written(self) -> list[Instruction]:
+        """The parameters whose memory has been written to."""
+        return [storage.parameter for storage in self._outside if storage.written and storage.parameter]
+
     def _result(self, value: Instruction, kind: type) -> int:
         self._results.append(value)
         self._result_types.append(kind)
@@ -144,7 +149,7 @@ class Boundary:
         self._unpadded.add(data.storage)
         value = data.read()
         if len(sizes) == 1 and isinstance(sizes[0], Selection) and value in sizes[0].coordinates:
-            finish = partial(unpadding.coordinate, sizes[0].coordinates.index(value))
+            finish = partial(unpadding.coordinate, sizes[0].coordinates.index(value), data.strides[0])
             return Output(False, self._result(sizes[0].chosen, np.ndarray), finish)
         extents = tuple(
             self._result(x, np.ndarray if x.dims else int) for x in unpadding.extent_values(sizes)

@@ -177,7 +177,6 @@ def _by_element(function: Any, place: int, most: int, _: Rule, *args: Any, **opt
 _function: Any
 for _function, _place, _most in (
     (np.interp, 0, 6),
-    (np.isin, 0, 2),
     (np.digitize, 0, 3),
     (np.searchsorted, 1, 4),
     (np.unravel_index, 0, 3),
@@ -231,12 +230,19 @@ def _options(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict
     return options
 
 
+def _quiet(function: Any, a: Bounded, axes: Sequence[int]) -> Bounded:
+    """A slice of padding must not count as one that is all NaN, of which these functions warn."""
+    if function not in (np.nanmean, np.nanvar, np.nanmax, np.nanmin):
+        return a
+    return Bounded(filled(a, 0, [axis for axis in range(a.ndim) if axis not in axes]), a.sizes)
+
+
 def _where_counted(function: Any, _: Rule, a: Any, *args: Any, **kwargs: Any) -> Any:
     options = _options(function, args, kwargs)
     axes = as_axes(options.get("axis"), a.ndim)
     if (counts := counted(a.sizes, axes)) is not None:
         options["where"] = Array.holding(counts)
-    return _left(a.sizes, axes, call(function, a.data, **options))
+    return _left(a.sizes, axes, call(function, _quiet(function, a, axes).data, **options))
 
 
 def _extreme(function: Any, largest: bool, _: Rule, a: Any, *args: Any, **kwargs: Any) -> Any:
@@ -247,7 +253,9 @@ def _extreme(function: Any, largest: bool, _: Rule, a: Any, *args: Any, **kwargs
     elif a.dtype.kind == "c":
         return NotImplemented
     skips_nan = function in (np.nanmax, np.nanmin) and a.dtype.kind == "f"
-    data = filled(a, math.nan if skips_nan else extreme_value(a.dtype, not largest), axes)
+    data = filled(
+        _quiet(function, a, axes), math.nan if skips_nan else extreme_value(a.dtype, not largest), axes
+    )
     return _left(a.sizes, axes, call(function, data, **options))
 
 

@@ -124,9 +124,13 @@ def _flatten(_: Rule, a: Any) -> Any:
 
 @bounded_rule(np.concatenate)
 def _concatenate(ordinary: Rule, arrays: Any, /, axis: Any = 0, **options: Any) -> Any:
-    if type(arrays) not in (tuple, list) or "out" in options or axis is None:
+    if type(arrays) not in (tuple, list) or "out" in options:
         return NotImplemented
     parts = [as_bounded(part) for part in arrays]
+    if axis is None:
+        if not all(part.ndim for part in parts):
+            return NotImplemented
+        parts, axis = [call(np.ndarray.flatten, part) for part in parts], 0
     axis, along = as_axis(axis, parts[0].ndim), []
     columns = list(zip(*map(sizes_of, parts), strict=True))
     sizes = [0 if other == axis else agreed(column) for other, column in enumerate(columns)]

@@ -13,6 +13,7 @@ from tracejit.hlo import Instruction
 from tracejit.ops.elementwise import part_dtype
 from tracejit.rules import moves
 from tracejit.rules.arguments import order_like
+from tracejit.rules.byte_views import in_a_row, resized_view
 from tracejit.rules.registry import attribute
 from tracejit.rules.terms import Term
 from tracejit.rules.values import Array
@@ -74,12 +75,6 @@ def _imag(a: Array) -> Array:
 
 def paired_view(a: Array, dtype: np.dtype[Any]) -> Array:
     """`a.view(dtype)`, where one of the two types is complex."""
-    in_a_row = a.ndim and a.size and (a.shape[-1] == 1 or a.strides[-1] == a.dtype.itemsize)
-    if (
-        not in_a_row
-        or part_dtype(dtype) != part_dtype(a.dtype)
-        or a.shape[-1] * a.dtype.itemsize % dtype.itemsize
-    ):
+    if not in_a_row(a, dtype) or part_dtype(dtype) != part_dtype(a.dtype):
         raise Unsupported(f"viewing this {a.dtype} array as {dtype}")
-    shape = (*a.shape[:-1], a.shape[-1] * a.dtype.itemsize // dtype.itemsize)
-    return a.viewed(Pairing(dtype), shape, (*a.strides[:-1], dtype.itemsize), dtype)
+    return resized_view(a, Pairing(dtype))

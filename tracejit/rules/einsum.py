@@ -50,7 +50,7 @@ def _labels(term: str, rank: int) -> list[Label]:
     return [*before, *range(len(before) + len(after) - rank, 0), *after]
 
 
-def _parse(text: str, arrays: Sequence[Array]) -> tuple[list[list[Label]], list[Label]]:
+def parse_subscripts(text: str, arrays: Sequence[Array]) -> tuple[list[list[Label]], list[Label]]:
     """The labels of each operand's axes, and of the result's."""
     np.einsum(text, *(np.ones((1,) * a.ndim) for a in arrays))  # raises for bad subscripts
     inputs, arrow, output = text.partition("->")
@@ -89,7 +89,7 @@ def _einsum(*args: Any, out: Any = None, dtype: Any = None, order: Any = "K", ca
         raise ValueError("must specify the einstein sum subscripts string and at least one operand")
     text, operands = _as_text(args)
     arrays, out = [as_array(x) for x in operands], as_output(out)
-    terms, wanted = _parse(text, arrays)
+    terms, wanted = parse_subscripts(text, arrays)
     labels = wanted + sorted({label for term in terms for label in term} - {*wanted}, key=str)
     factors = [_arranged(a, term, labels) for a, term in zip(arrays, terms)]
     if len(factors) == 1 and out is None and labels == wanted:

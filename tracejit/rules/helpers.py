@@ -103,6 +103,12 @@ def _array_namespace(a: Array, /, **options: Any) -> Any:
     return stand_in(a).__array_namespace__(**static(options))
 
 
+@method("to_device")
+def _to_device(a: Array, device: Any, /, **options: Any) -> Array:
+    stand_in(a).to_device(static(device), **static(options))
+    return a
+
+
 @method("__array_wrap__")
 def _array_wrap(a: Array, array: Any, context: Any = None, return_scalar: Any = False, /) -> Any:
     return result(array.read()) if return_scalar and not array.shape else array

@@ -11,24 +11,28 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
-from tracejit.rules import moves
+from tracejit.rules import examples, moves
 from tracejit.rules.arguments import (
     as_array,
     as_axis,
     as_dtype,
     as_output,
     common_dtype,
+    dtype_of,
     is_scalar,
     order_like,
     result,
     stand_in,
 )
 from tracejit.rules.casts import converted, packed
-from tracejit.rules.known import static
+from tracejit.rules.gathers import gathered
+from tracejit.rules.known import static, steers, work_out
 from tracejit.rules.overlap import require_apart
-from tracejit.rules.registry import method, rule
+from tracejit.rules.registry import call, method, rule
+from tracejit.rules.searching import require_all
 from tracejit.rules.strides import joined_order
-from tracejit.rules.values import Array
+from tracejit.rules.tables import tallied
+from tracejit.rules.values import Array, Value
 
 
 @rule(np.concatenate, inspect.unwrap(np.concatenate))
@@ -77,12 +81,35 @@ def _rolled(x: Instruction, axis: int, shift: int) -> Instruction:
     )
 
 
+def _is_whole(shift: Any) -> bool:
+    return is_scalar(shift) and dtype_of(shift).kind == "i"
+
+
+def _varies(shift: Any) -> bool:
+    """Shifts from a short table, as a stencil has, fuse better when the program is specialised on them."""
+    return isinstance(shift, Value) and work_out(shift.read(), lambda x: bool(x.dims) and steers(x)) is None
+
+
+def _turned(x: Instruction, axis: int, shift: Value) -> Instruction:
+    size = x.dims[axis]
+    cut: Any = size - call(np.int64, shift) % size
+    starts = [cut.read() if other == axis else ops.literal(0, np.int64) for other in range(len(x.dims))]
+    return ops.dynamic_slice(moves.concatenate([x, x], axis), *starts, dynamic_slice_sizes=x.dims)
+
+
 @rule(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = as_array(a)
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
-    pairs = np.broadcast(static(shift), normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True))
+    axes = normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True)
+    shifts = shift if type(shift) in (tuple, list) else [shift]
+    if len(shifts) == len(axes) and a.size and all(map(_is_whole, shifts)) and any(map(_varies, shifts)):
+        x = a.read()
+        for distance, along in zip(shifts, axes):
+            x = _turned(x, along, distance) if _varies(distance) else _rolled(x, along, int(static(distance)))
+        return Array.holding(x, order_like(a))
+    pairs = np.broadcast(static(shift), axes)
     if pairs.ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
     x = a.read()
@@ -141,13 +168,29 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     return Array.holding(x, order_like(a, "A"))
 
 
+def _repeat_each(a: Array, counts: Any, axis: int) -> Array:
+    """The result's length is that of the call being traced. Calls that need another one run plainly."""
+    if counts.size != a.shape[axis] or not counts.size:
+        raise Unsupported(f"repeat with {counts.size} counts for {a.shape[axis]} elements")
+    ends = counts.cumsum()
+    if (total := int(next(examples.candidates([ends[-1].read()]))[0])) <= 0:
+        raise Unsupported("repeat with counts whose total is not known to be positive")
+    require_all((counts.min() >= 0) & (counts.max() <= total) & (ends[-1] == total))
+    steps = tallied(np.add, moves.full((total,), 0, np.intp), ends, moves.full(ends.shape, 1, np.intp))
+    return Array.holding(gathered(a.read(), [axis], [Array.holding(steps).cumsum().read()], axis))
+
+
 @method("repeat")
 def _repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
-    counts = np.asarray(static(repeats))
-    if counts.size != 1 or counts.ndim > 1 or counts.dtype.kind != "i" or counts.item() < 0:
-        raise Unsupported("repeat is compiled only for one count that serves all elements")
+    counts = as_array(repeats)
+    if counts.ndim > 1 or counts.dtype.kind not in "iu" or counts.dtype == np.uint64:
+        raise Unsupported(f"repeat with counts of shape {counts.shape} and dtype {counts.dtype}")
     a = a.ravel() if axis is None or not a.shape else a
-    axis, count = as_axis(0 if axis is None else axis, a.ndim), counts.item()
+    axis = as_axis(0 if axis is None else axis, a.ndim)
+    if counts.size != 1:
+        return _repeat_each(a, counts.astype(np.intp), axis)
+    if (count := np.asarray(static(repeats)).item()) < 0:
+        raise Unsupported("repeat with a negative count")
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     copies = moves.broadcast(
         moves.reshape(a.read(), (*before, size, 1, *after)), (*before, size, count, *after)

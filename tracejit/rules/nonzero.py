@@ -46,7 +46,10 @@ def _flat(a: Any) -> Any:
 def _nonzero(a: Any) -> tuple[Any, ...]:
     if not (mask := _as_bools(a)).ndim:
         raise Unsupported("nonzero of an array with no axes")
-    return tuple(coordinates(compacted(mask)))
+    found = coordinates(compacted(mask))
+    for column in map(data_of, found):  # NumPy's are the columns of one table
+        column.strides = column.storage.strides = (mask.ndim * column.dtype.itemsize,)
+    return tuple(found)
 
 
 @for_bounded_too(np.flatnonzero)
@@ -112,6 +115,17 @@ def _delete(_: Rule, arr: Any, obj: Any, axis: Any = None) -> Any:
     keep = call(np.ones, call(np.size, a, 0 if axis is None else axis), bool)
     call(operator.setitem, keep, positions, False)
     return call(operator.getitem, a, keep)
+
+
+@rule(np.unique_values)
+def _unique_values(x: Any, /) -> Any:
+    """The order of whole numbers is that of NumPy's hash table."""
+    if not isinstance(x, Array) or x.dtype.kind not in "biu" or not x.size:
+        return NotImplemented
+    shape = Shape.array(x.dtype, (x.size,))
+    values, failed = vector_from_host("numpy.unique_values", "x0", [x.flatten().read()], shape)
+    fail_if(Term(failed))
+    return owning(Array.holding(values), [_unique(x).sizes[0].prefix])
 
 
 @for_bounded_too(np.unique)

@@ -1,5 +1,6 @@
 """`np.piecewise` with functions, whose own code branches on whether each piece is empty."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,12 @@ from tracejit.rules.arguments import as_array
 from tracejit.rules.registry import call, rule
 from tracejit.rules.searching import require_all
 from tracejit.rules.values import Array
+
+_PIECES_OF_I0 = [inspect.unwrap(np.i0).__globals__.get(name) for name in ("_i0_1", "_i0_2")]
+
+
+def _has_no_effects(piece: Any) -> bool:
+    return isinstance(piece, np.ufunc) or any(piece is each for each in _PIECES_OF_I0)
 
 
 @rule(np.piecewise)
@@ -23,7 +30,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
         return NotImplemented
     y = call(np.zeros_like, x)
     for mask, piece in zip(masks, funclist):
-        if callable(piece):
+        if callable(piece) and not _has_no_effects(piece):
             require_all(mask.any())  # NumPy would skip the function, and any effects that it has
         y[mask] = call(piece, x[mask], *args, **kwargs) if callable(piece) else piece
     return y

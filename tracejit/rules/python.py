@@ -71,7 +71,18 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         x = Term(number.read())
         return whole_number(emit(ops.round_nearest_even, x) if x.dtype.kind == "f" else x)
+    if type_of(number) is float and type(ndigits) is int and 0 <= ndigits <= 22:
+        return _round_to_digits(number, 10.0**ndigits)
     return np.round(number, ndigits) if isinstance(number, Scalar) else fold(round, number, ndigits)
+
+
+def _round_to_digits(number: Number, scale: float) -> Number:
+    """Python rounds the exact product. The rounded one does as well, unless it is huge or falls on a tie."""
+    x = Scalar(number.read())
+    whole = call(np.rint, scaled := x * scale)
+    is_unclear = (abs(scaled - whole) == 0.5) | ((abs(scaled) >= 2.0**52) & call(np.isfinite, x))
+    fail_if(Term(is_unclear.read()))
+    return Number((whole / scale).read())
 
 
 @method("item")
@@ -161,6 +172,14 @@ def _pow(x: Any, y: Any) -> Any:
     return Number(check_domain(c_power(base, exponent), base, exponent).value)
 
 
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y, relative, absolute = (as_term(each, float) for each in (a, b, rel_tol, abs_tol))
+    fail_if((relative < 0) | (absolute < 0))
+    gap = abs(y - x)
+    near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)
+    return Number((x.eq(y) | (near & emit(ops.is_finite, x) & emit(ops.is_finite, y))).value)
+
+
 _SAME_AS_NUMPY = (
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod hypot "
     "isfinite isinf isnan log10 log1p log2 radians sin sinh sqrt tan tanh"
@@ -172,13 +191,15 @@ MATH: dict[str, Callable[..., Any]] = {
     "trunc": lambda x: call(int, x) if type_of(x) in (bool, int, float, np.float64) else NotImplemented,
     "log": _log,
     "pow": _pow,
+    "isclose": _is_close,
 }
 
 
 def _math(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     traced = MATH.get(function.__name__)
-    if traced and not kwargs and has_abstract(args) and all(map(_is_real, args)):
-        value = traced(*args)
+    given = (*args, *kwargs.values())
+    if traced and (not kwargs or traced is _is_close) and has_abstract(given) and all(map(_is_real, given)):
+        value = traced(*args, **kwargs)
         if value is not NotImplemented:
             return value
     if all(is_scalar(x) or isinstance(x, Value | tuple | list | range) for x in args):

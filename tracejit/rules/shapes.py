@@ -12,6 +12,7 @@ from tracejit.errors import Unsupported
 from tracejit.rules import moves
 from tracejit.rules.arguments import as_array, as_axes, as_axis, as_dtype, as_order, common_shape, stand_in
 from tracejit.rules.attributes import Record
+from tracejit.rules.byte_views import regrouped_view
 from tracejit.rules.complex_views import paired_view
 from tracejit.rules.known import static
 from tracejit.rules.moves import Dims
@@ -123,8 +124,10 @@ def _view(a: Array, dtype: Any = None, type: Any = np.ndarray) -> Array:
         return a.viewed(None, a.shape, a.strides)
     if "c" in (dtype.kind, a.dtype.kind):
         return paired_view(a, dtype)
-    if dtype.itemsize != a.dtype.itemsize or dtype.kind == "b":
+    if dtype.kind == "b":
         raise Unsupported(f"viewing {a.dtype} as {dtype}")
+    if dtype.itemsize != a.dtype.itemsize:
+        return regrouped_view(a, dtype)
     return a.viewed(Retype(dtype), a.shape, a.strides, dtype)
 
 

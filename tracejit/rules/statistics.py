@@ -1,6 +1,6 @@
 """Means and spreads, and the reductions that skip NaNs.
 
-NumPy warns of a slice that is empty or all NaN. Compiled code gives the same NaN, and is quiet.
+NumPy warns of a slice that is empty or all NaN. Such a call fails, so that NumPy itself gives the warning.
 """
 
 import math
@@ -15,6 +15,7 @@ from tracejit.rules.known import static
 from tracejit.rules.reductions import extreme, kept_as_ones, reduce
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, fail_if
+from tracejit.rules.trace import CURRENT
 from tracejit.rules.values import Array
 
 
@@ -25,6 +26,13 @@ def _count(a: Array, axis: Any, keepdims: Any, where: Any) -> Any:
     if not a.shape and axis is not None and static(axis) != ():
         as_axis(axis, 0)
     return np.intp(math.prod(a.shape[axis] for axis in as_axes(axis, a.ndim)))
+
+
+def _warns_if(condition: Any, message: str | None = None) -> bool:
+    """With a message, the caller vouches for its result where the warning is ignored, and learns if it is."""
+    if not (is_ignored := message is not None and CURRENT.get().ignores(message)):
+        fail_if(Term(as_array(condition).read()))
+    return is_ignored
 
 
 def _divided(total: Any, count: Any) -> Any:
@@ -54,6 +62,7 @@ def _mean(
 
 def _plain_mean(a: Array, axis: Any, dtype: Any, out: Any, keepdims: Any, where: Any) -> Any:
     count = _count(a, axis, keepdims, where)
+    _warns_if(count == 0)
     return _divided(reduce(np.add, a, axis, _mean_dtype(a, dtype), out, keepdims, where=where), count)
 
 
@@ -89,7 +98,9 @@ def _var(
         mean = mean.reshape(kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     deviation = call(np.subtract, a, mean)
     total = reduce(np.add, _squared(deviation), axis, _mean_dtype(a, dtype), out, keepdims, where=where)
-    return _divided(total, call(np.maximum, _count(a, axis, keepdims, where) - ddof, 0))
+    freedom = _count(a, axis, keepdims, where) - ddof
+    _warns_if(freedom <= 0)
+    return _divided(total, freedom)
 
 
 @rule(np.std)
@@ -148,6 +159,7 @@ def _nanmean(
     if not _all_inexact(a := as_array(a), dtype, out):
         return NotImplemented
     count = reduce(np.add, a == a, axis, np.intp, keepdims=keepdims, where=where)
+    _warns_if(count == 0, "Mean of empty slice")
     return _divided(reduce(np.add, _without_nans(a, 0), axis, dtype, out, keepdims, where=where), count)
 
 
@@ -174,13 +186,18 @@ def _nanvar(
     deviation = call(np.subtract, a, mean, out=a.copy("K"), casting="unsafe")
     call(np.copyto, deviation, 0, where=a != a)
     total = reduce(np.add, _squared(deviation), axis, dtype, out, keepdims, where=where)
-    return _divided(total, np.where(freedom > 0, freedom, np.nan))
+    if _warns_if(freedom <= 0, "Degrees of freedom <= 0 for slice."):
+        freedom = call(np.where, freedom <= 0, np.nan, freedom)[()]
+    return _divided(total, freedom)
 
 
 def _nan_extreme(ufunc: np.ufunc, a: Any, *args: Any, **options: Any) -> Any:
     if not isinstance(a, Array) and (len(args) > 3 or "initial" in options):
         return NotImplemented  # NumPy then treats a slice of NaNs differently
-    return extreme(ufunc, a, *args, **options)
+    found = extreme(ufunc, a, *args, **options)
+    if found.dtype.kind in "fc":
+        _warns_if(found != found, "All-NaN slice encountered" if isinstance(a, Array) else None)
+    return found
 
 
 def _nan_position(name: str, worst: float, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:

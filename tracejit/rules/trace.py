@@ -22,6 +22,10 @@ class Trace(ABC):
     def fail_if(self, condition: Instruction) -> None:
         """Where this pred[] is true, the plain function would raise, so the call must run plainly."""
 
+    def ignores(self, warning: str) -> bool:
+        """Whether the function itself filters out a RuntimeWarning with this message."""
+        return False
+
     @abstractmethod
     def specialise(self, parameter: Instruction) -> Any:
         """The value that a scalar or small parameter has in this call. Later calls must match it."""

@@ -48,11 +48,15 @@ def copier(dims: Dims, order: Dims, sizes: Sizes) -> Finish:
     return partial(_copied, dims, order, padded_axes(sizes))
 
 
-def coordinate(axis: int, mask: NDArray[Any]) -> NDArray[Any]:
-    """`np.nonzero(mask)[axis]`."""
+def coordinate(axis: int, stride: int, mask: NDArray[Any]) -> NDArray[Any]:
+    """`np.nonzero(mask)[axis]`, with this many bytes from one element to the next."""
     positions = np.flatnonzero(mask)
     if axis < mask.ndim - 1:
         positions //= math.prod(mask.shape[axis + 1 :])
     if axis:
         positions -= positions // mask.shape[axis] * mask.shape[axis]  # quicker than %
-    return positions
+    if stride <= positions.itemsize:
+        return positions
+    column = np.empty((positions.size, stride // positions.itemsize), positions.dtype)[:, 0]
+    column[...] = positions
+    return column

@@ -1,0 +1,52 @@
+"""`np.vectorize`, as a loop over the elements that the tracer steps through."""
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.rules.arguments import as_array
+from tracejit.rules.registry import call, rule
+from tracejit.tracing.models import model
+
+
+def _layout(*args: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The result's shape, and the arguments as vectors of its size."""
+    arrays = [as_array(x) for x in args]
+    shape = np.broadcast_shapes(*(a.shape for a in arrays))
+    if 0 in shape or not all(a.is_contiguous("C") or a.ndim == 1 for a in arrays):
+        raise Unsupported("np.vectorize is compiled for arrays that have elements and are in C order")
+    return shape, [call(np.broadcast_to, a, shape).flatten() for a in arrays]
+
+
+def _refuse() -> None:
+    raise Unsupported("np.vectorize is compiled for one result, without signature= or cache=")
+
+
+rule(_layout)(_layout)
+rule(_refuse)(_refuse)
+
+
+def _mapped(self: Any, func: Any, args: Any) -> Any:
+    """Stepped through in place of the method that makes a ufunc of `func`."""
+    if self.signature is not None or self.cache or not args:
+        _refuse()
+    shape, vectors = _layout(*args)
+    if self.otypes is None:
+        first = func(*[vector[0] for vector in vectors])
+        if isinstance(first, tuple) or np.ndim(first):
+            _refuse()
+        dtype = np.asarray(first).dtype
+    elif len(self.otypes) == 1:
+        dtype = self.otypes[0]
+    else:
+        _refuse()
+    results = np.empty(len(vectors[0]), dtype)
+    for position in range(len(results)):
+        results[position] = func(*[vector[position].item() for vector in vectors])
+    return results.reshape(shape)
+
+
+@model(vars(np.vectorize)["_vectorize_call"])
+def _vectorize_call(tracer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return tracer.call(_mapped, *args, **kwargs)
