@@ -159,6 +159,7 @@ class Array(Value):
         self.steps: tuple[Step, ...] = ()
         self.owner: Array | None = None  # for a view, the array that it was first taken from
         self.writeable = True
+        self.is_memmap = False
         self._last_read: tuple[Instruction, Instruction] | None = None
 
     @staticmethod
@@ -181,6 +182,7 @@ class Array(Value):
         view.steps = self.steps if step is None else extended(self.steps, step)
         view.owner, view.writeable = self if self.owner is None else self.owner, self.writeable
         view.offset = self.offset
+        view.is_memmap = self.is_memmap and self.storage.parameter is not None and 0 not in shape
         if isinstance(step, Window) and view.offset is not None:
             view.offset += sum(map(operator.mul, step.starts, self.strides))
         return view

@@ -23,6 +23,8 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
+from tracejit.tracing import mapped
+from tracejit.tracing.heap import is_instance
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.places import Place
 from tracejit.tracing.values import (
@@ -95,7 +97,9 @@ def load(tracer: Tracer, owner: Any, name: str) -> Any:
     ):
         return tracer.call(type, owner)
     if isinstance(owner, Abstract):
-        return tracer.consult(get_attribute, owner, name)
+        if mapped.is_mapped(owner) and (method := mapped.method_of(owner, name)):
+            return method
+        return mapped.typed(tracer, tracer.consult(get_attribute, owner, name), getattr, (owner, name), {})
     if kind is Text:
         return load(tracer, tracer.plain(owner), name)
     if kind is super:
@@ -271,6 +275,8 @@ def store_ordinarily(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
     elif type(shared) not in _FIELDS or isinstance(owner, type) or name in ("__class__", "__dict__"):
         raise refusal
     elif outside.place(owner) is None:
+        if not is_instance(owner):  # only an instance's fields can be put back
+            tracer.require_unconditional(f"setting {type_of(owner).__name__}.{name}")
         shared.__set__(owner, value)
     elif _is_slot(shared):
         outside.stores[id(owner), shared] = owner, value

@@ -151,7 +151,7 @@ def _shuffle(tracer: Tracer, generator: Any, /, x: Any, *args: Any, **kwargs: An
     """Shuffling makes the same draws as a permutation of the positions does."""
     if not (isinstance(x, Array) and x.ndim and x.size and x.writeable) or args or kwargs:
         raise Unsupported("shuffle is compiled only for the first axis of an array with elements")
-    order = tracer.draws.make(type(generator).permutation, generator, len(x))
+    order = tracer.draws.draw(type(generator).permutation, generator, len(x))
     tracer.call(operator.setitem, x, ..., tracer.call(operator.getitem, x, order))
 
 

@@ -26,6 +26,7 @@ from tracejit.tracing.looping import Loop
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.places import is_library
 from tracejit.tracing.regions import Path, Paths
+from tracejit.tracing.temporaries import in_place_if_temporary
 from tracejit.tracing.values import Mixed, Raised, Split, Stepped, definite
 
 if TYPE_CHECKING:
@@ -303,7 +304,8 @@ class Frame:
     # Calls
 
     def apply(self, call: tuple[Callable[..., Any], int]) -> None:
-        self.stack.append(self.tracer.call(call[0], *self._take(call[1])))
+        result = self.tracer.call(call[0], *(operands := self._take(call[1])))
+        self.stack.append(in_place_if_temporary(self.tracer, call[0], operands, result))
 
     def call(self, form: tuple[int, bool]) -> None:
         count, has_keywords = form

@@ -266,11 +266,11 @@ class Join:
             return known
         whole: Array = self.made[id(pair[0]), id(pair[1])] if pair else known.owner or known
         if pair and known.owner is None:
-            whole.writeable = known.writeable
+            whole.writeable, whole.is_memmap = known.writeable, known.is_memmap
             return whole
         view = whole.viewed(None, known.shape, known.strides, known.dtype)
         view.storage, view.steps, view.writeable = storage, steps, known.writeable
-        view.offset = known.offset
+        view.offset, view.is_memmap = known.offset, known.is_memmap
         return view
 
     def _tree(self, a: Any, b: Any) -> Any:
@@ -289,7 +289,7 @@ class Join:
         """Whether a loop that replaces an array from elsewhere may start from a copy of it."""
         if type(a) is not Array or type(b) is not Array or b.owner is not None or self._is_movable(a.storage):
             return False
-        fits = _layout(a) == _layout(b)
+        fits = _layout(a) == _layout(b) and not a.is_memmap
         untouched = not any(side and a.storage in side.written for side in self.sides)
         return fits and untouched and self._is_movable(b.storage) and b.storage.serial > self.region.serial
 
@@ -350,7 +350,7 @@ def _instruction(scalar: Any) -> Instruction:
 
 
 def _layout(array: Array) -> Kind:
-    return array.dtype, array.shape, _real_strides(array.shape, array.strides)
+    return array.dtype, array.shape, _real_strides(array.shape, array.strides), array.is_memmap
 
 
 def _is_there(side: Outcome | None, path: Path | None) -> Instruction | None:

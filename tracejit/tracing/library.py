@@ -16,7 +16,7 @@ import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import BuiltinMethodType, FunctionType, GeneratorType, ModuleType, SimpleNamespace, UnionType
+from types import BuiltinMethodType, FunctionType, GeneratorType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,8 +24,10 @@ from numpy._core import umath
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, BoundRule, find_rule
-from tracejit.tracing import attributes, prelude
+from tracejit.tracing import attributes, copying, prelude  # noqa: F401 (`copying` registers its models)
 from tracejit.tracing.bytecode import COMPENSATED
+from tracejit.tracing.mapped import is_mapped
+from tracejit.tracing.memoised import MEMOISED, call_memoised
 from tracejit.tracing.models import family, model
 from tracejit.tracing.operators import iterate, position, truth
 from tracejit.tracing.outside import ABSENT
@@ -38,10 +40,6 @@ Conversion = Callable[["Tracer", Any], Any]
 
 ERROR_STATE: ContextVar[Any] = vars(umath)["_extobj_contextvar"]
 QUIET_MODES = ("ignore", "warn")
-
-# What these packages put behind `lru_cache` is pure. Other code there may have effects on a miss.
-_TRUSTED_PACKAGES = ("numpy", "scipy", "skimage")
-_MEMOISED = type(functools.cache(abs))
 
 # Pure when all their arguments are known.
 PURE = {
@@ -63,21 +61,9 @@ def call_in_c(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         return tracer.native(callee, tracer.opened(args[0]), *(list(_keys(tracer, v)) for v in args[1:]))
     elif id(callee) in PURE or owner in ATOMS or owner is slice or _is_method_of_atom(callee):
         return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
-    elif type(callee) is _MEMOISED and str(callee.__module__).partition(".")[0] in _TRUSTED_PACKAGES:
-        return _call_memoised(tracer, callee, *args, **kwargs)
+    elif type(callee) is MEMOISED:
+        return call_memoised(tracer, callee, *args, **kwargs)
     raise Unsupported(f"{describe(callee)} cannot be compiled")
-
-
-def _call_memoised(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Each call asks the real cache, so the result is the very object that the cache holds."""
-
-    def known(value: Any) -> Any:
-        if isinstance(value, ModuleType) and tracer.outside.place(value):
-            return value
-        return tracer.plain(tracer.key(value))
-
-    args, kwargs = tuple(map(known, args)), {name: known(value) for name, value in kwargs.items()}
-    return tracer.outside.read_call(callee, args, kwargs, callee(*args, **kwargs))
 
 
 def _is_method_of_atom(callee: Any) -> bool:
@@ -353,11 +339,15 @@ def _is_imitation(value: Any) -> bool:
     )
 
 
+def _class_of(value: Any) -> type:
+    return np.memmap if is_mapped(value) else type_of(value)
+
+
 @model(type)
 def _type(tracer: Tracer, value: Any, /) -> type:
     if _is_imitation(value) and not tracer.outside.place(value):
         raise Unsupported("the type of one of Python's own iterators or getters cannot be compiled")
-    return type_of(value)
+    return _class_of(value)
 
 
 @model(callable)
@@ -369,7 +359,7 @@ def _callable(tracer: Tracer, value: Any, /) -> bool:
 def _is_instance(tracer: Tracer, value: Any, classes: Any, /) -> bool:
     if any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
         raise Unsupported(f"isinstance of a {type_of(value).__name__}, which disguises its class")
-    answer = _is_subclass(tracer, type_of(value), classes)
+    answer = _is_subclass(tracer, _class_of(value), classes)
     if _is_imitation(value) and answer != _is_subclass(
         tracer, map if hasattr(value, "__next__") else type, classes
     ):

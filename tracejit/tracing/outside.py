@@ -50,6 +50,8 @@ class Outside:
         self.inputs: list[tuple[str, Any]] = []  # the name and value of each parameter
         self.run_time_ints: set[str] = set()  # the parameters that are ints, and not specialised on
         self.drawn: set[str] = set()  # the parameters that each call makes after its guards
+        self.maps: dict[int, str] = {}  # the memmaps that parameters are views of, by their numbers
+        self.flushed: dict[str, None] = {}
         self.refused_array: tuple[str, Any] | None = None
         self.mirrors: dict[int, Mirror] = {}  # by the copy's id
         # Stores to slots and classes: (the owner's id, a descriptor or a name) -> the owner, the value.
@@ -70,7 +72,9 @@ class Outside:
         """The name and the real object of a value from outside. Guards may then run its methods."""
         _, place, real = self._places[id(value)]
         if isinstance(value, Abstract):  # the compiled code checks this too, but later
-            self._miss_if(place, "type({}) is not {}", value.python_type)
+            self._miss_if(
+                place, "type({}) is not {}", value.python_type if type(real) is ShapedArray else type(real)
+            )
         return place.name, real
 
     def objects(self) -> Iterator[tuple[Any, Place]]:
@@ -223,8 +227,19 @@ class Outside:
             self.run_time_ints.add(place.name)
         return self._register(value, place, real)
 
+    def _admit_map(self, real: Any, place: Place) -> Abstract:
+        self.script.miss_if(
+            f"type({place.name}) is not {self.script.constant(np.memmap)} or {place.name}._mmap is None"
+        )
+        name = self.script.read(f"{self.script.constant(np.asarray)}({place.name})")
+        value: Any = self._input(name, np.asarray(real))
+        value.is_memmap, self.maps[len(self.inputs) - 1] = True, place.name
+        return value
+
     def _admit_object(self, real: Any, place: Place) -> tuple[Any, Place]:
         kind = type(real)
+        if kind is np.memmap and real._mmap is not None:
+            return self._admit_map(real, place), place
         if issubclass(kind, np.ndarray):
             return self._parameter(real, place), place
         if kind is FunctionType and not find_rule(real):

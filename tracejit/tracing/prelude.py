@@ -91,7 +91,9 @@ def reduce(function: Callable[[Any, Any], Any], items: Iterable[Any], total: Any
 
 
 def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
-    return reduce(operator.add, items, start)
+    for item in items:
+        start = start + item
+    return start
 
 
 def compensated_sum(compensated: tuple[type, ...], items: Iterable[Any], /, start: Any = 0) -> Any:

@@ -139,7 +139,8 @@ class Epilogue:
                 return array
             if not isinstance(value, Array):
                 raise Unsupported("a part of a memmap whose length depends on data outlives the call")
-            return f"{self._constant(as_memmap)}({array}, {self._outside.maps[number] if from_argument else None})"
+            origin = self._outside.maps[number] if from_argument else None
+            return f"{self._constant(as_memmap)}({array}, {origin})"
         if kind is Mixed and not any(option is EMPTY for option in value.options):
             return f"{self._sequence(value.options)}[{self._name(Scalar(value.tag))}]"
         if kind is OpenRange:

@@ -70,6 +70,9 @@ class Script:
     def miss_if(self, condition: str) -> None:
         self._checks[f"if {condition}: break"] = None
 
+    def require_distinct(self, names: Sequence[str]) -> None:
+        self.miss_if(f"len({{*map(id, ({', '.join(names)}))}}) != {len(names)}")
+
     def build(
         self, body: Sequence[str], after: Sequence[str] = (), takes_turns: bool = False, **names: Any
     ) -> Callable[..., Callable[..., Any]]:

@@ -112,6 +112,9 @@ class Tracer(Trace):
     def fail_if(self, condition: Instruction) -> None:
         self.failures.append(condition)
 
+    def ignores(self, warning: str) -> bool:
+        return filters.ignores(self, warning)
+
     def specialise(self, parameter: Instruction) -> Any:
         return self.outside.specialise(parameter)
 
@@ -186,7 +189,7 @@ class Tracer(Trace):
         # The routine is pure, so nothing else is left of the attempt.
         del self.failures[failures:]
         self.operations, self.steps, self.handling = progress
-        if filters.is_filtering(self):
+        if filters.blocks(self):
             raise Unsupported(f"{target}, which may warn, is not compiled inside `catch_warnings`")
         result = self.apply(functools.partial(host.on_host, callee), *args, **kwargs)
         return mapped.typed(self, result, callee, args, kwargs)
