@@ -47,7 +47,7 @@ _FUNCTIONS = {
     **_each(
         """all any amax amin max min argmax argmin mean std var sum ptp median count_nonzero cumsum
         cumulative_sum nanargmax nanargmin nancumsum nanmax nanmin nanmean nanmedian nanstd nansum nanvar
-        angle real imag real_if_close iscomplex isreal isneginf isposinf nan_to_num fix i0 sinc unwrap
+        angle real imag real_if_close iscomplex isreal isneginf isposinf nan_to_num i0 sinc unwrap
         array asarray asanyarray asarray_chkfinite copy atleast_1d atleast_2d atleast_3d ones_like zeros_like
         sort argsort sort_complex diff ediff1d gradient trapezoid flip histogram histogram_bin_edges""",
         "x",
@@ -127,7 +127,7 @@ _POLYNOMIAL = {
         """polyder(c); polyint(c); polydiv(c, c[:2]); polypow(c, 2); polyline(c[0], c[1]); polyfit(x, y, 2)
         polyval(x, c); polyvalfromroots(x, c); polyval2d(x, y, A[:2, :2]); polyval3d(x, y, p, T[:2, :2, :2])
         polygrid2d(v, v, A[:2, :2]); polygrid3d(v, v, c, T[:2, :2, :2]); polyvander(x, 3)
-        polyvander2d(x, y, [1, 2]); polyvander3d(x, y, p, [1, 1, 1])""",
+        polyvander2d(x, y, [1, 2]); polyvander3d(x, y, p, [1, 1, 1]); polyvalnd((x, y), A[:2, :2])""",
         "polynomial.polynomial.",
     ),
 }

@@ -2,13 +2,14 @@
 
 import collections
 import operator
+import re
 import textwrap
 from pathlib import Path
 
 import numpy as np
 
 import tracejit
-from benchmarks.numpy_calls import GROUPS, example
+from benchmarks.numpy_calls import CALLS, GROUPS, example
 from tracejit import ops
 from tracejit.hlo.parser import parse_module
 from tracejit.ops.ufunc_call import is_host_call
@@ -35,7 +36,7 @@ OUT_OF_SCOPE = {
         set_printoptions setbufsize seterr seterrcall show_config show_runtime test ndarray.setflags""",
     "Iterators, objects, fields and subclasses": """asmatrix bmat fromiter frompyfunc nested_iters
         ndarray.getfield ndarray.setfield""",
-    "Deprecated aliases": "in1d row_stack trapz",
+    "Deprecated or removed in the newest NumPy": "fix in1d row_stack trapz",
 }
 
 INTRODUCTION = f"""\
@@ -81,7 +82,17 @@ def verdict(name):
     return HOST_CALL if any(map(is_host_call, calls)) else INNER_LOOP if calls else FUSES
 
 
-def _listed(label, names):
+def installed_verdicts():
+    return {name: verdict(name) for name in sorted(public_names() & CALLS.keys())}
+
+
+def listed():
+    """The verdicts on the page. It covers every supported NumPy, so the installed one may lack some names."""
+    items = re.findall(r"^- \*\*(.*):\*\* (.*(?:\n  .*)*)", PAGE.read_text("utf-8"), re.MULTILINE)
+    return {name: label for label, names in items if label in VERDICTS for name in names.split("`")[1::2]}
+
+
+def _item(label, names):
     text = f"- **{label}:** " + ", ".join(f"`{name}`" for name in sorted(names))
     return textwrap.fill(text, 110, subsequent_indent="  ")
 
@@ -95,14 +106,14 @@ def page(verdicts):
             found[verdicts[name]].append(name)
         counts = " | ".join(str(len(found[each])) for each in VERDICTS)
         rows.append(f"| {title} | {counts} | {1 - len(found[FALLS_BACK]) / len(names):.1%} |")
-        sections += [f"\n## {title}\n", *(_listed(each, found[each]) for each in VERDICTS if found[each])]
+        sections += [f"\n## {title}\n", *(_item(each, found[each]) for each in VERDICTS if found[each])]
     sections += [
         "\n## Not counted\n",
-        "These do not compute on numeric arrays. Some compile all the same, as `shape` does.\n",
-        *(_listed(reason, names.split()) for reason, names in OUT_OF_SCOPE.items()),
+        "Some of these compile all the same, as `shape` and `result_type` do.\n",
+        *(_item(reason, names.split()) for reason, names in OUT_OF_SCOPE.items()),
     ]
     return "\n".join([INTRODUCTION, *rows, *sections]) + "\n"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page({name: verdict(name) for names in GROUPS.values() for name in names}), "utf-8")
+    PAGE.write_text(page(listed() | installed_verdicts()), "utf-8")

@@ -71,12 +71,16 @@ def test_special_functions_of_math(name):
         "np.select([a[c] > 3, b[c] < 0], [b[c], 1], a[c])",
         "np.setdiff1d(a, b[c]), np.setdiff1d(a[c], [1, 2]), np.setxor1d(a[c], b[:2])",
         "np.isin(a, b[c]), np.isin(a[c], b[c], invert=True)",
-        "np.trim_zeros(a[:, 0] * c)",
     ],
 )
 def test_functions_of_selections(source):
     poisoned = np.where(MASK[:, None], POINTS, np.inf)
-    check(program(source), POINTS if "trim" in source else poisoned, OTHERS, MASK, slack=2, order=False)
+    check(program(source), poisoned, OTHERS, MASK, slack=2, order=False)
+
+
+@given(st.lists(st.sampled_from([0.0, -0.0, 1.0, math.nan]), max_size=6), st.sampled_from(["fb", "f", "b"]))
+def test_trim_zeros(values, ends):
+    check(program(f"np.trim_zeros(a, {ends!r})"), np.array(values), may_refuse=not values)
 
 
 def _soft(x, limit=1):

@@ -1,6 +1,5 @@
 """docs/numpy.md is true, and every name on it gives NumPy's results."""
 
-import re
 import warnings
 
 import numpy as np
@@ -12,16 +11,9 @@ import tracejit
 from benchmarks.numpy_calls import CALLS, GROUPS, example
 from tests.rules.harness import check
 from tools import numpy_page
-from tools.numpy_page import BESIDE_OTHER_WORK, FALLS_BACK, HOST_CALL, OUT_OF_SCOPE, PAGE, SIZE, VERDICTS
+from tools.numpy_page import BESIDE_OTHER_WORK, FALLS_BACK, HOST_CALL, OUT_OF_SCOPE, PAGE, SIZE
 
-TEXT = PAGE.read_text("utf-8")
-LISTED = {
-    name: verdict
-    for verdict, names in re.findall(r"^- \*\*(.*):\*\* (.*(?:\n  .*)*)", TEXT, re.MULTILINE)
-    for name in re.findall(r"`(.*?)`", names)
-    if verdict in VERDICTS
-}
-# The page covers every supported NumPy. Names that the installed one lacks are not checked.
+LISTED = numpy_page.listed()
 INSTALLED = sorted(numpy_page.public_names() & CALLS.keys())
 COMPILED = [name for name in INSTALLED if LISTED.get(name) != FALLS_BACK]
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -34,9 +26,9 @@ def test_every_public_name_has_an_example_or_a_reason():
 
 
 def test_the_page_is_up_to_date():
-    found = {name: numpy_page.verdict(name) for name in INSTALLED}
+    found = numpy_page.installed_verdicts()
     assert not {name: verdict for name, verdict in found.items() if verdict != LISTED.get(name)}
-    assert numpy_page.page(LISTED) == TEXT
+    assert numpy_page.page(LISTED) == PAGE.read_text("utf-8")
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -81,7 +81,7 @@ def _transform(ufunc: np.ufunc, a: Any, factor: Any, /, *, axes: Any, out: Any) 
     value = ops.custom_call(
         moves.transpose(cast(a.read(), dtypes[0]), order),
         moves.broadcast(converted(factor, dtypes[1]), batch),
-        custom_call_target=f"{_pocketfft_umath.__name__}.{ufunc.__name__}",
+        custom_call_target=f"numpy.fft._pocketfft_umath.{ufunc.__name__}",
         shape=Shape(dtypes[2], (*batch, out.shape[axis])),
     )
     return store(out, moves.transpose(value, moves.inverse(order)))

@@ -86,6 +86,18 @@ def _extract(condition: Any, arr: Any) -> Any:
     return _compress(as_bounded(arr), _flat(as_bounded(condition)))
 
 
+@rule(np.trim_zeros)
+def _trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
+    if not isinstance(filt, Array) or filt.ndim != 1 or not filt.size or axis is not None:
+        return NotImplemented
+    if type(trim) is not str or trim not in ("fb", "f", "b"):
+        return NotImplemented
+    kept = filt.astype(bool)
+    start = kept.argmax() if "f" in trim else 0
+    stop = filt.size - kept[::-1].argmax() if "b" in trim else filt.size
+    return filt[start : stop * kept.any()]
+
+
 def _sorted(name: str, _: Rule, a: Any, axis: Any = -1, kind: Any = None) -> Any:
     if a.ndim > 1 or static(axis) not in (0, -1, None) or kind not in (None, "stable", "mergesort"):
         return NotImplemented

@@ -28,7 +28,7 @@ from tracejit.tracing import attributes, copying, prelude  # noqa: F401 (`copyin
 from tracejit.tracing.bytecode import COMPENSATED
 from tracejit.tracing.mapped import is_mapped
 from tracejit.tracing.memoised import MEMOISED, call_memoised
-from tracejit.tracing.models import family, model
+from tracejit.tracing.models import family, model, stepped
 from tracejit.tracing.operators import iterate, position, truth
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.values import ATOMS, C_METHODS, SETS, Mixed, Stepped, describe, is_builtin, type_of
@@ -152,22 +152,18 @@ _runs_in_c((_opened,), *_methods("keys values items copy clear popitem __len__",
 _runs_in_c((_opened, _key, _kept), *_methods("pop setdefault move_to_end", *_DICTS))
 
 
-def _stepped(replacement: Callable[..., Any], *callees: Any) -> None:
-    model(*callees)(lambda tracer, /, *args, **kwargs: tracer.call(replacement, *args, **kwargs))
-
-
-_stepped(prelude.reduce, functools.reduce)
-_stepped(prelude.accumulate, itertools.accumulate)
-_stepped(prelude.item_getter, operator.itemgetter)
-_stepped(prelude.attribute_getter, operator.attrgetter)
-_stepped(prelude.method_caller, operator.methodcaller)
-_stepped(prelude.star_map, itertools.starmap)
-_stepped(prelude.compress, itertools.compress)
-_stepped(prelude.count, *_methods("count", list, tuple, deque))
-_stepped(prelude.index, *_methods("index", list, tuple, deque))
-_stepped(prelude.remove, list.remove)
-_stepped(prelude.sort, list.sort)
-_stepped(prelude.update, *_methods("update", *_DICTS))
+stepped(prelude.reduce, functools.reduce)
+stepped(prelude.accumulate, itertools.accumulate)
+stepped(prelude.item_getter, operator.itemgetter)
+stepped(prelude.attribute_getter, operator.attrgetter)
+stepped(prelude.method_caller, operator.methodcaller)
+stepped(prelude.star_map, itertools.starmap)
+stepped(prelude.compress, itertools.compress)
+stepped(prelude.count, *_methods("count", list, tuple, deque))
+stepped(prelude.index, *_methods("index", list, tuple, deque))
+stepped(prelude.remove, list.remove)
+stepped(prelude.sort, list.sort)
+stepped(prelude.update, *_methods("update", *_DICTS))
 model(operator.call)(lambda tracer, /, *args, **kwargs: tracer.call(*args, **kwargs))
 
 

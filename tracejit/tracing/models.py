@@ -20,6 +20,11 @@ def model(*callees: Any) -> Callable[[M], M]:
     return register
 
 
+def stepped(replacement: Callable[..., Any], *callees: Any) -> None:
+    """Have the tracer step through a Python function in place of the callees."""
+    model(*callees)(lambda tracer, /, *args, **kwargs: tracer.call(replacement, *args, **kwargs))
+
+
 def family(*callees: Any) -> Callable[[M], M]:
     """Register a function that takes the tracer, the callee, and then its arguments."""
 

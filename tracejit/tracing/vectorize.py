@@ -1,5 +1,6 @@
-"""`np.vectorize`, as a loop over the elements that the tracer steps through."""
+"""`np.vectorize` and `np.ndindex`, as loops over the elements that the tracer steps through."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tracejit.errors import Unsupported
 from tracejit.rules.arguments import as_array
 from tracejit.rules.registry import call, rule
-from tracejit.tracing.models import model
+from tracejit.tracing.models import stepped
 
 
 def _layout(*args: Any) -> tuple[tuple[int, ...], list[Any]]:
@@ -47,6 +48,18 @@ def _mapped(self: Any, func: Any, args: Any) -> Any:
     return results.reshape(shape)
 
 
-@model(vars(np.vectorize)["_vectorize_call"])
-def _vectorize_call(tracer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return tracer.call(_mapped, *args, **kwargs)
+def _first_index(self: Any, *shape: Any) -> None:
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    if any(size < 0 for size in sizes):
+        raise ValueError("negative dimensions are not allowed")
+    self._iter = itertools.product(*map(range, sizes))
+
+
+def _next_index(self: Any) -> Any:
+    return next(self._iter)
+
+
+stepped(_mapped, vars(np.vectorize)["_vectorize_call"])
+# NumPy 2.3 builds these on `nditer`, which is written in C.
+stepped(_first_index, np.ndindex.__init__)
+stepped(_next_index, np.ndindex.__next__)
