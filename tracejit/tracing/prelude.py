@@ -221,3 +221,18 @@ def attribute_getter(*paths: str) -> Callable[[Any], Any]:
         return found[0] if len(paths) == 1 else found
 
     return get
+
+
+def taped_item(tape: Any, position: int, /) -> Any:
+    raise NotImplementedError("only the tracer can read a tape")
+
+
+def grown_item(head: tuple[Any, ...], tape: Any, length: int, index: int) -> Any:
+    """An item of the list that has `head`, and then `length` items of a tape."""
+    position = index + length if index < 0 else index - len(head)
+    if position >= length or position < -len(head):
+        raise IndexError("list index out of range")
+    for place, item in enumerate(head, -len(head)):
+        if position == place:
+            return item
+    return taped_item(tape, position)
