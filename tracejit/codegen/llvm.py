@@ -415,7 +415,9 @@ class Function:
             self.leave_unless(following < stop, end)
 
     def __str__(self) -> str:
-        parameters = ", ".join(f"{p.type} {'noalias ' * self.noalias}{p.name}" for p in self.parameters)
+        parameters = ", ".join(
+            f"{p.type} {'noalias ' * (self.noalias and p.type == POINTER)}{p.name}" for p in self.parameters
+        )
         head = f"define {self.linkage} {self.result or 'void'} @{self.name}({parameters})"
         last = "ret void" if self.result is None else "unreachable"
         return "\n".join([f"{head} #0 {{", *self._locals, *self._lines, last, "}"])

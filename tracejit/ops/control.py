@@ -31,7 +31,9 @@ def _while_shape(
     body: Computation,
     max_trips: int | None = None,
     aliases: Aliases = None,
+    block_length: int | None = None,
 ) -> Shape:
+    """A loop with a `block_length` counts blocks of that many rows in its first value. They are independent."""
     require_signature(condition, state)
     require_signature(body, state)
     shape = Shape.tuple_of(state).without_layout()

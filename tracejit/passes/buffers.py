@@ -15,11 +15,14 @@ from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops.leaves import parameter_strides
 from tracejit.passes.access import VIEWS, base_of, can_overwrite, origin, view_strides
+from tracejit.passes.blocking import ROW_UNIT
 from tracejit.passes.bodies import bodies_of, is_control, needs_dense_arrays, updated_slots
 from tracejit.passes.carrying import MIN_EXCHANGED_BYTES
 
 ALIGNMENT = 64
 PAGE = 4096
+# Holds the temporaries of a block, of which each thread has its own.
+PRIVATE_SLOT = -1
 _STEP_OPS = (ops.fusion, ops.custom_call, ops.while_, ops.conditional, ops.check, ops.bitcast)
 
 Value = tuple[Instruction, int]  # an instruction and the number of one of its results
@@ -66,18 +69,23 @@ class Assignment:
     temp_bytes: int = 0
     arena_slot: int = 0
     failure_slot: int = 0
+    private_bytes: dict[Instruction, int] = field(default_factory=dict)  # for each loop over blocks
 
     @property
     def has_control_flow(self) -> bool:
         return any(step.bodies for step in self.steps)
 
 
-def walk(steps: Sequence[Step]) -> Iterator[Step]:
+def is_blocked(step: Step) -> bool:
+    return "block_length" in step.instruction.attrs
+
+
+def walk(steps: Sequence[Step], into_blocks: bool = True) -> Iterator[Step]:
     """Every step. A loop or branch comes before the steps in it, and again after them."""
     for step in steps:
         yield step
-        for body in step.bodies:
-            yield from walk(body)
+        for body in step.bodies if into_blocks or not is_blocked(step) else ():
+            yield from walk(body, into_blocks)
         yield from [step] if step.bodies else ()
 
 
@@ -95,7 +103,9 @@ def assign(module: Module) -> Assignment:
     steps = assigner.steps + [_copy(source, target) for _, source, target in assigner.late]
     assignment = Assignment(steps, assigner.failure, arena_slot=len(arguments) + len(outputs))
     assignment.failure_slot = len(arguments) + (module.failure or 0)
-    assignment.temp_bytes = _pack(assignment)
+    assignment.temp_bytes = _pack(steps, assignment.arena_slot, assignment.has_control_flow)
+    for step in filter(is_blocked, walk(steps)):
+        assignment.private_bytes.setdefault(step.instruction, _pack(step.bodies[0], PRIVATE_SLOT, True))
     return assignment
 
 
@@ -107,9 +117,11 @@ def _copy(source: Place, target: Place) -> Step:
 class _Assigner:
     """Places the values of one computation, given where its parameters are and its other results go."""
 
-    def __init__(self, module: Module, arguments: Sequence[Place], outputs: Sequence[Place]) -> None:
+    def __init__(
+        self, module: Module, arguments: Sequence[Place], outputs: Sequence[Place], block_length: int = 0
+    ) -> None:
         entry = module.entry
-        self.module = module
+        self.module, self.block_length = module, block_length
         self.nodes = [node for node in entry.instructions if node.op in _STEP_OPS]
         self.time = {node: time for time, node in enumerate(self.nodes)}
         self.last_read: dict[Value, int] = defaultdict(lambda: -1)
@@ -183,7 +195,7 @@ class _Assigner:
         """Places a step's results, and the dying operands that they replace."""
         updated = updated_slots(node)
         for number, shape in enumerate(node.shape.arrays):
-            fresh = Place(Allocation(nbytes=shape.nbytes), shape, shape.strides)
+            fresh = Place(Allocation(nbytes=shape.nbytes), shape, self._strides((node, number), shape))
             place = self.places.setdefault((node, number), fresh)
             candidates = [node.operands[updated[number]]] if number in updated else node.operands
             for value in map(origin, candidates if number in updated or node.op is ops.fusion else ()):
@@ -191,6 +203,15 @@ class _Assigner:
                 reused = _before(node, place)
                 if dying and self._can_overwrite(node, number, value) and self._try_place(value, reused):
                     break
+
+    def _strides(self, value: Value, shape: Shape) -> tuple[int, ...]:
+        """The rows of a block lie side by side, so that each fills a lane whatever is done along them."""
+        if self.block_length < ROW_UNIT or self.block_length not in shape.dims or value in self.dense:
+            return shape.strides
+        rows = shape.dims.index(self.block_length)
+        return Shape.array(
+            shape.dtype, shape.dims, sorted(shape.minor_to_major, key=lambda axis: axis != rows)
+        ).strides
 
     def _add_steps(self, node: Instruction) -> None:
         operands = [self._place_of(operand) for operand in node.operands]
@@ -202,8 +223,10 @@ class _Assigner:
         if node.op is ops.bitcast:
             return None
         if node.op is ops.while_:
-            return self.steps.append(_loop_step(node, tuple(operands)))
-        branches = [_Assigner(body, operands[1:], results) for body in bodies_of(node).values()]
+            return self.steps.append(_loop_step(node, tuple(operands), self.block_length))
+        branches = [
+            _Assigner(body, operands[1:], results, self.block_length) for body in bodies_of(node).values()
+        ]
         bodies = [each.steps + [_copy(*places) for _, *places in each.late] for each in branches]
         self.steps.append(Step(node, tuple(operands), tuple(results), bodies))
 
@@ -224,10 +247,10 @@ def _before(node: Instruction, result: Place) -> Place:
     return Place(result.allocation, shape, shape.strides)
 
 
-def _loop_step(node: Instruction, state: tuple[Place, ...]) -> Step:
+def _loop_step(node: Instruction, state: tuple[Place, ...], block_length: int) -> Step:
     """A result that ends up in other memory than its parameter's trades places with that."""
     (module,) = bodies_of(node).values()
-    body = _Assigner(module, state, state)
+    body = _Assigner(module, state, state, node.attrs.get("block_length", block_length))
     steps, exchanges = body.steps, []
     finals = {number: state[start] for number, start in module.aliases.items()}
     for number, source, target in body.late:
@@ -240,11 +263,10 @@ def _loop_step(node: Instruction, state: tuple[Place, ...]) -> Step:
     return Step(node, state, state, [steps], exchanges)
 
 
-def _pack(assignment: Assignment) -> int:
+def _pack(steps: Sequence[Step], slot: int, has_registers: bool) -> int:
     """Puts each temporary in the lowest gap of the arena that is free for its life."""
     temporaries: dict[Allocation, None] = {}
-    has_registers = assignment.has_control_flow
-    for time, step in enumerate(walk(assignment.steps)):
+    for time, step in enumerate(walk(steps, into_blocks=False)):
         for place in (*step.operands, *step.results, *(place for place, _ in step.exchanges)):
             allocation = place.allocation
             # A view's size says nothing about the memory behind it.
@@ -264,7 +286,7 @@ def _pack(assignment: Assignment) -> int:
             if other.offset - allocation.offset >= allocation.nbytes:
                 break
             allocation.offset = other.offset + other.nbytes
-        allocation.slot = assignment.arena_slot
+        allocation.slot = slot
         live.append(allocation)
         total = max(total, allocation.offset + allocation.nbytes)
     return total

@@ -18,6 +18,9 @@ def forward_tuple_element(instruction: Instruction) -> Instruction | None:
 def _flattened(instruction: Instruction) -> Instruction | None:
     if instruction.op is ops.get_tuple_element:
         return forward_tuple_element(instruction)
+    if "block_length" in instruction.attrs:
+        attrs = {name: value for name, value in instruction.attrs.items() if name != "block_length"}
+        return ops.while_(*instruction.operands, **attrs)
     if instruction.op is ops.bitcast:
         return ops.reshape(*instruction.operands, **instruction.attrs)
     if instruction.op is ops.set_dimension_size:

@@ -12,6 +12,7 @@ from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
     bitcasts,
+    blocking,
     branch_sinking,
     carrying,
     complex_expansion,
@@ -27,8 +28,8 @@ from tracejit.passes import (
     early_exit,
     flatten,
     fusion,
-    lengths,
     invariant_motion,
+    lengths,
     loop_simplification,
     reduction_unrolling,
     row_fusion,
@@ -87,6 +88,7 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("complex-expansion", complex_expansion.run, required=True),
     Pass("reduction-unrolling", reduction_unrolling.run),
     _SIMPLIFY,
+    Pass("blocking", blocking.run),
     Pass("early-exit", early_exit.run),
     Pass("bitcasts", everywhere(bitcasts.run)),
     Pass("carrying", carrying.run, required=True),

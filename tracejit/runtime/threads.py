@@ -67,9 +67,11 @@ def imports() -> dict[str, int]:
 
     `void tracejit_parallel_for(ptr task, ptr arguments, i64 count)` calls
     `void task(ptr arguments, i64 begin, i64 end)` on disjoint ranges that cover [0, count).
-    A call made while the pool is busy runs on the calling thread alone.
+    A call made while the pool is busy runs on the calling thread alone. `tracejit_watched_for` is the
+    same, but keeps calling the task with an empty range while it waits for the other threads.
     """
-    return {"tracejit_parallel_for": _library(settings.thread_count())["parallel_for"]}
+    library = _library(settings.thread_count())
+    return {f"tracejit_{name}": library[name] for name in ("parallel_for", "watched_for")}
 
 
 @support.once
@@ -77,7 +79,8 @@ def _library(size: int) -> dict[str, int]:
     module = llvm.Module()
     nbytes = ctypes.sizeof(_Pool) + size * ctypes.sizeof(_Share)
     support.zeroed_global(module, "pool", nbytes)
-    _parallel_for(module, size)
+    _parallel_for(module, size, watches=False)
+    _parallel_for(module, size, watches=True)
     for define in (_work, _start, _worker):
         define(module)
     library = support.load_forever(module, {})
@@ -93,8 +96,10 @@ def _share(f: Function, number: Value) -> Record:
     return Record.at(_Share, f.symbol("pool").offset(ctypes.sizeof(_Pool)), number)
 
 
-def _parallel_for(module: llvm.Module, size: int) -> None:
-    f = module.function("parallel_for", None, [POINTER, POINTER, I64], exported=True)
+def _parallel_for(module: llvm.Module, size: int, watches: bool) -> None:
+    f = module.function(
+        "watched_for" if watches else "parallel_for", None, [POINTER, POINTER, I64], exported=True
+    )
     task, arguments, count = f.parameters
     pool, width, zero = _pool(f), count.intrinsic("smin", size), f.constant(I64, 0)
     with f.if_(width > 1), f.if_(atomic_replace(pool.address("busy"), 0, 1)):
@@ -114,6 +119,8 @@ def _parallel_for(module: llvm.Module, size: int) -> None:
             with _polling(f):
                 f.leave_unless(atomic_load(pool.address("finished")).ne(first + count), joined)
             f.call(I32, "sched_yield")
+            if watches:
+                f.call_void(task, arguments, zero, zero)
         atomic_store(pool.address("busy"), 0)
         f.return_()
     with f.if_(count > 0):

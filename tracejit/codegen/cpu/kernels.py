@@ -60,13 +60,14 @@ class Kernel(NamedTuple):
 
     tasks: list[Task]
     allocations: list[Allocation]
+    workspace_bytes: int
 
 
 class Kernels:
     def __init__(self) -> None:
         self.module = llvm.Module()
         self.schedules: list[list[Phase]] = []
-        self.workspace_bytes = 0
+        self._workspaces: dict[Hashable, int] = {}
         self._tasks: dict[Hashable, list[Task]] = {}
 
     def fusion(self, step: Step) -> Kernel:
@@ -81,7 +82,7 @@ class Kernels:
                 phases = schedule_rows(node, operands, results, workspace)
             else:
                 phases = schedule(lower(node, operands, results), workspace)
-            self.workspace_bytes = max(self.workspace_bytes, workspace.nbytes)
+            self._workspaces[key] = workspace.nbytes
             self.schedules.append(phases)
             self._tasks[key] = [
                 Task(
@@ -94,7 +95,7 @@ class Kernels:
                 )
                 for phase in phases
             ]
-        return Kernel(self._tasks[key], list(numbers))
+        return Kernel(self._tasks[key], list(numbers), self._workspaces[key])
 
     def ufunc(self, step: Step) -> list[Task]:
         """Its task takes a pointer to each array, then the inner loop's function and data."""
