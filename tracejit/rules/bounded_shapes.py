@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.rules import moves
 from tracejit.rules.arguments import as_axis
 from tracejit.rules.bounded import (
@@ -138,10 +139,25 @@ def _concatenate(ordinary: Rule, arrays: Any, /, axis: Any = 0, **options: Any) 
         along.append(fitted(part, [*sizes[:axis], size, *sizes[axis + 1 :]]))
     data = ordinary(along, axis, **options)
     sizes[axis] = data.shape[axis]
-    if not all(isinstance(size, int) for size in columns[axis]):
+    if any(isinstance(size, Selection) for size in columns[axis]):
         masks = [counted([size]) or moves.full((bound_of(size),), True, bool) for size in columns[axis]]
         sizes[axis] = Selection(moves.concatenate(masks, 0))
+    elif not all(isinstance(size, int) for size in columns[axis]):
+        sizes[axis] = _close_gaps(data, columns[axis], axis)
     return owning(data, sizes)
+
+
+def _close_gaps(data: Array, sizes: tuple[Size, ...], axis: int) -> Prefix:
+    """Writes each part over the padding of the one before."""
+    zero = end = ops.literal(0, np.int64)
+    value, start = moves.full(data.shape, 0, data.dtype), 0
+    for size in sizes:
+        part = sliced(data, [*[WHOLE] * axis, slice(start, start := start + bound_of(size))])
+        corner = [end if other == axis else zero for other in range(data.ndim)]
+        value = ops.dynamic_update_slice(value, part.read(), *corner)
+        end = (Term(end) + (size if isinstance(size, int) else Term(size.length))).value
+    data.write(value)
+    return Prefix(data.shape[axis], end)
 
 
 @bounded_rule(np.stack)
