@@ -71,6 +71,20 @@ rule(np.empty_like, np.zeros_like)(partial(_filled_like, 0))
 rule(np.ones_like)(partial(_filled_like, 1))
 
 
+@rule(np.ndarray)
+def _ndarray(
+    shape: Any,
+    dtype: Any = float,
+    buffer: Any = None,
+    offset: Any = 0,
+    strides: Any = None,
+    order: Any = None,
+) -> Any:
+    if buffer is not None or strides is not None or static(offset):
+        raise Unsupported("numpy.ndarray with a buffer, an offset or strides cannot be compiled")
+    return _filled(0, shape, dtype, order)
+
+
 @rule(np.eye)
 def _eye(
     N: Any,
