@@ -158,7 +158,9 @@ class Survey:
 
 def _referents(value: Any) -> Iterable[Any]:
     if type(value) is FunctionType:
-        return value.__closure__, value.__defaults__, *(value.__kwdefaults__ or {}).values()
+        return value.__closure__, value.__defaults__, vars(value), *(value.__kwdefaults__ or {}).values()
+    if isinstance(value, BaseException):
+        return members_of(value), value.args
     if hasattr(type(value), "referents"):
         return value.referents()
     return (
