@@ -10,6 +10,7 @@ compiled code does the same without Python.
 """
 
 import ctypes
+import math
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -96,7 +97,7 @@ class Column:
 
     def put(self, position: int, row: Any) -> None:
         if position >= len(self.rows):
-            spare = max(position // 4, 4096 // max(self.rows.strides[0], 16))
+            spare = max(position // 4, 4096 // max(self.rows.itemsize * math.prod(self.rows.shape[1:]), 16))
             self.rows.resize((position + 1 + spare, *self.rows.shape[1:]), refcheck=False)
             self.header.data, self.header.capacity = self.rows.ctypes.data, len(self.rows)
         self.rows[position] = row

@@ -141,6 +141,7 @@ class Storage:
     written: bool = False
     padded: bool = False  # whether it was made for a bounded array
     lender: Storage | None = None  # what it is a copy of in a loop's first trip, where the real array is not
+    tapes: frozenset[Any] = frozenset()  # the growing lists that may have a copy of it as an item
     serial: int = field(default_factory=next_serial)
 
     def replace(self, value: Instruction) -> None:
@@ -204,6 +205,10 @@ class Array(Value):
         storage = self.storage
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
+        if storage.tapes:
+            raise Unsupported(
+                "changing an array that a rolled loop has appended to a list cannot be compiled"
+            )
         outside = storage.parameter
         if outside and may_overlap_itself(outside.dims, storage.strides, outside.dtype.itemsize):
             raise Unsupported("writing to an array whose elements overlap in memory")

@@ -20,7 +20,7 @@ from tracejit.rules import moves
 from tracejit.rules.terms import Term
 from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import fill
-from tracejit.tracing.joining import Join, Pair
+from tracejit.tracing.joining import Join, Pair, ShapeChangedError
 from tracejit.tracing.regions import Paths, Region, without
 from tracejit.tracing.values import Mixed, map_leaves
 
@@ -99,10 +99,14 @@ def converge(frame: Frame, paths: Paths, order: Order, limit: float) -> Paths:
 def only_at(frame: Frame, paths: Paths, position: int, work: Work) -> Paths:
     """Traces some work for when the program is at this position."""
     path, rest = paths[position], without(paths, position)
-    frame.enter(position, path)
-    if path.when is None:
+
+    def there() -> Paths:
+        frame.enter(position, path)
         return work()
-    return _fork(Region(frame, paths), path.when, work, lambda: rest, others=rest)
+
+    if path.when is None:
+        return there()
+    return _fork(Region(frame, paths), path.when, there, lambda: rest, others=rest)
 
 
 def _diverge(frame: Frame, event: Branch | Mixed | None, order: Order, limit: float) -> Paths:
@@ -136,7 +140,11 @@ def _split(frame: Frame, mixed: Mixed, first: int = 0) -> Paths:
     """Takes the next step once for each value that an operand may be."""
     start = frame.here(complete=True)
     ((position, path),) = start.items()
-    region = Region(frame, start)
+    order, step = Order(frame, position), frame.steps[position]
+    # A loop over one of several things is traced whole for each of them.
+    is_loop = step.action == "advance"
+    limit = order(step.argument) if is_loop else 0
+    region = Region(frame, start, shares_stack=not is_loop)
 
     def step_with(option: Any) -> Paths:
         def replace(value: Any) -> Any:
@@ -156,7 +164,7 @@ def _split(frame: Frame, mixed: Mixed, first: int = 0) -> Paths:
             # Code that tests for None before it uses a value never gets here.
             raise frame.tracer.expected(TypeError()) from None
         assert event is not True
-        return frame.here() if event is None else _diverge(frame, event, Order(frame, position), 0)
+        return run_to(frame, order, limit) if event is None else _diverge(frame, event, order, limit)
 
     def rest() -> Paths:
         frame.enter(position, path)
@@ -191,7 +199,12 @@ def _fork(
             outcomes.append(region.run(work, others))
         finally:
             region.rewind()
-    join = Join(region, outcomes[0], outcomes[1])
+    try:
+        join = Join(region, outcomes[0], outcomes[1])
+    except ShapeChangedError as stop:
+        if not region.lets_grow(stop.container):
+            raise
+        return _fork(region.anew(), condition, then, otherwise, others, alike)
     failures = [outcome.failure for outcome in outcomes]
     pairs = list(join.pairs)
     if any(failures):

@@ -66,7 +66,7 @@ def capture(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     static: Collection[int | str],
-    ints: dict[Hashable, int | None],
+    ints: dict[Hashable, set[int]],
 ) -> Program | Refused:
     """Trace a call, changing nothing but `ints`: the record of which ints have changed between traces."""
 
@@ -75,9 +75,11 @@ def capture(
 
     outcome = attempt(first := Tracer(Outside(ints)))
     # Known ints can do things that run-time ints cannot, and so can unrolled loops.
-    retries = [False] * bool(first.outside.run_time_ints) + [True] * bool(first.rolled or first.branched)
-    for is_cautious in retries if isinstance(outcome, Refused) else ():
-        if isinstance(again := attempt(Tracer(Outside({}), is_cautious)), Program):
+    retries: list[dict[str, bool]] = [{}] * bool(first.outside.run_time_ints)
+    retries += [{"lists_grow": False}] * first.lists.have_grown
+    retries += [{"is_cautious": True}] * bool(first.rolled or first.branched)
+    for options in retries if isinstance(outcome, Refused) else ():
+        if isinstance(again := attempt(Tracer(Outside({}), **options)), Program):
             return again
     return outcome
 

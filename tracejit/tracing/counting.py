@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tracejit import ops
 from tracejit.rules import Abstract, Array, Number, Scalar
 from tracejit.rules.arguments import stand_in
+from tracejit.rules.bounded import Bounded, bound_of, compacted
 from tracejit.rules.intervals import interval, narrowed
 from tracejit.rules.known import constant_value
 from tracejit.rules.numbers import as_term, whole_number
 from tracejit.rules.terms import Term, emit, fail_if, select
 from tracejit.tracing.models import model
+from tracejit.tracing.tapes import is_growing
 from tracejit.tracing.values import OpenRange
 
 if TYPE_CHECKING:
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 Count = int | Number
 # No loop gets this far, and arithmetic on smaller bounds cannot overflow.
 _FARTHEST = 2**61
+# The count of `itertools.count()`, and its largest step that cannot overflow in any real loop.
+ENDLESS, _MAX_ENDLESS_STEP = 2**62, 2**10
 
 
 class Rows:
@@ -29,6 +34,10 @@ class Rows:
 
     def __init__(self, count: Count, item: Callable[[Count], Any], nonempty: Any = None) -> None:
         self.count, self.item, self.nonempty = count, item, nonempty
+
+    @property
+    def is_endless(self) -> bool:
+        return isinstance(self.count, int) and self.count == ENDLESS
 
     @property
     def most(self) -> int:
@@ -43,6 +52,8 @@ class Counter(NamedTuple):
 
     def has_next(self) -> Any:
         count, position = self.rows.count, self.position
+        if self.rows.is_endless:
+            return True
         if isinstance(count, int) and isinstance(position, int):
             return position < count
         if isinstance(position, int) and not position and self.rows.nonempty is not None:
@@ -77,8 +88,15 @@ def _range(tracer: Tracer, /, *bounds: Any) -> Any:
 
 
 def rows_of(tracer: Tracer, value: Any) -> Rows | None:
+    if is_growing(value):
+        return tracer.lists.rows(value)
     if type(value) is Array and value.shape:
         return Rows(len(value), lambda position: tracer.call(operator.getitem, value, position))
+    if type(value) is Bounded:
+        value = tracer.consult(compacted, value, [0])
+        size = value.sizes[0]
+        rows = size if isinstance(size, int) else Number(narrowed(size.length, 0, bound_of(size)))
+        return Rows(rows, lambda position: tracer.call(operator.getitem, value, position))
     if type(value) not in (range, OpenRange):
         return None
     start, stop, step = value.start, value.stop, value.step
@@ -115,7 +133,9 @@ def _element(start: Count, stop: Count, step: Count, position: Count) -> Count:
 def composed(
     tracer: Tracer, callee: Any, parts: list[Rows | None], args: list[Any], named: dict[str, Any]
 ) -> Rows | None:
-    """What `zip`, `enumerate` or `reversed` goes through. `parts` has each argument's rows."""
+    """What `zip`, `enumerate`, `reversed` or `count` goes through. `parts` has each argument's rows."""
+    if callee is itertools.count:
+        return _endless(*args, **named)
     if not parts or (rows := parts[0]) is None:
         return None
     if callee is reversed:
@@ -135,6 +155,14 @@ def composed(
         return None
     count = min(counts) if len(counts) == len(each) else tracer.call(min, [part.count for part in each])
     return Rows(count, lambda position: tuple(part.item(position) for part in each))
+
+
+def _endless(start: Any = 0, step: Any = 1) -> Rows | None:
+    if type(start) is not int or type(step) is not int:
+        return None
+    if abs(start) > _FARTHEST or not 0 < abs(step) <= _MAX_ENDLESS_STEP:
+        return None
+    return Rows(ENDLESS, lambda position: _element(start, ENDLESS if step > 0 else -ENDLESS, step, position))
 
 
 def _backwards(rows: Rows, position: Count) -> Count:

@@ -26,6 +26,7 @@ from tracejit.tracing.looping import Loop
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.places import is_library
 from tracejit.tracing.regions import Path, Paths
+from tracejit.tracing.tapes import is_growing
 from tracejit.tracing.temporaries import in_place_if_temporary
 from tracejit.tracing.values import Mixed, Raised, Split, Stepped, definite
 
@@ -318,7 +319,7 @@ class Frame:
             self.stack.append(self.globals)
             return
         self.stack.append(result := self.tracer.call(callee, *args, **named))
-        if callee is zip or callee is enumerate or callee is reversed:
+        if callee is zip or callee is enumerate or callee is reversed or callee is itertools.count:
             parts = [self._rows(value) for value in (args if callee is zip else args[:1])]
             if rows := composed(self.tracer, callee, parts, args, named):
                 self._unshared[id(result)] = result, rows
@@ -369,6 +370,7 @@ class Frame:
 
     def _branch(self, condition: Any, if_true: int, if_false: int) -> Branch | None:
         tracer = self.tracer
+        condition = tracer.call(bool, condition) if is_growing(condition) else condition
         if isinstance(condition, Abstract) and not tracer.formulas.covers(condition):
             test = tracer.call(bool, condition).read()
             low, high = interval(test)
@@ -506,6 +508,7 @@ class Generator(Stepped):
         if frame.finished:
             raise tracer.expected(StopIteration(), verbatim=True) if thrown is None else thrown
         self.running, handling = True, tracer.handling
+        frame.serial = next_serial()  # what it has yielded may be held anywhere
         try:
             value = frame.run(thrown)
         except StopIteration:

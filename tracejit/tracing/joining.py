@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -20,15 +20,20 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.rules import Array, Number, Scalar
 from tracejit.rules.arguments import is_scalar, type_of
-from tracejit.rules.bounded import Bounded
+from tracejit.rules.bounded import Bounded, bound_of, data_of, owning, sizes_of
+from tracejit.rules.extents import Prefix, Size
+from tracejit.rules.intervals import always_within
 from tracejit.rules.terms import Term, select
 from tracejit.rules.values import NUMBER_DTYPES, Storage
 from tracejit.rules.views import Window
+from tracejit.tracing import resizing
 from tracejit.tracing.bytecode import EMPTY
+from tracejit.tracing.counting import Counter
 from tracejit.tracing.heap import Items, blank, fill, is_instance
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.regions import Changes, Outcome, Path, Region
 from tracejit.tracing.script import same
+from tracejit.tracing.tapes import Tail
 from tracejit.tracing.values import ATOMS, Mixed, parts
 
 # None stands for a value that does not matter, as that side never gets here.
@@ -41,6 +46,13 @@ _NOTHING: Any = object()  # the same for Python's values, among which None is an
 class ShapeChangedError(Unsupported):
     """A container has other keys, or another length, on the two sides."""
 
+    def __init__(self, container: Any) -> None:
+        name = "object" if is_instance(container) else type(container).__name__
+        super().__init__(
+            f"a {name} that grows or shrinks in a loop or under a branch on data cannot be compiled"
+        )
+        self.container = container
+
 
 class _AgainError(Exception):
     """What was joined so far assumed other partners."""
@@ -49,8 +61,20 @@ class _AgainError(Exception):
 class Join:
     """`pairs` lists what differs. `changes` then takes a value for each pair, in that order."""
 
-    def __init__(self, region: Region, a: Outcome, b: Outcome | None, old: set[int] | None = None) -> None:
-        """`old` is given for a loop's head: the containers that were there before its first trip."""
+    def __init__(
+        self,
+        region: Region,
+        a: Outcome,
+        b: Outcome | None,
+        old: set[int] | None = None,
+        resizes: bool = False,
+        trips: int | None = None,
+    ) -> None:
+        """`old` is given for a loop's head: the containers that were there before its first trip.
+
+        With `resizes`, an array whose length changes is padded, with room for so many `trips`.
+        """
+        self.resizes, self.trips = resizes, trips
         self.region, self.outside, self.sides = region, region.tracer.outside, (a, b)
         self.is_loop_head = old is not None
         self.fixed = set(region.start.containers if old is None else old) | set(self.outside.mirrors)
@@ -83,6 +107,9 @@ class Join:
         self.unpaired: tuple[set[int], set[int]] = (set(), set())
         self.kept: dict[int, Any] = {id(each): each for each in self.region.old_containers()}
         self.pending = list(self.kept.values())
+        self.overflows: list[Instruction] = []  # whether an array has outgrown its padding
+        # For each side's storages, the pairs that they are resized in. None is any other use.
+        self.uses: dict[tuple[int, Storage], set[Hashable]] = defaultdict(set)
         self.written: dict[Storage, Instruction] = {}
         first, second = (side.paths if side else {} for side in self.sides)
         positions = sorted(
@@ -94,6 +121,8 @@ class Join:
             container = self.pending.pop()
             items = (self._items(side, container) for side in self.sides)
             contents.append((container, self._contents(container, *items)))
+        if shared := [storage for (_, storage), uses in self.uses.items() if len(uses) > 1]:
+            self._fix(*shared)
         for side in filter(None, self.sides):
             for storage in side.written:
                 if not self._is_movable(storage):
@@ -111,6 +140,9 @@ class Join:
     def _value(self, a: Any, b: Any) -> Any:
         if type(a) in ATOMS and (a is b or b is _NOTHING):
             return a
+        if self.resizes and (bounds := resizing.common_bounds(a, b, self.trips)):  # noqa: SIM102
+            if all(self._is_movable(data_of(x).storage) for x in (a, b)):
+                return self._resized(a, b, bounds)
         if self.is_loop_head and self._can_borrow(a, b):
             return self._borrowed(a, b)
         first, second = self._options(a), self._options(b)
@@ -150,6 +182,8 @@ class Join:
             return "array", where, whole, _form(value.steps), value.dtype, value.writeable
         if kind is Bounded:
             return "bounded", self._kind(value.data), _form(value.sizes)
+        if kind is Counter:
+            return "tuple", kind, id(value.rows)
         if kind is slice or issubclass(kind, tuple):
             return "tuple", kind, len(list(parts(value) or ()))
         if id(value) not in self.fixed and (kind in (list, dict) or is_instance(value)):
@@ -163,12 +197,10 @@ class Join:
         known = b if a is _NOTHING else a
         if kind[0] == "scalar":
             return self._scalar(a, b, *alternatives)
-        if kind[0] == "array":
-            return self._array(a, b)
-        if kind[0] == "bounded":
-            data = self._array(*(x if x is _NOTHING else x.data for x in (a, b)))
-            sizes = self._tree(*(x if x is _NOTHING else x.sizes for x in (a, b)))
-            return known if data is known.data and sizes is known.sizes else Bounded(data, sizes)
+        if kind[0] in ("array", "bounded"):
+            if (key := (kind[0], id(a), id(b))) not in self.made:
+                self.made[key] = self._array(a, b) if kind[0] == "array" else self._bounded(a, b)
+            return self.made[key]
         if kind[0] == "tuple":
             old = list(parts(known) or ())
             sides = ([_NOTHING] * len(old) if x is _NOTHING else parts(x) or () for x in (a, b))
@@ -253,18 +285,22 @@ class Join:
     def _new_storage(self, a: Storage, b: Storage) -> Storage:
         if (key := (id(a), id(b))) not in self.made:
             value = self.phi(self._stored(self.sides[0], a), self._stored(self.sides[1], b))
-            self.made[key] = Array(Storage(value, b.strides, padded=b.padded, lender=a.lender))
+            self.made[key] = Array(
+                Storage(value, b.strides, padded=b.padded, lender=a.lender, tapes=a.tapes | b.tapes)
+            )
+            self.widened |= not b.tapes <= a.tapes
         return self.made[key].storage
 
     def _array(self, a: Any, b: Any) -> Array:
         known: Array = b if a is _NOTHING else a
+        self._note_use(a, b, None)
         storages = (x if x is _NOTHING else x.storage for x in (a, b))
         pair = self._pair(*storages) if self._is_movable(known.storage) else None
         storage = self._new_storage(*pair) if pair else self._keep(known.storage)
         steps = self._tree(*(x if x is _NOTHING else x.steps for x in (a, b)))
         if not pair and steps is known.steps:
             return known
-        whole: Array = self.made[id(pair[0]), id(pair[1])] if pair else known.owner or known
+        whole: Array = self.made[id(pair[0]), id(pair[1])] if pair else known
         if pair and known.owner is None:
             whole.writeable, whole.is_memmap = known.writeable, known.is_memmap
             return whole
@@ -272,6 +308,12 @@ class Join:
         view.storage, view.steps, view.writeable = storage, steps, known.writeable
         view.offset, view.is_memmap = known.offset, known.is_memmap
         return view
+
+    def _bounded(self, a: Any, b: Any) -> Bounded:
+        known: Bounded = b if a is _NOTHING else a
+        data = self._array(*(x if x is _NOTHING else x.data for x in (a, b)))
+        sizes = self._tree(*(x if x is _NOTHING else x.sizes for x in (a, b)))
+        return known if data is known.data and sizes is known.sizes else Bounded(data, sizes)
 
     def _tree(self, a: Any, b: Any) -> Any:
         """Joins the run-time values in views' steps or in extents, which have the same form."""
@@ -294,12 +336,40 @@ class Join:
         return fits and untouched and self._is_movable(b.storage) and b.storage.serial > self.region.serial
 
     def _borrowed(self, a: Array, b: Array) -> Array:
+        self._note_use(a, b, None)
         if self.partners[1].setdefault(id(b.storage), a) is not a:
             self._fix(b.storage)
         if (key := (id(a), id(b))) not in self.made:
             value = self.phi(a.read(), self._stored(self.sides[1], b.storage))
-            self.made[key], self.widened = Array(Storage(value, b.strides, lender=a.storage)), True
+            self.made[key], self.widened = (
+                Array(Storage(value, b.strides, lender=a.storage, tapes=a.storage.tapes | b.storage.tapes)),
+                True,
+            )
         return self.made[key]
+
+    def _note_use(self, a: Any, b: Any, use: Hashable) -> None:
+        for side, array in enumerate((a, b)):
+            if array is not _NOTHING:
+                self.uses[side, data_of(array).storage].add(use)
+
+    def _resized(self, a: Any, b: Any, bounds: tuple[int, ...]) -> Bounded:
+        self._note_use(a, b, key := (Bounded, id(a), id(b)))
+        if key not in self.made:
+            contents = []
+            for side, data in zip(self.sides, (data_of(a), data_of(b))):
+                stored = self._stored(side, data.storage)
+                contents.append(stored and resizing.padded(data, stored, bounds))
+            sizes = list(map(self._resized_axis, sizes_of(a), sizes_of(b), bounds))
+            self.made[key] = owning(Array.holding(self.phi(*contents)), sizes)
+        return self.made[key]
+
+    def _resized_axis(self, a: Size, b: Size, bound: int) -> Size:
+        if isinstance(a, int) and a == b:
+            return a
+        self.widened |= isinstance(a, int)
+        if bound_of(b) > bound:
+            self.overflows.append((Term(resizing.length(b)) > bound).value)
+        return Prefix(bound, always_within(self.phi(resizing.length(a), resizing.length(b)), 0, bound))
 
     # Containers
 
@@ -326,10 +396,9 @@ class Join:
         if self.outside.is_closed(container) and type(container) not in (list, deque):
             a, b = (self._with_unstored(container, one, other) for one, other in ((a, b), (b, a)))
         if list(a) != list(b) and (a.keys() != b.keys() or not self.outside.is_closed(container)):
-            name = "object" if is_instance(container) else type(container).__name__
-            raise ShapeChangedError(
-                f"a {name} that grows or shrinks in a loop or under a branch on data cannot be compiled"
-            )
+            raise ShapeChangedError(container)
+        if type(container) is list and a and _tape(a[len(a) - 1]) is not _tape(b[len(b) - 1]):
+            raise ShapeChangedError(container)
         return {key: self._value(a[key], b[key]) for key in a}
 
     def _with_unstored(self, mirror: Any, items: Items, other: Items) -> Items:
@@ -347,6 +416,10 @@ def _dtype(scalar: Any) -> np.dtype[Any]:
 
 def _instruction(scalar: Any) -> Instruction:
     return scalar.read() if isinstance(scalar, Number | Scalar) else ops.literal(scalar, _dtype(scalar))
+
+
+def _tape(item: Any) -> Any:
+    return item.tape if type(item) is Tail else None
 
 
 def _layout(array: Array) -> Kind:

@@ -6,7 +6,6 @@ which is found by joining the state before a trip with the one after, until they
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -59,7 +58,7 @@ class Loop:
         self.trips = self.guarded_trips = self.attempts = 0
         self.old: Survey | None = None
         self.refusal: Unsupported | None = None
-        self.is_short = False
+        self.is_short = self.has_grown = False
 
     def run(self) -> Paths:
         """The ways out of the loop."""
@@ -91,11 +90,12 @@ class Loop:
 
     def _wants_rolling(self) -> bool:
         counter, eager = self.counter, self.frame.is_users and not self.tracer.is_cautious
-        if counter is not None and isinstance(counter.rows.count, int):
+        is_endless = counter is not None and counter.rows.is_endless
+        if counter is not None and isinstance(counter.rows.count, int) and not is_endless:
             limit = MAX_SHORT_TRIPS if self.frame.is_users else MAX_LIBRARY_TRIPS
             limit = MAX_PYTHON_TRIPS if self.tracer.is_cautious else limit
             return counter.rows.count > limit and not self.is_short
-        if self.is_for:
+        if self.is_for and not is_endless:
             return counter is not None
         return self.trips >= MAX_PYTHON_TRIPS or self.guarded_trips > 0 or (eager and not self.is_short)
 
@@ -131,11 +131,25 @@ class Loop:
         self.old = self.old or region.start
         try:
             return _Roller(self, region, period, mixes).roll()
-        except (Unsupported, _ShortError):
+        except (Unsupported, _ShortError) as stop:
             region.rewind()
             frame.enter(self.head, start)
             tracer.operations, tracer.rolled = operations, rolled
+            if type(stop) is ShapeChangedError and region.lets_grow(stop.container):
+                return self._roll_growing(stop, period, mixes)
             raise
+
+    def _roll_growing(self, stop: ShapeChangedError, period: int, mixes: bool) -> Paths:
+        """Tries again, with a list's further items on a tape."""
+        self.has_grown = True
+        try:
+            return self._roll(period, mixes)
+        except _UnsettledError:
+            raise
+        except (Unsupported, _ShortError) as cause:
+            stop.container.pop()
+            stop.args = cause.args or stop.args
+            raise stop from None
 
     def _prepare_unrolling(self, refusal: Unsupported) -> None:
         if self.guarded_trips > MAX_GUARDED_TRIPS:
@@ -160,7 +174,8 @@ class _Roller:
         self.most_trips: int | None = None
         if counter := loop.counter:
             assert isinstance(counter.position, int)
-            self.most_trips = math.ceil((counter.rows.most - counter.position) / period)
+            if not counter.rows.is_endless:
+                self.most_trips = -((counter.position - counter.rows.most) // period)
             position = self._placeholder(ops.literal(counter.position, "int64"))
             self.frame.stack[-1] = counter._replace(position=Number(position))
 
@@ -184,12 +199,18 @@ class _Roller:
                 raise _ShortError
             assert self.loop.old is not None
             again = after._replace(paths={self.head: after.paths[self.head]})
-            join = Join(region, before, again, set(self.loop.old.containers))
+            join = Join(region, before, again, set(self.loop.old.containers), self.mixes, self.most_trips)
             self._require_settled(join, before, after, round_number)
             if (following := self._following(join)) is not None:
-                return self._build(following, after)
+                return self._build(following, self._failing(after, join.overflows))
             state = join.changes(self._widened(join))
         raise _UnsettledError
+
+    def _failing(self, after: Outcome, overflows: list[Instruction]) -> Outcome:
+        if (overflow := any_of(overflows)) is None:
+            return after
+        overflow = ops.and_(overflow, after.paths[self.head].when or ops.literal(True))
+        return after._replace(failure=ops.or_(after.failure, overflow) if after.failure else overflow)
 
     def _trips(self, paths: Paths) -> Paths:
         for _ in range(self.period):
@@ -202,7 +223,11 @@ class _Roller:
             return not loop.trips and not operations
         is_known = isinstance(after.paths[self.head].stack[-1].rows.count, int)
         has_one_exit = len(after.paths) <= 2
-        cheap = self.most_trips * max(operations, 1) <= MAX_SHORT_OPERATIONS and self.tracer.rolled == rolled
+        cheap = (
+            self.most_trips * max(operations, 1) <= MAX_SHORT_OPERATIONS
+            and self.tracer.rolled == rolled
+            and not loop.has_grown
+        )
         return is_known and has_one_exit and cheap
 
     def _require_settled(self, join: Join, before: Outcome, after: Outcome, round_number: int) -> None:

@@ -13,15 +13,17 @@ import numpy as np
 from tracejit import rules
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, Array, Number, Scalar, is_constant
-from tracejit.tracing import prelude, text
+from tracejit.tracing import lookups, prelude, text
 from tracejit.tracing.attributes import special
 from tracejit.tracing.models import family, model
 from tracejit.tracing.outside import ABSENT
+from tracejit.tracing.tapes import is_growing
 from tracejit.tracing.values import (
     ATOMS,
     CONTAINERS,
     MAPPINGS,
     SETS,
+    Mixed,
     OpenRange,
     Stepped,
     Text,
@@ -138,6 +140,8 @@ def identical(tracer: Tracer, left: Any, right: Any, /) -> bool:
     kind, outside = type_of(left), tracer.outside
     if any(type(x) is Array and x.storage.lender for x in (left, right)) and kind is type_of(right):
         raise Unsupported("whether an array that a loop replaces is some other array cannot be compiled")
+    if left is not right and type(left) is type(right) is Array and left.storage.tapes & right.storage.tapes:
+        raise Unsupported("whether an array is an item that a rolled loop has appended cannot be compiled")
     if left is right or kind is not type_of(right):
         return left is right
     if kind is bool:
@@ -169,6 +173,8 @@ def _same_item(tracer: Tracer, left: Any, right: Any, /) -> bool:
 def truth(tracer: Tracer, value: Any, /) -> bool:
     if type(value) in ATOMS:
         return bool(value)
+    if is_growing(value):
+        return truth(tracer, tracer.call(bool, value))
     if tracer.formulas.covers(value):
         return tracer.formulas.decide(value)
     if isinstance(value, Abstract):
@@ -267,10 +273,18 @@ def _get_item(tracer: Tracer, owner: Any, key: Any, /) -> Any:
         return _look_up(tracer, owner, key)
     if is_atom(owner) and kind not in ATOMS:
         return tracer.compute(operator.getitem, owner, key)
-    if kind is list and type(key := position(tracer, key)) is int:  # noqa: SIM102
-        if (item := tracer.outside.element(owner, key)) is not ABSENT:
-            return item
-    return tracer.native(operator.getitem, tracer.opened(owner), position(tracer, key))
+    try:
+        key = position(tracer, key)
+    except Unsupported:
+        is_index = isinstance(key, Number | Scalar) and key.dtype.kind in "iu"
+        if not (is_index and kind in (list, tuple) and lookups.is_table(tracer.opened(owner))):
+            raise
+        item = tracer.apply(lookups.look_up, owner, key)
+        tracer.has_mixed |= type(item) is Mixed
+        return item
+    if kind is list and type(key) is int and (item := tracer.outside.element(owner, key)) is not ABSENT:
+        return item
+    return tracer.native(operator.getitem, tracer.opened(owner), key)
 
 
 @model(dict.__getitem__)
@@ -371,7 +385,9 @@ def _iterator(tracer: Tracer, value: Any, /) -> Any:
             return tracer.call(prelude.items_by_index, value)
         if not hasattr(type(value), "__getitem__"):
             raise tracer.expected(TypeError(f"{type(value).__name__!r} object is not iterable"))
-    return tracer.native(iter, tracer.opened(value))
+    iterator = tracer.native(iter, tracer.opened(value))
+    tracer.lists.iterators += [iterator] * (type(value) is list)
+    return iterator
 
 
 def iterate(tracer: Tracer, value: Any) -> Iterator[Any]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracejit import ops
-from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.hlo.module import next_serial
 from tracejit.rules.values import Storage
@@ -58,8 +57,9 @@ def without(paths: Paths, position: int) -> Paths:
 
 
 class Region:
-    def __init__(self, frame: Frame, paths: Paths) -> None:
-        self.frame, self.tracer = frame, frame.tracer
+    def __init__(self, frame: Frame, paths: Paths, shares_stack: bool = False) -> None:
+        """`shares_stack` says that each run of it may use the iterators on the stack."""
+        self.frame, self.tracer, self.shares_stack = frame, frame.tracer, shares_stack
         self.serial = next_serial()
         self._writes, self._failures = len(self.tracer.writes), len(self.tracer.failures)
         self._start_paths = paths
@@ -87,11 +87,19 @@ class Region:
         mirrors = {id(mirror.copy): mirror.copy for mirror in self.tracer.outside.mirrors.values()}
         return list(({key: each.container for key, each in self.start.containers.items()} | mirrors).values())
 
+    def lets_grow(self, container: Any) -> bool:
+        """Whether this is a list from before the region, whose further items now go on a tape."""
+        return any(old is container for old in self.old_containers()) and self.tracer.lists.begin(container)
+
+    def anew(self) -> Region:
+        return Region(self.frame, self._start_paths, self.shares_stack)
+
     def run(self, work: Callable[[], Paths], others: Paths | None = None) -> Outcome:
         """Traces something that may not happen. `others` are the states that must not see its effects."""
         tracer, first = self.tracer, next_serial()
         waiting = self._start_paths if others is None else others
         variables: list[Iterable[Any]] = [path.variables for path in waiting.values()]
+        variables += [path.stack for path in waiting.values() if self.shares_stack]
         variables += [frame.variables for frame in tracer.frames if frame is not self.frame]
         handling = tracer.handling
         # A loop's own iterator is only on the stack, and a path that leaves the loop never uses it again.

@@ -12,6 +12,8 @@ from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import blank, members_of, slots_of
 from tracejit.tracing.mapped import as_memmap, is_mapped
 from tracejit.tracing.outside import Mirror
+from tracejit.tracing.stacking import LateArray, recording_of, stacked
+from tracejit.tracing.tapes import Tape, is_growing
 from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.values import Mixed, OpenRange, Stepped, Text, is_atom, is_builtin, type_of
 
@@ -22,7 +24,8 @@ class Epilogue:
     """Its lines find the program's results in the tuple `results`."""
 
     def __init__(self, tracer: Tracer, result: Any) -> None:
-        self._outside = tracer.outside
+        self._tracer, self._outside = tracer, tracer.outside
+        self._listed: dict[Tape, set[Any]] = defaultdict(set)  # what outlives the call; None is the list
         self._constant = tracer.outside.script.constant
         self._built: dict[int, tuple[Any, str | None]] = {}
         self.lines = tracer.effects.finish()
@@ -41,6 +44,11 @@ class Epilogue:
         self.lines += later_prints
         self.lines.append(f"return {self._name(result)}")
         self._keep_apart(changed)
+        for tape, kept in self._listed.items():
+            if (None in kept or tape.has_lent_arrays) and (len(kept) > 1 or tape.has_shared_arrays):
+                raise Unsupported(
+                    "an array that a rolled loop appends to a list also outlives the call otherwise"
+                )
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> str:
         arguments = [*map(self._name, args), *([f"**{self._name(kwargs)}"] if kwargs else [])]
@@ -106,6 +114,12 @@ class Epilogue:
 
     def _sequence(self, items: Any) -> str:
         """An expression for a tuple of these items."""
+        if is_growing(items):
+            *head, (tape, length) = items
+            self._listed[tape].add(None)
+            return (
+                f"(*{self._sequence(head)}, *{recording_of(self._tracer, tape)}.items({self._name(length)}))"
+            )
         if all(map(is_atom, items)):
             return self._constant(tuple(items))
         return f"({''.join(f'{self._name(item)}, ' for item in items)})"
@@ -130,6 +144,16 @@ class Epilogue:
 
     def _expression(self, value: Any) -> str:
         kind = type(value)
+        if kind is LateArray:
+            recording, rest = (
+                recording_of(self._tracer, value.tail.tape),
+                (value.tail.length, *value.call[1:]),
+            )
+            length, head, args, kwargs = map(self._name, rest)
+            function = self._constant(value.call[0])
+            return f"{self._constant(stacked)}({recording}, {length}, {function}, {head}, {args}, {kwargs})"
+        for tape in value.storage.tapes if kind is Array else ():
+            self._listed[tape].add(value.storage)
         if isinstance(value, Abstract):
             from_argument, number, view, indices = self._outside.boundary.output(value)
             whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"

@@ -29,10 +29,12 @@ from tracejit.tracing.draws import Draws
 from tracejit.tracing.effects import Effects
 from tracejit.tracing.formulas import Formulas
 from tracejit.tracing.frame import Frame
+from tracejit.tracing.growing import Lists
 from tracejit.tracing.heap import Survey
 from tracejit.tracing.models import MODELS
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.printing import Printing
+from tracejit.tracing.tapes import is_growing
 from tracejit.tracing.values import (
     ATOMS,
     CONTAINERS,
@@ -86,7 +88,7 @@ class Tracer(Trace):
     too. Any other ends the trace, so a fault in the tracer cannot become a wrong result.
     """
 
-    def __init__(self, outside: Outside, is_cautious: bool = False) -> None:
+    def __init__(self, outside: Outside, is_cautious: bool = False, lists_grow: bool = True) -> None:
         """A cautious trace unrolls loops and specialises on conditions wherever it can."""
         self.outside = outside
         self.is_cautious = is_cautious
@@ -99,6 +101,7 @@ class Tracer(Trace):
         self.draws = Draws(self)
         self.effects = Effects(self)
         self.printing = Printing(self)
+        self.lists = Lists(self, lists_grow and not is_cautious)
         self.failures: list[Instruction] = []
         self.prints: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
         self.generators: list[Frame] = []
@@ -173,6 +176,12 @@ class Tracer(Trace):
         if self.has_mixed and not _passes_through(callee):
             for value in (callee, *args, *kwargs.values()):
                 definite(value)
+        if (
+            args
+            and is_growing(args[0])
+            and (result := self.lists.call(callee, *args, **kwargs)) is not NotImplemented
+        ):
+            return result
         target = host.target_of(callee)
         if target is None:
             return self._trace_call(callee, *args, **kwargs)
@@ -275,6 +284,8 @@ class Tracer(Trace):
     def opened(self, value: Any) -> Any:
         """A container or a known value, whose own contents are all there. Its items may be anything."""
         kind = type(value)
+        if is_growing(value):
+            raise Unsupported("this use of a list that grows in a rolled loop cannot be compiled")
         if kind in CONTAINERS or isinstance(value, tuple):
             if kind is frozenset or isinstance(value, tuple) or id(value) in self.outside.mirrors:
                 return self.outside.open(value)
@@ -285,7 +296,8 @@ class Tracer(Trace):
 
     def unread(self, container: Any) -> Any:
         """Like `opened`, for a caller that only appends or stores, or reads by `outside.item`."""
-        return container if self.outside.is_closed(container) else self.opened(container)
+        is_unread = self.outside.is_closed(container) and not is_growing(container)
+        return container if is_unread else self.opened(container)
 
     def leaves(self, value: Any) -> Iterator[Any]:
         """Everything inside nested containers, which are opened on the way."""
