@@ -121,14 +121,9 @@ def apply(opcode: str, dtype: np.dtype[Any], operands: tuple[Expr, ...], attrs: 
             return constant(_FOLDED[opcode](dtype.type(first.number), dtype.type(last.number)), dtype)
     if opcode == "convert" and first.dtype == dtype:
         return first
-    if (
-        opcode == "compare"
-        and attrs == (("direction", "LT"),)
-        and first.opcode == "index"
-        and not last.variables
-    ):
-        if last.opcode != "constant" and _is_moderate(first.index):
-            return within(_moderated(last) - first.index - 1)
+    is_mask = attrs == (("direction", "LT"),) and first.opcode == "index" and _is_moderate(first.index)
+    if is_mask and not last.variables and last.opcode != "constant":
+        return within(_moderated(last) - first.index - 1)
     if dtype == INDEX and (affine := _affine(opcode, operands)) is not None:
         return index_value(affine)
     return _make(opcode, dtype, operands, attrs)

@@ -10,7 +10,7 @@ from tracejit.hlo.index import Index, pick
 
 class Limited(NamedTuple):
     general: Nest
-    # The same without the clamps and guards that keep its accesses inside arrays. It is right where `fits` holds.
+    # The same without the clamps and guards on its accesses. It is right where `fits` holds.
     plain: Nest
     fits: Expr = TRUE
 

@@ -33,7 +33,7 @@ def _while_shape(
     aliases: Aliases = None,
     block_length: int | None = None,
 ) -> Shape:
-    """A loop with a `block_length` counts blocks of that many rows in its first value. They are independent."""
+    """A loop with a `block_length` counts independent blocks of that many rows in its first value."""
     require_signature(condition, state)
     require_signature(body, state)
     shape = Shape.tuple_of(state).without_layout()

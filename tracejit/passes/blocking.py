@@ -33,7 +33,7 @@ MIN_BLOCKS, MIN_TRIPS, MIN_STATE_BYTES = 4, 4, 8 << 10
 def run(module: Module) -> Module:
     if not has_control_flow(module.entry):
         return module
-    entry, blocked, taken = module.entry, {}, set[Instruction]()
+    entry, blocked, taken = module.entry, dict[Instruction, Instruction](), set[Instruction]()
     for loop in reversed(entry.instructions):
         if loop.op is ops.while_ and loop not in taken and (plan := next(_plans(loop, entry), None)):
             blocked |= plan.results()

@@ -159,7 +159,7 @@ class _Planner:
             for nest, _, _ in placed
         ):
             return False
-        if self.share and self.estimates.is_index_arithmetic(node):
+        if self.share and (self.estimates.is_index_arithmetic(node) or costs.masks_padding(node)):
             return len(placed) <= costs.MAX_POSITIONS
         if is_view(node) or not node.operands:
             return len(placed) <= costs.MAX_POSITIONS

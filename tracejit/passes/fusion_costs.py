@@ -10,6 +10,7 @@ from tracejit.hlo import Computation, Instruction, Kind, Module
 from tracejit.ops.reads import Read
 from tracejit.passes.access import VIEWS, base_of, is_view, update_of
 from tracejit.passes.bodies import Body, updated_slots
+from tracejit.passes.patterns import uniform_value
 
 # These bound the size of one nest, and so the time that LLVM spends on it.
 MAX_NEST_SIZE = 1000
@@ -52,6 +53,15 @@ def unsized(node: Instruction) -> Instruction:
     while node.op is ops.set_dimension_size:
         node = node.operands[0]
     return node
+
+
+def masks_padding(node: Instruction) -> bool:
+    """Such a choice tells the nests that make it where to stop."""
+    return (
+        node.op is ops.select
+        and base_of(node.operands[1]).op is ops.set_dimension_size
+        and uniform_value(node.operands[2]) is not None
+    )
 
 
 def has_many_parts(node: Instruction) -> bool:

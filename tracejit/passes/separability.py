@@ -1,6 +1,7 @@
 """Finds an axis along which a computation never mixes elements, and rebuilds it for a part of that axis."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def operand_axes(node: Instruction, wanted: Axes) -> Mapping[int, Axis]:
     return _moved_axes(node, axis) if node.op.reads else _refuse()
 
 
-def _refuse() -> Sequence[Axis]:
+def _refuse() -> NoReturn:
     raise InseparableError
 
 
@@ -60,7 +61,7 @@ def _moved_axes(node: Instruction, axis: int) -> dict[int, Axis]:
         return (
             moving[0]
             if [position[at] for at in moving] == [own] and operand.dims[moving[0]] == node.dims[axis]
-            else _refuse()[0]
+            else _refuse()
         )
 
     found: dict[Instruction, Axis] = {}

@@ -1,12 +1,14 @@
-"""The effects that need no Python: scalar draws, and the rows of a column that has room for them."""
+"""The effects that need no Python: common draws, and the rows of a column that has room for them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
-from tracejit.codegen.llvm import BOOL, I8, I64, POINTER, Function, Type, Value
+from tracejit.codegen.llvm import BOOL, I8, I32, I64, POINTER, Function, Type, Value, Variable
 from tracejit.ops import effects
 from tracejit.passes.buffers import Step
 
 COST = 20
+_DOUBLE = Type("f", 64)
 
 
 def is_native(step: Step) -> bool:
@@ -38,13 +40,46 @@ def emit(
             with otherwise:
                 on_host()
         return COST + nbytes // 8
-    *arguments, result = rest
-    function = symbol(effects.c_function(name) or 0)
+    *places, result = rest
+    shape = step.results[0].shape
+    arguments, count = [x.load(Type.of(shape.dtype)) for x in places], f.constant(I64, shape.size)
     if name in effects.INTEGERS:
-        drawn, masks = f.allocate("i64"), f.constant(I64, int(name == "masked_integers"))
-        f.call_void(function, target, *(x.load(I64) for x in arguments), f.constant(I64, 1), masks, drawn)
-        result.store(drawn.load(I64))
-    else:
-        double = Type.of(step.results[0].shape.dtype)
-        result.store(f.call(double, function, target, *(x.load(double) for x in arguments)))
-    return COST
+        drawn = (
+            f.allocate("i64") if shape.size == 1 else result
+        )  # a register's address must not be handed out
+        masks = f.constant(I64, int(name == "masked_integers"))
+        f.call_void(symbol(effects.c_function(name) or 0), target, *arguments, count, masks, drawn)
+        if drawn is not result:
+            result.store(drawn.load(I64))
+        return COST * shape.size
+
+    def c_call(name: str, *arguments: Value) -> Value:
+        return f.call(_DOUBLE, symbol(effects.c_function(name) or 0), *arguments)
+
+    with f.for_(0, count) if shape.size != 1 else nullcontext(0) as position:
+        value = _polar(f, target, c_call) if name in effects.POLAR else c_call(name, target, *arguments)
+        if name == "polar_normal":
+            value = arguments[0] + arguments[1] * value
+        result.offset(position * shape.dtype.itemsize).store(value)
+    return COST * shape.size
+
+
+def _polar(f: Function, state: Value, c_call: Callable[..., Value]) -> Value:
+    """Marsaglia's method: a point in the unit disc gives two normal numbers."""
+    has_spare, spare = (
+        state.offset(x.offset) for x in (effects.PolarState.has_spare, effects.PolarState.spare)
+    )
+    had_spare, value = has_spare.load(I32), Variable(spare.load(_DOUBLE))
+    spare.store(f.constant(_DOUBLE, 0.0))
+    has_spare.store(had_spare.eq(0).convert(I32))
+    with f.if_(had_spare.eq(0)):
+        x, y, square = (Variable(f.constant(_DOUBLE, 0.0)) for _ in range(3))
+        with f.repeat() as end:
+            f.leave_unless((square.get() >= 1.0) | square.get().eq(0.0), end)
+            for coordinate in (x, y):
+                coordinate.set(c_call("standard_uniform", state.load(POINTER)) * 2.0 - 1.0)
+            square.set(x.get() * x.get() + y.get() * y.get())
+        scale = (c_call("log", square.get()) * -2.0 / square.get()).intrinsic("sqrt")
+        spare.store(scale * x.get())
+        value.set(scale * y.get())
+    return value.get()

@@ -146,8 +146,10 @@ def with_partial_totals(
     """A nest that leaves its totals in one of `slots`, and the phases that combine those."""
     if slots == 1 or not nest.reductions:
         return nest, []
-    kept = [Axis(axis.variable, window=used and axis.window) for axis in nest.axes if not axis.reduced]
-    each = Axis(variable("slot", 0, slots - 1), reduced=True, window=used and Window(Index(), used))
+    kept = [
+        Axis(axis.variable, window=axis.window if used else None) for axis in nest.axes if not axis.reduced
+    ]
+    each = Axis(variable("slot", 0, slots - 1), reduced=True, window=Window(Index(), used) if used else None)
     position, size = Index(), 1
     for axis in reversed(kept):
         position, size = position + Index.of(axis.variable) * size, size * axis.size

@@ -182,3 +182,23 @@ def sink_transposes(instruction: Instruction) -> Instruction | None:
         return None
     order, operands = shared
     return ops.transpose(instruction.op(*operands, **instruction.attrs), dimensions=order)
+
+
+@simplifies(*_ELEMENTWISE)
+def sink_reshapes(instruction: Instruction) -> Instruction | None:
+    """A reshape and its inverse then meet, as they do around the work on what a mask selects."""
+    varying = [x for x in instruction.operands if x.op is not ops.broadcast or x.operands[0].dims]
+    if not varying or any(x.op is not ops.reshape for x in varying):
+        return None
+    dims = varying[0].operands[0].dims
+    if (
+        len(dims) <= len(instruction.dims)
+        or instruction.shape.size == 1
+        or any(x.operands[0].dims != dims for x in varying)
+    ):
+        return None
+    operands = (
+        x.operands[0] if x in varying else ops.broadcast(x.operands[0], sizes=dims, dimensions=())
+        for x in instruction.operands
+    )
+    return ops.reshape(instruction.op(*operands, **instruction.attrs), sizes=instruction.dims)
