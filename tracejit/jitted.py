@@ -173,7 +173,9 @@ class Jitted(Wrapper, Generic[P, R]):
         result = self.__wrapped__(*args, **kwargs)  # raises the error, unless it catches it
         if not self._strict:
             self._report(
-                "it handles an error that depends on the data, or an int needs more than 64 bits", None
+                "it handles an error that depends on the data, NumPy warns of a slice without numbers,"
+                " a length differs from the traced one, or an int needs more than 64 bits",
+                None,
             )
         self._fallbacks += 1
         return result
