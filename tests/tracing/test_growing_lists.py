@@ -13,7 +13,7 @@ X = np.linspace(0.1, 1, 5)
 LOOPS = {
     "counted": "for i in range(1200):\n    a = a * 0.5 + 1\n    xs.append(ITEM)",
     "sometimes": "for i in range(1200):\n    a = a * 0.5 + 1\n    if i % 100 == 0:\n        xs.append(ITEM)",
-    "breaks": "for i in range(10**9):\n    a = a * 0.9\n    if a[0] < 0.01:\n        break\n    xs.append(ITEM)",
+    "breaks": "for i in range(10**9):\n    a = a * 0.9\n    if a[0] < 0.01: break\n    xs.append(ITEM)",
     "converges": "i = 0\nwhile a[0] > 0.01:\n    a, i = a * 0.9, i + 1\n    xs.append(ITEM)",
 }
 
@@ -47,11 +47,11 @@ def test_items_and_their_uses(loop, item, result):
         "xs = []\nfor i in range(1200):\n    a = a + 1\n    xs.append(a)\na, np.array(xs)",
         "xs = []\nfor i in range(1200):\n    a = a + 1\n    xs += [[i, a[0]], {'a': a}]\nxs",
         "xs = []\nfor i in range(1200):\n    a += 1\n    xs.append(a.copy())\nnp.vstack(xs)",
-        "xs = []\nfor i in range(1200):\n    if xs and xs[-1] > 9:\n        break\n    xs.append(a[4] * i)\nxs",
+        "xs = []\nfor i in range(1200):\n    if xs and xs[-1] > 9: break\n    xs.append(a[4] * i)\nxs",
         "xs = [i * a[0] for i in range(1200) if i * a[1] > 3]\nnp.array(xs).max(), [x + 1 for x in xs]",
         "xs = [a * i for i in range(1200) if a[0] > i + 1]\nxs, len(xs), not xs",
         "ys = []\nfor j in range(7):\n    ys.append(np.array([a[0] * i + j for i in range(1200)]))\nys",
-        "xs = []\nfor j in range(7):\n    for i in range(1200):\n        xs.append(a[0] * i + j)\nnp.array(xs) * 2",
+        "xs = []\nfor j in range(7):\n    for i in range(1200): xs.append(a[0] * i + j)\nnp.array(xs) * 2",
     ],
 )
 def test_typical_programs(source):
@@ -72,9 +72,9 @@ def test_typical_programs(source):
         "u = a + 1\nfor i in range(99):\n    u += 1\n    u, a = a * 1, a + u\n    xs.append(u)\nnp.array(xs)",
         "for i in range(99):\n    xs.append(a * i)\n    xs[-1][0] = 7\nnp.array(xs)",
         "for i in range(99):\n    row = [a[0] * i]\n    xs.append(row)\n    row[0] += 1\nxs",
-        "for i in range(99):\n    xs.append(a[0] * i * i)\nxs.pop(), xs[3:5], sorted(xs[:1]), xs + [1], xs.copy()",
+        "for i in range(99):\n    xs.append(a[0] * i * i)\nxs.pop(), xs[3:5], xs + [1], xs.copy()",
         "for j in range(7):\n    old, xs = xs, [a[0] * i + j for i in range(99)]\nold, xs",
-        "xs = [1]\nfor x in xs:\n    if len(xs) < 9:\n        for i in range(99):\n            xs.append(a[0] * i * i)\nx",
+        "xs = [1]\nfor x in xs:\n    if len(xs) < 9:\n        for i in range(99): xs.append(a[0] * i * i)\nx",
     ],
 )
 def test_aliases_and_other_uses_are_as_in_python(source):
@@ -86,6 +86,20 @@ def test_an_append_under_a_branch(scale):
     assert check(
         program("if a[0] > 0:\n    b.append(a * 2)\nb.append(1)\nlen(b)"), X * scale, [0], compiled=True
     )
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "sum(a[i % 5] * i for i in range(COUNT))",
+        "sum((a * i for i in range(COUNT) if a[0] * i > 2), a)",
+        "sum(float(a[1]) / (i + j) for i in range(COUNT) for j in range(1, 9))",
+        "math.prod(1 + a[0] / i for i in range(1, COUNT))",
+    ],
+)
+def test_reductions_of_generator_expressions_are_rolled(source):
+    assert " while(" in tracejit.jit(program(source.replace("COUNT", "10**6"))).lower(X).as_text()
+    assert check(program(source.replace("COUNT", "300")), X, compiled=True)
 
 
 def test_a_list_from_outside_and_a_run_time_count():

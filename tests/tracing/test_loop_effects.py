@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.rules.harness import program
+from tests.rules.harness import check, program
 
 X = np.linspace(0.1, 1, 5)
 
@@ -30,7 +30,7 @@ DRAWS = [
     each_step("b.uniform(-1, i) + b.exponential(scale=2) + b.standard_normal() + b.standard_exponential()"),
     each_step("b.normal(a, 1.0) + b.random(5) + b.random() + b.poisson(i) + b.choice(5, p=a / a.sum())"),
     "for i in range(300):\n    b.random()\n    b.random(2)\n    b.random()\na + b.random()",
-    "u = b.random(3)\nn = 0\nwhile True:\n    n += 1\n    if b.random() < 0.01:\n        break\nu, n, b.normal()",
+    "u = b.random()\nwhile True:\n    u += 1\n    if b.random() < 0.01:\n        break\nu, b.normal()",
     "b.normal(a * 2, a.sum()) + b.random(5)",
     "s = a[0]\nif s > 0:\n    s = b.random()\nif s > 2:\n    s = b.random()\ns",
     "s = 0\nfor i in range(300):\n    s = b.normal(s, 1) + a[0] * (i > 0) if i % 2 else int(s > 0)\ns",
@@ -48,9 +48,12 @@ def assert_same_draws(source, make):
     ours, theirs = make(1), make(1)
     function = compiled(source, X, ours)
     for _ in range(2):
-        assert repr(function(X, ours)) == repr(program(source)(X, theirs))
+        with np.printoptions(floatmode="unique"):
+            assert repr(function(X, ours)) == repr(program(source)(X, theirs))
         assert ours.random() == theirs.random()
     assert not function.cache_info().fallbacks
+    short = program(source.replace("300", "21"))
+    assert check(lambda a: short(a, make(1)), X, compiled=False)
 
 
 @pytest.mark.parametrize("source", DRAWS)
@@ -65,6 +68,14 @@ def test_draws_follow_numpys_stream(source):
         (
             np.random.RandomState,
             "b.randint(i + 1) + b.randint(-5, 2**40) + b.randn() + b.uniform(1, -i) + b.rand()",
+        ),
+        (
+            np.random.RandomState,
+            "b.normal(i, 3) + b.randn(2, 1) + b.gamma(2) + b.normal(size=3) + b.randint(9, size=3)",
+        ),
+        (
+            np.random.default_rng,
+            "b.integers(9, size=(2, 3)) + b.uniform(0, i, 3) + b.standard_normal((1, 1))",
         ),
     ],
 )

@@ -10,7 +10,10 @@ compiled code does the same without Python.
 """
 
 import ctypes
+import functools
 import math
+import platform
+import struct
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -31,7 +34,9 @@ DISTRIBUTIONS = (
 )
 # These take the least value and the distance to the greatest. `RandomState` masks, and `Generator` does not.
 INTEGERS = ("integers", "masked_integers")
-NATIVE = frozenset({"put", "get", *DISTRIBUTIONS, *INTEGERS})
+# `RandomState`'s normal distribution, whose C function is not exported. It is given a `PolarState`.
+POLAR = ("polar_standard_normal", "polar_normal")
+NATIVE = frozenset({"put", "get", *DISTRIBUTIONS, *INTEGERS, *POLAR})
 
 _RUNS: "weakref.WeakValueDictionary[int, Run]" = weakref.WeakValueDictionary()
 
@@ -41,11 +46,38 @@ def effect_name(node: Instruction) -> str | None:
     return target.removeprefix(PREFIX) if target.startswith(PREFIX) else None
 
 
+@functools.cache
 def c_function(name: str) -> int | None:
     """The address of NumPy's own code for a draw, where its library exports that."""
     library = ctypes.CDLL(vars(np.random)["_generator"].__file__)
-    function = getattr(library, "random_bounded_uint64_fill" if name in INTEGERS else f"random_{name}", None)
+    symbol = (
+        "log" if name == "log" else "random_bounded_uint64_fill" if name in INTEGERS else f"random_{name}"
+    )
+    function = getattr(library, symbol, None)
     return function and ctypes.cast(function, ctypes.c_void_p).value
+
+
+class PolarState(ctypes.Structure):
+    """The polar method makes two numbers at a time, and a `RandomState` keeps the second."""
+
+    _fields_ = [("bits", ctypes.c_void_p), ("has_spare", ctypes.c_int), ("spare", ctypes.c_double)]
+
+
+@functools.cache
+def polar_offset() -> int | None:
+    """Where a `RandomState` has its `PolarState`. NumPy does not promise that, so it is tried out."""
+    probe = np.random.RandomState(0)
+    probe.standard_normal()
+    spare = struct.pack("d", probe.get_state(legacy=False)["gauss"])
+    offset = ctypes.string_at(id(probe), type(probe).__basicsize__).find(spare) - PolarState.spare.offset
+    # On other processors, NumPy's compiler may have fused the method's products and sums.
+    if offset < 0 or platform.machine() != "x86_64" or not c_function("log"):
+        return None
+    state = PolarState.from_address(id(probe) + offset)
+    had_spare = state.has_spare
+    probe.standard_normal()
+    is_inside = id(probe) < (state.bits or 0) < id(probe) + offset
+    return offset if is_inside and (had_spare, state.has_spare) == (1, 0) else None
 
 
 class Run:
@@ -90,9 +122,9 @@ class Header(ctypes.Structure):
 class Column:
     """Rows of one shape, in memory that grows with them. Compiled code finds it through `header`."""
 
-    def __init__(self, dtype: np.dtype[Any], dims: tuple[int, ...]) -> None:
-        self.rows = np.empty((0, *dims), dtype)
-        self.header = Header()
+    def __init__(self, dtype: np.dtype[Any], dims: tuple[int, ...], capacity: int = 0) -> None:
+        self.rows = np.empty((capacity, *dims), dtype)
+        self.header = Header(self.rows.ctypes.data, capacity)
         self.address = ctypes.addressof(self.header)
 
     def put(self, position: int, row: Any) -> None:

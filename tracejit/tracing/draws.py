@@ -71,7 +71,7 @@ class Draws:
         return [f"states = {save}({generators})", *(attempt if draws else ())], [undo]
 
     def draw(self, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Once the program itself has made a draw, it makes all later ones, as generators may share a stream."""
+        """Once the program has made a draw it makes all later ones, as generators may share a stream."""
         tracer = self._tracer
         if not (tracer.guarded_iterators or tracer.effects.draws or self._bytes > MAX_EARLIER_BYTES):
             with contextlib.suppress(_ComputedError):

@@ -91,7 +91,7 @@ class Effects:
         return [f"{self._run}.finish()"] if self else []
 
     def lines(self) -> list[str]:
-        """Those that come before the run. Parameters may be left from loops that were not rolled after all."""
+        """Those that come before the run. Loops that were not rolled after all may have left parameters."""
         if not self:
             return [*self._objects, *(f"{name} = 0" for name, _ in self._words.values())]
         actions, locks = ("".join(f"{each}, " for each in group) for group in (self._actions, self.locks))

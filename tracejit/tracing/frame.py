@@ -51,6 +51,7 @@ class Frame:
         self.steps = decode(self.code, self.code.co_filename)
         self.flow = flow_of(self.code, self.code.co_filename)
         self.serial = next_serial()
+        self.loop_iterators: dict[int, Any] = {}
         self.guards = 0  # how many of its loops and branches on data are being traced
         self._unshared: dict[int, tuple[Any, Rows]] = {}  # new iterators that are only on the stack
         self.is_users = tracer.source is None or not is_library(self.code.co_filename)
@@ -347,7 +348,14 @@ class Frame:
             setattr(function, name, dict(zip(part[::2], part[1::2])) if name == "__annotations__" else part)
         self.stack.append(function)
 
-    def finish(self, _: None) -> None:
+    def fold(self, function: Any) -> None:
+        """In place of a `yield`, takes the item into a total that is at the bottom of the stack."""
+        total, self.stack[0] = self.stack[0], None
+        self.stack[0] = self.tracer.call(function, total, self.stack[-1])
+        self.stack[-1] = None
+
+    def finish(self, gives_total: bool | None) -> None:
+        self.stack += self.stack[:1] if gives_total else ()
         self.position = len(self.steps)
 
     def make_generator(self, _: None) -> bool:
@@ -399,6 +407,7 @@ class Frame:
         # A comprehension's counter is handed to a function of its own, which may begin the loop again.
         if type(value) is not Counter:
             value = Counter(rows) if (rows := self._rows(value)) else self.tracer.call(iter, value)
+            self.loop_iterators[id(value)] = value
         self.stack.append(value)
 
     def advance(self, end: int) -> Branch | None:

@@ -125,8 +125,10 @@ def _require_unshared_containers(tracer: Tracer, tape: Tape, item: Any) -> None:
 
 def _column(tracer: Tracer, tape: Tape, layout: Layout) -> int:
     if layout not in tape.columns:
-        column, dtype, dims = map(tracer.outside.script.constant, (Column, layout.dtype, layout.dims))
-        tape.columns[layout] = tracer.effects.per_call(f"{column}({dtype}, {dims})")
+        column, dtype, dims, name = map(
+            tracer.outside.script.constant, (Column, layout.dtype, layout.dims, tape)
+        )
+        tape.columns[layout] = tracer.effects.per_call(f"{column}({dtype}, {dims}, {name}.reserved)")
     return list(tape.columns).index(layout)
 
 

@@ -54,7 +54,7 @@ def _require_pure(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: di
 
 def _has_effects(tracer: Tracer) -> bool:
     outside = tracer.outside
-    effects = tracer.prints or tracer.draws or outside.stores or outside.boundary.written
+    effects = tracer.prints or tracer.effects or tracer.draws or outside.stores or outside.boundary.written
     return bool(effects) or any(map(_is_changed, outside.mirrors.values()))
 
 

@@ -1,4 +1,4 @@
-"""Random draws that the program makes as it runs: natively for common scalars, and else in a host call."""
+"""Random draws that the program makes as it runs: natively if it can, and else in a host call."""
 
 from __future__ import annotations
 
@@ -18,13 +18,14 @@ from tracejit.rules.arguments import dtype_of, is_scalar
 from tracejit.rules.host import Form
 from tracejit.rules.numbers import as_term
 from tracejit.rules.terms import Term, fail_if
+from tracejit.tracing.effects import shaped
 from tracejit.tracing.values import Raised, describe
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
 
 _UNIFORM = "uniform", {"low": 0.0, "high": 1.0}
-# For a method that gives one number: the native effect, and the arguments that it takes, with defaults.
+# A method's native effect, and the arguments that come before `size`, with their defaults.
 _NATIVE: dict[Any, tuple[str, dict[str, Any]]] = {
     Generator.random: ("standard_uniform", {}),
     Generator.standard_normal: ("standard_normal", {}),
@@ -36,6 +37,8 @@ _NATIVE: dict[Any, tuple[str, dict[str, Any]]] = {
     **dict.fromkeys(
         (RandomState.rand, RandomState.random, RandomState.random_sample), ("standard_uniform", {})
     ),
+    **dict.fromkeys((RandomState.randn, RandomState.standard_normal), ("polar_standard_normal", {})),
+    RandomState.normal: ("polar_normal", {"loc": 0.0, "scale": 1.0}),
     RandomState.uniform: _UNIFORM,
     RandomState.randint: ("masked_integers", {"low": None, "high": None}),
 }
@@ -114,30 +117,42 @@ def _candidates(operands: list[Instruction]) -> Iterator[list[Any]]:
 
 
 def _natively(tracer: Tracer, method: Any, generator: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """None if NumPy's C functions cannot make this draw."""
+    if method in (RandomState.rand, RandomState.randn):
+        args = (args,) if args else ()
     name, defaults = _NATIVE.get(method, ("", {}))
+    defaults = defaults | {"size": None}
     if not name or len(args) > len(defaults) or not kwargs.keys() <= set(list(defaults)[len(args) :]):
         return None
-    values = list((defaults | dict(zip(defaults, args)) | kwargs).values())
+    *values, size = (defaults | dict(zip(defaults, args)) | kwargs).values()
     is_whole, is_legacy = name in effects.INTEGERS, method is vars(RandomState).get(method.__name__)
     if is_whole and values[1] is None:
         values = [0, values[0]]
-    fits = (is_scalar(x) and not (type(x) is int and abs(x) >= 2**63) for x in values)
-    if not all(fits) or not effects.c_function(name):
+    dims = () if size is None else size if type(size) is tuple else (size,)
+    dtype = np.dtype(np.int64 if is_whole else np.float64)
+    if not all(type(n) is int and n > 0 for n in dims) or not all(_fits(x, dtype) for x in values):
         return None
-    if not all(np.can_cast(dtype_of(x), np.int64 if is_whole else np.float64) for x in values):
+    if not (effects.polar_offset() if name in effects.POLAR else effects.c_function(name)):
         return None
     terms = _checked(name, [as_term(x, int if is_whole else float) for x in values], is_legacy)
-    bits = f"{generator}.{'_' * is_legacy}bit_generator"
+    bits, constant = f"{generator}.{'_' * is_legacy}bit_generator", tracer.outside.script.constant
     tracer.effects.locks[f"{bits}.lock"] = None
+    scalar = np.int64(0) if name == "integers" else 0 if is_whole else 0.0
     return tracer.effects.emit(
         tracer.effects.draws,
         name,
-        f"{tracer.outside.script.constant(functools.partial)}({tracer.outside.script.constant(_in_python)}, "
-        f"{generator}, {name!r})",
-        tracer.effects.arguments([Number(term.value) for term in terms], {}, native=True),
-        Form(np.int64(0) if name == "integers" else 0 if is_whole else 0.0),
-        f"{bits}.ctypes.bit_generator.value",
+        f"{constant(functools.partial)}({constant(_in_python)}, {generator}, {name!r})",
+        tracer.effects.arguments([Number(term.value) for term in terms], {"size": size}, native=True),
+        Form(scalar) if size is None else shaped(dtype, dims),
+        f"id({generator}) + {effects.polar_offset()}"
+        if name in effects.POLAR
+        else f"{bits}.ctypes.bit_generator.value",
     )
+
+
+def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
+    is_huge = type(value) is int and abs(value) >= 2**63
+    return is_scalar(value) and not is_huge and np.can_cast(dtype_of(value), dtype)
 
 
 def _checked(name: str, terms: list[Term], is_legacy: bool) -> list[Term]:
@@ -148,16 +163,18 @@ def _checked(name: str, terms: list[Term], is_legacy: bool) -> list[Term]:
     if name == "uniform":
         terms = [terms[0], terms[1] - terms[0]]
         fail_if(~(abs(terms[1]) < math.inf))
-    if terms and not is_legacy:
+    if terms and not (is_legacy and name == "uniform"):
         fail_if((terms[-1] < 0.0) | (1.0 / terms[-1] < 0.0))  # -0.0 too
     return terms
 
 
-def _in_python(generator: Any, name: str, *args: Any) -> Any:
+def _in_python(generator: Any, name: str, *args: Any, size: Any) -> Any:
     """What the C function gives, for the evaluator."""
     if name in effects.INTEGERS:
         method = generator.integers if name == "integers" else generator.randint
-        return method(args[0], args[0] + args[1] % 2**64 + 1)
+        return method(args[0], args[0] + args[1] % 2**64 + 1, size)
     if name == "uniform":
-        return args[0] + args[1] * generator.random()
-    return getattr(generator, "random" if name == "standard_uniform" else name)(*args)
+        return args[0] + args[1] * generator.random(size)
+    return getattr(generator, "random" if name == "standard_uniform" else name.removeprefix("polar_"))(
+        *args, size
+    )

@@ -82,7 +82,14 @@ def any_(items: Iterable[Any], /) -> bool:
     return False
 
 
+def folded(function: Callable[[Any, Any], Any], items: Iterable[Any], total: Any, /) -> tuple[Any, ...]:
+    """The tracer gives `(total,)` where it can run a generator expression's own loop."""
+    return ()
+
+
 def reduce(function: Callable[[Any, Any], Any], items: Iterable[Any], total: Any = MISSING, /) -> Any:
+    if total is not MISSING and (result := folded(function, items, total)):
+        return result[0]
     for item in items:
         total = item if total is MISSING else function(total, item)
     if total is MISSING:
@@ -91,32 +98,27 @@ def reduce(function: Callable[[Any, Any], Any], items: Iterable[Any], total: Any
 
 
 def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
-    for item in items:
-        start = start + item
-    return start
+    return reduce(lambda total, item: total + item, items, start)  # `+` may reuse a temporary's memory
 
 
 def compensated_sum(compensated: tuple[type, ...], items: Iterable[Any], /, start: Any = 0) -> Any:
     """A `sum` that corrects for rounding while it meets only Python's floats and ints."""
-    total, error, items = start, 0.0, iter(items)
-    if type(total) is int:
-        for item in items:
-            total = total + item
-            if type(item) not in (int, bool):
-                break
-    if type(total) is float:
-        for item in items:
-            if type(item) in compensated:
-                item = float(item)
-                rounded = total + item
-                lost = np.where(abs(total) >= abs(item), (total - rounded) + item, (item - rounded) + total)
-                total, error = rounded, error + float(lost)
-            elif isinstance(item, int):
-                total = total + item
-            else:
-                return sum_(items, _corrected(total, error) + item)
-        return _corrected(total, error)
-    return sum_(items, total)
+
+    def add(state: tuple[Any, Any], item: Any) -> tuple[Any, Any]:
+        total, error = state  # the error is None once the corrections have ended
+        if error is None or type(total) not in (int, float):
+            return total + item, None
+        if type(total) is int or (type(item) not in compensated and isinstance(item, int)):
+            return total + item, error
+        if type(item) not in compensated:
+            return _corrected(total, error) + item, None
+        item = float(item)
+        rounded = total + item
+        lost = np.where(abs(total) >= abs(item), (total - rounded) + item, (item - rounded) + total)
+        return rounded, error + float(lost)
+
+    total, error = reduce(add, items, (start, 0.0))
+    return _corrected(total, error) if type(total) is float and error is not None else total
 
 
 def _corrected(total: float, error: float) -> float:

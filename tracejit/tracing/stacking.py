@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 # A stack of unknown length is padded for the most that it can have, if that takes no more than this.
 MAX_PADDED_BYTES = 1 << 22
+# A loop with more trips than this probably counts on a failure to end it.
+MAX_RESERVED = 1 << 20
 
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray)
 _STACKS = (*_CONVERSIONS, np.stack, np.vstack, np.hstack, np.concatenate, np.column_stack)
@@ -69,6 +71,7 @@ def known_length(tail: Tail) -> int | Number:
     if isinstance(tail.length, int):
         return tail.length
     least, most = tallies.bounds(tail.length.value)
+    tail.tape.reserved = int(least) if least <= MAX_RESERVED else 0
     if least != most:
         return Number(narrowed(tail.length.value, 0, int(min(most, 2**62))))
     fail_if(Term(tail.length.value).ne(int(most)))

@@ -43,6 +43,7 @@ class Tape:
     forms: list[Any] = field(default_factory=list)
     columns: dict[Layout, str] = field(default_factory=dict)  # with their names in the script
     serial: int = field(default_factory=next_serial)
+    reserved: int = 0  # how many items it certainly gets
     has_containers: bool = False  # that can be changed
     has_shared_arrays: bool = False  # so that a list of copies would not do
     has_lent_arrays: bool = False  # a copy of an item stands for the item

@@ -56,7 +56,7 @@ def emit(
     def c_call(name: str, *arguments: Value) -> Value:
         return f.call(_DOUBLE, symbol(effects.c_function(name) or 0), *arguments)
 
-    with f.for_(0, count) if shape.size != 1 else nullcontext(0) as position:
+    with f.for_(0, count) if shape.size != 1 else nullcontext(f.constant(I64, 0)) as position:
         value = _polar(f, target, c_call) if name in effects.POLAR else c_call(name, target, *arguments)
         if name == "polar_normal":
             value = arguments[0] + arguments[1] * value
