@@ -59,7 +59,7 @@ class Cache:
     def __init__(self) -> None:
         self.compiled = 0
         self.refused = 0
-        self.ints: dict[Hashable, int | None] = {}
+        self.ints: dict[Hashable, set[int]] = {}
         self._groups: dict[Hashable, tuple[Entry, ...]] = {}
         self._hints: dict[Key, Entry] = {}
 

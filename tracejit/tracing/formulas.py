@@ -17,6 +17,7 @@ MAX_TERMS = 200
 class Evaluated(NamedTuple):
     name: str  # in the script
     real: Any  # in this call
+    is_restless: bool = False  # it depends on an int that keeps changing
 
 
 class Formulas:
@@ -48,7 +49,8 @@ class Formulas:
             if id(value) in done:
                 continue
             if id(value) not in self._terms:
-                done[id(value)] = Evaluated(*self._outside.origin(value))
+                name, real = self._outside.origin(value)
+                done[id(value)] = Evaluated(name, real, name in self._outside.restless)
                 continue
             _, function, operands = self._terms[id(value)]
             if missing := [
@@ -56,19 +58,24 @@ class Formulas:
             ]:
                 pending += [value, *missing]
                 continue
-            names, reals = zip(*(done.get(id(x)) or Evaluated(script.constant(x), x) for x in operands))
+            names, reals, restless = zip(
+                *(done.get(id(x)) or Evaluated(script.constant(x), x) for x in operands)
+            )
             real = function(*reals)
-            done[id(value)] = Evaluated(script.read(f"{script.constant(function)}({', '.join(names)})"), real)
+            name = script.read(f"{script.constant(function)}({', '.join(names)})")
+            done[id(value)] = Evaluated(name, real, any(restless))
         return done[id(root)]
 
     def settle(self, value: Any) -> Any:
-        """The real number, which later calls must match."""
-        name, real = self.evaluate(value)
+        """The real number, which later calls must match, or None if few of them would."""
+        name, real, is_restless = self.evaluate(value)
+        if is_restless:
+            return None
         self._outside.guard_value(name, real)
         return real
 
     def decide(self, value: Any) -> bool:
         """The number's truth, which later calls must match."""
-        name, real = self.evaluate(value)
+        name, real, _ = self.evaluate(value)
         self._outside.script.miss_if(f"not {name}" if real else name)
         return bool(real)

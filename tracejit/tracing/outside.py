@@ -25,6 +25,8 @@ from tracejit.tracing.script import Script, same
 from tracejit.tracing.values import ATOMS, Wrapper, is_builtin
 
 ABSENT: Any = object()
+# An int that has been compiled for this many values is then treated as data, where that is possible.
+MAX_INT_VALUES = 8
 MAX_PARAMETERS = 1000
 MAX_READS = 10_000
 
@@ -42,13 +44,14 @@ class Mirror:
 
 
 class Outside:
-    def __init__(self, ints: dict[Hashable, int | None]) -> None:
-        """`ints` has the int found by each path in earlier traces, or None where it has changed."""
+    def __init__(self, ints: dict[Hashable, set[int]]) -> None:
+        """`ints` has the ints found by each path in earlier traces."""
         self.script = Script()
         self.boundary = Boundary()
         self.ints = ints
         self.inputs: list[tuple[str, Any]] = []  # the name and value of each parameter
         self.run_time_ints: set[str] = set()  # the parameters that are ints, and not specialised on
+        self.restless: set[str] = set()  # those that have had too many values to be specialised on
         self.drawn: set[str] = set()  # the parameters that each call makes after its guards
         self.maps: dict[int, str] = {}  # the memmaps that parameters are views of, by their numbers
         self.flushed: dict[str, None] = {}
@@ -135,6 +138,8 @@ class Outside:
             raise Unsupported("its structure depends on the contents of an array, and only a shape was given")
         if name in self.drawn:
             raise Unsupported("a shape or Python's control flow depends on a random draw or the time")
+        if name in self.restless:
+            raise Unsupported("a shape or Python's control flow depends on an int that keeps changing")
         real = real.copy() if type(real) is np.ndarray else real
         self.guard_value(name, real)
         self.run_time_ints.discard(name)
@@ -205,9 +210,10 @@ class Outside:
 
     def _varies(self, real: Any, place: Place) -> bool:
         if type(real) is int and -(2**63) <= real < 2**63:
-            if self.ints.setdefault(place.path, real) != real:
-                self.ints[place.path] = None
-            return self.ints[place.path] is None
+            (seen := self.ints.setdefault(place.path, set())).add(real)
+            if len(seen) > MAX_INT_VALUES:
+                self.restless.add(place.name)
+            return len(seen) > 1
         if isinstance(real, np.generic):
             return real.dtype in ELEMENT_TYPES and type(real) is real.dtype.type
         return type(real) in (float, complex)
