@@ -161,6 +161,7 @@ class Array(Value):
         self.owner: Array | None = None  # for a view, the array that it was first taken from
         self.writeable = True
         self.is_memmap = False
+        self.is_joined = False  # it stands for one of several views, which may also go by other names
         self._last_read: tuple[Instruction, Instruction] | None = None
 
     @staticmethod

@@ -119,8 +119,9 @@ class Join:
         contents = []
         while self.pending:
             container = self.pending.pop()
-            items = (self._items(side, container) for side in self.sides)
-            contents.append((container, self._contents(container, *items)))
+            a, b = (self._items(side, container) for side in self.sides)
+            if a is not None or b is not None:  # else both sides raise
+                contents.append((container, self._contents(container, a, b)))
         if shared := [storage for (_, storage), uses in self.uses.items() if len(uses) > 1]:
             self._fix(*shared)
         for side in filter(None, self.sides):
@@ -298,7 +299,11 @@ class Join:
         pair = self._pair(*storages) if self._is_movable(known.storage) else None
         storage = self._new_storage(*pair) if pair else self._keep(known.storage)
         steps = self._tree(*(x if x is _NOTHING else x.steps for x in (a, b)))
-        if not pair and steps is known.steps:
+        is_choice = known.owner is not None and a is not b and a is not _NOTHING and b is not _NOTHING
+        if is_choice:
+            # A loop's head needs one object for each view that this one becomes.
+            self.widened |= not a.is_joined or self.made.setdefault(id(a), b) is not b
+        elif not pair and steps is known.steps:
             return known
         whole: Array = self.made[id(pair[0]), id(pair[1])] if pair else known
         if pair and known.owner is None:
@@ -307,6 +312,7 @@ class Join:
         view = whole.viewed(None, known.shape, known.strides, known.dtype)
         view.storage, view.steps, view.writeable = storage, steps, known.writeable
         view.offset, view.is_memmap = known.offset, known.is_memmap
+        view.is_joined = is_choice or known.is_joined
         return view
 
     def _bounded(self, a: Any, b: Any) -> Bounded:

@@ -13,6 +13,7 @@ import numpy as np
 from tracejit import rules
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, Array, Number, Scalar, is_constant
+from tracejit.rules.bounded import data_of
 from tracejit.tracing import lookups, prelude, text
 from tracejit.tracing.attributes import special
 from tracejit.tracing.models import family, model
@@ -144,6 +145,8 @@ def identical(tracer: Tracer, left: Any, right: Any, /) -> bool:
         raise Unsupported("whether an array is an item that a rolled loop has appended cannot be compiled")
     if left is right or kind is not type_of(right):
         return left is right
+    if kind is np.ndarray and _may_be_one_view(data_of(left), data_of(right)):
+        raise Unsupported("whether views that a loop or a branch chooses are one object cannot be compiled")
     if kind is bool:
         return tracer.plain(left) is tracer.plain(right)
     if not issubclass(kind, int | float | complex | str | bytes | range | np.generic):
@@ -153,6 +156,11 @@ def identical(tracer: Tracer, left: Any, right: Any, /) -> bool:
     if is_atom(left) and is_atom(right) and repr(left) != repr(right):
         return False
     raise Unsupported(f"whether two {kind.__name__} objects are one object cannot be compiled")
+
+
+def _may_be_one_view(a: Array, b: Array) -> bool:
+    are_alike = a.storage is b.storage and a.owner is not None and b.owner is not None
+    return are_alike and (a.is_joined or b.is_joined)
 
 
 @model(operator.is_not)
