@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import ops
 from tracejit.errors import Unsupported
+from tracejit.tracing.attributes import instance_dict
 from tracejit.tracing.models import family, model
 
 if TYPE_CHECKING:
@@ -82,6 +83,8 @@ def _warn(tracer: Tracer, /, *args: Any, **kwargs: Any) -> None:
 
 @model(logging.Logger.isEnabledFor)
 def _is_enabled(tracer: Tracer, logger: logging.Logger, level: Any) -> bool:
+    if tracer.outside.place(logger) is None or instance_dict(tracer, logger):  # which holds what was stored
+        raise Unsupported("using a logger that the function has made or changed cannot be compiled")
     tracer.outside.pin(logger)
     tracer.outside.guard_call(logging.Logger.isEnabledFor, logger, level := tracer.plain(level))
     return logging.Logger.isEnabledFor(logger, level)

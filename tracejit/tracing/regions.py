@@ -58,7 +58,7 @@ def without(paths: Paths, position: int) -> Paths:
 
 class Region:
     def __init__(self, frame: Frame, paths: Paths, shares_stack: bool = False) -> None:
-        """`shares_stack` says that each run of it may use the iterators on the stack."""
+        """`shares_stack` says that each run of it may use even the loops' own iterators."""
         self.frame, self.tracer, self.shares_stack = frame, frame.tracer, shares_stack
         self.serial = next_serial()
         self._writes, self._failures = len(self.tracer.writes), len(self.tracer.failures)
@@ -99,7 +99,8 @@ class Region:
         tracer, first = self.tracer, next_serial()
         waiting = self._start_paths if others is None else others
         variables: list[Iterable[Any]] = [path.variables for path in waiting.values()]
-        variables += [path.stack for path in waiting.values() if self.shares_stack]
+        own = {} if self.shares_stack else self.frame.loop_iterators
+        variables += [[value for value in path.stack if id(value) not in own] for path in waiting.values()]
         variables += [frame.variables for frame in tracer.frames if frame is not self.frame]
         handling = tracer.handling
         # A loop's own iterator is only on the stack, and a path that leaves the loop never uses it again.

@@ -11,6 +11,7 @@ import numpy as np
 from tracejit.rules import Array
 from tracejit.rules.arguments import order_like
 from tracejit.tracing import prelude
+from tracejit.tracing.bytecode import VERSION
 from tracejit.tracing.heap import Survey
 
 if TYPE_CHECKING:
@@ -36,8 +37,9 @@ def _is_temporary(tracer: Tracer, array: Array, other: Array, side: int) -> bool
     storage, outside = array.storage, tracer.outside
     if array.owner is not None or storage.parameter is not None or storage.lender or not array.writeable:
         return False
-    # Nothing but `sum` itself holds its running total.
-    frames = [frame for frame in tracer.frames if side or frame.function.__globals__ is not vars(prelude)]
+    # Nothing but `sum` itself holds its running total. From Python 3.14 on, only the stack's values count.
+    in_c = vars(prelude) if side == 0 and VERSION < (3, 14) else None
+    frames = [frame for frame in tracer.frames if frame.function.__globals__ is not in_c]
     held = [other, *frames, *outside.stores.values(), *(m.copy for m in outside.mirrors.values())]
     return storage not in Survey(outside, held).storages
 
