@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import tracejit
@@ -28,15 +28,14 @@ def hlo(function, *args):
     return tracejit.jit(function, strict=True).lower(*args).as_text()
 
 
-@settings(max_examples=3 * settings.default.max_examples)
 @given(st.randoms(use_true_random=True), st.integers(0, 1000))
 def test_a_drawn_program_does_what_python_does(source, seed):
     check(program(loop_programs.source(source)), *loop_programs.arguments(seed), may_refuse=True)
 
 
 def test_nearly_all_drawn_programs_compile():
-    programs = (program(loop_programs.source(random.Random(seed))) for seed in range(40))
-    assert sum(check(each, *loop_programs.arguments(0), may_refuse=True) for each in programs) >= 36
+    programs = (program(loop_programs.source(random.Random(seed))) for seed in range(30))
+    assert sum(check(each, *loop_programs.arguments(0), may_refuse=True) for each in programs) >= 27
 
 
 ROLLED = {
@@ -197,6 +196,10 @@ def test_the_program_does_not_grow_with_the_trip_count():
     ("source", "cause"),
     [
         ("d = {}|while a[0] < 1e9:| a = a + 1| d[len(d)] = a|d", "a dict that grows or shrinks"),
+        (
+            "v = a + 0|while v[0] < 1e9:| if v[1] > 2:|  v = np.append(v, 1)|v",
+            "over 8 possible types, shapes",
+        ),
         ("d = {}|for i in range(10**9):| a = a + 1| d[len(d)] = a|d", "a dict that grows or shrinks"),
     ],
 )

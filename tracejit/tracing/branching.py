@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from tracejit.tracing.frame import Frame
 
 Work = Callable[[], Paths]
+# Joining two ways is slow, so it counts as this many steps. Splits count most, as they multiply.
+STEPS_PER_BRANCH, STEPS_PER_SPLIT = 50, 400
 
 
 class Branch(NamedTuple):
@@ -194,6 +196,7 @@ def _fork(
 ) -> Paths:
     """With `alike`, the two sides probably compute the same things, which are then computed once."""
     outcomes = []
+    region.tracer.steps += STEPS_PER_SPLIT if alike else STEPS_PER_BRANCH
     for work in (then, otherwise):
         try:
             outcomes.append(region.run(work, others))

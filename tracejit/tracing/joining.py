@@ -33,13 +33,15 @@ from tracejit.tracing.heap import Items, blank, fill, is_instance
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.regions import Changes, Outcome, Path, Region
 from tracejit.tracing.script import same
-from tracejit.tracing.tapes import Tail
+from tracejit.tracing.tapes import Tail, mark_of
 from tracejit.tracing.values import ATOMS, Mixed, parts
 
 # None stands for a value that does not matter, as that side never gets here.
 Phi = Callable[[Instruction | None, Instruction | None], Instruction]
 Pair = tuple[Instruction | None, Instruction | None]
 Kind = tuple[Any, ...]  # equal for values that one object can stand for
+# Each use of a variable is traced once for each kind of value that it may have.
+MAX_KINDS = 8
 _NOTHING: Any = object()  # the same for Python's values, among which None is an ordinary one
 
 
@@ -150,6 +152,10 @@ class Join:
         kinds = list(first | second)
         if len(kinds) == 1:
             return self._same_kind(kinds[0], first.get(kinds[0], _NOTHING), second.get(kinds[0], _NOTHING))
+        if len(kinds) > MAX_KINDS:
+            raise Unsupported(
+                f"a variable with over {MAX_KINDS} possible types, shapes or arrays cannot be compiled"
+            )
         if (key := (Mixed, id(a), id(b))) not in self.made:
             self.widened |= len(kinds) > len(first)
             self.lost += [(value, b) for kind, value in first.items() if second and kind not in second]
@@ -238,6 +244,7 @@ class Join:
     # Identity
 
     def _is_movable(self, storage: Storage) -> bool:
+        storage = storage.marked or storage
         is_own = storage.parameter is None and storage.serial > self.region.frame.serial
         if storage.lender and not (self.is_loop_head and storage.serial > self.region.serial):
             return False
@@ -281,6 +288,8 @@ class Join:
     def _keep(self, storage: Storage) -> Storage:
         if storage not in self.written:
             self.written[storage] = self.phi(*(self._stored(side, storage) for side in self.sides))
+            if storage.mark:
+                self._keep(storage.mark)
         return storage
 
     def _new_storage(self, a: Storage, b: Storage) -> Storage:
@@ -290,6 +299,9 @@ class Join:
                 Storage(value, b.strides, padded=b.padded, lender=a.lender, tapes=a.tapes | b.tapes)
             )
             self.widened |= not b.tapes <= a.tapes
+            if a.tapes or b.tapes:
+                marks = (self._stored(side, mark_of(x)) for side, x in zip(self.sides, (a, b)))
+                mark_of(self.made[key].storage, self.phi(*marks))
         return self.made[key].storage
 
     def _array(self, a: Any, b: Any) -> Array:
@@ -347,10 +359,9 @@ class Join:
             self._fix(b.storage)
         if (key := (id(a), id(b))) not in self.made:
             value = self.phi(a.read(), self._stored(self.sides[1], b.storage))
-            self.made[key], self.widened = (
-                Array(Storage(value, b.strides, lender=a.storage, tapes=a.storage.tapes | b.storage.tapes)),
-                True,
-            )
+            copy = Storage(value, b.strides, lender=a.storage, tapes=a.storage.tapes | b.storage.tapes)
+            mark_of(copy, ops.literal(-1, np.int64))  # it never outlives a trip
+            self.made[key], self.widened = Array(copy), True
         return self.made[key]
 
     def _note_use(self, a: Any, b: Any, use: Hashable) -> None:
