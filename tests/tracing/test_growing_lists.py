@@ -46,6 +46,7 @@ def test_items_and_their_uses(loop, item, result):
         "xs, s = [], 0\nfor i in range(1200):\n    xs.append(s)\n    s = s + a[1]\nxs, np.array(xs)",
         "xs = []\nfor i in range(1200):\n    a = a + 1\n    xs.append(a)\na, np.array(xs)",
         "xs = []\nfor i in range(1200):\n    a = a + 1\n    xs += [[i, a[0]], {'a': a}]\nxs",
+        *(f"xs = []\n{loop.replace('ITEM', '(i, a)')}\na[1:], xs, a" for loop in LOOPS.values()),
         "xs = []\nfor i in range(1200):\n    a += 1\n    xs.append(a.copy())\nnp.vstack(xs)",
         "xs = []\nfor i in range(1200):\n    if xs and xs[-1] > 9: break\n    xs.append(a[4] * i)\nxs",
         "xs = [i * a[0] for i in range(1200) if i * a[1] > 3]\nnp.array(xs).max(), [x + 1 for x in xs]",

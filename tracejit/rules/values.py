@@ -142,6 +142,8 @@ class Storage:
     padded: bool = False  # whether it was made for a bounded array
     lender: Storage | None = None  # what it is a copy of in a loop's first trip, where the real array is not
     tapes: frozenset[Any] = frozenset()  # the growing lists that may have a copy of it as an item
+    mark: Storage | None = None  # holds which of a tape's rows is that copy, or -1
+    marked: Storage | None = None  # what this is the mark of
     serial: int = field(default_factory=next_serial)
 
     def replace(self, value: Instruction) -> None:

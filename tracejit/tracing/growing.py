@@ -25,7 +25,7 @@ from tracejit.tracing.effects import shaped
 from tracejit.tracing.heap import Survey
 from tracejit.tracing.models import model
 from tracejit.tracing.outside import ABSENT
-from tracejit.tracing.tapes import TAGS, Layout, Slot, Tail, Tape, is_growing
+from tracejit.tracing.tapes import MAX_COLUMNS, TAGS, Layout, Slot, Tail, Tape, is_growing, mark_of
 from tracejit.tracing.values import Mixed, definite, map_leaves, parts, type_of
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _append(tracer: Tracer, items: list[Any], item: Any, /) -> None:
     position, effects = Number(as_term(length, int).value), tracer.effects
     for layout, value in [(TAGS, list(map(repr, tape.forms)).index(repr(form))), *values]:
         if type(value) is Array:
-            _note_as_item(tape, value)
+            _note_as_item(tape, value, Term(position.value) * MAX_COLUMNS + _column(tracer, tape, layout))
         row = value.read() if isinstance(value, Array | Number | Scalar) else ops.literal(value, layout.dtype)
         name, arguments = (
             tape.columns[layout],
@@ -125,6 +125,8 @@ def _require_unshared_containers(tracer: Tracer, tape: Tape, item: Any) -> None:
 
 def _column(tracer: Tracer, tape: Tape, layout: Layout) -> int:
     if layout not in tape.columns:
+        if len(tape.columns) == MAX_COLUMNS:
+            raise Unsupported("appending so large a tuple in a rolled loop cannot be compiled")
         column, dtype, dims, name = map(
             tracer.outside.script.constant, (Column, layout.dtype, layout.dims, tape)
         )
@@ -132,13 +134,14 @@ def _column(tracer: Tracer, tape: Tape, layout: Layout) -> int:
     return list(tape.columns).index(layout)
 
 
-def _note_as_item(tape: Tape, array: Array) -> None:
+def _note_as_item(tape: Tape, array: Array, mark: Term) -> None:
     """From now on the array's memory must stay as the copy is."""
     storage: Any = array.storage
     is_own = storage.parameter is None and not storage.lender and storage.serial > tape.serial
     is_whole = array.owner is None and array.writeable
     for each in (tape, *storage.tapes) if storage.tapes or not (is_own and is_whole) else ():
         each.has_shared_arrays = True
+    mark_of(storage).replace(mark.value)
     while storage:
         storage.tapes, storage = storage.tapes | {tape}, storage.lender
 

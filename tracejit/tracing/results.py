@@ -7,7 +7,8 @@ from types import CellType, MethodType, SimpleNamespace
 from typing import Any
 
 from tracejit.errors import Unsupported
-from tracejit.rules import Abstract, Array, BoundRule, Scalar
+from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar
+from tracejit.rules.bounded import data_of
 from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import blank, members_of, slots_of
 from tracejit.tracing.mapped import as_memmap, is_mapped
@@ -45,10 +46,23 @@ class Epilogue:
         self.lines.append(f"return {self._name(result)}")
         self._keep_apart(changed)
         for tape, kept in self._listed.items():
-            if (None in kept or tape.has_lent_arrays) and (len(kept) > 1 or tape.has_shared_arrays):
-                raise Unsupported(
-                    "an array that a rolled loop appends to a list also outlives the call otherwise"
-                )
+            self._keep_items(tape, kept)
+
+    def _keep_items(self, tape: Tape, kept: set[Any]) -> None:
+        """A list's items are copies, but for the arrays that outlive the call by another way too."""
+        storages = sorted(kept - {None}, key=lambda storage: storage.serial)
+        is_unclear = tape.has_lent_arrays or not all(storage.mark for storage in storages)
+        if (None in kept or tape.has_lent_arrays) and (
+            tape.has_shared_arrays or (is_unclear and len(kept) > 1)
+        ):
+            raise Unsupported(
+                "an array that a rolled loop appends to a list outlives the call more than once"
+            )
+        if None in kept:
+            output = self._outside.boundary.output
+            numbers = ((output(Number(x.mark.value)).number, output(Array(x)).number) for x in storages)
+            pairs = ", ".join(f"results[{mark}]: results[{array}]" for mark, array in numbers)
+            self.lines.insert(0, f"originals{tape.serial} = {{{pairs}}}")
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> str:
         arguments = [*map(self._name, args), *([f"**{self._name(kwargs)}"] if kwargs else [])]
@@ -117,9 +131,8 @@ class Epilogue:
         if is_growing(items):
             *head, (tape, length) = items
             self._listed[tape].add(None)
-            return (
-                f"(*{self._sequence(head)}, *{recording_of(self._tracer, tape)}.items({self._name(length)}))"
-            )
+            recording = recording_of(self._tracer, tape, f"originals{tape.serial}")
+            return f"(*{self._sequence(head)}, *{recording}.items({self._name(length)}))"
         if all(map(is_atom, items)):
             return self._constant(tuple(items))
         return f"({''.join(f'{self._name(item)}, ' for item in items)})"
@@ -152,8 +165,9 @@ class Epilogue:
             length, head, args, kwargs = map(self._name, rest)
             function = self._constant(value.call[0])
             return f"{self._constant(stacked)}({recording}, {length}, {function}, {head}, {args}, {kwargs})"
-        for tape in value.storage.tapes if kind is Array else ():
-            self._listed[tape].add(value.storage)
+        if type(data := data_of(value)) is Array:
+            for tape in data.storage.tapes:
+                self._listed[tape].add(data.storage)
         if isinstance(value, Abstract):
             from_argument, number, view, indices = self._outside.boundary.output(value)
             whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"

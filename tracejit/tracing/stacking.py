@@ -61,10 +61,11 @@ def stacked(recording: Recording, length: int, function: Any, head: Any, args: A
     return result if result.base is None else result.copy("K")
 
 
-def recording_of(tracer: Tracer, tape: Tape) -> str:
+def recording_of(tracer: Tracer, tape: Tape, originals: str = "{}") -> str:
     """The script's expression for it."""
     constant = tracer.outside.script.constant
-    return f"{constant(Recording)}({constant(tuple(tape.forms))}, [{', '.join(tape.columns.values())}])"
+    forms, columns = constant(tuple(tape.forms)), ", ".join(tape.columns.values())
+    return f"{constant(Recording)}({forms}, [{columns}], {originals})"
 
 
 def known_length(tail: Tail) -> int | Number:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracejit import ops
+from tracejit.hlo import Instruction
 from tracejit.hlo.module import next_serial
 from tracejit.ops.effects import Column
 from tracejit.rules import Number
-from tracejit.rules.values import NUMBER_DTYPES
+from tracejit.rules.values import NUMBER_DTYPES, Storage
 from tracejit.tracing.values import map_leaves
 
+MAX_COLUMNS = 256
 # These give for a list what they give for its items in one array.
 _AS_ARRAY = (np.array, np.asarray, np.asanyarray, np.mean, np.sum, np.std, np.var, np.max, np.min, np.cumsum)
 
@@ -64,11 +67,21 @@ def is_growing(value: Any) -> bool:
     return type(value) is list and bool(value) and type(value[-1]) is Tail
 
 
+def mark_of(storage: Storage, first: Instruction | None = None) -> Storage:
+    """It counts as old as the storage, and loops and branches carry the two together."""
+    if storage.mark is None:
+        for tape in () if first else storage.tapes:
+            tape.has_shared_arrays = True  # there is no telling which item it is
+        storage.mark = Storage(first or ops.literal(-1, np.int64), (), marked=storage, serial=storage.serial)
+    return storage.mark
+
+
 class Recording(NamedTuple):
     """A tape's contents in one call."""
 
     forms: Sequence[Any]
     columns: Sequence[Column]
+    originals: Mapping[int, Any] = {}  # the arrays that outlive the call anyway, by their marks
 
     def items(self, length: int) -> list[Any]:
         if len(self.forms) == 1:
@@ -81,7 +94,11 @@ class Recording(NamedTuple):
         if type(form) is Slot:
             rows = self.columns[form.column].rows
             if form.kind is np.ndarray:
-                return [rows[position, ...].copy() for position in positions.tolist()]
+                marks = (positions * MAX_COLUMNS + form.column).tolist()
+                return [
+                    self.originals[mark] if mark in self.originals else rows[mark // MAX_COLUMNS, ...].copy()
+                    for mark in marks
+                ]
             return rows[positions].tolist() if form.kind in NUMBER_DTYPES else list(rows[positions])
         if type(form) in (tuple, list) and form:
             groups = zip(*(self._built(part, positions) for part in form))
