@@ -90,7 +90,7 @@ def sparse_rows(starts, columns, entries, x):
 
 
 def triangle_covariance_inputs(rng, size):
-    return (rng.normal(size=pick(size, (30, 20), (300, 200), (1200, 800))),)
+    return (rng.normal(size=pick(size, (50, 40), (300, 200), (1200, 800))),)
 
 
 @workload(triangle_covariance_inputs)
