@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit.codegen import elementwise
 from tracejit.codegen.expressions import Buffer, Expr, run_scalar
-from tracejit.codegen.llvm import I64, Function, Type, Value
+from tracejit.codegen.llvm import I64, Function, Type, Value, Variable
 from tracejit.hlo import Computation, Instruction
 from tracejit.hlo.index import Atom, Index
 
@@ -84,6 +84,12 @@ class Values:
             return self.index(expr.index) >= 0
         lanes = self.lanes_of(expr)
         operands = [self.known[operand].splat(lanes) for operand in expr.operands]
+        if lanes == 1 and _wraps_index(expr):
+            # A branch that is predicted adds nothing to a chain of dependent loads, unlike a select.
+            position = Variable(operands[2])
+            with self.function.if_(operands[0], rare=True):
+                position.set(operands[1])
+            return position.get()
         return elementwise.emit(expr.opcode, operands, dict(expr.detail), self.fma)
 
     def load(self, access: Expr) -> Value:
@@ -160,6 +166,14 @@ class Values:
         # Vector units multiply 32-bit numbers to their full width, but not 64-bit ones.
         unsigned = first.convert(Type("u", 32 if argument.high < 1 << 31 else 64, lanes))
         return (unsigned / atom.detail if atom.kind == "div" else unsigned % atom.detail).convert(first.type)
+
+
+def _wraps_index(expr: Expr) -> bool:
+    """Whether this is `index + size if unsigned(index) >= size else index`."""
+    if expr.opcode != "select" or expr.operands[1].opcode != "add":
+        return False
+    test, wrapped, index = expr.operands
+    return index in wrapped.operands and test.opcode == "compare" and test.operands[0].operands == (index,)
 
 
 def _scaled(value: Value, factor: int) -> Value:

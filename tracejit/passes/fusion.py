@@ -165,6 +165,8 @@ class _Planner:
             return len(placed) <= costs.MAX_POSITIONS
         if not self.share or any(nest.size > costs.MAX_NEST_SIZE for nest, _, _ in placed):
             return False
+        if not self.joins_scalars and node.shape.size == 1 and len(placed) > 1:
+            return False
         evaluations = sum(nest.evaluations(position) * share for nest, position, share in placed)
         return costs.recomputing_pays(node, self.estimates.work[node], evaluations, len(placed))
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.ops.control import inlined
 from tracejit.passes.bodies import bodies_of, passed_operands
-from tracejit.passes.patterns import spread
+from tracejit.passes.patterns import full_like, spread
 from tracejit.passes.reopening import rewrite_control
 
 # The most that both sides may cost together: about half of a mispredicted jump.
@@ -20,14 +20,55 @@ def run(module: Module) -> Module:
 def _selected(node: Instruction, _: Computation) -> Sequence[Instruction] | None:
     if node.op is not ops.conditional:
         return None
-    # Complex numbers may have been expanded already, and the back end cannot select them.
-    if any(shape.size != 1 or shape.dtype.kind == "c" for shape in node.shape.arrays):
-        return None
     sides = [body.entry for body in bodies_of(node).values()]
-    work = [each for side in sides for each in side.instructions if each.operands and each is not side.root]
+    stores = {x for side in sides for x in side.results if x.op is ops.dynamic_update_slice}
+    work = [
+        x
+        for side in sides
+        for x in side.instructions
+        if x.operands and x is not side.root and x not in stores
+    ]
     if any(each.op.kind not in (Kind.ELEMENTWISE, Kind.MOVEMENT) or each.shape.size != 1 for each in work):
         return None
-    if sum(each.op.cost for each in work) > MAX_COST:
+    # A lone read at a moving index is often what the branch protects, and its check folds away inside it.
+    reads = any(each.op is ops.dynamic_slice for each in work)
+    if sum(each.op.cost for each in work) > MAX_COST or len(stores) > 1 or (reads and not stores):
         return None
-    then, otherwise = (inlined(side, passed_operands(node)) for side in sides)
-    return [ops.select(spread(node.operands[0], a.dims), a, b) for a, b in zip(then, otherwise)]
+    pred = node.operands[0]
+    then, otherwise = (
+        inlined(side, _tamed(side, passed_operands(node), taken))
+        for side, taken in zip(sides, (pred, ops.not_(pred)))
+    )
+    chosen = [_choice(node.operands[0], a, b) for a, b in zip(then, otherwise)]
+    return None if None in chosen else list(filter(None, chosen))
+
+
+def _tamed(side: Computation, operands: Sequence[Instruction], taken: Instruction) -> list[Instruction]:
+    """Where a side is not taken, the indices that it works out start from 0, so that their wraps stay rare."""
+    stores = (x for x in side.results if x.op is ops.dynamic_update_slice)
+    sources = set(post_order(start for store in stores for start in store.operands[2:] if start.operands))
+    return [
+        ops.select(taken, x, full_like(x, 0))
+        if parameter in sources and not x.dims and x.dtype.kind == "i"
+        else x
+        for parameter, x in zip(side.parameters, operands)
+    ]
+
+
+def _choice(pred: Instruction, a: Instruction, b: Instruction) -> Instruction | None:
+    """A store on one side becomes a store of either the new element or the old one."""
+    # Complex numbers may have been expanded already, and the back end cannot select them.
+    if a.dtype.kind == "c":
+        return None
+    if a.shape.size == 1:
+        return ops.select(spread(pred, a.dims), a, b)
+    for stored, array, when in ((a, b, pred), (b, a, ops.not_(pred))):
+        if (
+            stored.op is ops.dynamic_update_slice
+            and stored.operands[0] is array
+            and stored.operands[1].shape.size == 1
+        ):
+            _, new, *starts = stored.operands
+            old = ops.dynamic_slice(array, *starts, dynamic_slice_sizes=new.dims)
+            return ops.dynamic_update_slice(array, ops.select(spread(when, new.dims), new, old), *starts)
+    return None

@@ -14,6 +14,7 @@ from tracejit.rules.casts import DType
 from tracejit.rules.intervals import interval
 from tracejit.rules.reductions import shared_computation
 from tracejit.rules.terms import Term, fail_if, select
+from tracejit.rules.trace import CURRENT
 
 # A write at this position is skipped.
 NOWHERE = -1
@@ -21,13 +22,19 @@ NOWHERE = -1
 
 def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -> Term:
     """Indices counted from the start. The call fails if one that `counts` is out of range."""
+    trace, key = CURRENT.get(), (index.value, size)
+    if counts is None and key in trace.checked and trace.has_failure(trace.checked[key][1]):
+        return Term(trace.checked[key][0])
     low, high = interval(index.value)
     limit = index.filled(size) if isinstance(size, int) else Term(size).spread(index)
     least = size if isinstance(size, int) else interval(size)[0]
-    position = index if low >= 0 else select(index < 0, index + limit, index)
+    # One unsigned test lets an ordinary index pass both the wrap and the check.
+    wraps = index < 0 if index.value.dims else index.bits("u") >= limit.bits("u")
+    position = index if low >= 0 else select(wraps, index + limit, index)
     if low < -least or high >= least:
         outside = position.bits("u") >= limit.bits("u")
         fail_if(outside if counts is None else outside & counts)
+        trace.checked[key] = position.value, outside.value
     return position
 
 

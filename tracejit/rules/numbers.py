@@ -54,10 +54,15 @@ def _too_large(estimate: Term) -> Term:
     return abs(estimate) >= _SURELY_FITS
 
 
+def _past_end(x: Term, step: int | None) -> Term | None:
+    """Whether a known step overflows, as a comparison that LLVM's range analysis can see through."""
+    return None if not step else x > -_LOWEST - 1 - step if step > 0 else x < _LOWEST - step
+
+
 # When an operation on ints leaves 64 bits or raises, given its result and its operands.
 _INT_FAILURES: dict[Callable[..., Any], Callable[..., Term]] = {
-    operator.add: lambda total, a, b: ((total ^ a) & (total ^ b)) < 0,
-    operator.sub: lambda difference, a, b: ((a ^ b) & (a ^ difference)) < 0,
+    operator.add: lambda total, a, b: _past_end(a, b.constant()) or ((total ^ a) & (total ^ b)) < 0,
+    operator.sub: lambda rest, a, b: _past_end(a, -(b.constant() or 0)) or ((a ^ b) & (a ^ rest)) < 0,
     operator.mul: lambda _, a, b: _too_large(a.to(np.float64) * b.to(np.float64)),
     operator.floordiv: lambda _, a, b: a.eq(_LOWEST) & b.eq(-1),
     divmod: lambda _, a, b: a.eq(_LOWEST) & b.eq(-1),

@@ -27,6 +27,10 @@ class Trace(ABC):
         return False
 
     @abstractmethod
+    def has_failure(self, condition: Instruction) -> bool:
+        """Whether every run that gets here has been through `fail_if` with this very condition."""
+
+    @abstractmethod
     def specialise(self, parameter: Instruction) -> Any:
         """The value that a scalar or small parameter has in this call. Later calls must match it."""
 
@@ -51,6 +55,11 @@ class Trace(ABC):
     def writes(self) -> list[tuple[Any, Instruction]]:
         """Each storage that was written, and what it held before, so that a branch can be undone."""
         return []
+
+    @cached_property
+    def checked(self) -> dict[tuple[Instruction, Any], tuple[Instruction, Instruction]]:
+        """For an index and a size, the position that it means and the flag of its check."""
+        return {}
 
     @cached_property
     def intervals(self) -> dict[Instruction, tuple[int, int]]:

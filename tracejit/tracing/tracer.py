@@ -118,6 +118,9 @@ class Tracer(Trace):
     def ignores(self, warning: str) -> bool:
         return filters.ignores(self, warning)
 
+    def has_failure(self, condition: Instruction) -> bool:
+        return condition in self.failures
+
     def specialise(self, parameter: Instruction) -> Any:
         return self.outside.specialise(parameter)
 
