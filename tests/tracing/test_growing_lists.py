@@ -103,6 +103,10 @@ def test_reductions_of_generator_expressions_are_rolled(source):
     assert check(program(source.replace("COUNT", "300")), X, compiled=True)
 
 
+def test_a_list_cannot_be_an_array_without_a_copy():
+    check(program("np.array([a * i for i in range(300)], copy=False)"), X, compiled=True)
+
+
 def test_a_list_from_outside_and_a_run_time_count():
     plain = program("for i in range(c):\n    b.append(b[-1] + a[0] * i)\nlen(b)")
     function, ours, theirs = tracejit.jit(plain, strict=True), [1.0], [1.0]

@@ -33,7 +33,7 @@ def _folded(tracer: Tracer, function: Any, items: Any, total: Any, /) -> tuple[A
     spent, frame = frame, copy.copy(frame)
     spent.variables, spent.stack, spent.finished = [], [], True
     frame.steps = tuple(map(rewritten, frame.steps))
-    frame.flow, frame.stack = Flow(frame.code, frame.steps), [total, None]
+    frame.flow, frame.stack = Flow(frame.code, frame.steps), [total, *frame.stack, None]
     items.started = items.running = True  # after an error, it could not go on as the real one can
     try:
         total = frame.run()

@@ -115,7 +115,11 @@ class Recording(NamedTuple):
         is_uniform = len(self.columns) == 2 and all(type(form) is Slot for form in self.forms)
         if length and is_uniform:
             rows = self.columns[1].rows[:length]
-            if function in _AS_ARRAY and all(_is_like(item, rows[0]) for item in head):
+            if (
+                function in _AS_ARRAY
+                and "copy" not in kwargs
+                and all(_is_like(item, rows[0]) for item in head)
+            ):
                 whole = np.concatenate([np.array(head), rows]) if head else rows
                 return (
                     whole
