@@ -83,7 +83,7 @@ def applied(tracer: Tracer, function: Any, items: list[Any], /, *args: Any, **kw
     """NotImplemented if the function is not known to be pure."""
     if not target_of(function) and not any(function is known for known in (*_CONVERSIONS, sum, min, max)):
         return NotImplemented
-    if filters.is_filtering(tracer):
+    if filters.blocks(tracer):
         raise Unsupported(f"{describe(function)}, which may warn, is not compiled inside `catch_warnings`")
     *head, tail = tracer.outside.open(items)
     for _ in tracer.leaves(head):
