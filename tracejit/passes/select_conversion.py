@@ -44,7 +44,7 @@ def _selected(node: Instruction, _: Computation) -> Sequence[Instruction] | None
 
 
 def _tamed(side: Computation, operands: Sequence[Instruction], taken: Instruction) -> list[Instruction]:
-    """Where a side is not taken, the indices that it works out start from 0, so that their wraps stay rare."""
+    """Where a side is not taken, its indices are worked out from 0, so that their wraps stay rare."""
     stores = (x for x in side.results if x.op is ops.dynamic_update_slice)
     sources = set(post_order(start for store in stores for start in store.operands[2:] if start.operands))
     return [
