@@ -13,7 +13,7 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 FLOATS = [np.dtype(f"f{size}") for size in (2, 4, 8)]
 DTYPES = [np.dtype(bool), *INTEGERS, *FLOATS]
 OPS = {op.opcode: op for op in vars(records).values() if isinstance(op, Op)}
-PLAIN = sorted(OPS.keys() - {"compare", "select", "convert", "bitcast-convert"})
+PLAIN = sorted(OPS.keys() - {"compare", "select", "convert", "bitcast-convert", "complex"})
 
 
 @pytest.fixture(autouse=True)
