@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 MAX_THREADS = 1024
+DEFAULT_CACHE_MB = 128
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -20,6 +21,25 @@ def disabled_passes() -> frozenset[str]:
 def dump_directory() -> Path | None:
     path = os.environ.get("TRACEJIT_DUMP_TO")
     return Path(path) if path else None
+
+
+def cache_directory() -> str:
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    default = os.path.join(base if os.path.isabs(base) else "~/.cache", "tracejit")
+    return os.path.expanduser(os.environ.get("TRACEJIT_CACHE_DIR") or default)
+
+
+def cache_bytes() -> int:
+    text = os.environ.get("TRACEJIT_CACHE_MB") or str(DEFAULT_CACHE_MB)
+    if not text.strip().isdecimal():
+        raise ValueError(f"TRACEJIT_CACHE_MB must be a whole number of megabytes, not {text!r}")
+    return int(text) << 20
+
+
+def options() -> list[tuple[str, str]]:
+    """Each variable that is set and might change the generated code."""
+    names = [name for name in os.environ if name.startswith("TRACEJIT_")]
+    return [(name, os.environ[name]) for name in sorted(names) if not name.startswith("TRACEJIT_CACHE_")]
 
 
 def thread_count() -> int:
