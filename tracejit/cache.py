@@ -58,6 +58,7 @@ class Cache:
 
     def __init__(self) -> None:
         self.compiled = 0
+        self.from_disk = 0
         self.refused = 0
         self.ints: dict[Hashable, set[int]] = {}
         self._groups: dict[Hashable, tuple[Entry, ...]] = {}

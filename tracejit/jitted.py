@@ -58,7 +58,7 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def cache_info(self) -> CacheInfo:
         size = self._cache.compiled
-        return CacheInfo(self.hits, size, 0, self._fallbacks, size)
+        return CacheInfo(self.hits, size, self._cache.from_disk, self._fallbacks, size)
 
     def cache_clear(self) -> None:
         """Forget every specialisation, and reset the counts."""
@@ -125,7 +125,8 @@ class Jitted(Wrapper, Generic[P, R]):
         return functools.partial(self._fall_back, outcome.cause, outcome.source)
 
     def _install(self, cache: Cache, key: Key, program: Program) -> Callable[..., Any]:
-        _, bind = compile_program(program)
+        executable, bind = compile_program(program)
+        cache.from_disk += executable.from_disk
         cache.add(key, entry := self._entry(bind, is_refusal=False))
         self._put_in_front(cache, entry)
 

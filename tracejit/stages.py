@@ -28,7 +28,7 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
     That function counts in `owner.hits`, and leaves to `owner.refused(refusal, args, kwargs)` a
     call that has the right signature and yet cannot be run.
     """
-    from tracejit.runtime.executable import Executable  # imports Numba, which is slow
+    from tracejit.runtime.executable import Executable  # loads LLVM, which is slow
 
     executable = Executable(program.module, Signature(program.argument_types, program.result_types))
     arguments = ", ".join(program.arguments)

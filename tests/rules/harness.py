@@ -196,6 +196,8 @@ def _assert_same_value(got, want, ulp, slack):
 class _Evaluated:
     """Stands in for an `Executable`, for the one call that it was traced for."""
 
+    from_disk = False
+
     def __init__(self, module, signature):
         self.optimised, self.signature = module, signature
 

@@ -75,12 +75,12 @@ def fetch(key: str, make: Callable[[], bytes]) -> bytes:
     return data
 
 
-def is_on() -> bool:
+def _is_on() -> bool:
     return _SOURCE is not None and settings.cache_bytes() > 0
 
 
 def read(key: str) -> bytes | None:
-    if not is_on():
+    if not _is_on():
         return None
     with suppress(OSError), _private_directory() as directory, _open(directory, _name(key), "rb") as file:
         status = os.fstat(file.fileno())
@@ -96,7 +96,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, data: bytes) -> None:
     """Readers see the old entry or the new one. One that would crowd out the others is not kept."""
     path, limit, nbytes = settings.cache_directory(), settings.cache_bytes(), _CHECKSUM_BYTES + len(data)
-    if not is_on() or _on_disk(nbytes) > limit * _HEADROOM or not _source_is_unchanged(len(sys.modules)):
+    if not _is_on() or _on_disk(nbytes) > limit * _HEADROOM or not _source_is_unchanged(len(sys.modules)):
         return
     with suppress(OSError):
         os.makedirs(path, mode=0o700, exist_ok=True)

@@ -1,13 +1,23 @@
 """A module, optimised, compiled and ready to call."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-from tracejit.codegen.cpu import native, program
+import dataclasses
+import marshal
+from typing import TYPE_CHECKING, NamedTuple
+
+from tracejit import settings
+from tracejit.codegen.cpu import native, symbols
 from tracejit.hlo import Module
-from tracejit.passes import buffers, cost_analysis, pipeline
-from tracejit.passes.cost_analysis import CostAnalysis
-from tracejit.runtime import host_calls, launch, loop_support, threads
+from tracejit.runtime import disk_cache, host_calls, launch, loop_support, threads
+from tracejit.runtime.fingerprint import fingerprint
 from tracejit.runtime.signature import Signature
+
+# The passes and the code generator are imported where they are used, since code from disk needs neither.
+if TYPE_CHECKING:
+    from tracejit.codegen.cpu.program import Program
+    from tracejit.passes.buffers import Assignment
+    from tracejit.passes.cost_analysis import CostAnalysis
 
 # A program of fewer instructions than this keeps the GIL.
 MIN_UNLOCKED_COST = 100_000
@@ -19,6 +29,38 @@ class MemoryAnalysis(NamedTuple):
     temp_bytes: int
 
 
+class _Image(NamedTuple):
+    """All that compiling leaves for a call to need. It is plain data, which the disk cache can keep."""
+
+    code: bytes
+    imports: dict[str, symbols.Recipe]
+    has_control_flow: bool
+    calls_host: bool
+    failure: int | None  # the passes may prove that a program cannot fail
+    temp_bytes: int
+    release_gil: bool
+
+
+class _Stages(NamedTuple):
+    optimised: Module
+    assignment: Assignment
+    program: Program
+
+
+def _generate(module: Module) -> _Stages:
+    from tracejit.codegen.cpu import program
+    from tracejit.passes import buffers, pipeline
+
+    folder = pipeline.dump_folder(module.name)
+    optimised = pipeline.optimise(module, folder=folder)
+    assignment = buffers.assign(optimised)
+    made = program.generate(assignment)
+    if folder is not None:
+        (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
+        (folder / "program.ll").write_text(made.ir + made.control_ir, encoding="utf-8")
+    return _Stages(optimised, assignment, made)
+
+
 class Executable:
     """`call(*arguments)` returns a tuple with every result, or a `Refusal`.
 
@@ -26,30 +68,61 @@ class Executable:
     """
 
     def __init__(self, module: Module, signature: Signature) -> None:
-        folder = pipeline.dump_folder(module.name)
-        self.optimised = pipeline.optimise(module, folder=folder)
-        self._assignment = buffers.assign(self.optimised)
-        self.program = made = program.generate(self._assignment)
-        if folder is not None:
-            (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
-            (folder / "program.ll").write_text(made.ir + made.control_ir, encoding="utf-8")
-        imports = made.imports | threads.imports() | (loop_support.imports() if made.control_ir else {})
-        imports |= host_calls.imports() if "@tracejit_host_call" in made.ir + made.control_ir else {}
-        code = native.load(native.object_code(made.ir, made.control_ir), ["main"], imports)
+        self._module = module
+        self._made: _Stages | None = None
+        key = disk_cache.key("program", native.toolchain(), fingerprint(module))
+        stored = disk_cache.read(key) if settings.dump_directory() is None else None
+        self.from_disk = stored is not None
+        image = self._compile() if stored is None else _Image(*marshal.loads(stored))
+        made = {name: symbols.follow(recipe) for name, recipe in image.imports.items()}
+        imports = {name: address for name, (address, _) in made.items()} | threads.imports()
+        imports |= loop_support.imports() if image.has_control_flow else {}
+        imports |= host_calls.imports() if image.calls_host else {}
+        code = native.load(image.code, ["main"], imports)
         self.call = launch.launcher(
-            self.optimised,
+            dataclasses.replace(module, failure=image.failure),
             signature,
             code["main"],
-            made.temp_bytes,
-            keep_alive=(code, made.constants),
-            release_gil=made.cost >= MIN_UNLOCKED_COST,
+            image.temp_bytes,
+            keep_alive=(code, made),
+            release_gil=image.release_gil,
         )
+        if stored is None:
+            disk_cache.write(key, marshal.dumps(tuple(image)))
+
+    def _compile(self) -> _Image:
+        made = self.program
+        return _Image(
+            code=native.object_code(made.ir, made.control_ir),
+            imports=made.imports,
+            has_control_flow=bool(made.control_ir),
+            calls_host="@tracejit_host_call" in made.ir + made.control_ir,
+            failure=self.optimised.failure,
+            temp_bytes=int(made.temp_bytes),
+            release_gil=bool(made.cost >= MIN_UNLOCKED_COST),
+        )
+
+    def _stages(self) -> _Stages:
+        """Not a `cached_property`, whose lock in Python 3.11 a forked child could inherit while held."""
+        if self._made is None:
+            self._made = _generate(self._module)
+        return self._made
+
+    @property
+    def optimised(self) -> Module:
+        return self._stages().optimised
+
+    @property
+    def program(self) -> Program:
+        return self._stages().program
 
     def assembly(self) -> str:
         return native.assembly(self.program.ir, self.program.control_ir)
 
     def cost_analysis(self) -> CostAnalysis:
-        return cost_analysis.analyse(self._assignment)
+        from tracejit.passes import cost_analysis
+
+        return cost_analysis.analyse(self._stages().assignment)
 
     def memory_analysis(self) -> MemoryAnalysis:
         module = self.optimised

@@ -10,6 +10,7 @@ import numpy as np
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu import native
 from tracejit.codegen.llvm import I32, I64, POINTER, Function, Type, Value
+from tracejit.runtime import disk_cache
 
 _Result = TypeVar("_Result")
 _FIELD_TYPES = {ctypes.c_void_p: POINTER, ctypes.c_int64: I64, ctypes.c_int32: I32}
@@ -93,7 +94,9 @@ def load_forever(module: llvm.Module, imports: Mapping[str, int]) -> dict[str, i
     """
     names = [*module.globals, *(name for name, function in module.functions.items() if not function.linkage)]
     module.globals |= dict.fromkeys(imports, "external global i8")
-    code = native.load(native.object_code(str(module), quick=True), names, imports)
+    ir = str(module)
+    key = disk_cache.key("runtime", native.toolchain(), ir)
+    code = native.load(disk_cache.fetch(key, lambda: native.object_code(ir, quick=True)), names, imports)
     immortal(code)
     return code
 

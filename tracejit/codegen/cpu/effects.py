@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
+from tracejit.codegen.cpu import symbols
 from tracejit.codegen.llvm import BOOL, I8, I32, I64, POINTER, Function, Type, Value, Variable
 from tracejit.ops import effects
 from tracejit.passes.buffers import Step
@@ -21,7 +22,7 @@ def emit(
     f: Function,
     step: Step,
     pointers: Sequence[Value],
-    symbol: Callable[[int], Value],
+    symbol: Callable[[symbols.Recipe], Value],
     on_host: Callable[[], object],
 ) -> float:
     """`pointers` lead to the operands and then the results. Gives the cost."""
@@ -48,13 +49,13 @@ def emit(
             f.allocate("i64") if shape.size == 1 else result
         )  # a register's address must not be handed out
         masks = f.constant(I64, int(name == "masked_integers"))
-        f.call_void(symbol(effects.c_function(name) or 0), target, *arguments, count, masks, drawn)
+        f.call_void(symbol(symbols.draw(name)), target, *arguments, count, masks, drawn)
         if drawn is not result:
             result.store(drawn.load(I64))
         return COST * shape.size
 
     def c_call(name: str, *arguments: Value) -> Value:
-        return f.call(_DOUBLE, symbol(effects.c_function(name) or 0), *arguments)
+        return f.call(_DOUBLE, symbol(symbols.draw(name)), *arguments)
 
     with f.for_(0, count) if shape.size != 1 else nullcontext(f.constant(I64, 0)) as position:
         value = _polar(f, target, c_call) if name in effects.POLAR else c_call(name, target, *arguments)

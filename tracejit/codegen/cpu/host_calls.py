@@ -5,10 +5,12 @@ That function wraps each of the pointers in `data` in an ndarray, and passes the
 """
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_int32, c_int64, c_void_p
 
-from tracejit.ops import host_call
-from tracejit.passes.buffers import Step
+import numpy as np
+
+Layout = tuple[str, tuple[int, ...], tuple[int, ...]]  # a dtype's code, dimensions and strides
 
 WRITEABLE = 0x400
 # A host call counts as this many instructions, whatever it does: it holds the GIL or lets it go by itself.
@@ -31,18 +33,15 @@ class Call(ctypes.Structure):
     _fields_ = [("callback", c_void_p), ("count", c_int64), ("operands", c_void_p)]
 
 
-def describe(step: Step) -> Call:
-    """The record keeps alive all that it points to."""
-    node, places = step.instruction, step.operands + step.results
-    target, config = node.attrs["custom_call_target"], node.attrs["backend_config"]
-    callback = host_call.callback(target, config, len(step.operands), node.shape, node.source)
-    operands, kept = (Operand * len(places))(), []
-    for number, place in enumerate(places):
-        dtype, rank = place.shape.dtype, place.shape.rank
-        dims, strides = ((c_int64 * rank)(*words) for words in (place.shape.dims, place.strides))
-        flags = WRITEABLE if number >= len(step.operands) else 0
+def describe(callback: object, count: int, layouts: Sequence[Layout]) -> Call:
+    """The first `count` arrays are only read. The record keeps alive all that it points to."""
+    operands, kept = (Operand * len(layouts))(), []
+    for number, (element, *axes) in enumerate(layouts):
+        dtype, rank = np.dtype(element), len(axes[0])
+        dims, strides = ((c_int64 * rank)(*words) for words in axes)
+        flags = WRITEABLE if number >= count else 0
         operands[number] = Operand(id(dtype), rank, flags, ctypes.addressof(dims), ctypes.addressof(strides))
         kept.append((dtype, dims, strides))
-    call = Call(id(callback), len(places), ctypes.addressof(operands))
+    call = Call(id(callback), len(layouts), ctypes.addressof(operands))
     call.kept = callback, operands, kept
     return call

@@ -1,32 +1,40 @@
-"""Compiles LLVM IR with Numba's code generator, and loads the result.
-
-This is the only module that uses Numba's internals for the CPU.
-"""
+"""Compiles LLVM IR for this processor, and loads the result. Loading needs only llvmlite."""
 
 import ctypes
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
-from numba.core import codegen
-from numba.core.compiler_lock import global_compiler_lock
 
 # Held, re-entrantly, around all use of LLVM.
-LOCK = global_compiler_lock
+LOCK = threading.RLock()
+# Numba's lock, once Numba is loaded. It is taken after ours, and before llvmlite's.
+_compiler_locks: set[Any] = set()
+
+
+def _locks() -> list[Any]:
+    return [*_compiler_locks, llvm.ffi.lib._lock]
 
 
 def _before_fork() -> None:
     """Waits until no other thread is inside LLVM, whose state and locks the child inherits."""
     LOCK.acquire()
-    llvm.ffi.lib._lock.__enter__()
+    for lock in _locks():
+        lock.__enter__()
 
 
 def _after_fork() -> None:
-    llvm.ffi.lib._lock.__exit__(None, None, None)
+    for lock in reversed(_locks()):
+        lock.__exit__(None, None, None)
     LOCK.release()
 
 
@@ -51,72 +59,44 @@ class Processor(NamedTuple):
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
 
-class _Library(codegen.AOTCodeLibrary):  # type: ignore[misc]
-    """Our IR arrives vectorised and hoisted, so Numba's own pipeline would only cost time."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.triple, module.data_layout = self._final_module.triple, self._codegen._data_layout
-
-    def add_optimised(self, module: Any) -> None:
-        """Scalar loops do need that pipeline. Without fast-math flags it changes no result."""
-        self._optimize_functions(module)
-        tuning = llvm.create_pipeline_tuning_options(2)
-        tuning.loop_vectorization = tuning.loop_unrolling = True
-        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
-        builder.getModulePassManager().run(module, builder)
-        self.add_llvm_module(module)
-
-    def _optimize_final_module(self) -> None:
-        builder = llvm.create_pass_builder(self._codegen._tm, llvm.create_pipeline_tuning_options(2))
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(self._final_module, builder)
-
-
-class _Codegen(codegen.AOTCPUCodegen):  # type: ignore[misc]
-    _library_class = _Library
-
-    def _customize_tm_features(self) -> str:
-        return self._get_host_cpu_features()
-
-
-class _QuickCodegen(_Codegen):
-    def _customize_tm_options(self, options: dict[str, Any]) -> None:
-        super()._customize_tm_options(options)
-        options["opt"] = 0
-
-
-@cache
-def _codegen(quick: bool) -> _Codegen:
-    with LOCK:
-        return (_QuickCodegen if quick else _Codegen)("tracejit", "host")
-
-
 @cache
 def processor() -> Processor:
-    _, name, features = _codegen(False).magic_tuple()
-    return Processor(name, features)
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None and name != "generic":
+        with suppress(RuntimeError):  # LLVM cannot list them on every system
+            features = llvm.get_host_cpu_features().flatten()
+    return Processor(name or llvm.get_host_cpu_name(), features or "")
 
 
-def _library(ir: str, control_ir: str, quick: bool) -> _Library:
-    library = _codegen(quick).create_library("tracejit")
-    library.add_llvm_module(llvm.parse_assembly(ir))
-    if control_ir:
-        library.add_optimised(llvm.parse_assembly(control_ir))
-    library.finalize()
-    return library
+@cache
+def toolchain() -> tuple[object, ...]:
+    """All that object code depends on, besides its IR and our source."""
+    numba, version = find_spec("numba"), None
+    if numba and numba.origin:
+        with suppress(OSError):
+            version = Path(numba.origin).with_name("_version.py").read_bytes()
+    return llvm.get_process_triple(), *processor(), llvm.llvm_version_info, llvmlite.__version__, version
+
+
+@contextmanager
+def _library(ir: str, control_ir: str, quick: bool) -> Iterator[Any]:
+    with LOCK:
+        from tracejit.codegen.cpu import backend
+
+        _compiler_locks.add(backend.LOCK)
+        with backend.LOCK:
+            yield backend.library(ir, control_ir, processor(), quick)
 
 
 def object_code(ir: str, control_ir: str = "", quick: bool = False) -> bytes:
     """With `quick` the back end does not optimise, and takes a fraction of the time."""
-    with LOCK:
-        return _library(ir, control_ir, quick).emit_native_object()
+    with _library(ir, control_ir, quick) as library:
+        return library.emit_native_object()
 
 
 def assembly(ir: str, control_ir: str = "") -> str:
-    with LOCK:
-        return _library(ir, control_ir, False).get_asm_str()
+    with _library(ir, control_ir, False) as library:
+        return library.get_asm_str()
 
 
 @cache
@@ -138,7 +118,9 @@ _load_numbers = itertools.count()
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    return llvm.create_lljit_compiler(_codegen(False)._tm)
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
 
 
 class Code(dict[str, int]):

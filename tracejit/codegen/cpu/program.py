@@ -1,11 +1,12 @@
 """Generates the one native function that runs a whole module."""
 
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tracejit.codegen import llvm, loops
 from tracejit.codegen.cpu.kernels import WORD
 from tracejit.codegen.cpu.steps import Steps, Unit
+from tracejit.codegen.cpu.symbols import Recipe
 from tracejit.codegen.llvm import I32, POINTER
 from tracejit.codegen.loops import Phase
 from tracejit.passes.buffers import Allocation, Assignment
@@ -19,8 +20,7 @@ class Program(NamedTuple):
 
     ir: str
     control_ir: str  # scalar loops and branches, which need LLVM's optimiser; empty if there are none
-    imports: dict[str, int]
-    constants: list[Any]  # what some of the imports point into
+    imports: dict[str, Recipe]
     temp_bytes: int
     cost: float
     kernels: list[list[Phase]]
@@ -54,8 +54,7 @@ def generate(assignment: Assignment) -> Program:
     return Program(
         str(unit.kernels.module),
         str(module) if unit.inlines else "",
-        {name: address for address, name in unit.symbols.items()},
-        unit.constants,
+        {name: recipe for recipe, name in unit.symbols.items()},
         assignment.temp_bytes + steps.workspace_bytes,
         inf if steps.polls else cost,
         unit.kernels.schedules,

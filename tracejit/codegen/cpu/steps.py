@@ -1,17 +1,14 @@
 """Emits a program's steps into one function: calls of kernels, loops and branches."""
 
-import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import inf
-from typing import Any
 
 from tracejit import ops
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu import effects, host_calls
+from tracejit.codegen.cpu import effects, host_calls, symbols
 from tracejit.codegen.cpu.kernels import WORD, Kernels, Task
 from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST
-from tracejit.codegen.cpu.ufunc_loops import loop_addresses
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
 from tracejit.ops.ufunc_call import has_flag, is_host_call
 from tracejit.passes.buffers import ALIGNMENT, PRIVATE_SLOT, Allocation, Assignment, Place, Step, is_blocked
@@ -37,8 +34,7 @@ class Unit:
         self.assignment = assignment
         self.kernels = Kernels()
         self.inlines = assignment.has_control_flow
-        self.symbols: dict[int, str] = {}
-        self.constants: list[Any] = []
+        self.symbols: dict[symbols.Recipe, str] = {}
 
 
 class Steps:
@@ -72,11 +68,8 @@ class Steps:
 
     # Memory
 
-    def _symbol(self, address: int) -> Value:
-        """Code holds no addresses: they are given when it is linked."""
-        if not address:
-            return self.function.constant(POINTER, 0)
-        return self.function.symbol(self.unit.symbols.setdefault(address, f"import{len(self.unit.symbols)}"))
+    def _symbol(self, recipe: symbols.Recipe) -> Value:
+        return self.function.symbol(self.unit.symbols.setdefault(recipe, f"import{len(self.unit.symbols)}"))
 
     def _pointer(self, allocation: Allocation) -> Value:
         function, literal = self.function, allocation.literal
@@ -85,8 +78,7 @@ class Steps:
         if allocation.slot is not None:
             return self.buffers[allocation.slot].offset(allocation.offset)
         if literal is not None and (literal.size != 1 or not self.unit.inlines):
-            self.unit.constants.append(literal)
-            return self._symbol(literal.ctypes.data)
+            return self._symbol(symbols.constant(literal))
         if allocation not in self.registers:
             self.registers[allocation] = function.allocate(str(_register_type(allocation)))
         if literal is not None:
@@ -120,14 +112,15 @@ class Steps:
             return self._host_call(step, arrays)
         if has_flag(step.instruction):
             self._pointer(step.results[-1].allocation).store(self.function.constant(I8, 0))
-        return self._call(
-            self.unit.kernels.ufunc(step), arrays, step, *map(self._symbol, loop_addresses(step.instruction))
-        )
+        loop = self._symbol(symbols.ufunc_loop(step.instruction))
+        function, data = loop.load(POINTER), loop.offset(WORD).load(POINTER)
+        return self._call(self.unit.kernels.ufunc(step), arrays, step, function, data)
 
     def _host_call(self, step: Step, arrays: Sequence[tuple[Allocation, int]]) -> float:
-        self.unit.constants.append(call := host_calls.describe(step))
+        layouts = [(place.shape, place.strides) for place in step.operands + step.results]
+        call = self._symbol(symbols.call_record(step.instruction, layouts))
         with self._arguments(arrays, step) as data:
-            status = self.function.call(I32, "tracejit_host_call", self._symbol(ctypes.addressof(call)), data)
+            status = self.function.call(I32, "tracejit_host_call", call, data)
         with self.function.if_(status.ne(0), rare=True):
             self.return_(1)
         return host_calls.COST

@@ -1,18 +1,15 @@
 """Calls a ufunc's own inner loop from generated code."""
 
-import ctypes
 import math
 import re
 from collections.abc import Sequence
-from ctypes import POINTER as ArrayOf
-from ctypes import c_char, c_int, c_void_p
 from typing import NamedTuple
 
 import numpy as np
 
 from tracejit.codegen.llvm import I8, I32, I64, Function, Value
 from tracejit.hlo import Instruction
-from tracejit.ops.ufunc_call import find_ufunc, has_flag, loop_number, loop_results
+from tracejit.ops.ufunc_call import find_ufunc, has_flag
 from tracejit.passes.buffers import Place
 
 # An element of an elementwise loop counts as this many instructions.
@@ -27,26 +24,6 @@ MIN_THREADED_SIDE = 8
 BATCH_PIECES, BATCH_MULTIPLE = 8, 16
 MIN_SPLIT_ELEMENTS = 4096
 _FE_INVALID = 1  # on both x86 and Arm
-
-
-class _UFunc(ctypes.Structure):
-    """The start of NumPy's PyUFuncObject."""
-
-    _fields_ = [
-        ("header", c_char * object.__basicsize__),
-        ("counts", c_int * 4),
-        ("functions", ArrayOf(c_void_p)),
-        ("data", ArrayOf(c_void_p)),
-    ]
-
-
-def loop_addresses(call: Instruction) -> tuple[int, int]:
-    """The inner loop's function, and the data that it is given."""
-    ufunc = find_ufunc(call.attrs["custom_call_target"])
-    results = loop_results(ufunc, call.shape)
-    number = loop_number(ufunc, tuple(operand.shape for operand in call.operands), results)
-    record = _UFunc.from_address(id(ufunc))
-    return record.functions[number], (record.data[number] or 0) if record.data else 0
 
 
 class LoopCall(NamedTuple):
