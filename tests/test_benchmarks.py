@@ -161,5 +161,5 @@ def test_each_array_program_has_a_jax_port():
     from benchmarks.jax_ports import PORTS
 
     assert PORTS.keys() == {
-        name for name, workload in WORKLOADS.items() if workload.family not in ("scalar", "slices")
+        name for name, workload in WORKLOADS.items() if workload.family not in ("scalar", "slices", "varied")
     }

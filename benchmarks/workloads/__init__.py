@@ -3,7 +3,17 @@
 They are written as a user would write them, and know nothing of tracejit. A module is a family.
 """
 
-from benchmarks.workloads import elementwise, indexing, linear, loop, reduction, scalar, slices, stencil  # noqa: F401
+from benchmarks.workloads import (  # noqa: F401
+    elementwise,
+    indexing,
+    linear,
+    loop,
+    reduction,
+    scalar,
+    slices,
+    stencil,
+    varied,
+)
 from benchmarks.workloads.registry import SIZES, WORKLOADS, Args, Workload
 
 __all__ = ["SIZES", "WORKLOADS", "Args", "Workload"]

@@ -126,6 +126,12 @@ def optimise(
     return module
 
 
+def optional_passes(pipeline: Sequence[Pass | Fixpoint] = PIPELINE) -> list[str]:
+    return list(
+        dict.fromkeys(each.name for stage in pipeline for each in _passes(stage) if not each.required)
+    )
+
+
 def _passes(stage: Pass | Fixpoint) -> tuple[Pass, ...]:
     return stage.passes if isinstance(stage, Fixpoint) else (stage,)
 
@@ -136,7 +142,7 @@ def _disabled(pipeline: Sequence[Pass | Fixpoint]) -> frozenset[str]:
     for name in sorted(disabled):
         if name not in known or known[name].required:
             cause = "the back end needs that pass" if name in known else "there is no such pass"
-            optional = ", ".join(each.name for each in known.values() if not each.required)
+            optional = ", ".join(optional_passes(pipeline))
             raise ValueError(f"TRACEJIT_DISABLE_PASSES names {name!r}, but {cause}. It may name: {optional}")
     return disabled
 
