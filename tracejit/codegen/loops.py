@@ -6,11 +6,14 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracejit.codegen.expressions import FALSE, TRUE, Expr, assume, substitute
 from tracejit.hlo import Computation, post_order
 from tracejit.hlo.index import Atom, Index
+
+if TYPE_CHECKING:
+    from tracejit.codegen.lowering import Memory
 
 # The target of a total that nothing needs, such as the maximum behind an argmax.
 UNUSED = TRUE
@@ -212,11 +215,28 @@ class When(NamedTuple):
 Statement = Loop | Reduce | When | Nest
 
 
+class Product(NamedTuple):
+    """A block of a matrix product. Its rows are numbered on through a batch."""
+
+    lhs: Memory
+    rhs: Memory
+    result: Memory
+    rows: Window
+    panels: Window
+    depth: Window
+    longest_depth: int
+
+    def __str__(self) -> str:
+        windows = {"rows": self.rows, "panels": self.panels, "depth": self.depth}
+        block = ", ".join(f"{name} {each.start}..{each.stop}" for name, each in windows.items())
+        return f"{self.result.shape} = {self.lhs.shape} @ {self.rhs.shape} for {block}"
+
+
 class Phase(NamedTuple):
     """Runs its stages in turn for each value of `piece`. Pieces are independent."""
 
     piece: Atom
-    stages: Sequence[Sequence[Statement]]
+    stages: Sequence[Sequence[Statement] | Product]
     cost: float  # roughly the instructions that it executes
     stack_bytes: int = 0
     used_pieces: Index | None = None  # how many have any work, where that varies
@@ -231,7 +251,8 @@ def text(phases: Sequence[Phase]) -> str:
     lines = []
     for phase in phases:
         lines.append(f"for {phase.piece} in 0..{phase.piece.high + 1}, in any order:")
-        lines += [line for stage in phase.stages for line in _lines(stage, "  ")]
+        for stage in phase.stages:
+            lines += [f"  {stage}"] if isinstance(stage, Product) else _lines(stage, "  ")
     return "\n".join(lines)
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from tracejit.codegen.accumulators import RUN_LENGTH, Accumulator, RunningTotal
-from tracejit.codegen.cpu import native
+from tracejit.codegen.cpu import native, tiles
 from tracejit.codegen.cpu.vectors import Vectors
 from tracejit.codegen.expressions import TRUE, Buffer, needed_by
 from tracejit.codegen.llvm import I32, Function, Value
-from tracejit.codegen.loops import UNUSED, Loop, Nest, Phase, Reduce, Statement, Store, When, bodies
+from tracejit.codegen.loops import UNUSED, Loop, Nest, Phase, Product, Reduce, Statement, Store, When, bodies
 from tracejit.codegen.values import from_storage, storage_type, to_storage
 from tracejit.hlo import post_order
 from tracejit.hlo.index import Index
@@ -25,7 +25,10 @@ def emit_piece(function: Function, phase: Phase, pointer: Callable[[Buffer], Val
     values = Vectors(function, pointer, native.processor().has_fma)
     for stage in phase.stages:
         with values.bound(phase.piece, piece):
-            _Stage(values, stage).emit(stage)
+            if isinstance(stage, Product):
+                tiles.emit(values, stage)
+            else:
+                _Stage(values, stage).emit(stage)
 
 
 def emit_index(function: Function, index: Index, pointer: Callable[[Buffer], Value]) -> Value:
@@ -188,4 +191,7 @@ class _Stage:
             self.fresh = self.function.vector(I32, range(lanes)) >= repeated.convert(I32).splat(lanes)
         with self.values.bound(loop.axis.variable, first, lanes):
             self.emit(loop.body)
+            for nest in loop.body if lanes == 1 and loop.axis.window is None else ():
+                if isinstance(nest, Nest):
+                    self.values.prefetch(nest.loads + nest.targets, loop.axis.variable)
         self.fresh, self.vector_is_reduced = outer

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu import emitter
+from tracejit.codegen.cpu.products import schedule_product
 from tracejit.codegen.cpu.rows import schedule_rows
 from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST, Space, schedule
 from tracejit.codegen.cpu.ufunc_loops import LoopCall
@@ -15,6 +16,7 @@ from tracejit.codegen.loops import Phase
 from tracejit.codegen.lowering import Memory, lower
 from tracejit.hlo.index import Index
 from tracejit.passes.buffers import ALIGNMENT, Allocation, Step
+from tracejit.passes.products import is_generated
 
 WORD = 8
 EmitPiece = Callable[[Function, Sequence[Value], Value], None]
@@ -73,12 +75,17 @@ class Kernels:
     def fusion(self, step: Step) -> Kernel:
         node, places = step.instruction, step.operands + step.results
         numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
-        memory = tuple(Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides) for p in places)
+        memory = tuple(
+            Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides, Index(p.offset))
+            for p in places
+        )
         key = (node.key(), memory)
         if key not in self._tasks:
             operands, results = memory[: len(step.operands)], memory[len(step.operands) :]
             workspace = Space("workspace")
-            if node.attrs["kind"] == "kCustom":
+            if is_generated(node):
+                phases = schedule_product(operands[0], operands[1], results[0], workspace)
+            elif node.attrs["kind"] == "kCustom":
                 phases = schedule_rows(node, operands, results, workspace)
             else:
                 phases = schedule(lower(node, operands, results), workspace)

@@ -6,12 +6,13 @@ from math import inf
 
 from tracejit import ops
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu import effects, host_calls, symbols
+from tracejit.codegen.cpu import compaction, effects, host_calls, symbols
 from tracejit.codegen.cpu.kernels import WORD, Kernels, Task
 from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
 from tracejit.ops.ufunc_call import has_flag, is_host_call
 from tracejit.passes.buffers import ALIGNMENT, PRIVATE_SLOT, Allocation, Assignment, Place, Step, is_blocked
+from tracejit.passes.products import is_generated
 
 # In a program with loops or branches, a kernel of up to this many instructions is not worth a call.
 MAX_INLINED_COST = 150
@@ -102,12 +103,17 @@ class Steps:
         return self._call(tasks, [(each, 0) for each in (*allocations, self.workspace)], step)
 
     def _ufunc(self, step: Step) -> float:
+        if is_generated(step.instruction):
+            return self._fusion(step)
         arrays = [(place.allocation, place.offset) for place in step.operands + step.results]
         if effects.is_native(step):
             pointers = [self._pointer(allocation).offset(offset) for allocation, offset in arrays]
             return effects.emit(
                 self.function, step, pointers, self._symbol, lambda: self._host_call(step, arrays)
             )
+        if compaction.is_search(step):
+            pointers = [self._pointer(allocation).offset(offset) for allocation, offset in arrays]
+            return compaction.emit_search(self.function, step, pointers)
         if is_host_call(step.instruction):
             return self._host_call(step, arrays)
         if has_flag(step.instruction):

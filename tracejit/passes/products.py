@@ -1,0 +1,22 @@
+"""Which calls of `numpy.matmul` are better generated than left to BLAS."""
+
+import math
+
+from tracejit import ops
+from tracejit.hlo import Instruction
+
+# BLAS blocks for the outer caches too, which pays when a product has this volume and no short side.
+MIN_BLAS_VOLUME = 1 << 31
+MIN_BLAS_SIDE = 768
+
+
+def is_generated(node: Instruction) -> bool:
+    if node.op is not ops.custom_call or node.attrs["custom_call_target"] != "numpy.matmul":
+        return False
+    if node.attrs.get("backend_config") is not None or node.shape.elements is not None:
+        return False
+    if any(len(x.dims) != len(node.dims) or len(x.dims) < 2 or not x.shape.size for x in node.operands):
+        return False
+    sides = (*node.dims[-2:], node.operands[0].dims[-1])
+    suits_blas = math.prod(sides) >= MIN_BLAS_VOLUME and min(sides) >= MIN_BLAS_SIDE
+    return min(sides) > 1 and (node.dtype.kind in "iu" or (node.dtype.char in "fd" and not suits_blas))
