@@ -142,8 +142,12 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _remember(self, cache: Cache, key: Key, refused: Refused, serve: Callable[..., Any]) -> None:
         """Let later calls that would be refused for the same reason skip the trace."""
-        run = functools.partial(serve, refused.cause, refused.source)
-        bind = refused.script.build(["return run(*args, **kwargs)"], run=run)
+        if serve == self._fall_back and not self._strict:  # the first call gives the one warning
+            body = ["result = run(*args, **kwargs)", "owner._fallbacks += 1", "return result"]
+            bind = refused.script.build(body, run=self.__wrapped__)
+        else:
+            run = functools.partial(serve, refused.cause, refused.source)
+            bind = refused.script.build(["return run(*args, **kwargs)"], run=run)
         with self._lock:
             cache.add(key, self._entry(bind, is_refusal=True))
 

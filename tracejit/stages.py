@@ -28,6 +28,7 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
     That function counts in `owner.hits`, and leaves to `owner.refused(refusal, args, kwargs)` a
     call that has the right signature and yet cannot be run.
     """
+    from tracejit.runtime import compaction
     from tracejit.runtime.executable import Executable  # loads LLVM, which is slow
 
     executable = Executable(program.module, Signature(program.argument_types, program.result_types))
@@ -53,6 +54,7 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
         failed=Refusal.FAILED,
         overlap=Refusal.OVERLAP,
         has_an_array_twice=_has_an_array_twice,
+        **(compaction.builtins() if program.compacts else {}),
     )
 
 

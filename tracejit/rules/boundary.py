@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Instruction, Module, Shape
-from tracejit.rules import unpadding
+from tracejit.ops.leaves import parameter_strides
+from tracejit.rules import moves, unpadding
 from tracejit.rules.arguments import order_like
 from tracejit.rules.bounded import Sizes, data_of, sizes_of
 from tracejit.rules.extents import Selection, Span
@@ -41,7 +42,7 @@ class Output(NamedTuple):
 
     from_argument: bool
     number: int
-    view: Callable[..., NDArray[Any]] | None = None
+    view: Callable[..., NDArray[Any]] | str | None = None  # a string names one of the runtime's builtins
     indices: tuple[int, ...] = ()  # the results that are further arguments of `view`
 
 
@@ -56,7 +57,7 @@ def _replay(
     if not steps:
         array = array.view()
     if not writeable:
-        array.flags.writeable = False
+        array.setflags(False)
     return array
 
 
@@ -78,6 +79,7 @@ class Boundary:
         self._layouts: dict[int, tuple[int, ...]] = {}
         self._numbers: dict[Storage, int] = {}
         self._unpadded: set[Storage] = set()
+        self.compacts = False
 
     def input(self, obj: Any) -> Value:
         """The next parameter. An array counts as writeable: a call checks that if it is written."""
@@ -149,16 +151,36 @@ class Boundary:
         self._unpadded.add(data.storage)
         value = data.read()
         if len(sizes) == 1 and isinstance(sizes[0], Selection) and value in sizes[0].coordinates:
+            if len(sizes[0].coordinates) == 1 and data.strides[0] <= data.dtype.itemsize:
+                return self._compacted("true_places", sizes[0].chosen)
             finish = partial(unpadding.coordinate, sizes[0].coordinates.index(value), data.strides[0])
             return Output(False, self._result(sizes[0].chosen, np.ndarray), finish)
+        in_order = list(order_like(data)) == list(range(data.ndim))
+        if unpadding.padded_axes(sizes) == (0,) and isinstance(sizes[0], Selection) and in_order:
+            rows = moves.reshape(value, (*sizes[0].chosen.dims, *value.dims[1:]))
+            return self._compacted("chosen_rows", rows, sizes[0].chosen)
         extents = tuple(
             self._result(x, np.ndarray if x.dims else int) for x in unpadding.extent_values(sizes)
         )
         copier = unpadding.copier(data.shape, order_like(data), sizes)
         source = value.operands[0] if value.op is ops.reshape else value
-        if any(storage.parameter is source and not storage.written for storage in self._outside):
+        if self._is_argument(source):
             return Output(True, source.attrs["number"], copier, extents)
         return Output(False, self._result(value, np.ndarray), copier, extents)
+
+    def _is_argument(self, value: Instruction) -> bool:
+        """Whether an argument still holds this value once the program has run."""
+        return any(storage.parameter is value and not storage.written for storage in self._outside)
+
+    def _compacted(self, builtin: str, array: Instruction, mask: Instruction | None = None) -> Output:
+        """An argument is read where it is, if the builtin can walk it. Anything else becomes a result."""
+        self.compacts = True
+        masks = () if mask is None else (self._result(mask, np.ndarray),)
+        if self._is_argument(array):
+            in_c_order = parameter_strides(array) == array.shape.without_layout().strides
+            if in_c_order or (masks and len(array.dims) == 1):
+                return Output(True, array.attrs["number"], builtin, masks)
+        return Output(False, self._result(array, np.ndarray), builtin, masks)
 
     def module(
         self, name: str, failure: Instruction | None

@@ -120,7 +120,19 @@ class Window:
         starts = [ops.literal(start, np.int64) for start, _, _ in box.bounds]
         return ops.dynamic_update_slice(source, update, *starts)
 
+    @cached_property
+    def _index(self) -> tuple[Any, ...] | None:
+        """The slices that give the view, if it needs no more than those."""
+        box = self._box
+        if box is None or 0 in self.shape or box.moving != sorted(box.moving):
+            return None
+        return (
+            box.index if tuple(len(range(*bound)) for bound in box.bounds) == box.dims == self.shape else None
+        )
+
     def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
+        if self._index is not None:
+            return source[self._index]
         box = self._box
         if box is None or box.dims != self.shape or 0 in self.shape:
             corner: tuple[Any, ...] = (*(slice(start, None) for start in self.starts), ...)

@@ -36,7 +36,7 @@ class _Object(ctypes.Structure):
     _fields_ = [("references", c_char * (object.__basicsize__ - WORD)), ("type", c_void_p)]
 
 
-class _Array(ctypes.Structure):
+class ArrayObject(ctypes.Structure):
     """NumPy's PyArrayObject_fields."""
 
     _fields_ = [
@@ -78,8 +78,18 @@ def launcher(
     GIL: getting it back from a busy thread takes milliseconds.
     """
     descriptor = Descriptor(module, signature, main, temp_bytes, release_gil)
+    return builtin(_method(), (bytes(descriptor.program), descriptor, keep_alive))
+
+
+def method(address: int) -> _Method:
+    """Describes `ptr function(ptr owner, ptr arguments, i64 count)` to Python, for ever."""
+    support.immortal(described := _Method(b"call", address, _METH_FASTCALL))
+    return described
+
+
+def builtin(described: _Method, owner: object) -> Callable[..., Any]:
     new_builtin = support.python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
-    return new_builtin(ctypes.addressof(_method()), (bytes(descriptor.program), descriptor, keep_alive), None)
+    return new_builtin(ctypes.addressof(described), owner, None)
 
 
 def _overlap_refusal(first: NDArray[Any], second: NDArray[Any]) -> Refusal | None:
@@ -105,9 +115,7 @@ def _method() -> _Method:
     imports = {name: support.immortal(thing) for name, thing in objects.items()}
     imports |= {name: support.numpy_api(number) for name, number in _NUMPY_API.items()}
     library = support.load_forever(module, imports | memory.imports())
-    method = _Method(b"call", library["call"], _METH_FASTCALL)
-    support.immortal(method)
-    return method
+    return method(library["call"])
 
 
 def _item(words: Value, index: Value | int) -> Value:
@@ -183,7 +191,7 @@ def _check_arguments(module: llvm.Module) -> None:
         with f.if_(wanted.form.eq(Form.INTEGER)):
             refuse_if(_unbox_integer(f, argument)[1])
         with f.if_(wanted.form.eq(Form.ARRAY)):
-            array = Record(_Array, argument)
+            array = Record(ArrayObject, argument)
             refuse_if(array.rank.ne(wanted.rank))
             refuse_if(wanted.written.ne(0) & (array.flags & _WRITEABLE).eq(0))
             with f.if_(array.dtype.ne(wanted.dtype), rare=True):
@@ -205,7 +213,7 @@ def _check_overlap(module: llvm.Module) -> None:
     def bounds(number: Value) -> tuple[Value, Value, Value]:
         parameter = Record.at(Parameter, program.parameters, number)
         array = _item(arguments, number).load(POINTER)
-        first = Record(_Array, array).data.cast("ptrtoint", I64)
+        first = Record(ArrayObject, array).data.cast("ptrtoint", I64)
         return array, first + parameter.low, first + parameter.high
 
     array, low, high = bounds(written)
@@ -247,7 +255,7 @@ def _run(module: llvm.Module) -> None:
         with f.if_(is_array & (alias < 0)):
             array = require(f.call(POINTER, "new_array", result.address()))
             _item(items, number).store(array)
-            buffer.store(Record(_Array, array).data)
+            buffer.store(Record(ArrayObject, array).data)
     _item(result_buffers, program.result_count).store(frame.offset(program.arena))
 
     _call_main(f, program, frame, results)
@@ -271,7 +279,7 @@ def _bind_parameters(f: Function, program: Record, arguments: Value, frame: Valu
         argument = _item(arguments, number).load(POINTER)
         buffer.store(argument.offset(_SCALAR_VALUE))
         with f.if_(parameter.form.eq(Form.ARRAY)):
-            buffer.store(Record(_Array, argument).data)
+            buffer.store(Record(ArrayObject, argument).data)
         with f.if_(parameter.form.eq(Form.INTEGER)):
             # Little-endian, so a bool's byte is the first of these eight.
             cell = frame.offset(parameter.cell)
@@ -308,7 +316,7 @@ def _new_array(module: llvm.Module) -> None:
         f.return_(construct(null(f), 0))
     # Handing over the memory saves two writes to NumPy's context variable for the current handler.
     data = _allocate(f, result.nbytes)
-    array = Record(_Array, construct(data, _WRITEABLE))
+    array = Record(ArrayObject, construct(data, _WRITEABLE))
     with f.if_(array.address().eq(0), rare=True):
         f.call_void(f.symbol("pool_handler_free"), null(f), data, result.nbytes)
         f.return_(null(f))

@@ -87,7 +87,7 @@ def once(build: Callable[..., _Result]) -> Callable[..., _Result]:
     return locked
 
 
-def load_forever(module: llvm.Module, imports: Mapping[str, int]) -> dict[str, int]:
+def load_forever(module: llvm.Module, imports: Mapping[str, int], quick: bool = True) -> dict[str, int]:
     """The addresses of a module's exported functions and its globals.
 
     The module reaches each of its `imports`, whether function or data, through `Function.symbol`.
@@ -96,7 +96,7 @@ def load_forever(module: llvm.Module, imports: Mapping[str, int]) -> dict[str, i
     module.globals |= dict.fromkeys(imports, "external global i8")
     ir = str(module)
     key = disk_cache.key("runtime", native.toolchain(), ir)
-    code = native.load(disk_cache.fetch(key, lambda: native.object_code(ir, quick=True)), names, imports)
+    code = native.load(disk_cache.fetch(key, lambda: native.object_code(ir, quick=quick)), names, imports)
     immortal(code)
     return code
 

@@ -36,6 +36,7 @@ class Program(NamedTuple):
     epilogue: list[str]  # from the tuple `results` to the return
     stores_where_it_read: bool
     layouts: dict[str, Hashable]
+    compacts: bool  # the epilogue calls the builtins of `runtime.compaction`
 
     def refused(self, cause: str) -> "Refused":
         return _refusal(self.script, self.layouts, cause, None)
@@ -154,7 +155,9 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     before, undo = tracer.draws.lines(may_be_refused)
     before += tracer.effects.lines()
     effects = before, undo, tracer.effects.context, epilogue.lines, epilogue.stores_where_it_read
-    return Program(outside.script, module, arguments, results, names, *effects, layouts)
+    return Program(
+        outside.script, module, arguments, results, names, *effects, layouts, outside.boundary.compacts
+    )
 
 
 def _keep_maps_apart(outside: Outside) -> None:
@@ -182,7 +185,14 @@ def _layouts(outside: Outside) -> dict[str, Hashable]:
 
 def _guard_layouts(script: Script, layouts: dict[str, Hashable]) -> None:
     for name, layout in layouts.items():
-        script.miss_if(f"{script.constant(_layout)}({name}) != {script.constant(layout)}")
+        if type(layout) is tuple and all(layout[3:]):  # the usual array is spared a call
+            kind, dtype, shape, strides = map(script.constant, (np.ndarray, *layout[:3]))
+            script.miss_if(
+                f"type({name}) is not {kind} or {name}.dtype != {dtype} or {name}.shape != {shape}"
+            )
+            script.miss_if(f"{name}.strides != {strides} or not {name}.flags.behaved")
+        else:
+            script.miss_if(f"{script.constant(_layout)}({name}) != {script.constant(layout)}")
 
 
 def _refusal(

@@ -172,7 +172,8 @@ class Epilogue:
             from_argument, number, view, indices = self._outside.boundary.output(value)
             whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"
             more = "".join(f", results[{index}]" for index in indices)
-            array = whole if view is None else f"{self._constant(view)}({whole}{more})"
+            finish = view if view is None or isinstance(view, str) else self._constant(view)
+            array = whole if finish is None else f"{finish}({whole}{more})"
             if not is_mapped(value):
                 return array
             if not isinstance(value, Array):
