@@ -98,7 +98,7 @@ def measure(contender: str, workload: Workload, size: str) -> Measurement:
 
 
 def _attempt(contender: str, workload: Workload, size: str, caches: str, patience: float) -> Measurement:
-    os.environ.update(TRACEJIT_CACHE_DIR=caches, TORCHINDUCTOR_CACHE_DIR=caches)
+    os.environ.update(TRACEJIT_CACHE_DIR=caches, TRACEJIT_CACHE_MB="", TORCHINDUCTOR_CACHE_DIR=caches)
     warnings.simplefilter("ignore")
     with Path(caches, HANG_LOG).open("w") as log:
         faulthandler.dump_traceback_later(patience, file=log, exit=True)  # ends a native hang too

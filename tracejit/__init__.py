@@ -3,5 +3,6 @@
 from tracejit.errors import CompileError, FallbackWarning
 from tracejit.jitted import jit
 from tracejit.rules import ShapedArray
+from tracejit.runtime import release_memory
 
-__all__ = ["CompileError", "FallbackWarning", "ShapedArray", "jit"]
+__all__ = ["CompileError", "FallbackWarning", "ShapedArray", "jit", "release_memory"]

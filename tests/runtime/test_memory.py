@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy._core.multiarray import get_handler_name
 
+import tracejit
 from tests.runtime.programs import doubling, program
 from tracejit.hlo import Shape
 from tracejit.runtime import memory
@@ -70,7 +71,7 @@ def test_the_pool_keeps_the_newest_blocks_within_its_limits():
     blocks = [allocate(large), allocate(large), allocate(memory.MAX_POOL_BYTES + 1)]
     del blocks
     assert memory.pooled_bytes() == large
-    memory.release()
+    tracejit.release_memory()
     assert memory.pooled_bytes() == 0
 
 

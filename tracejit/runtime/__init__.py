@@ -1,1 +1,11 @@
 """Runs compiled modules: arguments, memory and threads."""
+
+# Imported now, so that it hashes the source that is being loaded and not a later upgrade.
+from tracejit.runtime import disk_cache as disk_cache
+
+
+def release_memory() -> None:
+    """Free the memory of dropped results, which is otherwise kept for later calls to reuse."""
+    from tracejit.runtime import memory  # loads LLVM, which is slow
+
+    memory.release()

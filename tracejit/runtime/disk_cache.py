@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def _source_is_unchanged(loaded_modules: int) -> bool:
     return _source_digest() == _SOURCE
 
 
-def key(*parts: object) -> str:
+def key(*parts: Any) -> str:
     """A hash of the parts, and of tracejit's source and options, and of Python's and NumPy's versions.
 
     Parts are strings, bytes, numbers, None, and tuples and lists of those.
