@@ -2,7 +2,8 @@
 
 A time is that of the first call less a later one, at the small size, and is the least over the repeats.
 Importing the library is timed apart. JAX's inputs are already on its device, so its back end has started.
-Python's bytecode is cached, as it is for an installed package. The exit status is 1 if a warm call compiled.
+Python's bytecode is cached, as it is for an installed package. The exit status is 1 if a warm call
+compiled or fell back.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from benchmarks.workloads import WORKLOADS
 class Timing(NamedTuple):
     first_call: float
     importing: float
-    compiled: bool  # with Numba
+    missed: bool  # it loaded Numba to compile, or fell back
 
 
 def probe(contender: str, name: str) -> None:
@@ -38,7 +39,9 @@ def probe(contender: str, name: str) -> None:
         start = time.perf_counter()
         runner.call()
         calls.append(time.perf_counter() - start)
-    print(json.dumps(Timing(calls[0] - calls[1], importing, "numba" in sys.modules)))
+    print(
+        json.dumps(Timing(calls[0] - calls[1], importing, "numba" in sys.modules or bool(runner.fallback())))
+    )
 
 
 def _in_new_process(contender: str, name: str, cache: str, bytecode: str) -> Timing:
@@ -91,7 +94,7 @@ def main() -> int:
             _print_row(name, {column: timing.first_call for column, timing in row.items()})
     _print_row("median", {c: statistics.median(row[c].first_call for row in rows) for c in rows[0]})
     _print_row("importing, median", {c: statistics.median(row[c].importing for row in rows) for c in rows[0]})
-    return int(any(row["warm"].compiled for row in rows))
+    return int(any(row["warm"].missed for row in rows))
 
 
 if __name__ == "__main__":
