@@ -7,6 +7,8 @@ from tracejit import ops
 from tracejit.codegen.llvm import Value, Variable
 from tracejit.codegen.loops import Reduction
 from tracejit.codegen.values import Values
+from tracejit.hlo import Instruction
+from tracejit.hlo.index import Atom
 from tracejit.ops.scans import plain_operation
 
 # A float sum adds this many terms plainly, as NumPy's does, and then carries them without loss.
@@ -14,7 +16,11 @@ RUN_LENGTH = 16
 
 
 class Accumulator:
-    def __init__(self, values: Values, reduction: Reduction, lanes: int, terms: int) -> None:
+    def __init__(
+        self, values: Values, reduction: Reduction, lanes: int, terms: int, counter: Atom | None = None
+    ) -> None:
+        """`counter` is that of the only loop that adds to it, if there is just one."""
+        self.ascending = counter and _ascending_test(reduction, counter)
         self.values, self.combiner = values, reduction.combiner
         self.identities = [values[initial].splat(lanes) for initial in reduction.initial]
         self.totals = [Variable(identity) for identity in self.identities]
@@ -22,6 +28,13 @@ class Accumulator:
 
     def add(self, terms: Sequence[Value], fresh: Value | None = None) -> None:
         """Adds the lanes that are `fresh`. There may be fewer of them than the totals have."""
+        if self.ascending and terms[0].type.lanes == self.identities[0].type.lanes:
+            old = [total.get() for total in self.totals]
+            for total, kept, new in zip(
+                self.totals, old, self.values.combine(self.combiner, [*old, *terms], self.ascending)
+            ):
+                total.set(new if fresh is None else fresh.select(new, kept))
+            return
         padded = []
         for term, identity in zip(terms, self.identities):
             count, lanes = term.type.lanes, identity.type.lanes
@@ -53,6 +66,24 @@ class Accumulator:
             halves = [total.shuffle(range(start, start + half)) for start in (0, half) for total in totals]
             totals = self.values.combine(self.combiner, halves)
         return totals
+
+
+def _ascending_test(reduction: Reduction, counter: Atom) -> Instruction | None:
+    """An argmax's test that its position so far is before the new one, where the loop's order proves it."""
+    position, start, combiner = reduction.values[-1], reduction.initial[-1], reduction.combiner
+    if len(reduction.values) != 2 or position.opcode != "index" or start.opcode != "constant":
+        return None
+    places, chosen = combiner.parameters[1::2], combiner.results[1]
+    rises = position.index.terms.keys() == {counter} and position.index.terms[counter] > 0
+    if (
+        not rises
+        or start.number >= position.index.low
+        or chosen.op is not ops.select
+        or chosen.operands[1:] != places
+    ):
+        return None
+    tests = (x for x in combiner.instructions if x.op is ops.compare and x.operands == places)
+    return next((test for test in tests if test.attrs["direction"] == "LT"), None)
 
 
 def can_regroup(scan: Reduction) -> bool:

@@ -120,6 +120,15 @@ def _unroll(nest: Nest, axis: Axis) -> Nest:
     )
 
 
+def jam(nest: Nest, place: int, count: int) -> Nest:
+    """Each step along one axis does `count` of its former steps, which must divide its size."""
+    axis = nest.axes[place]
+    outer = Axis(variable(f"{axis.variable}q", 0, axis.size // count - 1))
+    inner = Axis(variable(f"{axis.variable}r", 0, count - 1))
+    value = Index.of(outer.variable) * count + Index.of(inner.variable)
+    return _unroll(nest.substitute({axis.variable: value}, _replaced(nest, axis, outer, inner)), inner)
+
+
 def cuts(nest: Nest, counter: Atom) -> list[int]:
     """The values of a counter at which a test of it alone changes its answer."""
     tests = [expr.index for expr in nest.computed if expr.opcode == "within"]
@@ -151,13 +160,13 @@ def sections(nest: Nest) -> list[Nest]:
         inside = [] if axis.reduced else cuts(nest, axis.variable)
         if len(inside) >= MAX_KERNEL_PARTS:
             middle = inside[len(inside) // 2]
-            halves = [_section(nest, axis, 0, middle), _section(nest, axis, middle, axis.size)]
+            halves = [section(nest, axis, 0, middle), section(nest, axis, middle, axis.size)]
             if all(half.cost < 0.75 * nest.cost for half in halves):
                 return [section for half in halves for section in sections(half)]
     return [nest]
 
 
-def _section(nest: Nest, axis: Axis, start: int, stop: int) -> Nest:
+def section(nest: Nest, axis: Axis, start: int, stop: int) -> Nest:
     part = Axis(variable(axis.variable.detail, 0, stop - start - 1))
     return nest.substitute({axis.variable: Index.of(part.variable) + start}, _replaced(nest, axis, part))
 

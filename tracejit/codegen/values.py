@@ -57,7 +57,7 @@ class Values:
         del self.depths[counter]
         self.vector, self.lanes = outer
 
-    def evaluate(self, exprs: Iterable[Expr]) -> None:
+    def evaluate(self, exprs: Sequence[Expr]) -> None:
         """Emits those of these, listed operands first, whose counters are all bound."""
         known, bound = self.known, frozenset(self.depths)
         for expr in exprs:
@@ -95,8 +95,14 @@ class Values:
     def load(self, access: Expr) -> Value:
         return self.pointer(access).load(storage_type(access.dtype))
 
-    def combine(self, combiner: Computation, arguments: Sequence[Value]) -> list[Value]:
+    def combine(
+        self, combiner: Computation, arguments: Sequence[Value], true: Instruction | None = None
+    ) -> list[Value]:
+        """The caller may know that one of the combiner's tests is `true`."""
+
         def step(node: Instruction, operands: list[Value]) -> Value:
+            if node.op.opcode == "select" and node.operands[0] is true:
+                return operands[1]
             if operands:
                 return elementwise.emit(node.op.opcode, operands, node.attrs, self.fma)
             type = Type.of(node.dtype, arguments[0].type.lanes)

@@ -227,12 +227,14 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 def _first_extreme_combiner(ufunc: np.ufunc, dtype: DType) -> Computation:
     largest = ufunc in (np.maximum, np.fmax)
 
+    def holds(earlier: Term, later: Term) -> Term:
+        unbeaten = LOOPS[np.greater_equal if largest else np.less_equal, dtype.kind](earlier, later)
+        if dtype.kind not in "fc":
+            return unbeaten
+        return unbeaten | (later if ufunc in (np.fmax, np.fmin) else earlier).is_nan()
+
     def combine(a: Term, i: Term, b: Term, j: Term) -> tuple[Term, Term]:
-        beats, ties = LOOPS[np.greater if largest else np.less, dtype.kind](a, b), a.eq(b)
-        if dtype.kind in "fc":
-            nan, number = (b, a) if ufunc in (np.fmax, np.fmin) else (a, b)
-            beats, ties = beats | (nan.is_nan() & number.eq(number)), ties | (a.is_nan() & b.is_nan())
-        first = beats | (ties & (i < j))
+        first = select(i < j, holds(a, b), ~holds(b, a))
         return select(first, a, b), select(first, i, j)
 
     return shared_computation("argmax" if largest else "argmin", [dtype, np.dtype(np.intp)], combine)
@@ -254,11 +256,13 @@ def _first_extreme(
     ufunc: np.ufunc, x: Instruction, positions: Instruction, axes: Dims
 ) -> tuple[Instruction, Instruction]:
     worst = identity_of(ufunc, x.dtype)
-    last = ops.literal(np.iinfo(np.intp).max, np.intp)
+    # A start before every position spares a loop the test for ties. Complex NaNs differ, so must beat it.
+    start = ops.literal(np.iinfo(np.intp).max if x.dtype.kind == "c" else -1, np.intp)
     pair = ops.reduce(
-        x, positions, worst, last, dimensions=axes, to_apply=_first_extreme_combiner(ufunc, x.dtype)
+        x, positions, worst, start, dimensions=axes, to_apply=_first_extreme_combiner(ufunc, x.dtype)
     )
-    return ops.get_tuple_element(pair, index=0), ops.get_tuple_element(pair, index=1)
+    position = Term(ops.get_tuple_element(pair, index=1))
+    return ops.get_tuple_element(pair, index=0), ops.maximum(position.value, position.filled(0).value)
 
 
 def _arg_extreme(largest: bool, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:

@@ -15,7 +15,7 @@ from tracejit.codegen.llvm import I32, Function, Value
 from tracejit.codegen.loops import UNUSED, Loop, Nest, Phase, Product, Reduce, Statement, Store, When, bodies
 from tracejit.codegen.values import from_storage, storage_type, to_storage
 from tracejit.hlo import post_order
-from tracejit.hlo.index import Index
+from tracejit.hlo.index import Atom, Index
 
 # A body up to this cost is emitted again for the last vector, which keeps the main loop bare.
 MAX_PEELED_COST = 40
@@ -35,6 +35,13 @@ def emit_index(function: Function, index: Index, pointer: Callable[[Buffer], Val
     values = Vectors(function, pointer, native.processor().has_fma)
     values.evaluate(needed_by([index]))
     return values.index(index)
+
+
+def _only_counter(statement: Reduce) -> Atom | None:
+    match statement.body:
+        case [Loop(axis, [Nest()])]:
+            return axis.variable
+    return None
 
 
 class _Stage:
@@ -107,7 +114,9 @@ class _Stage:
     def _reduce(self, statement: Reduce) -> None:
         values, lanes = self.values, max(statement.lanes, self.values.lanes)
         reductions = [r for r in statement.reductions if not r.is_scan]
-        self.accumulators = [Accumulator(values, r, lanes, statement.terms) for r in reductions]
+        self.accumulators = [
+            Accumulator(values, r, lanes, statement.terms, _only_counter(statement)) for r in reductions
+        ]
         self.running = [RunningTotal(values, r) for r in statement.reductions if r.is_scan]
         self.emit(statement.body)
         totals = {

@@ -7,11 +7,11 @@ import math
 from collections.abc import Sequence
 
 from tracejit.codegen import limits, transforms
-from tracejit.codegen.cpu import regions
+from tracejit.codegen.cpu import regions, transposes
 from tracejit.codegen.cpu.vectorise import vectorise
 from tracejit.codegen.expressions import TRUE, Buffer, apply, load
 from tracejit.codegen.loops import Axis, Nest, Phase, When, Window
-from tracejit.hlo.index import Index, linear, pick, variable
+from tracejit.hlo.index import Atom, Index, linear, pick, variable
 from tracejit.passes.buffers import ALIGNMENT
 
 # Costs are in instructions. Below the first, waking another thread does not pay.
@@ -54,7 +54,12 @@ def window(size: int, length: int, count: int, number: Index) -> Window:
 def schedule(nest: Nest, workspace: Space) -> list[Phase]:
     if limited := limits.limit(nest):
         return _limited_phases(limited, workspace)
-    return [phase for section in transforms.sections(nest) for phase in _phases(section, workspace)]
+    phases = []
+    for section in map(transforms.normalise, transforms.sections(nest)):
+        crossing = transposes.crossing(section)
+        for part, tile in transposes.tiled(section, crossing) if crossing else [(section, {})]:
+            phases += _phases(part, tile, workspace)
+    return phases
 
 
 def _limited_phases(limited: limits.Limited, workspace: Space) -> list[Phase]:
@@ -86,9 +91,9 @@ def _limited_phases(limited: limits.Limited, workspace: Space) -> list[Phase]:
     return [Phase(piece, [branches], cost, used_pieces=used if count > 1 else None), *later]
 
 
-def _phases(nest: Nest, workspace: Space) -> list[Phase]:
-    nest, cost = vectorise(transforms.normalise(nest))
-    lengths = {} if nest.is_ordered else _piece_lengths(nest, cost)
+def _phases(nest: Nest, tile: dict[Atom, int], workspace: Space) -> list[Phase]:
+    nest, cost = vectorise(nest)
+    lengths = {} if nest.is_ordered else _piece_lengths(nest, cost, tile)
     counts = {
         axis: piece_count(axis.size, lengths[axis], axis.lanes) for axis in nest.axes if axis in lengths
     }
@@ -104,10 +109,14 @@ def _phases(nest: Nest, workspace: Space) -> list[Phase]:
     return [Phase(piece, [regions.statements(nest)], cost), *later]
 
 
-def _piece_lengths(nest: Nest, cost: float) -> dict[Axis, int]:
+def _piece_lengths(nest: Nest, cost: float, tile: dict[Atom, int]) -> dict[Axis, int]:
     """How much of an axis each piece takes. Reduced axes are cut last, since that leaves partial totals."""
     lengths = {} if nest.scans else _column_block(nest)
-    wanted = min(cost / PIECE_COST, MAX_PIECES) if cost >= MIN_PARALLEL_COST else 1
+    if any(axis.size >= 2 * tile.get(axis.variable, axis.size) for axis in nest.axes[-1:]):
+        lengths = {axis: min(tile.get(axis.variable, 1), axis.size) for axis in nest.axes}
+    # Each piece has a start and an end to pay for, so a long job has longer pieces as well as more.
+    grains = cost / PIECE_COST
+    wanted = min(grains, 4 * math.sqrt(grains), MAX_PIECES) if cost >= MIN_PARALLEL_COST else 1
     wanted /= math.prod(axis.size // length for axis, length in lengths.items())
     whole = [axis for axis in nest.axes if axis not in lengths and axis.window is None]
     for axis in sorted(whole, key=lambda axis: axis.reduced):

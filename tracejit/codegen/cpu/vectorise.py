@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tracejit.codegen import transforms
 from tracejit.codegen.accumulators import can_regroup
-from tracejit.codegen.cpu import native
+from tracejit.codegen.cpu import native, transposes
 from tracejit.codegen.cpu.vectors import element_step, interleaved, small_table
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.loops import Axis, Nest, Reduction
@@ -17,6 +17,7 @@ LOOP_OVERHEAD = 2
 PAIRED_SPEEDUP = 1.15
 MIN_PAIRED_COST, MAX_PAIRED_BODY = 2000, 800
 MAX_ORDERED_LANES = 8
+WAITING_VECTORS, MIN_WAITING_RUN, MAX_WAITING_BODY = 4, 1024, 8
 # Beyond the first level of cache, moving this many bytes takes about as long as an instruction.
 BYTES_PER_INSTRUCTION = 12
 # Lanes in different long rows of an array that is not in cache defeat the prefetcher.
@@ -47,6 +48,13 @@ def vectorise(nest: Nest) -> Choice:
                 estimate = estimate / PAIRED_SPEEDUP if worthwhile else math.inf
             if estimate < cost:
                 best, cost = (place, lanes), estimate
+    if typical.axes and model.waits_on_totals(typical.axes[best[0]], best[1]):
+        best = (
+            best[0],
+            WAITING_VECTORS
+            * model.register
+            // min(x.dtype.itemsize for r in nest.reductions for x in r.values),
+        )
     axes = [axis._replace(lanes=best[1] if place == best[0] else 1) for place, axis in enumerate(nest.axes)]
     return Choice(nest.with_axes(axes), (cost + model.traffic()) * nest.iterations / typical.iterations)
 
@@ -78,6 +86,16 @@ class _Model:
         usual = max(sizes, key=sizes.__getitem__, default=8)
         self.native_lanes = self.register // usual
         self.max_lanes = min(2 * self.native_lanes, 4 * self.register // max(sizes, default=8))
+
+    def waits_on_totals(self, axis: Axis, lanes: int) -> bool:
+        """Whether a long loop does little but wait for each step of its totals, so that it needs more of them."""
+        nest = self.nest
+        is_long = axis.reduced and lanes >= self.native_lanes and axis.longest_run >= MIN_WAITING_RUN
+        widths = [x.dtype.itemsize for x in nest.computed if x.variables and x.dtype.kind != "b"]
+        is_even = is_long and max(widths, default=9) <= 2 * min(
+            x.dtype.itemsize for r in nest.reductions for x in r.values
+        )
+        return is_even and not nest.scans and nest.cost <= MAX_WAITING_BODY and len(nest.reductions) == 1
 
     def widths(self, axis: Axis) -> list[int]:
         if self.nest.scans and axis.reduced and axis is not self.order[-1]:
@@ -117,7 +135,11 @@ class _Model:
         total = LOOP_OVERHEAD * sum(trips[1:])
         for (variables, itemsize), cost in self.arithmetic.items():
             total += times(variables) * cost * (registers(itemsize) if counter in variables else 1)
-        total += sum(times(load.variables) * access(load, 0) for load in nest.loads)
+        tiles = transposes.neighbours(nest.loads, counter) if counter and lanes >= transposes.DEPTH else {}
+        total += sum(
+            times(x.variables) * (4 * registers(x.dtype.itemsize) if x in tiles else access(x, 0))
+            for x in nest.loads
+        )
         grouped = (
             {target for group in interleaved(nest.targets, counter) for target in group} if counter else ()
         )

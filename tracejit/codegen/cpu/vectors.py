@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tracejit.codegen.cpu import native
+from tracejit.codegen.cpu import native, transposes
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.llvm import BOOL, I32, Type, Value
 from tracejit.codegen.transforms import stride
-from tracejit.codegen.values import Values, storage_type, to_storage
+from tracejit.codegen.values import Values, from_storage, storage_type, to_storage
+from tracejit.hlo import post_order
 from tracejit.hlo.index import Atom, Index
 
 # Elements up to this far apart are moved as whole vectors and shuffled.
 MAX_SHUFFLED_STEP = 8
 # Only AVX-512 can pick freely from two registers.
 PERMUTED_BYTES = 64
+FAR_STEP_BYTES, UNCACHED_BYTES, PREFETCH_STEPS = 1024, 4 << 20, 12
 MAX_TABLE_BYTES = 8 * PERMUTED_BYTES
 
 
@@ -77,6 +79,38 @@ def _pick_lanes(sources: Sequence[Value], picks: Sequence[tuple[int, int]]) -> V
 
 
 class Vectors(Values):
+    def evaluate(self, exprs: Sequence[Expr]) -> None:
+        if self.vector and self.lanes >= transposes.DEPTH:
+            bound = frozenset(self.depths)
+            due = [x for x in exprs if x.opcode == "load" and x not in self.known and x.variables <= bound]
+            groups = transposes.neighbours(due, self.vector)
+            super().evaluate(post_order(operand for load in groups for operand in load.operands))
+            for first, *_ in (group for load, group in groups.items() if load is group[0]):
+                self._load_turned(groups[first], stride(first, self.vector) or 0)
+        super().evaluate(exprs)
+
+    def _load_turned(self, group: Sequence[Expr], step: int) -> None:
+        pointer, run = self.pointer(group[0]), storage_type(group[0].dtype, len(group))
+        runs = [pointer.offset(lane * step).load(run) for lane in range(self.lanes)]
+        for load, value in zip(group, transposes.turned(runs)):
+            self.known[load] = from_storage(value, load.dtype)
+
+    def prefetch(self, accesses: Sequence[Expr], counter: Atom) -> None:
+        """The processor's own prefetcher does not follow steps of a page or so through a large array."""
+        for access in accesses:
+            step = stride(access, counter) or 0
+            spans = abs(step) >= FAR_STEP_BYTES and abs(step) * (counter.high - counter.low) >= UNCACHED_BYTES
+            if (
+                spans
+                and access.detail.space == "operand"
+                and self.vector
+                and element_step(access, self.vector) == 1
+            ):
+                hints = [self.function.constant(I32, hint) for hint in (0, 3, 1)]
+                for line in range(0, self.lanes * access.dtype.itemsize + 1, 64):
+                    ahead = self.pointer(access).offset(PREFETCH_STEPS * step + line)
+                    self.function.call_void("llvm.prefetch.p0", ahead, *hints)
+
     def load(self, access: Expr) -> Value:
         lanes, pointer = self.lanes_of(access), self.pointer(access)
         type = storage_type(access.dtype, lanes)
