@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs. Only `nvvm` needs the `cuda` extra."""

@@ -1,0 +1,168 @@
+"""Turns fusions, sorts and small matrix products into kernels, each distinct one once."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from tracejit import ops
+from tracejit.codegen import llvm
+from tracejit.codegen.cuda import dialect, sorting
+from tracejit.codegen.cuda.rows import schedule_rows
+from tracejit.codegen.cuda.schedule import schedule, side_by_side
+from tracejit.codegen.cuda.threads import BLOCK, Job, Rounds, Thread, special_register
+from tracejit.codegen.expressions import Buffer, apply, constant
+from tracejit.codegen.llvm import POINTER
+from tracejit.codegen.loops import Axis, Nest, Reduction
+from tracejit.codegen.lowering import Memory, lower
+from tracejit.codegen.partials import Space
+from tracejit.hlo import Shape
+from tracejit.hlo.index import Index, counters, grid
+from tracejit.passes.buffers import Allocation, Place, Step
+
+# Steps share a launch if none of their arrays is larger than this.
+MAX_BATCHED_SIZE = 1 << 16
+MAX_BATCH = 16
+# A matrix product whose sides are no longer than this is ours, rather than cuBLAS's.
+MAX_SMALL_SIDE = 16
+
+
+class Launch(NamedTuple):
+    name: str
+    grid: int
+    block: int
+
+
+class Kernel(NamedTuple):
+    """Its launches take a pointer to each allocation, and then one to the workspace.
+
+    An allocation must be aligned for its elements, and the workspace to 16 bytes.
+    """
+
+    launches: list[Launch]
+    allocations: list[Allocation]
+    workspace_bytes: int
+
+
+class Kernels:
+    def __init__(self) -> None:
+        self._module = llvm.Module()
+        self._entries: dict[str, dialect.Entry] = {}
+        self._made: dict[Hashable, tuple[list[Launch], int]] = {}
+
+    def ir(self) -> str:
+        return dialect.text(self._module, self._entries)
+
+    def fusion(self, *steps: Step) -> Kernel:
+        """Several steps must be a run that `batches` gives."""
+
+        def plan(memory: Sequence[Memory], workspace: Space) -> Rounds:
+            each, independent = iter(memory), []
+            for node, *sides, _, _ in steps:
+                operands, results = ([next(each) for _ in side] for side in sides)
+                if node.attrs["kind"] == "kCustom":
+                    independent.append(schedule_rows(node, operands, results, workspace))
+                else:
+                    independent.append(schedule(lower(node, operands, results), workspace))
+            return side_by_side(independent)
+
+        places = [place for step in steps for place in step.operands + step.results]
+        return self._kernel(tuple(step.instruction.key() for step in steps), places, plan)
+
+    def sort(self, source: Place, target: Place, axis: int, indices: bool) -> Kernel:
+        """A stable sort or argsort of real numbers, into other memory."""
+        return self._kernel(
+            ("sort", axis, indices),
+            [source, target],
+            lambda memory, workspace: sorting.along_axis(memory[0], memory[1], axis, indices, workspace),
+        )
+
+    def matmul(self, step: Step) -> Kernel:
+        """Of a step that `is_small_product`."""
+        return self._kernel(
+            "matmul", step.operands + step.results, lambda memory, space: schedule(_product(*memory), space)
+        )
+
+    def _kernel(
+        self, what: Hashable, places: Sequence[Place], plan: Callable[[Sequence[Memory], Space], Rounds]
+    ) -> Kernel:
+        numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
+        memory = tuple(
+            Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides, Index(p.offset))
+            for p in places
+        )
+        if (what, memory) not in self._made:
+            workspace = Space("workspace")
+            launches = [self._launch(jobs, len(numbers)) for jobs in plan(memory, workspace)]
+            self._made[what, memory] = launches, workspace.nbytes
+        launches, workspace_bytes = self._made[what, memory]
+        return Kernel(launches, list(numbers), workspace_bytes)
+
+    def _launch(self, jobs: Sequence[Job], operands: int) -> Launch:
+        name = f"kernel{len(self._entries)}"
+        function = self._module.function(name, None, [POINTER] * (operands + 1), exported=True)
+        block, first, threads = special_register(function, "ctaid"), 0, []
+        shared = dialect.shared_memory(function)
+        for job in jobs:
+            is_mine = (block >= first) & (block < first + job.blocks)
+            with function.if_(is_mine) if len(jobs) > 1 else nullcontext():
+                threads.append(Thread(function, block - first, job.blocks, shared))
+                job.emit(threads[-1])
+            first += job.blocks
+        shared_bytes = max(thread.shared.nbytes for thread in threads)
+        written = {each.number for thread in threads for each in thread.written if each.space == "operand"}
+        self._entries[name] = dialect.Entry(set(range(operands)) - written, shared_bytes)
+        return Launch(name, first, BLOCK)
+
+
+def is_small_product(step: Step) -> bool:
+    if step.instruction.attrs.get("custom_call_target") != "numpy.matmul":
+        return False
+    a, b = (place.shape for place in step.operands)
+    is_plain = a.rank == b.rank >= 2 and a.dims[:-2] == b.dims[:-2] and a.size * b.size > 0
+    is_real = a.dtype == b.dtype == step.results[0].shape.dtype and a.dtype.char in "fd"
+    return is_plain and is_real and max(*a.dims[-2:], b.dims[-1]) <= MAX_SMALL_SIDE
+
+
+def _product(a: Memory, b: Memory, result: Memory) -> Nest:
+    dims, dtype = (*a.shape.dims, b.shape.dims[-1]), result.shape.dtype
+    *batch, i, k, j = grid(dims)
+    term = apply("multiply", dtype, (*a.at((*batch, i, k)), *b.at((*batch, k, j))))
+    plus = ops.computation("add", [Shape(dtype)] * 2, ops.add)
+    axes = (Axis(each, axis == len(dims) - 2) for axis, each in enumerate(counters(dims)) if dims[axis] > 1)
+    return Nest(
+        tuple(axes), (), (Reduction(plus, (constant(0, dtype),), (term,), result.at((*batch, i, j))),)
+    )
+
+
+def batches(steps: Sequence[Step]) -> Iterator[list[Step]]:
+    """Runs of small, independent fusions, which can share their launches. Any other step is alone."""
+    run: list[Step] = []
+    for step in steps:
+        joins = len(run) < MAX_BATCH and all(map(_is_small, [step, *run[:1]]))
+        if run and not (joins and all(_are_independent(step, other) for other in run)):
+            yield run
+            run = []
+        run.append(step)
+    yield from [run] if run else ()
+
+
+def _is_small(step: Step) -> bool:
+    sizes = (math.prod(place.shape.dims) for place in step.operands + step.results)
+    return step.instruction.op is ops.fusion and max(sizes, default=0) <= MAX_BATCHED_SIZE
+
+
+def _are_independent(a: Step, b: Step) -> bool:
+    return not any(
+        _may_overlap(written.allocation, used.allocation)
+        for writer, user in ((a, b), (b, a))
+        for written in writer.results
+        for used in user.operands + user.results
+    )
+
+
+def _may_overlap(a: Allocation, b: Allocation) -> bool:
+    """Temporaries whose lives do not meet may have the same part of the arena."""
+    if a is b or a.slot is None or a.slot != b.slot:
+        return a is b
+    return not (a.nbytes and b.nbytes) or (a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes)

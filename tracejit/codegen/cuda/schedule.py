@@ -1,0 +1,57 @@
+"""Chooses the kind of kernel for a nest."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import zip_longest
+
+from tracejit.codegen import limits, transforms
+from tracejit.codegen.cuda import maps, reductions, scans, scatters
+from tracejit.codegen.cuda.threads import BLOCK, Job, Rounds, Team, Thread
+from tracejit.codegen.cuda.walks import pack, size_of
+from tracejit.codegen.loops import Nest
+from tracejit.codegen.partials import Space, split_totals
+from tracejit.hlo.index import Index
+
+
+def side_by_side(independent: Sequence[Rounds]) -> Rounds:
+    return [[job for jobs in each for job in jobs or ()] for each in zip_longest(*independent)]
+
+
+def schedule(nest: Nest, workspace: Space) -> Rounds:
+    if limited := limits.limit(nest):
+        nest = limited.general
+        return _rounds(nest if nest.is_ordered else nest.with_axes(transforms.memory_order(nest)), workspace)
+    return side_by_side(
+        [_rounds(transforms.normalise(part), workspace) for part in transforms.sections(nest)]
+    )
+
+
+def _rounds(nest: Nest, workspace: Space) -> Rounds:
+    if nest.is_ordered:
+        return scatters.rounds(nest, workspace)
+    if nest.scans:
+        return scans.rounds(nest, workspace)
+    if not nest.reductions:
+        return [jobs] if (jobs := maps.jobs(nest)) else []
+    packing, crews = reductions.plan(nest, BLOCK)
+    crews, later = crews.chunked(nest, size_of(packing.axes)), []
+    if crews.chunks > 1:
+        used = Index(crews.chunks) if any(axis.window for axis in nest.axes) else None
+        nest, final = split_totals(nest, Index.of(crews.chunk), crews.chunks, workspace, used)
+        later = schedule(final, workspace)
+
+    def emit(thread: Thread) -> None:
+        reductions.emit(thread, thread.whole_block(), packing, crews, nest)
+
+    return [[Job(crews.blocks(nest), emit)], *later]
+
+
+def emit_by_team(thread: Thread, team: Team, nest: Nest, repeats: int) -> None:
+    """One team runs the whole nest, which is one of `repeats`."""
+    if nest.scans:
+        scans.emit(thread, team, nest, scans.plan(nest, team.size))
+    elif nest.reductions:
+        reductions.emit(thread, team, *reductions.plan(nest, team.size, repeats), nest)
+    else:
+        packing = pack(nest, nest.axes, repeats)
+        maps.each_item(thread, team, packing.axes, partial(maps.visit, packing, thread))
