@@ -1,6 +1,6 @@
 """Emits expressions and indices, each once and outside every loop that it does not depend on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 

@@ -69,7 +69,7 @@ def neighbours(loads: Sequence[Expr], counter: Atom) -> dict[Expr, Sequence[Expr
 
 
 def turned(runs: Sequence[Value]) -> list[Value]:
-    """The vectors of the first, second and later elements of these runs, of which there are at least `DEPTH`."""
+    """The vectors of the first, second and later elements of `DEPTH` or more runs."""
     vectors = list(runs)
     while len(vectors) > DEPTH:
         vectors = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]

@@ -88,7 +88,7 @@ class _Model:
         self.max_lanes = min(2 * self.native_lanes, 4 * self.register // max(sizes, default=8))
 
     def waits_on_totals(self, axis: Axis, lanes: int) -> bool:
-        """Whether a long loop does little but wait for each step of its totals, so that it needs more of them."""
+        """Whether a long loop does little but wait for its totals, so that it needs more of them."""
         nest = self.nest
         is_long = axis.reduced and lanes >= self.native_lanes and axis.longest_run >= MIN_WAITING_RUN
         widths = [x.dtype.itemsize for x in nest.computed if x.variables and x.dtype.kind != "b"]
