@@ -83,13 +83,14 @@ def test_siblings_do_not_share_a_nest_around_a_library_call():
     ("rows", "depth", "columns", "dtype", "blas"),
     [
         (32, 32, 32, "f32", True),
-        (32, 32, 32, "s32", False),
+        (32, 32, 32, "s32", True),
+        (32, 32, 32, "pred", False),
         (1, 64, 64, "f32", False),
         (64, 3, 64, "f32", False),
         (8, 8, 8, "f32", False),
     ],
 )
-def test_thin_tiny_and_integer_products_are_fused(rows, depth, columns, dtype, blas):
+def test_thin_tiny_and_boolean_products_are_fused(rows, depth, columns, dtype, blas):
     (kernel,) = (
         kernels(f"""x = {dtype}[{rows},{depth}] parameter(0)  y = {dtype}[{depth},{columns}] parameter(1)
         r = {dtype}[{rows},{columns}] dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")

@@ -118,6 +118,8 @@ def reduction_domain(node: Instruction) -> Domain:
 
 
 def domain_of(fusion: Instruction) -> Domain:
+    if fusion.op is ops.custom_call:
+        return Domain(fusion.dims)
     results = fusion.attrs["calls"].results
     if fusion.attrs["kind"] == "kOutput":
         return Domain(update_of(results[0]).dims)
@@ -196,8 +198,13 @@ def operand_positions(fusion: Instruction) -> list[set[Position]]:
 
 
 def stages_of(fusion: Instruction) -> list[Instruction]:
-    """The loop nests inside a row fusion."""
-    return [node for node in fusion.attrs["calls"].instructions if node.op is ops.fusion]
+    """The loop nests and matrix products inside a row fusion."""
+    return [node for node in fusion.attrs["calls"].instructions if node.op in (ops.fusion, ops.custom_call)]
+
+
+def calls_library(node: Instruction) -> bool:
+    inside = stages_of(node) if node.op is ops.fusion and node.attrs["kind"] == "kCustom" else [node]
+    return any(each.op is ops.custom_call for each in inside)
 
 
 def origin(node: Instruction) -> tuple[Instruction, int]:
@@ -207,6 +214,8 @@ def origin(node: Instruction) -> tuple[Instruction, int]:
 
 def row_rank_of_reads(fusion: Instruction, operand: int) -> int:
     """How many leading dimensions of an operand each iteration reads only at its own position."""
+    if fusion.op is ops.custom_call:
+        return len(fusion.dims) - 1 if operand == 0 else 0
     dims, source = domain_of(fusion).dims, fusion.operands[operand]
     positions, rank = operand_positions(fusion)[operand], 0
     for size, other, index in zip(dims, source.dims, grid(dims)):
@@ -230,7 +239,9 @@ def can_overwrite(fusion: Instruction, result: int, operand: int) -> bool:
     stages = stages_of(fusion)
     for place, stage in enumerate(stages):
         for slot in (slot for slot, value in enumerate(stage.operands) if value is source):
-            if stage is writer:
+            if stage.op is ops.custom_call:
+                safe = False
+            elif stage is writer:
                 safe = can_overwrite(stage, number, slot)
             else:
                 safe = (
@@ -239,4 +250,4 @@ def can_overwrite(fusion: Instruction, result: int, operand: int) -> bool:
                 )
             if not safe:
                 return False
-    return not is_total(writer.attrs["calls"].results[number])
+    return writer.op is ops.fusion and not is_total(writer.attrs["calls"].results[number])

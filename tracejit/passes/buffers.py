@@ -14,7 +14,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops.leaves import parameter_strides
-from tracejit.passes.access import VIEWS, base_of, can_overwrite, origin, view_strides
+from tracejit.passes.access import VIEWS, base_of, calls_library, can_overwrite, origin, view_strides
 from tracejit.passes.blocking import ROW_UNIT
 from tracejit.passes.bodies import bodies_of, is_control, needs_dense_arrays, updated_slots
 from tracejit.passes.carrying import MIN_EXCHANGED_BYTES
@@ -127,8 +127,10 @@ class _Assigner:
         self.last_read: dict[Value, int] = defaultdict(lambda: -1)
         self.dense: set[Value] = set()  # these have to be in C order
         for time, node in [*enumerate(self.nodes), (len(self.nodes), entry.root)]:
-            needs_dense = node.op in (ops.custom_call, ops.bitcast) or (
-                is_control(node) and needs_dense_arrays(node)
+            needs_dense = (
+                calls_library(node)
+                or node.op is ops.bitcast
+                or (is_control(node) and needs_dense_arrays(node))
             )
             for operand in node.operands:
                 value = origin(base_of(operand))

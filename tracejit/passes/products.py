@@ -8,6 +8,9 @@ from tracejit.hlo import Instruction
 # BLAS blocks for the outer caches too, which pays when a product has this volume and no short side.
 MIN_BLAS_VOLUME = 1 << 31
 MIN_BLAS_SIDE = 768
+# So it does when a block's rows on the left are too long for the cache, and many panels read them.
+MIN_BLAS_ROW_BYTES = 32 << 10
+MIN_REREAD_SIDE = 256
 
 
 def is_generated(node: Instruction) -> bool:
@@ -18,5 +21,8 @@ def is_generated(node: Instruction) -> bool:
     if any(len(x.dims) != len(node.dims) or len(x.dims) < 2 or not x.shape.size for x in node.operands):
         return False
     sides = (*node.dims[-2:], node.operands[0].dims[-1])
-    suits_blas = math.prod(sides) >= MIN_BLAS_VOLUME and min(sides) >= MIN_BLAS_SIDE
-    return min(sides) > 1 and (node.dtype.kind in "iu" or (node.dtype.char in "fd" and not suits_blas))
+    is_huge = math.prod(sides) >= MIN_BLAS_VOLUME and min(sides) >= MIN_BLAS_SIDE
+    is_deep = sides[-1] * node.dtype.itemsize >= MIN_BLAS_ROW_BYTES and min(sides) >= MIN_REREAD_SIDE
+    return min(sides) > 1 and (
+        node.dtype.kind in "iu" or (node.dtype.char in "fd" and not (is_huge or is_deep))
+    )

@@ -4,6 +4,7 @@
 
 becomes one kernel, in which m, e and s are only a few rows long. A nest can join if each of its rows
 needs just the same row of the others, and it either keeps the rows apart or reduces over all of them.
+A matrix product joins in the same way, by the rows of its left operand.
 """
 
 import math
@@ -15,6 +16,7 @@ from tracejit.hlo import Instruction, Module
 from tracejit.passes.access import domain_of, origin, reduction_of, row_rank_of_reads
 from tracejit.passes.fusion_costs import MAX_KERNEL_PARTS
 from tracejit.passes.grouping import Group, outline
+from tracejit.passes.products import is_generated
 
 MAX_ROW_BYTES = 48 << 10  # scratch lives on the stack
 MAX_STAGES = 16
@@ -23,6 +25,10 @@ MAX_PARTIAL_SIZE = 256
 # With fewer rows than this, big nests are better shared between threads one by one.
 MIN_ROWS = 8
 SMALL_NEST = 1 << 14
+# Each block reads a product's whole right operand, so that has to stay in cache and the block be tall.
+MAX_RIGHT_BYTES = 1 << 20
+PRODUCT_ROWS = 48
+MAX_PRODUCT_BLOCK_BYTES = 384 << 10
 
 
 class Rows(Group):
@@ -35,7 +41,7 @@ class Rows(Group):
         return {"kind": "kCustom", "row_rank": len(self.rows)} if len(self.stages) > 1 else None
 
 
-def run(module: Module) -> Module:
+def run(module: Module, takes_products: bool = True) -> Module:
     owners: dict[Instruction, Group] = {}
     users: dict[Instruction, list[tuple[Instruction, int]]] = defaultdict(list)
     for node in reversed(module.entry.instructions):
@@ -45,7 +51,8 @@ def run(module: Module) -> Module:
             continue
         uses = users.pop(node, [])
         consumers = {owners[user] for user, _ in uses}
-        group = owners[node] = _group_for(node, uses, owners, consumers)
+        is_stage = _is_nest(node) or (takes_products and is_generated(node))
+        group = owners[node] = _group_for(node, uses, owners, consumers) if is_stage else Group(consumers)
         exported = [user.operands[slot] for user, slot in uses if owners[user] is not group]
         group.outputs += dict.fromkeys(exported)
         owners.update({user.operands[slot]: group for user, slot in uses})
@@ -61,7 +68,7 @@ def run(module: Module) -> Module:
     return outline(module, owners)
 
 
-def _is_stage(node: Instruction) -> bool:
+def _is_nest(node: Instruction) -> bool:
     if node.op is not ops.fusion or node.attrs["kind"] not in ("kLoop", "kInput"):
         return False
     inside = node.attrs["calls"].instructions
@@ -71,6 +78,8 @@ def _is_stage(node: Instruction) -> bool:
 def _max_row_rank(stage: Instruction) -> int:
     """How many leading dimensions are all kept, or all reduced."""
     dims, reduced = domain_of(stage)
+    if stage.op is ops.custom_call:
+        return len(dims) - 1
     if not reduced:
         return len(dims)
     across = 0 in reduced
@@ -87,8 +96,6 @@ def _group_for(
     owners: dict[Instruction, Group],
     consumers: set[Group],
 ) -> Group:
-    if not _is_stage(node):
-        return Group(consumers)
     for group in dict.fromkeys(owners[user] for user, _ in uses):
         if isinstance(group, Rows) and group.can_feed(consumers):
             rows = _shared_rows(node, group, [(user, slot) for user, slot in uses if owners[user] is group])
@@ -114,5 +121,12 @@ def _pays(rows: tuple[int, ...], stages: list[Instruction]) -> bool:
     count = math.prod(rows)
     largest = max(math.prod(domain_of(stage).dims) for stage in stages)
     row_bytes = sum(stage.shape.nbytes for stage in stages) // max(count, 1)
+    if products := [stage for stage in stages if stage.op is ops.custom_call]:
+        fits = row_bytes * PRODUCT_ROWS <= MAX_PRODUCT_BLOCK_BYTES and all(
+            x.dims[:-1] == rows and x.operands[0].dims[-1] * x.dims[-1] * x.dtype.itemsize <= MAX_RIGHT_BYTES
+            for x in products
+        )
+        if not fits or count < MIN_ROWS * PRODUCT_ROWS:
+            return False
     enough = count >= MIN_ROWS or (count > 1 and largest <= SMALL_NEST)
     return enough and len(stages) <= MAX_STAGES and row_bytes <= MAX_ROW_BYTES

@@ -4,22 +4,25 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tracejit import ops
 from tracejit.codegen import transforms
-from tracejit.codegen.cpu import regions
+from tracejit.codegen.cpu import products, regions
 from tracejit.codegen.cpu.schedule import Space, piece_count, window, with_partial_totals
 from tracejit.codegen.cpu.vectorise import Choice, vectorise
 from tracejit.codegen.expressions import Buffer
-from tracejit.codegen.loops import Axis, Nest, Phase, Window
+from tracejit.codegen.loops import Axis, Nest, Phase, Product, Statement, Window
 from tracejit.codegen.lowering import Memory, lower
 from tracejit.hlo import Instruction, Shape
 from tracejit.hlo.index import Atom, Index, counters, variable
-from tracejit.passes.access import domain_of, origin, stages_of
+from tracejit.passes.access import calls_library, domain_of, origin, stages_of
+from tracejit.passes.row_fusion import MAX_PRODUCT_BLOCK_BYTES, PRODUCT_ROWS
 
 BLOCK_BYTES = 24 << 10
 # Blocks of short rows come in multiples of this, so that a stage can take one row in each lane.
 ROW_UNIT = 16
 MAX_SHORT_ROW_BYTES = 2 << 10
 MIN_BLOCKS = 8
+MAX_PRODUCT_ROWS = 4 * PRODUCT_ROWS
 
 
 class _Blocks(NamedTuple):
@@ -48,29 +51,40 @@ def schedule_rows(
     row_bytes = max(sum(shape.nbytes for shape in shapes) // count, 1)
     unit = ROW_UNIT if row_bytes <= MAX_SHORT_ROW_BYTES and count >= ROW_UNIT else 1
     length = max(min(BLOCK_BYTES // row_bytes, count // MIN_BLOCKS) // unit, 1) * unit
+    if has_products := calls_library(fusion):
+        most = min(MAX_PRODUCT_BLOCK_BYTES // row_bytes, count // MIN_BLOCKS, MAX_PRODUCT_ROWS)
+        length = max(most // PRODUCT_ROWS, 1) * PRODUCT_ROWS
     pieces = piece_count(count, length, unit)
     piece = variable("piece", 0, pieces - 1)
     blocks = _Blocks(
         dims, piece, window(count, length, pieces, Index.of(piece)), length + (unit if unit > 1 else 0)
     )
 
-    def plan(rows_adjacent: bool) -> tuple[list[Choice], int]:
+    def plan(rows_adjacent: bool) -> tuple[list[Choice | Product], int]:
         stack = Space("stack")
         scratch = {
             value: _scratch(shape, blocks, rows_adjacent, stack) for value, shape in temporaries.items()
         }
         return [_stage(stage, memory | scratch, blocks) for stage in stages], stack.nbytes
 
-    has_layouts = unit > 1 and any(shape.size > count for shape in temporaries.values())
+    has_layouts = unit > 1 and not has_products and any(shape.size > count for shape in temporaries.values())
     plans = [plan(rows_adjacent) for rows_adjacent in (False, True)[: 1 + has_layouts]]
-    choices, stack_bytes = min(plans, key=lambda each: sum(choice.cost for choice in each[0]))
-    bodies, later = [], list[Phase]()
-    for stage, (nest, _) in zip(stages, choices):
+    choices, stack_bytes = min(plans, key=lambda each: sum(map(_cost, each[0])))
+    bodies, later = list[Sequence[Statement] | Product](), list[Phase]()
+    for stage, choice in zip(stages, choices):
+        if isinstance(choice, Product):
+            bodies.append(choice)
+            continue
+        nest, _ = choice
         if 0 in (domain_of(stage).reduced or ()):
             nest, phases = with_partial_totals(nest, Index.of(piece), pieces, workspace)
             later += phases
         bodies.append(regions.statements(nest))
-    return [Phase(piece, bodies, sum(choice.cost for choice in choices), stack_bytes), *later]
+    return [Phase(piece, bodies, sum(map(_cost, choices)), stack_bytes), *later]
+
+
+def _cost(choice: Choice | Product) -> float:
+    return products.cost_of(choice) if isinstance(choice, Product) else choice.cost
 
 
 def _scratch(shape: Shape, blocks: _Blocks, rows_adjacent: bool, stack: Space) -> Memory:
@@ -82,9 +96,14 @@ def _scratch(shape: Shape, blocks: _Blocks, rows_adjacent: bool, stack: Space) -
     return Memory(buffer, shape, (*leading, *inner), blocks.window.start * -row_stride)
 
 
-def _stage(stage: Instruction, memory: dict[tuple[Instruction, int], Memory], blocks: _Blocks) -> Choice:
+def _stage(
+    stage: Instruction, memory: dict[tuple[Instruction, int], Memory], blocks: _Blocks
+) -> Choice | Product:
     results = [memory[stage, number] for number in range(len(stage.shape.arrays))]
-    nest: Nest = lower(stage, [memory[origin(operand)] for operand in stage.operands], results)
+    operands = [memory[origin(operand)] for operand in stage.operands]
+    if stage.op is ops.custom_call:
+        return products.on_rows(operands[0], operands[1], results[0], blocks.window)
+    nest: Nest = lower(stage, operands, results)
     domain = domain_of(stage)
     row = variable("row", 0, math.prod(blocks.dims) - 1)
     values, rest = {}, Index.of(row)

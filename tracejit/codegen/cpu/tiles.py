@@ -146,15 +146,15 @@ class _Block:
         # Squares are transposed in registers. The last may begin before the cut, or end after it.
         side = min(lanes, self.depth)
         with (
-            function.for_(0, self.tile.vectors, empty=False) as number,
+            function.for_(0, self.tile.vectors, empty=False) as vector_number,
             function.for_(0, length, lanes, empty=False) as wanted,
         ):
             step = wanted.intrinsic("smin", self.depth - side - first)
-            column = (number * lanes).intrinsic("smin", self.starts[-1])
+            column = (vector_number * lanes).intrinsic("smin", self.starts[-1])
             corner = source.offset(column * column_stride + step * self.itemsize)
             square = [self._load(corner.offset(n * column_stride), side) for n in range(self.used_lanes)]
             square += [function.constant(self.type, 0)] * (lanes - self.used_lanes)
-            target = panel.offset(step * self.panel_stride + number * self.vector_bytes)
+            target = panel.offset(step * self.panel_stride + vector_number * self.vector_bytes)
             for n, vector in enumerate(_transposed(square)[:side]):
                 target.offset(n * self.panel_stride).store(vector)
         return panel
