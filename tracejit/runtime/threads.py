@@ -26,6 +26,9 @@ WORKER_STACK_BYTES = 8 << 20
 # An idle worker sleeps after this long. Until then it offers its core to any other thread,
 # such as one of BLAS's, after every few polls.
 SPIN_NANOSECONDS = 200_000
+# But not at first: BLAS's threads spin long after their work is done, and keep a core for a whole time slice.
+KEEP_CORE_NANOSECONDS = 30_000
+_CPU_SET_BYTES = 128
 _POLLS_PER_YIELD = 256
 
 _UNSTARTED, _AWAKE, _ASLEEP = range(3)
@@ -42,7 +45,9 @@ class _Share(ctypes.Structure):
         ("state", c_int64),
         ("alarm", c_void_p),  # a lock that is released to wake the worker
         ("number", c_int64),
-        ("padding", c_char * (_LINE - 40)),
+        ("thread", c_void_p),
+        ("avoided_cpu", c_int64),
+        ("padding", c_char * (_LINE - 56)),
     ]
 
 
@@ -132,8 +137,22 @@ def _wake(f: Function, number: Value) -> None:
     state = atomic_load(share.address("state"))
     with f.if_(state.eq(_UNSTARTED), rare=True):
         f.call_void("start", number)
+    if hasattr(os, "sched_setaffinity"):
+        _keep_off_this_cpu(f, share)
     with f.if_(state.eq(_ASLEEP)), f.if_(atomic_replace(share.address("state"), _ASLEEP, _AWAKE)):
         f.call_void("PyThread_release_lock", share.alarm)
+
+
+def _keep_off_this_cpu(f: Function, share: Record) -> None:
+    """While BLAS spins on the other cores, Linux would run a worker on the core that woke it."""
+    cpu = f.call(I32, "sched_getcpu").convert(I64)
+    with f.if_(cpu.ne(share.avoided_cpu) & share.thread.ne(0), rare=True):
+        share.avoided_cpu = cpu
+        cpus, size = f.allocate(f"[{_CPU_SET_BYTES // 8} x i64]"), f.constant(I64, _CPU_SET_BYTES)
+        with f.if_(f.call(I32, "sched_getaffinity", f.constant(I32, 0), size, cpus).eq(0) & (cpu >= 0)):
+            word = cpus.offset(cpu / 64 * 8)
+            word.store(word.load(I64) & ~(f.constant(I64, 1) << cpu % 64))
+            f.call(I32, "pthread_setaffinity_np", share.thread, size, cpus)  # it refuses an empty set
 
 
 def _work(module: llvm.Module) -> None:
@@ -176,7 +195,10 @@ def _start(module: llvm.Module) -> None:
         attributes, thread = f.allocate("[16 x i64]"), f.allocate("ptr")
         f.call(I32, "pthread_attr_init", attributes)
         f.call(I32, "pthread_attr_setstacksize", attributes, f.constant(I64, WORKER_STACK_BYTES))
-        f.call(I32, "pthread_create", thread, attributes, f.symbol("worker"), share.address())
+        with f.if_(
+            f.call(I32, "pthread_create", thread, attributes, f.symbol("worker"), share.address()).eq(0)
+        ):
+            share.thread, share.avoided_cpu = thread.load(POINTER), -1
         f.call(I32, "pthread_attr_destroy", attributes)
 
 
@@ -190,12 +212,14 @@ def _worker(module: llvm.Module) -> None:
     with f.repeat():
         seen = atomic_load(share.address("end"))
         f.call_void("work", share.number)
-        deadline = nanoseconds(f) + SPIN_NANOSECONDS
+        idle_since = nanoseconds(f)
         with f.repeat() as waited:
             with _polling(f):
                 f.leave_unless(atomic_load(share.address("end")).eq(seen), waited)
-            f.call(I32, "sched_yield")
-            f.leave_unless(nanoseconds(f) < deadline, waited)
+            idle = nanoseconds(f) - idle_since
+            f.leave_unless(idle < SPIN_NANOSECONDS, waited)
+            with f.if_(idle > KEEP_CORE_NANOSECONDS):
+                f.call(I32, "sched_yield")
         with f.if_(atomic_load(share.address("end")).eq(seen)):
             _sleep(f, share, seen)
 
