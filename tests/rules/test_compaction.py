@@ -37,18 +37,18 @@ def test_masks_of_any_density_and_length(size):
     ids=lambda array: f"{array.dtype}{array.shape}{array.strides}",
 )
 def test_rows_of_any_width_and_layout(array):
-    check(program("a[b], np.nonzero(b)"), array, (RNG.random(140) < 0.5)[::2])
+    check(program("a[b], np.nonzero(b)"), array, (RNG.random(140) < 0.5)[::2], compiled=True)
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_masks_of_two_axes(order):
     a, mask = RNG.random((9, 11, 2)).copy(order), (RNG.random((9, 11)) < 0.5).copy(order)
-    check(program("a[b], a[..., 0][b], np.flatnonzero(b)"), a, mask)
+    check(program("a[b], a[..., 0][b], np.flatnonzero(b)"), a, mask, compiled=True)
 
 
 def test_arguments_are_read_as_they_were_before_a_write():
     source = "c = a[b], np.flatnonzero(b)\na[:] = 0\nb[:] = False\nc"
-    check(program(source), RNG.random(70), RNG.random(70) < 0.5)
+    check(program(source), RNG.random(70), RNG.random(70) < 0.5, compiled=True)
 
 
 @pytest.mark.parametrize("density", [0, 0.01, 1])

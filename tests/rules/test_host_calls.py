@@ -18,7 +18,7 @@ from tests.rules.strategies import arrays, shapes
 from tracejit import ops
 from tracejit.hlo import Module, Shape
 from tracejit.hlo.parser import ParseError, parse_module
-from tracejit.ops import pure_routines
+from tracejit.ops import host_call, pure_routines
 from tracejit.rules.sorting import MAX_MEDIAN_LENGTH, MIN_ROWS
 
 MATRIX = np.random.default_rng(0).normal(size=(5, 4))
@@ -134,6 +134,7 @@ def test_warnings_come_once_and_name_the_users_line():
 @pytest.fixture
 def replace_sort(monkeypatch):
     pure_routines.find_routine("numpy.sort")
+    monkeypatch.delitem(host_call.IN_PLACE, "numpy.sort")
     return lambda routine: monkeypatch.setitem(pure_routines._ROUTINES, "numpy.sort", routine)
 
 

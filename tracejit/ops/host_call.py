@@ -29,6 +29,14 @@ Arrays = Sequence[NDArray[Any]]
 # Given a value, and the operands followed by the results, it stores the value if that has the right form.
 Store = Callable[[Any, Arrays], bool]
 
+# Padding is written once in each page: a masked load from a page that was never touched is very slow.
+PAGE_BYTES = 4096
+# These routines copy their first argument and call its method. The copy can be the custom-call's result.
+IN_PLACE: dict[str, Callable[..., None]] = {
+    "numpy.sort": np.ndarray.sort,
+    "numpy.partition": np.ndarray.partition,
+}
+
 _ERROR_STATE = vars(umath)["_extobj_contextvar"]
 _QUIET = vars(umath)["_make_extobj"](all="ignore")
 _NAMES = {
@@ -123,10 +131,22 @@ class _Stores:
         place = self._take()
 
         def store(value: Any, arrays: Arrays) -> bool:
-            arrays[place][: len(value)] = value
+            out = arrays[place]
+            out[:: PAGE_BYTES // out.itemsize] = 0
+            out[: len(value)] = value
             return True
 
         return store
+
+    def counted(self) -> Store:
+        """As `front`, and the next result is the vector's length."""
+        front, number = self.front(), self.number()
+        return lambda value, arrays: front(value, arrays) and number(len(value), arrays)
+
+    def in_place(self) -> Store:
+        """The routine has worked in the result's own memory."""
+        self._take()
+        return lambda value, arrays: True
 
     def _single(self, kind: Callable[[NDArray[Any]], type]) -> Store:
         place = self._take()
@@ -158,8 +178,14 @@ class _Stores:
 def callback(target: str, config: str, count: int, shape: Shape, source: Source | None = None) -> Any:
     """A function that takes `count` read-only operands and then the results, which it fills in."""
     arguments, _, form = config.rpartition(" -> ")
-    call, stores = caller(target, arguments, count, source), _Stores(count)
-    names = ("array", "front", "scalar", "number", "same", "sequence")
+    in_place, stores = form == "in_place()", _Stores(count)
+    require(not in_place or (target in IN_PLACE and count > 0), f"{target} is no pure routine that works in place")
+    call = (
+        bound(IN_PLACE[target], arguments, count, source)
+        if in_place
+        else caller(target, arguments, count, source)
+    )
+    names = ("array", "front", "counted", "in_place", "scalar", "number", "same", "sequence")
     words = {name: getattr(stores, name) for name in names}
     store = eval(compile(ast.Expression(_parse(form, list(words))), "<host call>", "eval"), words)
     results = shape.elements or ()
@@ -169,7 +195,9 @@ def callback(target: str, config: str, count: int, shape: Shape, source: Source 
     def run(*arrays: NDArray[Any]) -> None:
         state = _ERROR_STATE.set(_QUIET)
         try:
-            done = store(call(*arrays[:count]), arrays)
+            if in_place:
+                arrays[count][...] = arrays[0]
+            done = store(call(arrays[count], *arrays[1:count]) if in_place else call(*arrays[:count]), arrays)
         except Exception:
             done = False  # the plain function will raise it again
         except BaseException as interruption:

@@ -2,7 +2,7 @@
 
 Given only arrays, numbers and strings, each has no effect but warnings, and a result that depends on
 nothing else. Those whose result's length nearly always depends on the data are left out, but for
-`flatnonzero` and `unique_values`, whose rules know that length.
+those on the last line of `_NUMPY`, whose rules deal with that length.
 """
 
 import sys
@@ -26,7 +26,7 @@ _NUMPY = """
     ptp quantile ravel_multi_index repeat resize roll roots round searchsorted select sinc sort sort_complex
     stack std sum take take_along_axis tensordot tile trace trapezoid tri tril tril_indices tril_indices_from
     triu triu_indices triu_indices_from unpackbits unravel_index unwrap vander var vdot vstack
-    flatnonzero unique_values
+    flatnonzero intersect1d setxor1d unique_values
 """
 _SIGNAL = """
     bessel bilinear butter cheby1 cheby2 coherence convolve convolve2d correlate correlate2d csd czt decimate

@@ -1,6 +1,7 @@
 """NumPy's API, `math` and the numeric builtins, written in HLO operations on abstract values."""
 
 from tracejit.rules import (  # noqa: F401 (importing a module registers its rules)
+    bits,
     bounded_combinations,
     bounded_functions,
     bounded_shapes,

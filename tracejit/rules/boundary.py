@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tracejit import ops
+from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.leaves import parameter_strides
@@ -57,7 +58,7 @@ def _replay(
     if not steps:
         array = array.view()
     if not writeable:
-        array.setflags(False)
+        array.setflags(write=False)
     return array
 
 
@@ -86,13 +87,13 @@ class Boundary:
         kind = type(obj)
         if kind is ShapedArray:
             shape = Shape.array(supported(obj.dtype), obj.shape)
-            return self._array(shape.strides, shape=shape)
-        if kind is np.ndarray:
-            layout = _layout(obj.shape, obj.strides, obj.itemsize)
+            return self._array(np.ndarray, shape.strides, shape=shape)
+        if kind is np.ndarray or kind is DeviceArray:
+            layout = _layout(obj.shape, obj.strides, obj.dtype.itemsize)
             shape = Shape.array(supported(obj.dtype), obj.shape, layout)
             if layout is None:
-                return self._array(obj.strides, shape=shape, strides=obj.strides)
-            return self._array(obj.strides, shape=shape)
+                return self._array(kind, obj.strides, shape=shape, strides=obj.strides)
+            return self._array(kind, obj.strides, shape=shape)
         if kind in NUMBER_DTYPES:
             if kind is int and not -(2**63) <= obj < 2**63:
                 raise Unsupported("an int argument needs more than 64 bits")
@@ -106,8 +107,8 @@ class Boundary:
         self._argument_types.append(kind)
         return self.parameters[-1]
 
-    def _array(self, strides: tuple[int, ...], /, **attrs: Any) -> Array:
-        parameter = self._parameter(np.ndarray, **attrs)
+    def _array(self, kind: type, strides: tuple[int, ...], /, **attrs: Any) -> Array:
+        parameter = self._parameter(kind, **attrs)
         self._outside.append(Storage(parameter, strides, parameter))
         return Array(self._outside[-1])
 

@@ -1,10 +1,12 @@
 """Functions of several bounded arrays whose axes pair up: einsum, cross, select and the set operations."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tracejit.hlo import Shape
 from tracejit.rules.arguments import as_axis
 from tracejit.rules.bounded import (
     Bounded,
@@ -22,9 +24,12 @@ from tracejit.rules.bounded import (
     view_of,
 )
 from tracejit.rules.einsum import parse_subscripts
-from tracejit.rules.host import Chosen, on_host
+from tracejit.rules.extents import MIN_FOR_HOST
+from tracejit.rules.host import Arguments, Chosen, on_host
 from tracejit.rules.known import static
+from tracejit.rules.nonzero import counted_on_host
 from tracejit.rules.registry import Rule, call, rule
+from tracejit.rules.values import supported
 
 
 @bounded_rule(np.einsum)
@@ -79,6 +84,32 @@ def _isin(_: Rule, element: Any, test_elements: Any, *, invert: Any = False) -> 
     candidates = call(np.ndarray.flatten, candidates)
     chosen = Chosen(candidates.data.read(), candidates.sizes[0].mask(candidates.data.shape, 0))
     return owning(on_host(np.isin, filled(a, 0), chosen, invert=invert), sizes_of(a))
+
+
+def _merged(name: str, ar1: Any, ar2: Any, *args: Any, **options: Any) -> Any:
+    """The distinct values are often few, so the host merges them without their padding."""
+    pair = [as_bounded(ar1), as_bounded(ar2)]
+    sizes = [data_of(a).size for a in pair]
+    if (
+        args
+        or options
+        or sum(sizes) < MIN_FOR_HOST
+        or not all(sizes)
+        or any(a.dtype.kind == "c" for a in pair)
+    ):
+        return NotImplemented
+    distinct = [call(np.unique, a) for a in pair]
+    chosen = [Chosen(a.data.read(), a.sizes[0].mask(a.data.shape, 0)) for a in distinct]
+    arguments = Arguments(chosen, {"assume_unique": True})
+    dtype = supported(np.result_type(*(a.dtype for a in pair)))
+    # A cast can make the values of one array equal, so even an intersection may be longer than the other.
+    is_short = name == "intersect1d" and pair[0].dtype == pair[1].dtype
+    room = Shape.array(dtype, (min(sizes) if is_short else sum(sizes),))
+    return counted_on_host(f"numpy.{name}", arguments.text, arguments.operands, room)
+
+
+for _name in ("intersect1d", "setxor1d"):
+    for_bounded_too(vars(np)[_name])(rule(vars(np)[_name])(partial(_merged, _name)))
 
 
 @for_bounded_too(np.setdiff1d)

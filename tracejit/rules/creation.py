@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.rules import moves
 from tracejit.rules.arguments import (
@@ -83,6 +84,23 @@ def _ndarray(
     if buffer is not None or strides is not None or static(offset):
         raise Unsupported("numpy.ndarray with a buffer, an offset or strides cannot be compiled")
     return _filled(0, shape, dtype, order)
+
+
+@rule(np.diag)
+def _diag(v: Any, k: Any = 0) -> Any:
+    """NumPy's own code writes through `flat`, which takes more passes and does not fuse."""
+    if not isinstance(v, Array) or v.ndim != 1 or not v.size:
+        return NotImplemented
+    k, zero = operator.index(k), ops.literal(0, v.dtype)
+    dims = (v.size + abs(k),) * 2
+    columns = ops.pad(v.read(), zero, padding=((max(k, 0), max(-k, 0), 0),)) if k else v.read()
+    on_diagonal = call(np.eye, dims[0], k=k, dtype=bool).read()
+    return Array.holding(ops.select(on_diagonal, moves.broadcast(columns, dims), moves.broadcast(zero, dims)))
+
+
+@rule(np.diagflat)
+def _diagflat(v: Any, k: Any = 0) -> Any:
+    return call(np.diag, v.ravel(), k) if isinstance(v, Array) else NotImplemented
 
 
 @rule(np.eye)

@@ -45,7 +45,9 @@ def is_wrapper(target: str) -> bool:
 def sole_routine(module: Module) -> str | None:
     """The routine's name, if the program is nothing but one host call."""
     work = [node for node in module.entry.instructions if node.op not in _PLUMBING]
-    return work[0].attrs["custom_call_target"] if len(work) == 1 and is_host_call(work[0]) else None
+    if len(work) != 1 or not is_host_call(work[0]) or work[0].attrs["backend_config"].endswith("counted()"):
+        return None
+    return work[0].attrs["custom_call_target"]
 
 
 @dataclass(frozen=True)
@@ -236,6 +238,12 @@ def _learn(target: str, arguments: Arguments) -> _Lesson:
     raise AssertionError(f"{target} raised {type(errors[0]).__name__}")
 
 
+def _is_copied_in_order(arguments: Arguments, given: dict[str, Any]) -> bool:
+    """Whether a sort's result has the shape of its first operand, and C order."""
+    is_plain = arguments.text.partition(",")[0] == "x0" and given.get("axis", -1) is not None
+    return is_plain and 0 not in given["a"].strides
+
+
 def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The rule for any pure routine."""
     target = target_of(routine)
@@ -250,10 +258,11 @@ def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
         return form.build(ops.literal(leaf.copy()) for leaf in form.leaves)
     if needs_copies:
         arguments = Arguments(args, kwargs, copied=True)
+    in_place = target in host_call.IN_PLACE and _is_copied_in_order(arguments, given)
     call = ops.custom_call(
         *arguments.operands,
         custom_call_target=target,
-        backend_config=f"{arguments.text} -> {form.text}",
+        backend_config=f"{arguments.text} -> {'in_place()' if in_place else form.text}",
         shape=Shape.tuple_of([*(Shape.array(leaf.dtype, leaf.shape) for leaf in form.leaves), FLAG]),
     )
     *values, failed = elements(call)

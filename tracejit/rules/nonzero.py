@@ -1,6 +1,7 @@
 """Functions whose results have a length that depends on data: nonzero, compress, unique and their kin."""
 
 import operator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,12 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import Unsupported
-from tracejit.hlo import Shape
+from tracejit.hlo import Instruction, Shape
+from tracejit.ops.control import elements
+from tracejit.ops.ufunc_call import FLAG
+from tracejit.rules import moves
 from tracejit.rules.advanced import coordinates
-from tracejit.rules.arguments import as_axis
+from tracejit.rules.arguments import as_axis, order_like
 from tracejit.rules.bounded import (
     Bounded,
     as_bounded,
@@ -23,8 +27,9 @@ from tracejit.rules.bounded import (
     owning,
     sizes_of,
 )
-from tracejit.rules.extents import Selection
+from tracejit.rules.extents import Prefix, Selection
 from tracejit.rules.gathers import NOWHERE, vector_from_host
+from tracejit.rules.intervals import always_within
 from tracejit.rules.known import static
 from tracejit.rules.registry import Rule, call, method, rule
 from tracejit.rules.slicing import WHOLE
@@ -118,6 +123,19 @@ def _sort_in_place(_: Rule, a: Any) -> None:
     call(operator.setitem, a, ..., call(np.sort, a))
 
 
+@rule(np.delete)
+def _delete_one(arr: Any, obj: Any, axis: Any = None) -> Any:
+    """NumPy's own code would fill a new array in two steps."""
+    if not isinstance(arr, Array) or type(obj) is not int or not arr.ndim or (axis is None and arr.ndim > 1):
+        return NotImplemented
+    axis = as_axis(0 if axis is None else axis, arr.ndim)
+    if not -(size := arr.shape[axis]) <= obj < size:
+        return NotImplemented
+    ends = (0, obj % size), (obj % size + 1, size)
+    parts = [moves.slice_along(arr.read(), axis, *each) for each in ends]
+    return Array.holding(moves.concatenate(parts, axis), order_like(arr, "A"))
+
+
 @bounded_rule(np.delete)
 def _delete(_: Rule, arr: Any, obj: Any, axis: Any = None) -> Any:
     a, positions = as_bounded(arr), as_bounded(obj[0] if type(obj) is tuple and len(obj) == 1 else obj)
@@ -134,10 +152,18 @@ def _unique_values(x: Any, /) -> Any:
     """The order of whole numbers is that of NumPy's hash table."""
     if not isinstance(x, Array) or x.dtype.kind not in "biu" or not x.size:
         return NotImplemented
-    shape = Shape.array(x.dtype, (x.size,))
-    values, failed = vector_from_host("numpy.unique_values", "x0", [x.flatten().read()], shape)
+    return counted_on_host("numpy.unique_values", "x0", [x.flatten().read()], Shape.array(x.dtype, (x.size,)))
+
+
+def counted_on_host(target: str, arguments: str, operands: Sequence[Instruction], room: Shape) -> Any:
+    """The vector that a routine returns, whatever its length."""
+    shape = Shape.tuple_of([room, Shape.array(np.int64, ()), FLAG])
+    config = f"{arguments} -> counted()"
+    vector, length, failed = elements(
+        ops.custom_call(*operands, custom_call_target=target, backend_config=config, shape=shape)
+    )
     fail_if(Term(failed))
-    return owning(Array.holding(values), [_unique(x).sizes[0].prefix])
+    return owning(Array.holding(vector), [Prefix(room.size, always_within(length, 0, room.size))])
 
 
 @for_bounded_too(np.unique)

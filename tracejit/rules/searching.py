@@ -3,14 +3,18 @@
 What NumPy finds in a table that is not sorted depends on where it looks first, so such calls run plainly.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction
+from tracejit.ops.control import build_conditional
 from tracejit.rules import moves
 from tracejit.rules.arguments import as_array, is_scalar, result
 from tracejit.rules.host import on_host
+from tracejit.rules.intervals import always_within
 from tracejit.rules.registry import method, rule
 from tracejit.rules.tables import looked_up
 from tracejit.rules.terms import Term, fail_if, select
@@ -18,6 +22,8 @@ from tracejit.rules.values import Array, supported
 
 # Comparing with this many entries, which stay in registers, costs less than looking up the same levels.
 MAX_PIVOTS = 20
+# A long table is tested for even spacing, which makes a search one look-up, if enough keys share the cost.
+MIN_GUESSED, MAX_GUESSED, MAX_ENTRIES_PER_KEY = 128, 1 << 22, 8
 FLOAT = np.dtype(float)
 
 
@@ -36,14 +42,39 @@ def entries_before(table: Array, keys: Array, inclusive: bool) -> Any:
     dtype = supported(np.result_type(table.dtype, keys.dtype, np.uint8 if table.dtype == bool else bool))
     if dtype.kind == "c":
         raise Unsupported("searching among complex numbers is not compiled")
-    entries, key, size = as_array(table, dtype).read(), Term(as_array(keys, dtype).read()), table.size
+    table, keys = as_array(table, dtype), as_array(keys, dtype)
+    entries, key = table.read(), Term(keys.read())
 
     def passed(entry: Term) -> Term:
         return entry <= key if inclusive else entry < key
 
+    if dtype.kind != "f" or not MIN_GUESSED <= table.size <= min(
+        MAX_ENTRIES_PER_KEY * keys.size, MAX_GUESSED
+    ):
+        return Array.holding(_bisected(entries, key, passed))
+    start: Any = table[0]
+    scale = (table.size - 1) / (table[-1] - start)
+    is_even = _nearest(table, start, scale, table.size) == Array.holding(moves.iota(table.shape, 0))
+    even = is_even.all().read()
+    # Rounding never swaps two values, so the entries before the guess are less, and those after it greater.
+    guess = _nearest(keys, start, scale, table.size)
+    guessed = Term(guess.read()) + passed(Term(looked_up(entries, guess).read())).to(np.intp)
+    bisected = _bisected(entries, key, passed)
+    (found,) = build_conditional(even, [guessed.value], [bisected], lambda node: node.serial > even.serial)
+    return Array.holding(always_within(found, 0, table.size))
+
+
+def _nearest(values: Any, start: Any, scale: Any, size: int) -> Any:
+    """Where values would lie in an evenly spaced table. A NaN goes first."""
+    place = (values - start) * scale + 0.5
+    return np.minimum(np.where(place > 0, place, 0), size - 1).astype(np.int32).astype(np.intp)
+
+
+def _bisected(entries: Instruction, key: Term, passed: Callable[[Term], Term]) -> Instruction:
+    (size,) = entries.dims
     # The answer is always between `low` and `low + span`.
     stride = 1 << (size // (MAX_PIVOTS + 1)).bit_length()
-    low, span = Term(moves.full(keys.shape, 0, np.intp)), stride - 1
+    low, span = Term(moves.full(key.value.dims, 0, np.intp)), stride - 1
     for count in range(stride, size + 1, stride):
         pivot = Term(moves.reshape(moves.slice_along(entries, 0, count - 1, count), ()))
         low = select(passed(pivot.spread(key)), min(count, size - span), low)
@@ -51,7 +82,7 @@ def entries_before(table: Array, keys: Array, inclusive: bool) -> Any:
         span //= 2
         middle = looked_up(moves.slice_along(entries, 0, span, size), Array.holding(low.value))
         low = select(passed(Term(middle.read())), low + (span + 1), low)
-    return Array.holding(low.value)
+    return low.value
 
 
 def _insertion_points(table: Any, keys: Any, right: bool) -> Any:
@@ -101,8 +132,8 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
 def _between(x: Any, xp: Any, fp: Any) -> Any:
     """The line through the points on either side of x, with NumPy's remedies for infinite ones."""
     place = entries_before(xp[1:], x, inclusive=True)
-    slopes = (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
-    slope, x0, y0, x1, y1 = (looked_up(table.read(), place) for table in (slopes, xp, fp, xp[1:], fp[1:]))
+    x0, y0, x1, y1 = (looked_up(table.read(), place) for table in (xp, fp, xp[1:], fp[1:]))
+    slope = (y1 - y0) / (x1 - x0)
     forwards, backwards = slope * (x - x0) + y0, slope * (x - x1) + y1
     remedy = np.where((backwards != backwards) & (y0 == y1) & (x == x), y0, backwards)
     return np.where(x == x0, y0, np.where(forwards != forwards, remedy, forwards))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tracejit.codegen.llvm import BOOL, I8, I64, Function, Value, Variable
+from tracejit.ops.host_call import PAGE_BYTES
 
 if TYPE_CHECKING:
     from tracejit.passes.buffers import Step
@@ -64,8 +65,8 @@ def is_search(step: Step) -> bool:
     attrs = step.instruction.attrs
     return (
         (attrs["custom_call_target"], attrs.get("backend_config")) == ("numpy.flatnonzero", "x0 -> front()")
-        and [(mask.shape.dtype, mask.strides) for mask in step.operands] == [(bool, (1,))]
-        and (step.results[0].shape.dtype, step.results[0].strides) == ("int64", (8,))
+        and [(mask.shape.dtype.name, mask.strides) for mask in step.operands] == [("bool", (1,))]
+        and (step.results[0].shape.dtype.name, step.results[0].strides) == ("int64", (8,))
         and step.results[0].shape.size == step.operands[0].shape.size
     )
 
@@ -73,6 +74,8 @@ def is_search(step: Step) -> bool:
 def emit_search(f: Function, step: Step, pointers: Sequence[Value]) -> float:
     """`pointers` lead to the operand and then the results. Gives the cost."""
     (mask, places, failed), size = pointers, step.operands[0].shape.size
+    with f.for_(0, 8 * size, PAGE_BYTES) as offset:
+        places.offset(offset).store(f.constant(I8, 0))
     store_true_places(places, mask, f.constant(I64, size), f.constant(I64, size))
     failed.store(f.constant(I8, 0))
     return 4 * size
