@@ -1,5 +1,7 @@
 """Generated matrix products, alone and in step with the nests around them."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -85,6 +87,21 @@ def test_a_deep_product_is_accurate_symmetric_and_the_same_on_any_threads(monkey
     assert len(seen) == 1
     np.testing.assert_array_equal(got, got.T)
     np.testing.assert_allclose(got, x.T.astype(float) @ x, rtol=4 * np.finfo(np.float32).eps)
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two Linux cores"
+)
+def test_only_the_workers_give_up_a_core(monkeypatch):
+    monkeypatch.setenv("TRACEJIT_NUM_THREADS", "2")
+    assert run_python("""
+        import os, numpy as np, tracejit
+        x, cores, threads = np.ones((200, 200)), os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+        tracejit.jit(lambda x: x @ x)(x)
+        started = set(os.listdir("/proc/self/task")) - threads
+        lost = [len(cores - os.sched_getaffinity(int(thread))) for thread in started]
+        print(os.sched_getaffinity(0) == cores, sum(lost))
+    """).split() == ["True", "1"]
 
 
 def layers(x, w):

@@ -6,21 +6,25 @@ overlaps the one before, and the last tile repeats its last row.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from tracejit.codegen.cpu import native
 from tracejit.codegen.expressions import needed_by
-from tracejit.codegen.llvm import BOOL, I32, Type, Value, Variable
+from tracejit.codegen.llvm import BOOL, I32, Function, Type, Value, Variable
 from tracejit.codegen.loops import Product
 from tracejit.codegen.values import Values
 from tracejit.hlo import Shape
 from tracejit.hlo.index import Index
-from tracejit.passes.buffers import ALIGNMENT
+from tracejit.passes.buffers import ALIGNMENT, PAGE
 
 # A panel is cut to about this size, to stay in cache. Each cut starts new sums, which limits their error.
-PANEL_BYTES = 32 << 10
+PANEL_BYTES = 80 << 10
 MAX_PANEL_DEPTH = 256
+# Rows that are a multiple of this apart share few sets of the cache.
+CONFLICTING_STRIDE = 1024
+MIN_PACKED_TILES = 8
 MAX_LANES = 16
 MAX_TILE_ROWS = 8  # each needs a register for its address
 # Multiply-adds have to be this many to hide each other's latency.
@@ -88,7 +92,7 @@ class _Block:
         )
         if math.prod(batch) == 1:
             return self._matrix(pointers, [start, stop], panels, depth)
-        with self.function.for_(start / rows, (stop + (rows - 1)) / rows, empty=False) as matrix:
+        with _outer_loop(self.function, start / rows, (stop + (rows - 1)) / rows) as matrix:
             rest = matrix
             for axis, size in reversed(list(enumerate(batch))):
                 pointers = [p.offset(rest % size * x.strides[axis]) for p, x in zip(pointers, arrays)]
@@ -106,15 +110,15 @@ class _Block:
         lhs, rhs, result = pointers
         # The overlap is computed afresh, so a panel has to be finished before the next is begun.
         with (
-            function.for_(panels[0], panels[1], empty=False) as number,
-            function.for_(depth[0], depth[1], self.cut, empty=False) as first,
+            _outer_loop(function, panels[0], panels[1]) as number,
+            _outer_loop(function, depth[0], depth[1], self.cut) as first,
         ):
             column = (number * tile.width).intrinsic("smin", product.result.shape.dims[-1] - tile.width)
             length = (depth[1] - first).intrinsic("smin", self.cut)
             source = rhs.offset(column * product.rhs.strides[-1] + first * product.rhs.strides[-2])
             panel = self._packed(source, first, length) if self._packs else source
             left, target = lhs.offset(first * product.lhs.strides[-1]), result.offset(column * self.itemsize)
-            with function.for_(rows[0], rows[1], tile.rows, empty=False) as top:
+            with _outer_loop(function, rows[0], rows[1], tile.rows) as top:
                 numbers = [top, *((top + n).intrinsic("smin", rows[1] - 1) for n in range(1, tile.rows))]
                 totals = self._totals(
                     [left.offset(n * product.lhs.strides[-2]) for n in numbers], panel, length
@@ -126,8 +130,8 @@ class _Block:
     def _packs(self) -> bool:
         """Whether to copy each panel to the stack. It pays where many tiles would read scattered lines."""
         (row_stride, column_stride), rows = self.product.rhs.strides[-2:], self.product.lhs.shape.dims[-2]
-        is_compact = row_stride * self.cut <= PANEL_BYTES
-        return column_stride != self.itemsize or not (is_compact or rows <= self.tile.rows)
+        is_scattered = row_stride > PAGE or not row_stride % CONFLICTING_STRIDE
+        return column_stride != self.itemsize or (is_scattered and rows >= MIN_PACKED_TILES * self.tile.rows)
 
     def _vectors(self, row: Value) -> list[Value]:
         return [row.offset(start * self.itemsize) for start in self.starts]
@@ -209,6 +213,17 @@ def _transposed(square: list[Value]) -> list[Value]:
     """Each round interleaves the upper half of the rows with the lower."""
     side, half = len(square), len(square) // 2
     zips = [[start + lane // 2 + lane % 2 * side for lane in range(side)] for start in (0, half)]
-    for _ in range(side.bit_length() - 1):
-        square = [a.shuffle(lanes, b) for a, b in zip(square[:half], square[half:]) for lanes in zips]
-    return square
+    rows = [Variable(row) for row in square]
+    # Unrolled, the rounds would take LLVM longer than the rest of the kernel.
+    with square[0].function.for_(0, side.bit_length() - 1, empty=False):
+        old = [row.get() for row in rows]
+        for number, row in enumerate(rows):
+            row.set(old[number // 2].shuffle(zips[number % 2], old[half + number // 2]))
+    return [row.get() for row in rows]
+
+
+@contextmanager
+def _outer_loop(function: Function, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    """Freezing the counter spares LLVM a long search for cheaper ways to step the addresses."""
+    with function.for_(start, stop, step, empty=False) as counter:
+        yield function.compute(counter.type, f"freeze {counter}")
