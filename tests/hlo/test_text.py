@@ -13,8 +13,9 @@ from tests.ops.arrays import assert_same
 from tests.ops.graphs import random_program, steps_and_seeds
 from tracejit import ops
 from tracejit.hlo import ELEMENT_TYPES, Computation, Module, Shape, Source
-from tracejit.hlo.parser import MAX_NESTING, ParseError, parse_module
+from tracejit.hlo.parser import parse_module
 from tracejit.hlo.printer import module_text
+from tracejit.hlo.scanner import MAX_NESTING, ParseError
 from tracejit.passes.pipeline import optimise
 
 SAMPLE = Path(__file__).with_name("sample.hlo").read_text()

@@ -1,194 +1,72 @@
 """Reads a module from XLA's text syntax."""
 
-import dataclasses
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
 
-from tracejit.hlo import attributes
-from tracejit.hlo.literals import parse_literal, parse_string
+from tracejit.hlo import attributes, spellings
+from tracejit.hlo.literals import parse_literal
 from tracejit.hlo.module import OPS, Computation, Instruction, Module, Op, Source, from_source
-from tracejit.hlo.shape import ELEMENT_TYPES, Shape
-from tracejit.hlo.tuple_form import CONTROL, from_tuples, in_order, with_flat_root
+from tracejit.hlo.scanner import MAX_NESTING, ParseError, Scanner, without_comments
+from tracejit.hlo.shape import Shape
+from tracejit.hlo.tuple_form import CONTROL, from_tuples, in_order, with_flat_interface
 from tracejit.hlo.verifier import verify_computation, verify_interface
 
-# How deeply tuple shapes may nest, and computations call each other.
-MAX_NESTING = 64
+MAX_CHARACTERS = 1 << 30
+# A computation counts once for each instruction that calls it, since a few lines can unfold into billions.
+MAX_INSTRUCTIONS = 2_000_000
 
-T = TypeVar("T")
-_DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?', re.DOTALL)
-_SPACE = re.compile(r"\s*")
-_NAME = re.compile(r"%?[A-Za-z_][A-Za-z0-9_.-]*")
-_INTEGER = re.compile(r"-?[0-9]{1,19}(?![0-9])")
-_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+Path = tuple[int, ...]  # leads into nested tuples
+_BOOLEAN = re.compile(r"(?:true|false)\b")
 _SHAPE_START = re.compile(r"\(|[a-z]+[0-9]*\[")
 _LITERAL = re.compile(r"(?:[^()]|\([^()]*\)|\((?:[^()]|\([^()]*\))*+\))*+")
 _PADDING = re.compile(r"(?:x?-?[0-9]{1,19}(?:_-?[0-9]{1,19}){1,2})++")
-_PIECE = re.compile(rf'{_STRING.pattern}|[^\s,{{}}"]+|[,{{}}]')
 
 
-class ParseError(ValueError):
-    """The text is not a valid module. The message gives the line, the column and the cause."""
+# Given an operation, its operands' shapes and its attributes, it gives the attributes to keep or raises
+# ValueError. It runs before anything acts on them.
+Screen = Callable[[Op, Sequence[Shape], dict[str, Any]], dict[str, Any]]
 
-    def __init__(self, line: int, column: int, cause: str) -> None:
-        super().__init__(line, column, cause)
-        self.line, self.column, self.cause = line, column, cause
 
-    def __str__(self) -> str:
-        return f"line {self.line}, column {self.column}: {self.cause}"
+class Parsed(NamedTuple):
+    """The module takes and returns the arrays inside these shapes, which may be nested tuples."""
+
+    module: Module
+    taken: Shape
+    returned: Shape
 
 
 def parse_module(text: str) -> Module:
-    """The verified module that `text` describes."""
-    return _Parser(text).module()
+    """The verified module that `text` describes. All that it says is believed."""
+    return parse(text, lambda op, shapes, attrs: attrs).module
 
 
-class _Scanner:
-    """A position in the text, always at the start of a token."""
-
-    def __init__(self, text: str, start: int = 0) -> None:
-        self.text, self.at = text, 0
-        self.move(start)
-
-    def move(self, position: int) -> None:
-        space = _SPACE.match(self.text, position)
-        self.at = space.end() if space else position
-
-    def error(self, cause: str, at: int) -> ParseError:
-        return ParseError(self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at), cause)
-
-    def expected(self, what: str) -> ParseError:
-        found = self.text[self.at : self.at + 20].split()
-        return self.error(f"expected {what}, found {repr(found[0]) if found else 'the end'}", self.at)
-
-    @contextmanager
-    def blaming(self, at: int) -> Iterator[None]:
-        """Report the errors of shape rules and the like at this position."""
-        try:
-            yield
-        except ValueError as error:
-            raise self.error(str(error), at) from None
-
-    def sees(self, symbol: str) -> bool:
-        return self.text.startswith(symbol, self.at)
-
-    def accept(self, symbol: str) -> bool:
-        if found := self.sees(symbol):
-            self.move(self.at + len(symbol))
-        return found
-
-    def keyword(self, word: str) -> bool:
-        name = _NAME.match(self.text, self.at)
-        return name is not None and name[0] == word and self.accept(word)
-
-    def expect(self, symbol: str) -> None:
-        if not self.accept(symbol):
-            raise self.expected(repr(symbol))
-
-    def token(self, pattern: re.Pattern[str], what: str) -> str:
-        if not (match := pattern.match(self.text, self.at)):
-            raise self.expected(what)
-        self.move(match.end())
-        return match[0]
-
-    def name(self, what: str = "a name") -> str:
-        return self.token(_NAME, what).removeprefix("%")
-
-    def integer(self) -> int:
-        return int(self.token(_INTEGER, "an integer"))
-
-    def string(self) -> str:
-        at, text = self.at, self.token(_STRING, "a quoted string")
-        with self.blaming(at):
-            return parse_string(text)
-
-    def sequence(self, brackets: str, item: Callable[[], T], separator: str = ",") -> tuple[T, ...]:
-        self.expect(brackets[0])
-        items: list[T] = []
-        while not self.accept(brackets[1]):
-            if items and not self.accept(separator):
-                raise self.expected(f"{separator!r} or {brackets[1]!r}")
-            items.append(item())
-        return tuple(items)
-
-    def integers(self) -> tuple[int, ...]:
-        return self.sequence("{}", self.integer)
-
-    def fields(self, read: Callable[[str, int], None]) -> None:
-        """For each `, name=value`, call `read` at the value with the name and its position."""
-        seen = set()
-        while self.accept(","):
-            at, name = self.at, self.name("an attribute")
-            if name in seen:
-                raise self.error(f"{name} is given twice", at)
-            seen.add(name)
-            self.expect("=")
-            read(name, at)
-
-    def skip_value(self) -> None:
-        depth = {"{": 1, "}": -1}
-        open_braces = depth.get(self.token(_PIECE, "a value"), 0)
-        while open_braces > 0:
-            open_braces += depth.get(self.token(_PIECE, "'}'"), 0)
-
-    def record(self, separator: str) -> dict[str, "_Scanner"]:
-        """Skip `{name=value ...}`, and give a scanner at each value."""
-
-        def field() -> tuple[str, _Scanner]:
-            name = self.name()
-            self.expect("=")
-            value = _Scanner(self.text, self.at)
-            self.skip_value()
-            return name, value
-
-        return dict(self.sequence("{}", field, separator))
-
-    def quoted_integers(self) -> tuple[int, ...]:
-        return self.sequence('""', self.integer)
-
-    def quoted_integer(self) -> int:
-        self.expect('"')
-        value = self.integer()
-        self.expect('"')
-        return value
-
-    def shape(self, depth: int = 0) -> Shape:
-        at = self.at
-        if self.sees("("):
-            if depth == MAX_NESTING:
-                raise self.error(f"tuples nest more than {MAX_NESTING} deep", at)
-            return Shape.tuple_of(self.sequence("()", lambda: self.shape(depth + 1)))
-        element = self.name("a shape")
-        if element not in _DTYPES:
-            raise self.error(f"{element} is not an element type: use {', '.join(_DTYPES)}", at)
-        dims = self.sequence("[]", self.integer)
-        # A brace after a space opens a computation's body.
-        layout = self.integers() if self.sees("{") and self.text[self.at - 1] == "]" else None
-        with self.blaming(at):
-            return Shape.array(_DTYPES[element], dims, layout)
+def parse(text: str, screen: Screen) -> Parsed:
+    if len(text) > MAX_CHARACTERS:
+        raise ParseError(1, 1, f"the text has more than {MAX_CHARACTERS:,} characters")
+    return _Parser(text, screen).module()
 
 
-def _blank(match: re.Match[str]) -> str:
-    """Spaces in place of a comment, so that positions stay as they are."""
-    return match[0] if match[0].startswith('"') else re.sub(r"[^\n]", " ", match[0])
-
-
-class _Parser(_Scanner):
-    def __init__(self, text: str) -> None:
-        super().__init__(_COMMENT_OR_STRING.sub(_blank, text.removeprefix("\ufeff")))
+class _Parser(Scanner):
+    def __init__(self, text: str, screen: Screen) -> None:
+        super().__init__(without_comments(text))
+        self.screen = screen
+        self.sizes: dict[Computation, int] = {}
+        # Shapes as they are written, with their layouts: each name's, and each computation's result's.
+        self.stated: dict[str, Shape] = {}
+        self.returned: dict[Computation, Shape] = {}
         self.computations: dict[str, Computation] = {}
         self.depths: dict[Computation, int] = {}
         self.values: dict[str, Instruction] = {}
-        self.has_control_flow = False
+        self.is_respelled = False
 
-    def module(self) -> Module:
+    def module(self) -> Parsed:
         start = self.at
         if not self.keyword("HloModule"):
             raise self.expected("'HloModule'")
         name, header = self.name("the module's name"), dict[str, Any]()
         self.fields(lambda field, _: header.update(self.header_field(field)))
+        self.skip_tables()
         entries: list[Computation] = []
         while self.at < len(self.text) or not self.computations:
             at, is_entry = self.at, self.keyword("ENTRY")
@@ -198,16 +76,14 @@ class _Parser(_Scanner):
             entries += [last] * is_entry
         entry = entries[0] if entries else last
         with self.blaming(start):
-            return _assemble(
-                name, with_flat_root(entry) if entry.root.op.opcode in CONTROL else entry, **header
-            )
+            return _assemble(name, entry, **{"returned": self.returned[entry], **header})
 
     def header_field(self, name: str) -> dict[str, Any]:
         if name == "input_output_alias":
             return {"aliases": self.sequence("{}", self.alias)}
         if name == "entry_computation_layout":
             self.expect("{")
-            taken = self.sequence("()", self.shape)
+            taken = Shape.tuple_of(self.sequence("()", self.shape))
             self.expect("->")
             returned = self.shape()
             self.expect("}")
@@ -218,18 +94,17 @@ class _Parser(_Scanner):
         self.skip_value()  # XLA's own options do not change what a module computes.
         return {}
 
-    def alias(self) -> tuple[int, int]:
-        at, result = self.at, self.integers()
+    def alias(self) -> tuple[Path, Path]:
+        result = self.integers()
         self.expect(":")
         self.expect("(")
         number = self.integer()
         self.expect(",")
-        if self.integers() or len(result) > 1:
-            raise self.error("only whole parameters and results can alias", at)
+        inner = self.integers()
         if self.accept(",") and not (self.keyword("may-alias") or self.keyword("must-alias")):
             raise self.expected("may-alias or must-alias")
         self.expect(")")
-        return result[0] if result else 0, number
+        return result, (number, *inner)
 
     def computation(self) -> Computation:
         start, name = self.at, self.name("a computation")
@@ -240,39 +115,47 @@ class _Parser(_Scanner):
             self.expect("->")
             self.shape()
         self.expect("{")
-        self.values, self.has_control_flow, roots = {}, False, list[Instruction]()
+        self.values, self.is_respelled, roots = {}, False, list[str]()
         while not self.values or not self.accept("}"):
             at, is_root = self.at, self.keyword("ROOT")
             if is_root and roots:
                 raise self.error("a computation has only one ROOT", at)
             last = self.instruction()
             roots += [last] * is_root
-        body, root = list(self.values.values()), roots[0] if roots else last
+        root_name = roots[0] if roots else last
+        body, root = list(dict.fromkeys(self.values.values())), self.values[root_name]
         parameters = sorted((i for i in body if i.op.opcode == "parameter"), key=lambda p: p.attrs["number"])
-        converted = in_order(body, root) if self.has_control_flow else body
+        converted = in_order(body, root) if self.is_respelled else body
         computation = self.computations[name] = Computation(name, parameters, root, converted)
-        if self.depth(computation) > MAX_NESTING:
+        self.returned[computation] = self.stated[root_name]
+        self.measure(computation)
+        if self.depths[computation] > MAX_NESTING:
             raise self.error(f"computations nest more than {MAX_NESTING} deep", start)
+        if self.sizes[computation] > MAX_INSTRUCTIONS:
+            raise self.error(f"{name} unfolds into more than {MAX_INSTRUCTIONS:,} instructions", start)
         with self.blaming(start):
             verify_computation(computation)
         return computation
 
-    def depth(self, computation: Computation) -> int:
+    def measure(self, computation: Computation) -> None:
         if computation not in self.depths:
-            callees = (callee for each in computation.instructions for callee in attributes.callees(each))
-            self.depths[computation] = 1 + max(map(self.depth, callees), default=0)
-        return self.depths[computation]
+            callees = [callee for each in computation.instructions for callee in attributes.callees(each)]
+            for callee in callees:
+                self.measure(callee)
+            self.depths[computation] = 1 + max((self.depths[callee] for callee in callees), default=0)
+            self.sizes[computation] = len(computation.instructions) + sum(self.sizes[x] for x in callees)
 
-    def instruction(self) -> Instruction:
+    def instruction(self) -> str:
         start, name = self.at, self.name("an instruction")
         if name in self.values:
             raise self.error(f"{name} is defined twice", start)
         self.expect("=")
-        shape = self.shape()
+        shape = self.stated[name] = self.shape()
         at, opcode = self.at, self.name("an opcode")
-        if opcode not in OPS:
+        op = OPS.get("copy" if opcode == "opt-barrier" else opcode)
+        if op is None or opcode == "check":
             raise self.error(f"{opcode} is not a supported opcode", at)
-        op, declared = OPS[opcode], attributes.declared(OPS[opcode])
+        declared = attributes.declared(op)
         if opcode != "parameter":
             shape = shape.without_layout()
         if shape.elements is not None and declared.keys() & {"dtype", "sizes", "literal"}:
@@ -280,29 +163,35 @@ class _Parser(_Scanner):
         # XLA's syntax has no way to write the padding of a scalar.
         defaults = {"dtype": shape.dtype, "sizes": shape.dims, "shape": shape, "padding": ()}
         attrs: dict[str, Any] = {key: value for key, value in defaults.items() if key in declared}
-        operands = self.parenthesised(op, shape, attrs)
+        attrs |= {key: () for key in ("lhs_contracting_dims", "rhs_contracting_dims") if key in declared}
+        names = self.parenthesised(op, shape, attrs)
+        operands = tuple(self.values[each] for each in names)
         self.fields(lambda field, at: attrs.update(self.instruction_field(op, field, at)))
         source = attrs.pop("metadata", None)
-        op = OPS["check"] if attrs.pop("check", None) else op
-        with self.blaming(at):
-            value = self.control(op, operands, attrs, source) if opcode in CONTROL else None
+        with self.blaming(at), from_source(source):
+            value = self.respelled(opcode, self.stated[name], names, attrs)
+            attrs = attrs if value else self.screen(op, [x.shape for x in operands], attrs)
+            op = OPS["check"] if attrs.pop("check", None) else op
+            value = from_tuples(opcode, operands, attrs) if opcode in CONTROL else value
+            self.is_respelled |= value is not None
             if value is None and (problem := attributes.mismatch(op, attrs)):
                 raise ValueError(problem)
             inferred = value.shape if value else op.result_shape([x.shape for x in operands], attrs)
         if inferred.without_layout() != shape.without_layout():
             raise self.error(f"{name} is declared {shape}, but this {opcode} gives {inferred}", start)
         self.values[name] = value or Instruction(op, shape, operands, attrs, source)
-        return self.values[name]
+        return name
 
-    def control(
-        self, op: Op, operands: tuple[Instruction, ...], attrs: dict[str, Any], source: Source | None
-    ) -> Instruction:
-        self.has_control_flow = True
-        with from_source(source):
-            return from_tuples(op.opcode, operands, attrs)
+    def respelled(
+        self, opcode: str, stated: Shape, names: Sequence[str], attrs: dict[str, Any]
+    ) -> Instruction | None:
+        operands = [self.values[name] for name in names]
+        if opcode == "bitcast" and len(names) == 1 and (stated.layout or self.stated[names[0]].layout):
+            return spellings.bitcast(operands[0], self.stated[names[0]], stated)
+        return spellings.respelled(opcode, stated, operands, attrs)
 
-    def parenthesised(self, op: Op, shape: Shape, attrs: dict[str, Any]) -> tuple[Instruction, ...]:
-        """The operands, or else a parameter's number or a constant's literal, which go into `attrs`."""
+    def parenthesised(self, op: Op, shape: Shape, attrs: dict[str, Any]) -> tuple[str, ...]:
+        """The operands' names. A parameter's number or a constant's literal goes into `attrs`."""
         if op.opcode not in ("parameter", "constant"):
             return self.sequence("()", self.operand)
         self.expect("(")
@@ -315,18 +204,19 @@ class _Parser(_Scanner):
         self.expect(")")
         return ()
 
-    def operand(self) -> Instruction:
+    def operand(self) -> str:
         shape = self.shape() if _SHAPE_START.match(self.text, self.at) else None
-        at, value = self.at, self.lookup(self.values, "an operand")
+        at, name = self.at, self.known_name(self.values, "an operand")
+        value = self.values[name]
         if shape is not None and shape.without_layout() != value.shape.without_layout():
             raise self.error(f"the operand is {value.shape}, not {shape}", at)
-        return value
+        return name
 
-    def lookup(self, known: dict[str, T], what: str) -> T:
+    def known_name(self, known: Container[str], what: str) -> str:
         at, name = self.at, self.name(what)
         if name not in known:
             raise self.error(f"{name} is not defined before this use as {what}", at)
-        return known[name]
+        return name
 
     def instruction_field(self, op: Op, name: str, at: int) -> dict[str, Any]:
         declared = attributes.declared(op)
@@ -346,6 +236,9 @@ class _Parser(_Scanner):
             } | ({"check": True} if op.opcode == "copy" and "check" in record else {})
         if name == "branch_computations" and op.opcode == "conditional":
             return {name: self.sequence("{}", lambda: self.attribute(name, Computation))}
+        if name in spellings.IGNORED and (name not in declared or self.sees("{")):
+            self.skip_value()
+            return {}
         if name not in declared or name in {"literal", "number", *attributes.IMPLIED, *attributes.FRONTEND}:
             raise self.error(f"{op.opcode} has no attribute {name}", at)
         return {name: self.attribute(name, declared[name].annotation)}
@@ -373,9 +266,9 @@ class _Parser(_Scanner):
         if name == "window":
             return self.window()
         if annotation is Computation:
-            return self.lookup(self.computations, "a computation")
+            return self.computations[self.known_name(self.computations, "a computation")]
         if annotation is bool:
-            return self.name("true or false") == "true"
+            return self.token(_BOOLEAN, "true or false") == "true"
         if annotation is int:
             return self.integer()
         if annotation == tuple[int, ...]:
@@ -389,26 +282,40 @@ class _Parser(_Scanner):
         return (*bounds, 1)[:3]
 
 
+def _array_number(shape: Shape, path: Path) -> int:
+    """Which of `shape.arrays` the path leads to."""
+    number = 0
+    for index in path:
+        if shape.elements is None or not 0 <= index < len(shape.elements):
+            raise ValueError(f"an alias names element {index} of {shape}, which is missing")
+        number += sum(len(element.arrays) for element in shape.elements[:index])
+        shape = shape.elements[index]
+    if shape.elements is not None:
+        raise ValueError("only arrays can alias, not tuples")
+    return number
+
+
 def _assemble(
     name: str,
     entry: Computation,
-    aliases: tuple[tuple[int, int], ...] = (),
+    returned: Shape,
+    taken: Shape | None = None,
+    aliases: tuple[tuple[Path, Path], ...] = (),
     failure: int | None = None,
-    taken: tuple[Shape, ...] | None = None,
-    returned: Shape | None = None,
-) -> Module:
+) -> Parsed:
     """The module with what its header says. `taken` and `returned` carry the layouts."""
-    module = Module(name, entry, dict(aliases), failure=failure)
-    if len(module.aliases) != len(aliases):
-        raise ValueError("a result aliases two parameters")
-    verify_interface(module)
-    if taken is None or returned is None:
-        return module
-    stated = Shape.tuple_of([*taken, returned])
-    actual = Shape.tuple_of(value.shape for value in (*entry.parameters, entry.root))
-    if stated.without_layout() != actual.without_layout():
+    actual = Shape.tuple_of(parameter.shape for parameter in entry.parameters)
+    taken = taken or actual
+    stated = Shape.tuple_of([taken, returned])
+    if stated.without_layout() != Shape.tuple_of([actual, entry.root.shape]).without_layout():
         raise ValueError("entry_computation_layout does not match the entry's parameters and results")
-    for parameter, shape in zip(entry.parameters, taken):
+    numbers = {_array_number(returned, result): _array_number(taken, source) for result, source in aliases}
+    if len(numbers) != len(aliases):
+        raise ValueError("a result aliases two parameters")
+    entry = with_flat_interface(entry)
+    for parameter, shape in zip(entry.parameters, taken.arrays):
         parameter.shape, parameter.attrs = shape, {**parameter.attrs, "shape": shape}
-    layouts = {n: s.layout for n, s in enumerate(returned.arrays) if s.layout and n not in module.aliases}
-    return dataclasses.replace(module, layouts=layouts)
+    layouts = {n: s.layout for n, s in enumerate(returned.arrays) if s.layout and n not in numbers}
+    module = Module(name, entry, numbers, layouts, failure)
+    verify_interface(module)
+    return Parsed(module, taken, returned)

@@ -89,6 +89,8 @@ class _Printer:
         fields, frontend = [], []
         if opcode == "check":  # to XLA it is a copy
             opcode, frontend = "copy", ['check="1"']
+        if opcode == "bitcast" and instruction.operands[0].shape.layout:  # XLA's would follow that layout
+            opcode = "reshape"
         for name in declared(instruction.op):
             value = instruction.attrs.get(name)
             if value is None or name in IMPLIED:

@@ -144,19 +144,27 @@ def _nested(shape: Shape, arrays: Iterator[Instruction]) -> Instruction:
 
 
 def _taking_arrays(computation: Computation, shapes: Sequence[Shape], first: int) -> Computation:
-    """The one parameter's arrays become those of `shapes` from `first` on."""
+    """The parameters' arrays become those of `shapes` from `first` on."""
     parameters = [_parameter(number, shape) for number, shape in enumerate(shapes)]
-    (whole,) = computation.parameters
-    new = {whole: _nested(whole.shape, iter(parameters[first:]))}
-    made = set(post_order([new[whole]]))
+    remaining = iter(parameters[first:])
+    new = {whole: _nested(whole.shape, remaining) for whole in computation.parameters}
+    made = set(post_order(new.values()))
     for node in computation.instructions:
         if node.op.opcode == "get-tuple-element" and new[node.operands[0]] in made:
             new[node] = new[node.operands[0]].operands[node.attrs["index"]]
-        elif node is not whole:
+        elif node not in new:
             new[node] = node.with_operands(new[operand] for operand in node.operands)
     listed = [value for value in new.values() if value not in made or not value.shape.elements]
     root = new[computation.root]
     return Computation(computation.name, parameters, root, in_order([*listed, *parameters], root))
+
+
+def with_flat_interface(entry: Computation) -> Computation:
+    """The same, taking arrays and returning an array or a tuple instruction of arrays."""
+    taken = Shape.tuple_of(parameter.shape for parameter in entry.parameters)
+    if any(parameter.shape.elements is not None for parameter in entry.parameters):
+        entry = _taking_arrays(entry, taken.arrays, 0)
+    return entry if entry.root.shape.elements is None else with_flat_root(entry)
 
 
 def with_flat_root(computation: Computation) -> Computation:
