@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracejit.errors import Unsupported
-from tracejit.hlo import SOURCE, Instruction, ShapeError, Source
+from tracejit.hlo import SOURCE, Instruction, Op, ShapeError, Source
 from tracejit.rules import (
     Abstract,
     Array,
@@ -62,7 +62,7 @@ MAX_STEPS = 300_000
 _DISPATCHER = type(np.concatenate)
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
 _NUMPY_VALUES = (Abstract, np.generic)
-_TRACED = (Abstract, Stepped, BoundRule, type)
+_TRACED = (Abstract, Stepped, BoundRule, Op, type)
 
 
 def _is_deliberate(error: Exception) -> bool:
