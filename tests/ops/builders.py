@@ -5,15 +5,18 @@ one right answer, whatever order a sum is taken in.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
+from tests.ops import windows
 from tests.ops.arrays import DTYPES, dtypes_of, random_values, scattered
 from tracejit import ops
-from tracejit.hlo import Kind, Shape
+from tracejit.hlo import OPS, Kind, Shape
 from tracejit.ops.elementwise import DIRECTIONS
 from tracejit.passes.patterns import full_like
 
+PRIMITIVES = [op for op in OPS.values() if not op.is_composite]
 BUILDERS = {}
 
 
@@ -281,8 +284,16 @@ def _identities(dtype):
     return {ops.add: 0, ops.multiply: 1, ops.xor: 0, ops.maximum: info.min, ops.minimum: info.max}
 
 
+builds(ops.convolution)(partial(windows.build_convolution, exact=small_integers))
+builds(ops.select_and_scatter)(partial(windows.build_select_and_scatter, exact=small_integers))
+for _op in (ops.batch_norm_inference, ops.batch_norm_training, ops.batch_norm_grad):
+    builds(_op)(partial(windows.build_batch_norm, _op, exact=small_integers))
+
+
 @builds(ops.reduce_window)
-def _scan(graph, x):
+def _scan_or_window(graph, x):
+    if x.dtype.kind == "c" or graph.rng.random() < 0.3:
+        return windows.build_reduce_window(graph, x, small_integers)
     if max(x.dims, default=0) < 2:
         x = ops.broadcast(x, sizes=(*x.dims, 2), dimensions=tuple(range(x.shape.rank)))
     axis = graph.rng.choice([axis for axis, size in enumerate(x.dims) if size > 1])

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from tests.ops import control_flow
 from tests.ops.arrays import DTYPES, dtypes_of, random_values, special_values
-from tests.ops.builders import Graph, builder_of, small_integers, unpacked
+from tests.ops.builders import PRIMITIVES, Graph, builder_of, small_integers, unpacked
 from tracejit import ops
-from tracejit.hlo import OPS, Computation, Kind, Module
+from tracejit.hlo import Computation, Kind, Module
 from tracejit.passes.patterns import full_like, spread
 
 SMALL_SIZES = [1, 2, 3, 3, 4, 5, 6, 8, 12, 17, 35]
@@ -20,7 +20,7 @@ MAX_ELEMENTS = 400_000
 # After this many steps, those in bodies included, a graph gets no more loops or branches.
 MAX_STEPS = 30
 
-_ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE]
+_ELEMENTWISE = [op for op in PRIMITIVES if op.kind is Kind.ELEMENTWISE]
 _COMMON = [ops.add, ops.subtract, ops.multiply, ops.divide, ops.select, ops.convert, ops.exponential]
 _VIEWS = [ops.slice_, ops.reshape, ops.transpose, ops.broadcast, ops.reverse]
 _PIECES = [ops.slice_, ops.dynamic_update_slice, ops.dynamic_update_slice, ops.concatenate, ops.pad]
@@ -30,7 +30,7 @@ _FAMILIES = [
     _VIEWS,
     _PIECES,
     [ops.reduce, ops.reduce, ops.reduce_window],
-    list(OPS.values()),
+    PRIMITIVES,
 ]
 
 

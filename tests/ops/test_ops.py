@@ -9,16 +9,16 @@ from hypothesis import given, note
 from hypothesis import strategies as st
 
 from tests.ops.arrays import DTYPES, assert_same, dtypes_of, special_values
-from tests.ops.builders import Graph, builder_of, combiner, directions_for, unpacked
+from tests.ops.builders import PRIMITIVES, Graph, builder_of, combiner, directions_for, unpacked
 from tests.ops.compiled import assert_matches_evaluator, compile_module
 from tests.ops.references import reference, ulp_of
 from tracejit import ops
-from tracejit.hlo import OPS, Computation, Kind, Module, Shape
+from tracejit.hlo import Computation, Kind, Module, Shape
 from tracejit.hlo.attributes import declared
 from tracejit.hlo.printer import module_text
 from tracejit.passes.patterns import full_like
 
-ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE]
+ELEMENTWISE = [op for op in PRIMITIVES if op.kind is Kind.ELEMENTWISE]
 # The evaluator's functions are NumPy's, which keep to this bound instead of ours.
 NUMPY_ULP = 4
 
@@ -55,7 +55,7 @@ def check(instructions, parameters, arguments):
         assert_same(got, want, ulp)
 
 
-@pytest.mark.parametrize("op", OPS.values(), ids=repr)
+@pytest.mark.parametrize("op", PRIMITIVES, ids=repr)
 @given(data=st.data(), dims=shapes, seed=st.integers(0, 2**32), specials=st.sampled_from([0.3, 0]))
 def test_op(op, data, dims, seed, specials):
     graph = Graph(random.Random(seed), specials)

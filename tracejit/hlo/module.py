@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
@@ -49,9 +50,13 @@ class Kind(enum.Enum):
     STRUCTURE = enum.auto()  # tuples and calls
 
 
+def scalar_pair(operands: Sequence[Shape]) -> list[Shape]:
+    return [Shape(operands[0].dtype)] * 2
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
-    """Everything known about one opcode. Calling it builds an instruction.
+    """Everything known about one opcode. Called on instructions it builds one, and on arrays it computes.
 
     `infer` takes operand shapes and `evaluate` takes NumPy arrays; both take the attributes as
     keywords. The attributes `dtype`, `sizes` and `shape` restate the result's shape, so the text
@@ -67,11 +72,34 @@ class Op:
     cost: int = 0  # rough vector instructions per element
     ulp: int = 0  # how far a real floating-point result may be from the true value
     reads: Callable[..., Any] | None = None  # for MOVEMENT: (instruction, position, fetch) -> [Read]
+    doc: str | None = None  # by default, the shape rule's docstring
+    is_composite: bool = False  # an expander always replaces it, so the back ends never see it
+    # The shapes that it passes to its computations, given those of its operands.
+    passes: Callable[[Sequence[Shape]], Sequence[Shape]] = scalar_pair
+    # For a position and the number of operands: those whose type a Python number takes there.
+    partners: Callable[[int, int], Iterable[int]] = lambda at, count: range(count)
+
+    # Takes the calls that are not on instructions alone. The tracer sets it, as it may have functions to trace.
+    apply: ClassVar[Callable[[Op, Sequence[Any], Mapping[str, Any]], Any]]
 
     def __post_init__(self) -> None:
         OPS[self.opcode] = self
+        self.describe()
 
-    def __call__(self, *operands: Instruction, **attrs: Any) -> Instruction:
+    def describe(self) -> None:
+        vars(self)["__doc__"] = inspect.cleandoc(self.doc or self.infer.__doc__ or "")
+
+    @overload
+    def __call__(self, *operands: Instruction, **attrs: Any) -> Instruction: ...
+    @overload
+    def __call__(self, *operands: Any, **attrs: Any) -> Any: ...
+    def __call__(self, *operands: Any, **attrs: Any) -> Any:
+        is_plain = all(type(x) is Instruction for x in operands)
+        if is_plain and not any(type(value) is list or callable(value) for value in attrs.values()):
+            return self.build(*operands, **attrs)
+        return Op.apply(self, operands, attrs)
+
+    def build(self, *operands: Instruction, **attrs: Any) -> Instruction:
         shape = self.result_shape([operand.shape for operand in operands], attrs)
         return Instruction(self, shape, operands, attrs, SOURCE.get())
 

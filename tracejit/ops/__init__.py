@@ -1,9 +1,11 @@
-"""HLO's operations. Each is one record, and calling it builds an instruction.
+"""HLO's operations. Each is one record, which computes on arrays, inside `jit` or outside.
 
-`cond`, `scan` and `while_loop` are for users: they take NumPy's values.
+Called on instructions, a record builds one. `cond`, `scan` and `while_loop` take only NumPy's values.
 """
 
+from tracejit.ops.batch_norms import batch_norm_grad, batch_norm_inference, batch_norm_training
 from tracejit.ops.control import check, conditional, while_
+from tracejit.ops.convolutions import convolution
 from tracejit.ops.elementwise import (
     absolute,
     add,
@@ -66,15 +68,18 @@ from tracejit.ops.movement import (
     transpose,
 )
 from tracejit.ops.reduction import dot, reduce
-from tracejit.ops.scans import reduce_window, running_totals
 from tracejit.ops.structure import computation, fusion, get_tuple_element, tuple_
 from tracejit.ops.ufunc_call import custom_call
+from tracejit.ops.windows import reduce_window, running_totals, select_and_scatter
 
 __all__ = [
     "absolute",
     "add",
     "and_",
     "atan2",
+    "batch_norm_grad",
+    "batch_norm_inference",
+    "batch_norm_training",
     "bitcast",
     "bitcast_convert",
     "broadcast",
@@ -89,6 +94,7 @@ __all__ = [
     "conditional",
     "constant",
     "convert",
+    "convolution",
     "copy",
     "cosine",
     "custom_call",
@@ -130,6 +136,7 @@ __all__ = [
     "scan",
     "scatter",
     "select",
+    "select_and_scatter",
     "set_dimension_size",
     "shift_left",
     "shift_right_arithmetic",

@@ -22,3 +22,17 @@ def require_same_dtype(*shapes: Shape) -> None:
 def require_start_indices(starts: Sequence[Shape], rank: int) -> None:
     require(len(starts) == rank, f"needs {rank} start indices")
     require(all(not s.dims and s.dtype.kind in "iu" for s in starts), "start indices must be integer scalars")
+
+
+def alone(at: int, count: int) -> tuple[int, ...]:
+    """The `partners` of an operation whose operands' types are unrelated."""
+    return ()
+
+
+def other_half(at: int, count: int) -> tuple[int, ...]:
+    """The `partners` of an operation on N arrays and then N scalars."""
+    return ((at + count // 2) % count,)
+
+
+def scalars_of(shapes: Sequence[Shape]) -> list[Shape]:
+    return [Shape(shape.dtype) for shape in shapes]

@@ -4,11 +4,11 @@ XLA hands each of their computations one tuple. Here they take its elements as s
 that a body looks like an entry computation, and they always return a tuple.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
-from tracejit.ops.checks import require
+from tracejit.ops.checks import alone, require
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.leaves import constant, parameter
 from tracejit.ops.structure import get_tuple_element, require_signature, tuple_
@@ -33,7 +33,10 @@ def _while_shape(
     aliases: Aliases = None,
     block_length: int | None = None,
 ) -> Shape:
-    """A loop with a `block_length` counts independent blocks of that many rows in its first value."""
+    """Replaces the state by the tuple `body(*state)` for as long as `condition(*state)` holds.
+
+    A loop with a `block_length` counts independent blocks of that many rows in its first value.
+    """
     require_signature(condition, state)
     require_signature(body, state)
     shape = Shape.tuple_of(state).without_layout()
@@ -56,7 +59,7 @@ def _conditional_shape(
     false_computation: Computation,
     aliases: Aliases = None,
 ) -> Shape:
-    """Both branches take all of the operands."""
+    """The tuple that one of two computations gives, as `pred` chooses. Both take all other operands."""
     require(pred == PRED, "the condition must be pred[]")
     for branch in (true_computation, false_computation):
         require_signature(branch, operands)
@@ -77,8 +80,15 @@ def _check_shape(failed: Shape) -> Shape:
     return PRED
 
 
-while_ = Op("while", Kind.STRUCTURE, _while_shape, _while)
-conditional = Op("conditional", Kind.STRUCTURE, _conditional_shape, _conditional)
+while_ = Op("while", Kind.STRUCTURE, _while_shape, _while, passes=list, partners=alone)
+conditional = Op(
+    "conditional",
+    Kind.STRUCTURE,
+    _conditional_shape,
+    _conditional,
+    passes=lambda shapes: shapes[1:],
+    partners=alone,
+)
 # Its operand, which makes the module fail if it is true. Compiled code stops there and then.
 check = Op("check", Kind.OPAQUE, _check_shape, lambda failed: failed, 1, "b")
 
@@ -89,7 +99,7 @@ def placeholder(shape: Shape) -> Instruction:
 
 
 def elements(node: Instruction) -> list[Instruction]:
-    return [get_tuple_element(node, index=index) for index in range(len(node.shape.arrays))]
+    return [get_tuple_element(node, index=index) for index in range(len(node.shape.elements or ()))]
 
 
 def build_while(
@@ -104,9 +114,9 @@ def build_while(
 
     What is not `inside` is computed before the loop, and is passed through it unchanged.
     """
-    free = _free_values([condition, *following], carried, inside)
-    test = _enclosed("condition", [*carried, *free], condition)
-    body = _enclosed("body", [*carried, *free], tuple_(*following, *free))
+    free = free_values([condition, *following], carried, inside)
+    test = enclosed("condition", [*carried, *free], condition)
+    body = enclosed("body", [*carried, *free], tuple_(*following, *free))
     limit = {} if max_trips is None else {"max_trips": max_trips}
     return elements(while_(*initial, *free, condition=test, body=body, **limit))[: len(carried)]
 
@@ -115,9 +125,9 @@ def build_conditional(
     pred: Instruction, if_true: Sequence[Instruction], if_false: Sequence[Instruction], inside: Inside
 ) -> list[Instruction]:
     """One of two lists of values. What is `inside` is computed only if its branch is taken."""
-    free = _free_values([*if_true, *if_false], [], inside)
-    then = _enclosed("then", free, tuple_(*if_true))
-    otherwise = _enclosed("otherwise", free, tuple_(*if_false))
+    free = free_values([*if_true, *if_false], [], inside)
+    then = enclosed("then", free, tuple_(*if_true))
+    otherwise = enclosed("otherwise", free, tuple_(*if_false))
     return elements(conditional(pred, *free, true_computation=then, false_computation=otherwise))
 
 
@@ -136,7 +146,7 @@ def copies(computation: Computation, arguments: Sequence[Instruction]) -> dict[I
     return values
 
 
-def _free_values(
+def free_values(
     roots: Sequence[Instruction], bound: Sequence[Instruction], inside: Inside
 ) -> list[Instruction]:
     free: list[Instruction] = []
@@ -155,9 +165,15 @@ def _free_values(
     return free
 
 
-def _enclosed(name: str, inputs: Sequence[Instruction], root: Instruction) -> Computation:
+def enclosed(
+    name: str,
+    inputs: Sequence[Instruction],
+    root: Instruction,
+    known: Mapping[Instruction, Instruction] | None = None,
+) -> Computation:
+    """The computation of `root` from `inputs`, with `known` replacements for its other free values."""
     parameters = [parameter(number=number, shape=x.shape.without_layout()) for number, x in enumerate(inputs)]
-    values, stack = dict(zip(inputs, parameters)), [root]
+    values, stack = {**(known or {}), **dict(zip(inputs, parameters))}, [root]
     while stack:
         node = stack.pop()
         if node in values:

@@ -28,6 +28,8 @@ def _elementwise(
     cost: int = 1,
     ulp: int = 0,
     result: Callable[..., DTypeLike] = lambda dtype: dtype,
+    *,
+    doc: str,
 ) -> Op:
     def infer(first: Shape, *others: Shape, **attrs: Any) -> Shape:
         for other in others:
@@ -36,11 +38,13 @@ def _elementwise(
         require(first.dtype.kind in domain, "is not defined for this element type")
         return Shape(np.dtype(result(first.dtype, **attrs)), first.dims)
 
-    return Op(opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp)
+    return Op(opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp, doc=doc)
 
 
-def _math(opcode: str, evaluate: Callable[..., Any], cost: int, arity: int = 1, domain: str = "fc") -> Op:
-    return _elementwise(opcode, evaluate, arity, domain, cost, ulp=3)
+def _math(
+    opcode: str, evaluate: Callable[..., Any], cost: int, arity: int = 1, domain: str = "fc", *, doc: str
+) -> Op:
+    return _elementwise(opcode, evaluate, arity, domain, cost, ulp=3, doc=doc)
 
 
 def part_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -119,57 +123,142 @@ def _select_shape(pred: Shape, on_true: Shape, on_false: Shape) -> Shape:
     return Shape(on_true.dtype, on_true.dims)
 
 
-add = _elementwise("add", np.add, 2, "iufc")
-subtract = _elementwise("subtract", np.subtract, 2, "iufc")
+add = _elementwise("add", np.add, 2, "iufc", doc="`a + b`. Integers wrap around.")
+subtract = _elementwise("subtract", np.subtract, 2, "iufc", doc="`a - b`. Integers wrap around.")
 # For complex numbers, the products of the first one's real part are fused where the target can do that.
-multiply = _elementwise("multiply", _forwards(np.multiply), 2, "iufc")
-# Integers round towards zero; x / 0 has all bits set, and x % 0 is x.
-divide = _elementwise("divide", _divide, 2, "iufc", cost=8)
-remainder = _elementwise("remainder", _remainder, 2, "iuf", cost=20)
-power = _elementwise("power", _power, 2, "iufc", cost=70, ulp=3)
-# NaN wins; of two zeros, the second does.
-maximum = _elementwise("maximum", lambda a, b: np.where((a > b) | (a != a), a, b), 2, "iuf")
-minimum = _elementwise("minimum", lambda a, b: np.where((a < b) | (a != a), a, b), 2, "iuf")
-negate = _elementwise("negate", np.negative, 1, "iufc")
-absolute = _elementwise("abs", _forwards(np.abs), 1, "ifc", result=part_dtype)
-sign = _elementwise("sign", lambda a: np.where(a == 0, a, np.sign(a)), 1, "if", cost=3)
-floor = _elementwise("floor", np.floor, 1, "f")
-ceil = _elementwise("ceil", np.ceil, 1, "f")
-round_nearest_even = _elementwise("round-nearest-even", np.rint, 1, "f")
-sqrt = _elementwise("sqrt", np.sqrt, 1, "fc", cost=12)
-is_finite = _elementwise("is-finite", np.isfinite, 1, "f", result=lambda dtype: np.bool_)
+multiply = _elementwise("multiply", _forwards(np.multiply), 2, "iufc", doc="`a * b`. Integers wrap around.")
+divide = _elementwise(
+    "divide",
+    _divide,
+    2,
+    "iufc",
+    cost=8,
+    doc="`a / b`. Integers round towards zero, and `a / 0` has all bits set.",
+)
+remainder = _elementwise(
+    "remainder",
+    _remainder,
+    2,
+    "iuf",
+    cost=20,
+    doc="What `divide` leaves, with the sign of `a`. For integers, `a % 0` is `a`.",
+)
+power = _elementwise(
+    "power",
+    _power,
+    2,
+    "iufc",
+    cost=70,
+    ulp=3,
+    doc="`a ** b`. An integer's negative power rounds towards zero.",
+)
+maximum = _elementwise(
+    "maximum",
+    lambda a, b: np.where((a > b) | (a != a), a, b),
+    2,
+    "iuf",
+    doc="The larger. NaN wins; of two zeros, the second does.",
+)
+minimum = _elementwise(
+    "minimum",
+    lambda a, b: np.where((a < b) | (a != a), a, b),
+    2,
+    "iuf",
+    doc="The smaller. NaN wins; of two zeros, the second does.",
+)
+negate = _elementwise("negate", np.negative, 1, "iufc", doc="`-a`.")
+absolute = _elementwise("abs", _forwards(np.abs), 1, "ifc", result=part_dtype, doc="The magnitude.")
+sign = _elementwise(
+    "sign", lambda a: np.where(a == 0, a, np.sign(a)), 1, "if", cost=3, doc="-1 or 1. Zeros and NaN are kept."
+)
+floor = _elementwise("floor", np.floor, 1, "f", doc="Rounds down.")
+ceil = _elementwise("ceil", np.ceil, 1, "f", doc="Rounds up.")
+round_nearest_even = _elementwise(
+    "round-nearest-even", np.rint, 1, "f", doc="Rounds to the nearest integer, and halves to even."
+)
+sqrt = _elementwise("sqrt", np.sqrt, 1, "fc", cost=12, doc="The square root.")
+is_finite = _elementwise(
+    "is-finite",
+    np.isfinite,
+    1,
+    "f",
+    result=lambda dtype: np.bool_,
+    doc="Whether it is neither infinite nor NaN.",
+)
 
-complex_ = _elementwise("complex", _complex, 2, "f", cost=0, result=_complex_dtype)
-real = _elementwise("real", np.real, 1, "c", cost=0, result=part_dtype)
-imag = _elementwise("imag", np.imag, 1, "c", cost=0, result=part_dtype)
+complex_ = _elementwise("complex", _complex, 2, "f", cost=0, result=_complex_dtype, doc="Joins two parts.")
+real = _elementwise("real", np.real, 1, "c", cost=0, result=part_dtype, doc="The real part.")
+imag = _elementwise("imag", np.imag, 1, "c", cost=0, result=part_dtype, doc="The imaginary part.")
 
-and_ = _elementwise("and", np.bitwise_and, 2, "biu")
-or_ = _elementwise("or", np.bitwise_or, 2, "biu")
-xor = _elementwise("xor", np.bitwise_xor, 2, "biu")
-not_ = _elementwise("not", np.invert, 1, "biu")
-# A count that is negative, or the width or more, shifts every bit out.
-shift_left = _elementwise("shift-left", np.left_shift, 2, "iu")
-shift_right_arithmetic = _elementwise("shift-right-arithmetic", _shift_right("i"), 2, "iu")
-shift_right_logical = _elementwise("shift-right-logical", _shift_right("u"), 2, "iu")
-popcnt = _elementwise("popcnt", lambda a: np.bitwise_count(_as_kind(a, "u")).astype(a.dtype), 1, "iu", cost=2)
+and_ = _elementwise("and", np.bitwise_and, 2, "biu", doc="`a & b`.")
+or_ = _elementwise("or", np.bitwise_or, 2, "biu", doc="The bits set in either.")
+xor = _elementwise("xor", np.bitwise_xor, 2, "biu", doc="`a ^ b`.")
+not_ = _elementwise("not", np.invert, 1, "biu", doc="`~a`.")
+shift_left = _elementwise(
+    "shift-left",
+    np.left_shift,
+    2,
+    "iu",
+    doc="`a << b`. A count that is negative, or the width or more, shifts every bit out.",
+)
+shift_right_arithmetic = _elementwise(
+    "shift-right-arithmetic", _shift_right("i"), 2, "iu", doc="`a >> b`, filled with the top bit."
+)
+shift_right_logical = _elementwise(
+    "shift-right-logical", _shift_right("u"), 2, "iu", doc="`a >> b`, filled with zeros."
+)
+popcnt = _elementwise(
+    "popcnt",
+    lambda a: np.bitwise_count(_as_kind(a, "u")).astype(a.dtype),
+    1,
+    "iu",
+    cost=2,
+    doc="The number of bits that are set.",
+)
 
-exponential = _math("exponential", np.exp, 22)
-exponential_minus_one = _math("exponential-minus-one", np.expm1, 28)
-log = _math("log", np.log, 30)
-log_plus_one = _math("log-plus-one", np.log1p, 40)
-sine = _math("sine", np.sin, 32)
-cosine = _math("cosine", np.cos, 32)
-tan = _math("tan", np.tan, 45)
-tanh = _math("tanh", np.tanh, 35)
-cbrt = _math("cbrt", np.cbrt, 35, domain="f")
-atan2 = _math("atan2", np.arctan2, 50, arity=2, domain="f")
+exponential = _math("exponential", np.exp, 22, doc="`e ** a`.")
+exponential_minus_one = _math("exponential-minus-one", np.expm1, 28, doc="`e ** a - 1`.")
+log = _math("log", np.log, 30, doc="The natural logarithm.")
+log_plus_one = _math("log-plus-one", np.log1p, 40, doc="`log(1 + a)`.")
+sine = _math("sine", np.sin, 32, doc="Of radians.")
+cosine = _math("cosine", np.cos, 32, doc="Of radians.")
+tan = _math("tan", np.tan, 45, doc="Of radians.")
+tanh = _math("tanh", np.tanh, 35, doc="The hyperbolic tangent.")
+cbrt = _math("cbrt", np.cbrt, 35, domain="f", doc="The cube root.")
+atan2 = _math("atan2", np.arctan2, 50, arity=2, domain="f", doc="The angle of the point `(b, a)`.")
 
 compare = _elementwise(
-    "compare", lambda a, b, *, direction: DIRECTIONS[direction](a, b), 2, "biufc", result=_compare_dtype
+    "compare",
+    lambda a, b, *, direction: DIRECTIONS[direction](a, b),
+    2,
+    "biufc",
+    result=_compare_dtype,
+    doc='Compares by `direction`: "EQ", "NE", "LT", "LE", "GT" or "GE".',
 )
-select = Op("select", Kind.ELEMENTWISE, _select_shape, np.where, 3, cost=1)
-# Floats saturate on their way to integers, and NaN becomes 0.
-convert = _elementwise("convert", _convert, 1, "biufc", result=lambda _, *, dtype: Shape.array(dtype).dtype)
+select = Op(
+    "select",
+    Kind.ELEMENTWISE,
+    _select_shape,
+    np.where,
+    3,
+    cost=1,
+    doc="`on_true` where `pred` holds, and `on_false` elsewhere.",
+    partners=lambda at, count: (1, 2) if at else (),
+)
+convert = _elementwise(
+    "convert",
+    _convert,
+    1,
+    "biufc",
+    result=lambda _, *, dtype: Shape.array(dtype).dtype,
+    doc="To another element type. Floats saturate on their way to integers, and NaN becomes 0.",
+)
 bitcast_convert = _elementwise(
-    "bitcast-convert", lambda a, *, dtype: a.view(dtype), 1, "iuf", cost=0, result=_bitcast_dtype
+    "bitcast-convert",
+    lambda a, *, dtype: a.view(dtype),
+    1,
+    "iuf",
+    cost=0,
+    result=_bitcast_dtype,
+    doc="The same bits, as another type of the same width.",
 )

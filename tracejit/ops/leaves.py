@@ -28,15 +28,18 @@ def _iota(*, dtype: DTypeLike, sizes: tuple[int, ...], iota_dimension: int) -> N
     return np.broadcast_to(np.indices(sizes, sparse=True)[iota_dimension].astype(dtype), sizes)
 
 
-parameter = Op("parameter", Kind.LEAF, _parameter_shape, _unbound, 0)
+parameter = Op("parameter", Kind.LEAF, _parameter_shape, _unbound, 0, doc="An argument of a computation.")
 constant = Op(
     "constant",
     Kind.LEAF,
     lambda *, literal: Shape.array(literal.dtype, literal.shape),
     lambda *, literal: literal,
     0,
+    doc="A fixed array.",
 )
-iota = Op("iota", Kind.LEAF, _iota_shape, _iota, 0, "iuf", cost=1)
+iota = Op(
+    "iota", Kind.LEAF, _iota_shape, _iota, 0, "iuf", cost=1, doc="Each element's index along one dimension."
+)
 
 
 def literal(value: Any, dtype: DTypeLike | None = None) -> Instruction:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracejit.hlo import Instruction, Kind, Op, Shape
 from tracejit.hlo.index import ZERO, Index, Position, linear
-from tracejit.ops.checks import require, require_axes, require_same_dtype, require_start_indices
+from tracejit.ops.checks import alone, require, require_axes, require_same_dtype, require_start_indices
 from tracejit.ops.reads import Fetch, Read
 
 Array = NDArray[Any]
@@ -229,18 +229,39 @@ def _movement(
     evaluate: Callable[..., Any],
     reads: Callable[[Instruction, Position, Fetch], list[Read]],
     arity: int | None = 1,
+    **fields: Any,
 ) -> Op:
-    return Op(opcode, Kind.MOVEMENT, infer, evaluate, arity, reads=reads)
+    return Op(opcode, Kind.MOVEMENT, infer, evaluate, arity, reads=reads, **fields)
 
 
-copy = _movement("copy", Shape.without_layout, np.array, lambda node, at, _: [Read(node.operands[0], at)])
+copy = _movement(
+    "copy",
+    Shape.without_layout,
+    np.array,
+    lambda node, at, _: [Read(node.operands[0], at)],
+    doc="The same elements in new memory.",
+)
 broadcast = _movement("broadcast", _broadcast_shape, _broadcast, _broadcast_reads)
-reshape = _movement("reshape", _reshape_shape, lambda x, *, sizes: x.reshape(sizes), _reshape_reads)
+reshape = _movement(
+    "reshape",
+    _reshape_shape,
+    lambda x, *, sizes: x.reshape(sizes),
+    _reshape_reads,
+    doc="The same elements, in C order, with other dimensions.",
+)
 transpose = _movement(
-    "transpose", _transpose_shape, lambda x, *, dimensions: x.transpose(dimensions), _transpose_reads
+    "transpose",
+    _transpose_shape,
+    lambda x, *, dimensions: x.transpose(dimensions),
+    _transpose_reads,
+    doc="Dimension `i` of the result is `dimensions[i]` of the operand.",
 )
 reverse = _movement(
-    "reverse", _reverse_shape, lambda x, *, dimensions: np.flip(x, dimensions), _reverse_reads
+    "reverse",
+    _reverse_shape,
+    lambda x, *, dimensions: np.flip(x, dimensions),
+    _reverse_reads,
+    doc="Reverses the order along these dimensions.",
 )
 slice_ = _movement("slice", _slice_shape, _slice, _slice_reads)
 concatenate = _movement(
@@ -249,10 +270,27 @@ concatenate = _movement(
     lambda *xs, dimensions: np.concatenate(xs, dimensions[0]),
     _concatenate_reads,
     None,
+    doc="Joins arrays along the one dimension in `dimensions`.",
 )
 pad = _movement("pad", _pad_shape, _pad, _pad_reads, 2)
-dynamic_slice = _movement("dynamic-slice", _dynamic_slice_shape, _dynamic_slice, _dynamic_slice_reads, None)
-dynamic_update_slice = _movement("dynamic-update-slice", _update_shape, _update, _update_reads, None)
+dynamic_slice = _movement(
+    "dynamic-slice",
+    _dynamic_slice_shape,
+    _dynamic_slice,
+    _dynamic_slice_reads,
+    None,
+    doc="The block at one integer start for each dimension. Starts are clamped so that it fits.",
+    partners=alone,
+)
+dynamic_update_slice = _movement(
+    "dynamic-update-slice",
+    _update_shape,
+    _update,
+    _update_reads,
+    None,
+    doc="`x` with `update` at one integer start for each dimension. Starts are clamped so that it fits.",
+    partners=lambda at, count: (0,) if at == 1 else (),
+)
 set_dimension_size = _movement(
     "set-dimension-size", _sized_shape, lambda x, length, *, dimensions: x, _sized_reads, 2
 )

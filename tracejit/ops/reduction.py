@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.hlo import Computation, Kind, Op, Shape
-from tracejit.ops.checks import require, require_axes, require_same_dtype
+from tracejit.ops.checks import other_half, require, require_axes, require_same_dtype, scalars_of
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.structure import require_signature
 
@@ -33,7 +33,7 @@ def combine(to_apply: Computation, left: Sequence[Array], right: Sequence[Array]
 
 
 def _reduce_shape(*operands: Shape, dimensions: Dims, to_apply: Computation) -> Shape:
-    """N arrays, then N initial values. Those must be identities, and the order is unspecified."""
+    """Combines N arrays along `dimensions`, in any order. They are followed by N identities."""
     require(operands and len(operands) % 2 == 0, "needs one initial value for each array")
     arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     require(all(array.dims == arrays[0].dims for array in arrays), "dimensions differ")
@@ -100,5 +100,5 @@ def _dot(lhs: Array, rhs: Array, **attrs: Dims) -> Array:
     return (_grouped(lhs, *left) @ _grouped(rhs, *right).swapaxes(1, 2)).reshape(shape.dims)
 
 
-reduce = Op("reduce", Kind.REDUCTION, _reduce_shape, _reduce)
+reduce = Op("reduce", Kind.REDUCTION, _reduce_shape, _reduce, passes=scalars_of, partners=other_half)
 dot = Op("dot", Kind.OPAQUE, _dot_shape, _dot, 2)

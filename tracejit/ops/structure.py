@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
-from tracejit.ops.checks import require
+from tracejit.ops.checks import alone, require
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.leaves import parameter
 
@@ -27,8 +27,22 @@ def _fusion_shape(*operands: Shape, kind: str, calls: Computation, row_rank: int
     return calls.root.shape
 
 
-tuple_ = Op("tuple", Kind.STRUCTURE, lambda *xs: Shape.tuple_of(xs).without_layout(), lambda *xs: xs)
-get_tuple_element = Op("get-tuple-element", Kind.STRUCTURE, _element_shape, lambda x, *, index: x[index], 1)
+tuple_ = Op(
+    "tuple",
+    Kind.STRUCTURE,
+    lambda *xs: Shape.tuple_of(xs).without_layout(),
+    lambda *xs: xs,
+    doc="A tuple of the operands.",
+    partners=alone,
+)
+get_tuple_element = Op(
+    "get-tuple-element",
+    Kind.STRUCTURE,
+    _element_shape,
+    lambda x, *, index: x[index],
+    1,
+    doc="One element of a tuple.",
+)
 # kLoop is one loop nest, kInput one that reduces, and kOutput one that updates part of its first
 # operand in place. kCustom is a row fusion: it runs the fusions inside it on one block of their
 # first `row_rank` dimensions at a time.

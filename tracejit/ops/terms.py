@@ -8,8 +8,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tracejit import ops
 from tracejit.hlo import Instruction, Op
+from tracejit.ops import elementwise as ops
+from tracejit.ops.leaves import literal
+from tracejit.ops.scalars import spread
 
 T = TypeVar("T", bound="Term")
 
@@ -42,8 +44,7 @@ class Term:
         return type(self)(ops.select(self.value, *instructions((on_true, on_false))))
 
     def filled(self, number: Any) -> Self:
-        scalar, dims = ops.literal(number, self.dtype), self.value.dims
-        return type(self)(ops.broadcast(scalar, sizes=dims, dimensions=()) if dims else scalar)
+        return type(self)(spread(literal(number, self.dtype), self.value.dims))
 
     def to(self, dtype: DTypeLike) -> Self:
         return self if self.dtype == dtype else self.apply(ops.convert, dtype=np.dtype(dtype))

@@ -5,6 +5,7 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.hlo import Instruction
+from tracejit.ops.scalars import spread as spread
 
 # The positions that a slice or an update covers, in each dimension.
 Window = tuple[range, ...]
@@ -17,10 +18,6 @@ def uniform_value(instruction: Instruction) -> Any:
     if instruction.op is ops.constant and not instruction.shape.dims:
         return instruction.attrs["literal"].item()
     return None
-
-
-def spread(scalar: Instruction, dims: tuple[int, ...]) -> Instruction:
-    return ops.broadcast(scalar, sizes=dims, dimensions=()) if dims else scalar
 
 
 def full_like(instruction: Instruction, value: Any) -> Instruction:

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
+    batch_norm_expansion,
     bitcasts,
     blocking,
     branch_sinking,
@@ -20,6 +22,7 @@ from tracejit.passes import (
     conditional_simplification,
     constant_folding,
     constant_sinking,
+    convolution_expansion,
     copy_insertion,
     cse,
     dce,
@@ -27,6 +30,7 @@ from tracejit.passes import (
     dead_values,
     dot_lowering,
     early_exit,
+    expansion,
     flatten,
     fusion,
     invariant_motion,
@@ -38,6 +42,7 @@ from tracejit.passes import (
     select_conversion,
     simplify,
     trip_counts,
+    window_expansion,
     zero_sized,
 )
 from tracejit.passes.bodies import everywhere
@@ -80,8 +85,13 @@ _SIMPLIFY = Fixpoint(
         Pass("branch-sinking", branch_sinking.run),
     )
 )
+_CONVOLUTIONS = Pass("convolution-expansion", convolution_expansion.run, required=True)
 PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dce", dce.run),
+    Pass("expansion", expansion.run, required=True),
+    Pass("batch-norm-expansion", batch_norm_expansion.run, required=True),
+    Pass("window-expansion", window_expansion.run, required=True),
+    _CONVOLUTIONS,
     Pass("zero-sized", zero_sized.run, required=True),
     Pass("flatten", flatten.run, required=True),
     _SIMPLIFY,
@@ -101,6 +111,12 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("row-fusion", everywhere(row_fusion.run)),
     Pass("scheduling", everywhere(scheduling.run), required=True),
 )
+
+
+def tuned(choose: convolution_expansion.Chooser) -> list[Pass | Fixpoint]:
+    """The pipeline, with algorithms chosen by `choose` in place of a rule of thumb."""
+    choosing = _CONVOLUTIONS._replace(run=partial(convolution_expansion.run, choose=choose))
+    return [choosing if stage is _CONVOLUTIONS else stage for stage in PIPELINE]
 
 
 def optimise(

@@ -1,0 +1,91 @@
+"""The records of `tracejit.ops` on traced values, and Python functions as their computations."""
+
+import contextvars
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import CompileError, Unsupported
+from tracejit.hlo import SOURCE, Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo.attributes import computation_attributes
+from tracejit.hlo.module import next_serial
+from tracejit.ops import direct
+from tracejit.ops.control import elements, enclosed, free_values, placeholder
+from tracejit.rules import CURRENT, Array, Scalar
+from tracejit.rules.arguments import as_array, is_python_number, type_of
+from tracejit.rules.casts import converted
+from tracejit.rules.known import static, steers, work_out
+from tracejit.rules.registry import method
+from tracejit.rules.values import NUMBER_DTYPES
+from tracejit.tracing.outside import Outside
+from tracejit.tracing.tracer import Tracer
+from tracejit.tracing.values import Raised, describe
+
+
+@method("__call__", of=Op)
+def _traced(op: Op, /, *operands: Any, **attrs: Any) -> Any:
+    if op.kind is Kind.LEAF:
+        raise Unsupported(f"ops.{op.opcode} builds an instruction, which cannot be compiled")
+    numbers = [at for at, x in enumerate(operands) if is_python_number(x)]
+    nodes = [
+        ops.literal(0, NUMBER_DTYPES[type_of(x)]) if at in numbers else _instruction(x)
+        for at, x in enumerate(operands)
+    ]
+    for at, dtype in direct.number_dtypes(op, nodes, numbers).items():
+        nodes[at] = converted(operands[at], dtype)
+    functions = computation_attributes(op)
+    known = {name: value if name in functions else static(value) for name, value in attrs.items()}
+    return _value(direct.build(op, nodes, known, partial(_computation, may_specialise=steers)))
+
+
+def _instruction(value: Any) -> Instruction:
+    return ops.tuple_(*map(_instruction, value)) if type(value) is tuple else as_array(value).read()
+
+
+def _value(node: Instruction) -> Any:
+    if node.shape.elements is None:
+        return Array.holding(node) if node.dims else Scalar(node)
+    return tuple(map(_value, node.operands if node.op is ops.tuple_ else elements(node)))
+
+
+def _computation(
+    function: Callable[..., Any], shapes: Sequence[Shape], may_specialise: Callable[[Instruction], bool]
+) -> Computation:
+    """What the function reads from around it becomes constants."""
+    tracer = CURRENT.get()
+    assert isinstance(tracer, Tracer)
+    first, source = next_serial(), SOURCE.get()
+    failures, writes, prints = len(tracer.failures), len(tracer.writes), len(tracer.prints)
+    inputs = [placeholder(shape) for shape in shapes]
+    root = _instruction(tracer.call(function, *map(_value, inputs)))
+    SOURCE.set(source)
+    if len(tracer.failures) > failures:
+        raise Unsupported(f"{describe(function)} may raise, so it cannot be a computation")
+    if len(tracer.prints) > prints or any(storage.serial < first for storage, _ in tracer.writes[writes:]):
+        raise Unsupported(f"{describe(function)} has effects, so it cannot be a computation")
+    constants = {}
+    for free in free_values([root], inputs, lambda node: node.serial > first):
+        if (value := work_out(free, may_specialise)) is None:
+            raise Unsupported(f"{describe(function)} reads an array that is not among its arguments")
+        constants[free] = ops.literal(value)
+    return enclosed(getattr(function, "__name__", "function"), inputs, root, constants)
+
+
+def _computation_outside_jit(function: Callable[..., Any], shapes: Sequence[Shape]) -> Computation:
+    def trace() -> Computation:
+        CURRENT.set(tracer := Tracer(Outside({})))
+        with np.errstate(all="ignore"):
+            return _computation(tracer.outside.known(function), shapes, lambda _: True)
+
+    try:
+        return contextvars.copy_context().run(trace)
+    except Raised as stop:
+        raise stop.error from None
+    except Unsupported as stop:
+        raise CompileError(str(stop)) from None
+
+
+Op.apply = partial(direct.apply, trace=_computation_outside_jit)
