@@ -8,11 +8,12 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "tracejit"
-LEAVES = {"errors", "settings"}
+LEAVES = {"device_arrays", "errors", "settings"}
 CHAINS = (["hlo", "ops", "passes", "codegen", "runtime"], ["hlo", "ops", "rules", "tracing"])
-MAY_IMPORT = {leaf: set() for leaf in LEAVES} | {
+MAY_IMPORT = {leaf: {"errors"} for leaf in LEAVES} | {
     layer: {*chain[: position + 1], *LEAVES} for chain in CHAINS for position, layer in enumerate(chain)
 }
+MAY_IMPORT["explaining"] = {*MAY_IMPORT, "explaining", "stages"}
 
 
 def imported_layers(source, package):

@@ -11,3 +11,15 @@ class FallbackWarning(UserWarning):
 
 class Unsupported(BaseException):
     """Ends a trace. It is no `Exception`, so that the user's `except` clauses never see it."""
+
+
+class DeviceError(RuntimeError):
+    """The GPU cannot be used as it was asked to be."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU has too little free memory."""
+
+
+class RecompileWarning(UserWarning):
+    """The function keeps being compiled again."""

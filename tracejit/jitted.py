@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable
@@ -12,11 +13,19 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from tracejit import settings
 from tracejit.cache import MAX_SPECIALISATIONS, MISS, Cache, CacheInfo, Entry, Key, key_of
-from tracejit.errors import CompileError, FallbackWarning, Unsupported
+from tracejit.device_arrays import DeviceArray
+from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning, Unsupported
+from tracejit.explaining.remedies import remedy
 from tracejit.hlo import Source
 from tracejit.runtime.signature import Refusal
-from tracejit.stages import Lowered, compile_program
+from tracejit.stages import Lowered, compile_program, plain
 from tracejit.tracing import Program, Refused, Wrapper, capture
+
+if TYPE_CHECKING:
+    from tracejit.explaining.report import Explanation
+
+# The compilation of one function at which it warns.
+MANY_COMPILATIONS = 32
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,10 +45,13 @@ class Jitted(Wrapper, Generic[P, R]):
     if TYPE_CHECKING:
         __call__: Callable[P, R]
 
-    def __init__(self, function: Callable[P, R], static: frozenset[int | str], strict: bool) -> None:
+    def __init__(
+        self, function: Callable[P, R], static: frozenset[int | str], strict: bool, device: str | None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._static = static
         self._strict = strict
+        self._device = device
         self._lock = threading.RLock()
         self.cache_clear()
 
@@ -54,7 +66,9 @@ class Jitted(Wrapper, Generic[P, R]):
         found: Any = inspect.getmodule(self)
         for part in (name := getattr(self, "__qualname__", "")).split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self.__wrapped__, self._static, self._strict))
+        return (
+            name if found is self else (Jitted, (self.__wrapped__, self._static, self._strict, self._device))
+        )
 
     def cache_info(self) -> CacheInfo:
         size = self._cache.compiled
@@ -66,6 +80,7 @@ class Jitted(Wrapper, Generic[P, R]):
             self.hits = self._fallbacks = 0
             self._cache = Cache()
             self._warned: set[tuple[str, Source | None]] = set()
+            self._last_guards: tuple[Any, ...] | None = None
             self._latest: Entry | None = None
             self._previous: Entry | None = None
             self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
@@ -78,10 +93,26 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace the function without running it. A `ShapedArray` may stand for an array."""
-        outcome = capture(self.__wrapped__, args, kwargs, self._static, {})
+        outcome = self._capture(args, kwargs, {})
         if isinstance(outcome, Refused):
             raise CompileError(self._message(outcome.cause, outcome.source))
         return Lowered(self.__wrapped__, outcome)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Report how this call compiles, or why it does not. The function is not run."""
+        from tracejit.explaining.report import Explanation, explain_program
+
+        outcome = self._capture(args, kwargs, {place: {*seen} for place, seen in self._cache.ints.items()})
+        if isinstance(outcome, Refused):
+            fallback = f"{self._message(outcome.cause, outcome.source)}. {remedy(outcome.cause)}."
+            return Explanation(self._name, fallback=fallback, source=outcome.source)
+        return explain_program(self._name, self.__wrapped__, outcome, tuple(kwargs))
+
+    def _capture(self, args: Args, kwargs: Keywords, ints: dict[Any, set[int]]) -> Program | Refused:
+        outcome = capture(self.__wrapped__, args, kwargs, self._static, ints, self._device == "cuda")
+        if self._device == "cpu" and isinstance(outcome, Program) and DeviceArray in outcome.argument_types:
+            raise DeviceError(f"{self!r} has device='cpu', and was given an array on a GPU")
+        return outcome
 
     def _dispatch(self, args: Args, kwargs: Keywords) -> Any:
         """Serve a call that the latest specialisation does not fit."""
@@ -100,7 +131,7 @@ class Jitted(Wrapper, Generic[P, R]):
                         cache.prefer(key, entry)
                     return result
             if settings.disabled():
-                return self.__wrapped__(*args, **kwargs)
+                return plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
             with self._lock:
                 if cache.size(key) != size:
                     continue  # another thread has just compiled something for this signature
@@ -112,17 +143,39 @@ class Jitted(Wrapper, Generic[P, R]):
         if cache.is_full:
             cause = f"it has been traced for {MAX_SPECIALISATIONS} different signatures, which is the limit"
             return functools.partial(self._fall_back, cause, None)
-        outcome = capture(self.__wrapped__, args, kwargs, self._static, cache.ints)
+        outcome = self._capture(args, kwargs, cache.ints)
         if isinstance(outcome, Program):
+            self._announce(cache.compiled + 1, outcome, args, kwargs)
             try:
                 return self._install(cache, key, outcome)
+            except DeviceError:
+                raise
             except (Exception, Unsupported) as error:
                 cause = f"compiling it raised {type(error).__name__}: {error}"
                 outcome = outcome.refused(cause)
         if outcome.raised:
             return functools.partial(self._run_doubtful, cache, key, outcome)
-        self._remember(cache, key, outcome, self._fall_back)
+        self._remember(cache, key, outcome, self._fall_back, plain(self.__wrapped__, args, kwargs))
         return functools.partial(self._fall_back, outcome.cause, outcome.source)
+
+    def _announce(self, count: int, program: Program, args: Args, kwargs: Keywords) -> None:
+        """Log why the last specialisation does not fit this call, and warn if there are many."""
+        last, self._last_guards = self._last_guards, (program.script, program.layouts, tuple(kwargs))
+        logging = sys.modules.get("logging")  # slow to import, and nobody listens unless it has been
+        is_logged = logging and logging.getLogger("tracejit").isEnabledFor(logging.INFO)
+        if not is_logged and count != MANY_COMPILATIONS:
+            return
+        from tracejit.explaining.guards import Guards
+
+        cause = Guards(self.__wrapped__, *last).first_difference(args, kwargs) if last else "first call"
+        if logging and is_logged:
+            logging.getLogger("tracejit").info("compiling %s: %s", self._name, cause)
+        if count == MANY_COMPILATIONS:
+            message = (
+                f"{self._name} has been compiled {count} times, now because {cause}. Keep that the same"
+                f" between calls: after {MAX_SPECIALISATIONS} times, new signatures run as plain NumPy."
+            )
+            warnings.warn_explicit(message, RecompileWarning, *self._definition())
 
     def _install(self, cache: Cache, key: Key, program: Program) -> Callable[..., Any]:
         executable, bind = compile_program(program)
@@ -140,10 +193,13 @@ class Jitted(Wrapper, Generic[P, R]):
     def _entry(self, bind: Callable[..., Any], is_refusal: bool) -> Entry:
         return Entry(bind(_miss, self), bind(self._dispatch, self), is_refusal)
 
-    def _remember(self, cache: Cache, key: Key, refused: Refused, serve: Callable[..., Any]) -> None:
+    def _remember(
+        self, cache: Cache, key: Key, refused: Refused, serve: Callable[..., Any], run: Any = None
+    ) -> None:
         """Let later calls that would be refused for the same reason skip the trace."""
-        if serve == self._fall_back and not self._strict:  # the first call gives the one warning
-            body = ["result = run(*args, **kwargs)", "owner._fallbacks += 1", "return result"]
+        if run is self.__wrapped__ and not self._strict:  # the first call gives the one warning
+            call = "run(*args, **kwargs) if kwargs else run(*args)"  # spares a copy of the empty dict
+            body = [f"result = {call}", "owner._fallbacks += 1", "return result"]
             bind = refused.script.build(body, run=self.__wrapped__)
         else:
             run = functools.partial(serve, refused.cause, refused.source)
@@ -153,21 +209,21 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _run_doubtful(self, cache: Cache, key: Key, refused: Refused, /, *args: Any, **kwargs: Any) -> Any:
         """The trace raised. If the plain function does too, that is the user's error and no fallback."""
-        result = self.__wrapped__(*args, **kwargs)
+        result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._remember(cache, key, refused, self._run_then_report)
         self._report(refused.cause, refused.source)
         self._fallbacks += 1
         return result
 
     def _run_then_report(self, cause: str, source: Source | None, /, *args: Any, **kwargs: Any) -> Any:
-        result = self.__wrapped__(*args, **kwargs)
+        result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._report(cause, source)
         self._fallbacks += 1
         return result
 
     def _fall_back(self, cause: str, source: Source | None, /, *args: Any, **kwargs: Any) -> Any:
         self._report(cause, source)
-        result = self.__wrapped__(*args, **kwargs)
+        result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._fallbacks += 1
         return result
 
@@ -175,7 +231,9 @@ class Jitted(Wrapper, Generic[P, R]):
         """Serve a call that fits a specialisation whose code would not run it."""
         if refusal is Refusal.OVERLAP:
             return self._fall_back("an array that it writes overlaps another", None, *args, **kwargs)
-        result = self.__wrapped__(*args, **kwargs)  # raises the error, unless it catches it
+        result = plain(self.__wrapped__, args, kwargs)(
+            *args, **kwargs
+        )  # raises the error, unless it catches it
         if not self._strict:
             self._report(
                 "it handles an error that depends on the data, NumPy warns of a slice without numbers,"
@@ -189,17 +247,20 @@ class Jitted(Wrapper, Generic[P, R]):
         code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)
         return Source(code.co_filename, code.co_firstlineno) if code else Source("<unknown>", 0)
 
+    @property
+    def _name(self) -> str:
+        return getattr(self, "__name__", None) or type(self.__wrapped__).__name__
+
     def _message(self, cause: str, source: Source | None) -> str:
         file, line = source or self._definition()
-        name = getattr(self, "__name__", None) or type(self.__wrapped__).__name__
-        return f"{name} is not compiled: {cause} ({file}, line {line})"
+        return f"{self._name} is not compiled: {cause} ({file}, line {line})"
 
     def _report(self, cause: str, source: Source | None) -> None:
         if self._strict:
             raise CompileError(self._message(cause, source))
         if (cause, source) not in self._warned:
             self._warned.add((cause, source))
-            message = f"{self._message(cause, source)}. It runs as plain NumPy."
+            message = f"{self._message(cause, source)}. It runs as plain NumPy. {remedy(cause)}."
             warnings.warn_explicit(message, FallbackWarning, *(source or self._definition()))
 
 
@@ -261,14 +322,14 @@ def jit(
 
     The numbers in static arguments are compiled in, so that each new value compiles again. What
     cannot be compiled runs as plain NumPy with a `FallbackWarning`, or under `strict` raises
-    `CompileError`.
+    `CompileError`. It runs on a GPU if `device` is "cuda", or if it is given arrays that are on one.
     """
-    if device not in (None, "cpu"):
-        raise ValueError(f"device must be None or 'cpu', not {device!r}")
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}")
     if fn is None:
         return lambda fn: jit(fn, static_argnums, static_argnames, device, strict)
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(jit(fn.__func__, static_argnums, static_argnames, device, strict))
     if not callable(fn):
         raise TypeError(f"jit takes a function, not a {type(fn).__name__}")
-    return Jitted(fn, _static_arguments(fn, static_argnums, static_argnames), strict)
+    return Jitted(fn, _static_arguments(fn, static_argnums, static_argnames), strict, device)

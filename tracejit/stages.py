@@ -2,40 +2,70 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from tracejit.device_arrays import DeviceArray, on_device
+from tracejit.errors import DeviceError
 from tracejit.hlo.printer import module_text
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.tracing import Program
 
 if TYPE_CHECKING:
     from tracejit.passes.cost_analysis import CostAnalysis
+    from tracejit.runtime.cuda.executable import Executable as GpuExecutable
     from tracejit.runtime.executable import Executable, MemoryAnalysis
 
 
 def _has_an_array_twice(*arguments: Any) -> bool:
     """Another trace can compile that, unlike arrays that merely overlap."""
     arrays = [id(argument) for argument in arguments if type(argument) is np.ndarray]
+    arrays += [id(argument.source) for argument in arguments if type(argument) is DeviceArray]
     return len(set(arrays)) < len(arrays)
 
 
-def compile_program(program: Program) -> tuple[Executable, Callable[..., Callable[..., Any]]]:
+def plain(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+    """What runs a call as plain NumPy, which GPU arrays have to be copied for."""
+    if not on_device((*args, *kwargs.values())):
+        return function
+    from tracejit.runtime.cuda.fallback import run_on_host
+
+    return functools.partial(run_on_host, function)
+
+
+def _executable(program: Program, arch: str | None) -> tuple[Executable | GpuExecutable, dict[str, Any]]:
+    """With the names that the program's epilogue needs from its back end."""
+    signature = Signature(program.argument_types, program.result_types)
+    if program.on_gpu or arch is not None:
+        from tracejit.runtime.cuda import executable, exports
+
+        return executable.Executable(program.module, signature, arch), {"deliver": exports.deliver}
+    from tracejit.runtime.executable import Executable  # loads LLVM, which is slow
+
+    return Executable(program.module, signature), {}
+
+
+def compile_program(
+    program: Program, arch: str | None = None
+) -> tuple[Executable | GpuExecutable, Callable[..., Callable[..., Any]]]:
     """The machine code, and `bind(miss, owner)`, which makes a function that calls it.
 
     That function counts in `owner.hits`, and leaves to `owner.refused(refusal, args, kwargs)` a
     call that has the right signature and yet cannot be run.
     """
     from tracejit.runtime import compaction
-    from tracejit.runtime.executable import Executable  # loads LLVM, which is slow
 
-    executable = Executable(program.module, Signature(program.argument_types, program.result_types))
+    executable, names = _executable(program, arch)
     arguments = ", ".join(program.arguments)
+    run = [f"{f'with {program.context}: ' if program.context else ''}results = execute({arguments})"]
+    if program.on_gpu and program.undo:
+        run = ["try:", f"  {run[0]}", "except DeviceError:", *(f"  {x}" for x in (*program.undo, "raise"))]
     body = [
         *program.draws,
-        f"{f'with {program.context}: ' if program.context else ''}results = execute({arguments})",
+        *run,
         "if type(results) is not tuple:",
         *(f"  {line}" for line in program.undo),
         "  break",
@@ -54,6 +84,8 @@ def compile_program(program: Program) -> tuple[Executable, Callable[..., Callabl
         failed=Refusal.FAILED,
         overlap=Refusal.OVERLAP,
         has_an_array_twice=_has_an_array_twice,
+        DeviceError=DeviceError,
+        **names,
         **(compaction.builtins() if program.compacts else {}),
     )
 
@@ -69,24 +101,25 @@ class Lowered:
         """The HLO module, in XLA's text syntax."""
         return module_text(self._program.module)
 
-    def compile(self) -> Compiled:
-        return Compiled(self._function, self._program)
+    def compile(self, arch: str | None = None) -> Compiled:
+        """An `arch` such as "sm_90" compiles for CUDA, and needs no GPU."""
+        return Compiled(self._function, self._program, arch)
 
 
 class Compiled:
     """Machine code for one signature. It is called like the function that it came from."""
 
-    def __init__(self, function: Callable[..., Any], program: Program) -> None:
+    def __init__(self, function: Callable[..., Any], program: Program, arch: str | None = None) -> None:
         self.hits = 0
         self._function = function
-        self._executable, bind = compile_program(program)
+        self._executable, bind = compile_program(program, arch)
         self._run = bind(self._reject, self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(*args, **kwargs)
 
     def refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._function(*args, **kwargs)
+        return plain(self._function, args, kwargs)(*args, **kwargs)
 
     def _reject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         wanted = ", ".join(str(parameter.shape) for parameter in self._executable.optimised.entry.parameters)
@@ -109,6 +142,14 @@ class Compiled:
 
     def cost_analysis(self) -> CostAnalysis:
         return self._executable.cost_analysis()
+
+    def host_routines(self) -> list[str]:
+        """The name of each routine that is called through Python, with the user's line that calls it."""
+        return [
+            node.attrs["custom_call_target"]
+            + (f" ({node.source[0]}, line {node.source[1]})" if node.source else "")
+            for node in self._executable.host_calls()
+        ]
 
     def memory_analysis(self) -> MemoryAnalysis:
         return self._executable.memory_analysis()

@@ -100,7 +100,7 @@ def assign(module: Module) -> Assignment:
         strides = Shape.array(result.dtype, result.dims, module.layouts.get(number)).strides
         outputs.append(Place(Allocation(len(arguments) + number), result.shape.without_layout(), strides))
     assigner = _Assigner(module, arguments, outputs)
-    steps = assigner.steps + [_copy(source, target) for _, source, target in assigner.late]
+    steps = assigner.steps + [copy_step(source, target) for _, source, target in assigner.late]
     assignment = Assignment(steps, assigner.failure, arena_slot=len(arguments) + len(outputs))
     assignment.failure_slot = len(arguments) + (module.failure or 0)
     assignment.temp_bytes = _pack(steps, assignment.arena_slot, assignment.has_control_flow)
@@ -109,7 +109,7 @@ def assign(module: Module) -> Assignment:
     return assignment
 
 
-def _copy(source: Place, target: Place) -> Step:
+def copy_step(source: Place, target: Place) -> Step:
     body = ops.computation("copy", [source.shape], ops.copy)
     return Step(ops.fusion(*body.parameters, kind="kLoop", calls=body), (source,), (target,))
 
@@ -220,7 +220,7 @@ class _Assigner:
         results = [self.places[node, number] for number in range(len(node.shape.arrays))]
         for number, slot in updated_slots(node).items():
             if operands[slot] != (target := _before(node, results[number])):
-                self.steps.append(_copy(operands[slot], target))
+                self.steps.append(copy_step(operands[slot], target))
                 operands[slot] = target
         if node.op is ops.bitcast:
             return None
@@ -229,7 +229,7 @@ class _Assigner:
         branches = [
             _Assigner(body, operands[1:], results, self.block_length) for body in bodies_of(node).values()
         ]
-        bodies = [each.steps + [_copy(*places) for _, *places in each.late] for each in branches]
+        bodies = [each.steps + [copy_step(*places) for _, *places in each.late] for each in branches]
         self.steps.append(Step(node, tuple(operands), tuple(results), bodies))
 
     def _place_of(self, node: Instruction) -> Place:
@@ -260,7 +260,7 @@ def _loop_step(node: Instruction, state: tuple[Place, ...], block_length: int) -
             finals[number] = source
             exchanges.append((source, target))
         else:
-            steps.append(_copy(source, target))
+            steps.append(copy_step(source, target))
     exchanges += [(state[number], final) for number, final in finals.items() if final != state[number]]
     return Step(node, state, state, [steps], exchanges)
 

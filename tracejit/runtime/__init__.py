@@ -7,5 +7,8 @@ from tracejit.runtime import disk_cache as disk_cache
 def release_memory() -> None:
     """Free the memory of dropped results, which is otherwise kept for later calls to reuse."""
     from tracejit.runtime import memory  # loads LLVM, which is slow
+    from tracejit.runtime.cuda.device import DEVICES
 
     memory.release()
+    for device in list(DEVICES.values()):
+        device.release_memory()

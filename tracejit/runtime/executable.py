@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import marshal
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from tracejit import settings
 from tracejit.codegen.cpu import native, symbols
-from tracejit.hlo import Module
-from tracejit.runtime import disk_cache, host_calls, launch, loop_support, threads
+from tracejit.hlo import Instruction, Module
+from tracejit.ops.ufunc_call import is_host_call
+from tracejit.runtime import disk_cache, host_calls, launch, loop_support, threads, tuning
 from tracejit.runtime.fingerprint import fingerprint
 from tracejit.runtime.signature import Signature
 
@@ -52,7 +54,8 @@ def _generate(module: Module) -> _Stages:
     from tracejit.passes import buffers, pipeline
 
     folder = pipeline.dump_folder(module.name)
-    optimised = pipeline.optimise(module, folder=folder)
+    choose = partial(tuning.fastest, build=lambda *trial: Executable(*trial).call)
+    optimised = pipeline.optimise(module, pipeline.tuned(choose), folder)
     assignment = buffers.assign(optimised)
     made = program.generate(assignment)
     if folder is not None:
@@ -124,15 +127,23 @@ class Executable:
 
         return cost_analysis.analyse(self._stages().assignment)
 
+    def host_calls(self) -> list[Instruction]:
+        from tracejit.passes.buffers import walk
+
+        return [x.instruction for x in walk(self._stages().assignment.steps) if is_host_call(x.instruction)]
+
     def memory_analysis(self) -> MemoryAnalysis:
-        module = self.optimised
-        fresh = [
-            result
-            for number, result in enumerate(module.entry.results)
-            if number not in module.aliases and number != module.failure
-        ]
-        return MemoryAnalysis(
-            argument_bytes=sum(parameter.shape.nbytes for parameter in module.entry.parameters),
-            output_bytes=sum(result.shape.nbytes for result in fresh),
-            temp_bytes=self.program.temp_bytes,
-        )
+        return memory_analysis(self.optimised, self.program.temp_bytes)
+
+
+def memory_analysis(module: Module, temp_bytes: int) -> MemoryAnalysis:
+    fresh = [
+        result
+        for number, result in enumerate(module.entry.results)
+        if number not in module.aliases and number != module.failure
+    ]
+    return MemoryAnalysis(
+        argument_bytes=sum(parameter.shape.nbytes for parameter in module.entry.parameters),
+        output_bytes=sum(result.shape.nbytes for result in fresh),
+        temp_bytes=temp_bytes,
+    )

@@ -92,7 +92,7 @@ def builtin(described: _Method, owner: object) -> Callable[..., Any]:
     return new_builtin(ctypes.addressof(described), owner, None)
 
 
-def _overlap_refusal(first: NDArray[Any], second: NDArray[Any]) -> Refusal | None:
+def overlap_refusal(first: NDArray[Any], second: NDArray[Any]) -> Refusal | None:
     try:
         shared = np.shares_memory(first, second, max_work=MAX_OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
@@ -110,7 +110,7 @@ def _method() -> _Method:
         "ndarray": np.ndarray,
         "mismatch": Refusal.MISMATCH,
         "failed": Refusal.FAILED,
-        "overlap_refusal": _overlap_refusal,
+        "overlap_refusal": overlap_refusal,
     }
     imports = {name: support.immortal(thing) for name, thing in objects.items()}
     imports |= {name: support.numpy_api(number) for name, number in _NUMPY_API.items()}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit import ops
+from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported
 from tracejit.hlo import Module, Source
 from tracejit.rules import CURRENT, ShapedArray, host
@@ -37,6 +38,7 @@ class Program(NamedTuple):
     stores_where_it_read: bool
     layouts: dict[str, Hashable]
     compacts: bool  # the epilogue calls the builtins of `runtime.compaction`
+    on_gpu: bool
 
     def refused(self, cause: str) -> "Refused":
         return _refusal(self.script, self.layouts, cause, None)
@@ -68,10 +70,12 @@ def capture(
     kwargs: dict[str, Any],
     static: Collection[int | str],
     ints: dict[Hashable, set[int]],
+    on_gpu: bool = False,
 ) -> Program | Refused:
     """Trace a call, changing nothing but `ints`: the record of which ints have changed between traces."""
 
     def attempt(tracer: Tracer) -> Program | Refused:
+        tracer.outside.on_gpu = on_gpu
         return contextvars.copy_context().run(_attempt, tracer, function, args, kwargs, static)
 
     outcome = attempt(first := Tracer(Outside(ints)))
@@ -144,7 +148,7 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     failure = functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
-    if routine := host.sole_routine(module):
+    if (routine := host.sole_routine(module)) and not (outside.on_gpu and routine.endswith("sort")):
         raise Unsupported(f"it does nothing but call {routine}, which has no kernel")
     names = [name for name, _ in outside.inputs]
     layouts = _layouts(outside)
@@ -152,12 +156,11 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     if tracer.draws:  # the compiled code's own check comes after the draws, and undoing those is slow
         _guard_layouts(outside.script, given)
     may_be_refused = bool(failure or module.aliases or outside.run_time_ints) or len(given) < len(layouts)
-    before, undo = tracer.draws.lines(may_be_refused)
+    before, undo = tracer.draws.lines(may_be_refused or outside.on_gpu)
     before += tracer.effects.lines()
     effects = before, undo, tracer.effects.context, epilogue.lines, epilogue.stores_where_it_read
-    return Program(
-        outside.script, module, arguments, results, names, *effects, layouts, outside.boundary.compacts
-    )
+    needs = outside.boundary.compacts, outside.on_gpu
+    return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)
 
 
 def _keep_maps_apart(outside: Outside) -> None:
@@ -172,15 +175,17 @@ def _keep_maps_apart(outside: Outside) -> None:
         outside.script.miss_if(test)
 
 
-def _layout(value: Any) -> Any:
+def layout_of(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.dtype, value.shape, value.strides, value.flags.writeable, value.flags.aligned
+    if type(value) is DeviceArray:
+        return [value.dtype, value.shape, value.strides, value.writeable, value.is_aligned]
     return type(value)
 
 
 def _layouts(outside: Outside) -> dict[str, Hashable]:
     inputs = filter(None, [*outside.inputs, outside.refused_array])
-    return {name: _layout(real) for name, real in inputs if name not in outside.drawn}
+    return {name: layout_of(real) for name, real in inputs if name not in outside.drawn}
 
 
 def _guard_layouts(script: Script, layouts: dict[str, Hashable]) -> None:
@@ -192,7 +197,7 @@ def _guard_layouts(script: Script, layouts: dict[str, Hashable]) -> None:
             )
             script.miss_if(f"{name}.strides != {strides} or not {name}.flags.behaved")
         else:
-            script.miss_if(f"{script.constant(_layout)}({name}) != {script.constant(layout)}")
+            script.miss_if(f"{script.constant(layout_of)}({name}) != {script.constant(layout)}")
 
 
 def _refusal(

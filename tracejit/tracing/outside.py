@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.device_arrays import DeviceArray, borrow, is_on_device, may_be_on_device
 from tracejit.errors import Unsupported
 from tracejit.hlo import ELEMENT_TYPES, Instruction
 from tracejit.rules import Abstract, Boundary, ShapedArray, find_rule, is_constant
@@ -54,6 +55,8 @@ class Outside:
         self.restless: set[str] = set()  # those that have had too many values to be specialised on
         self.drawn: set[str] = set()  # the parameters that each call makes after its guards
         self.maps: dict[int, str] = {}  # the memmaps that parameters are views of, by their numbers
+        self.on_gpu = False
+        self.gpu_array: str | None = None  # the first parameter that is one, which the results will be like
         self.flushed: dict[str, None] = {}
         self.refused_array: tuple[str, Any] | None = None
         self.mirrors: dict[int, Mirror] = {}  # by the copy's id
@@ -136,6 +139,8 @@ class Outside:
         name, real = self.inputs[parameter.attrs["number"]]
         if isinstance(real, ShapedArray):
             raise Unsupported("its structure depends on the contents of an array, and only a shape was given")
+        if type(real) is DeviceArray:
+            raise Unsupported("a shape or Python's control flow depends on the contents of a GPU array")
         if name in self.drawn:
             raise Unsupported("a shape or Python's control flow depends on a random draw or the time")
         if name in self.restless:
@@ -242,12 +247,22 @@ class Outside:
         value.is_memmap, self.maps[len(self.inputs) - 1] = True, place.name
         return value
 
+    def _admit_gpu_array(self, real: Any, place: Place) -> Abstract:
+        self._guard_type(real, place)
+        name = self.script.read(f"{self.script.constant(borrow)}({place.name})")
+        self.on_gpu, self.gpu_array = True, self.gpu_array or name
+        return self._input(name, borrow(real))
+
     def _admit_object(self, real: Any, place: Place) -> tuple[Any, Place]:
         kind = type(real)
         if kind is np.memmap and real._mmap is not None:
             return self._admit_map(real, place), place
         if issubclass(kind, np.ndarray):
             return self._parameter(real, place), place
+        if is_on_device(real):
+            return self._admit_gpu_array(real, place), place
+        if may_be_on_device(kind):
+            self._miss_if(place, "{1}({0})", is_on_device)
         if kind is FunctionType and not find_rule(real):
             unchanging = is_unchanging(real.__globals__)
             if unchanging and real.__closure__ is None:

@@ -29,6 +29,7 @@ class Epilogue:
         self._listed: dict[Tape, set[Any]] = defaultdict(set)  # what outlives the call; None is the list
         self._constant = tracer.outside.script.constant
         self._built: dict[int, tuple[Any, str | None]] = {}
+        self._like = tracer.outside.gpu_array  # `deliver` gives results to this array's library
         self.lines = tracer.effects.finish()
         self.stores_where_it_read = bool(self._outside.stores)
         changed = {id(m.copy) for m in self._outside.mirrors.values() if self._write_back(m)}
@@ -58,6 +59,8 @@ class Epilogue:
             raise Unsupported(
                 "an array that a rolled loop appends to a list outlives the call more than once"
             )
+        if None in kept and self._like and (storages or any(x.dims for x in tape.columns)):
+            raise Unsupported("a list of GPU arrays that a rolled loop appends to outlives the call")
         if None in kept:
             output = self._outside.boundary.output
             numbers = ((output(Number(x.mark.value)).number, output(Array(x)).number) for x in storages)
@@ -162,9 +165,12 @@ class Epilogue:
                 recording_of(self._tracer, value.tail.tape),
                 (value.tail.length, *value.call[1:]),
             )
+            like, self._like = self._like, self._like and "None"  # the rest of the list is on the host
             length, head, args, kwargs = map(self._name, rest)
+            self._like = like
             function = self._constant(value.call[0])
-            return f"{self._constant(stacked)}({recording}, {length}, {function}, {head}, {args}, {kwargs})"
+            array = f"{self._constant(stacked)}({recording}, {length}, {function}, {head}, {args}, {kwargs})"
+            return f"deliver({like}, None, False, {array})" if like else array
         if type(data := data_of(value)) is Array:
             for tape in data.storage.tapes:
                 self._listed[tape].add(data.storage)
@@ -174,6 +180,8 @@ class Epilogue:
             more = "".join(f", results[{index}]" for index in indices)
             finish = view if view is None or isinstance(view, str) else self._constant(view)
             array = whole if finish is None else f"{finish}({whole}{more})"
+            if self._like and isinstance(data, Array):
+                array = f"deliver({self._like}, {finish}, {not data.storage.padded}, {whole}{more})"
             if not is_mapped(value):
                 return array
             if not isinstance(value, Array):

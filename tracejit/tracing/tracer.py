@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported
 from tracejit.hlo import SOURCE, Instruction, Op, ShapeError, Source
 from tracejit.rules import (
@@ -127,7 +128,7 @@ class Tracer(Trace):
     def example(self, parameter: Instruction) -> Any:
         given = zip(self.outside.boundary.parameters, self.outside.inputs)
         real = next((real for each, (_, real) in given if each is parameter), None)
-        return None if isinstance(real, ShapedArray) else real
+        return None if isinstance(real, ShapedArray | DeviceArray) else real
 
     def settle(self, abstract: Abstract) -> Any:
         return self.formulas.settle(abstract) if self.formulas.is_derived(abstract) else None

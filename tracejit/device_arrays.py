@@ -1,0 +1,225 @@
+"""Reads where another library's GPU array lies, through DLPack or `__cuda_array_interface__`.
+
+Nothing here calls CUDA or looks at an array's contents.
+"""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Collection, Sequence
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracejit.errors import DeviceError
+
+# Both protocols and the driver have these numbers for the two default streams.
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_DLPACK_READ_ONLY = 1
+# How far into the containers among a call's arguments GPU arrays are looked for.
+MAX_DEPTH, MAX_ITEMS = 4, 1000
+_LIBRARIES = ("cupy", "torch", "numba", "tracejit")
+
+
+@dataclass(slots=True, eq=False)
+class DeviceArray:
+    pointer: int  # to the first element
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    writeable: bool = True
+    owner: Any = None  # keeps the memory alive
+    ordinal: int | None = None  # of its GPU, where the protocol says
+    stream: int = LEGACY_STREAM  # work that is queued here finds the contents ready
+    stream_owner: Any = None  # keeps the stream alive, whatever becomes of the array
+    library: str | None = None  # one whose later work is known to follow `stream`
+    source: Any = None  # the library's own object
+
+    @property
+    def is_aligned(self) -> bool:
+        steps = (stride for stride, size in zip(self.strides, self.shape) if size > 1)
+        return not any(step % self.dtype.itemsize for step in (self.pointer, *steps))
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The addresses that its bytes lie between."""
+        low, high = reach(self.shape, self.strides, self.dtype.itemsize)
+        return self.pointer + low, self.pointer + high
+
+    def shadow(self) -> NDArray[Any]:
+        """An ndarray at the same address, for working out views. To read or print it would crash."""
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str, "version": 3}
+        data = self.pointer or self.dtype.itemsize, False  # an empty array may have no address
+        return np.asarray(SimpleNamespace(__array_interface__={"data": data, **layout}, owner=self.owner))
+
+    def viewed(self, shadow: NDArray[Any]) -> "DeviceArray":
+        layout: dict[str, Any] = {"shape": shadow.shape, "strides": shadow.strides, "dtype": shadow.dtype}
+        writeable = self.writeable and shadow.flags.writeable
+        return replace(self, pointer=shadow.ctypes.data, writeable=writeable, **layout)
+
+
+def reach(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """Where an array's bytes begin and end, counted from its first element."""
+    if 0 in shape:
+        return 0, 0
+    ends = [(size - 1) * stride for size, stride in zip(shape, strides)]
+    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + itemsize
+
+
+class Tensor(ctypes.Structure):
+    """DLPack's DLTensor."""
+
+    _fields_ = [
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("rank", c_int32),
+        ("kind", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("dims", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    ]
+
+
+class _Versioned(ctypes.Structure):
+    """DLPack's DLManagedTensorVersioned."""
+
+    _fields_ = [
+        ("version", c_uint32 * 2),
+        ("context", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("tensor", Tensor),
+    ]
+
+
+_capsule_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def opened(capsule: Any) -> tuple[Tensor, bool]:
+    """The tensor and whether it is writeable. The capsule is not used up, so it goes on owning the tensor."""
+    address = _capsule_pointer(capsule, name := _capsule_name(capsule))
+    if name == b"dltensor":
+        return Tensor.from_address(address), True
+    managed = _Versioned.from_address(address)
+    if managed.version[0] != 1:
+        raise DeviceError(f"a GPU array came in version {managed.version[0]} of DLPack, and only 1 is known")
+    return managed.tensor, not managed.flags & _DLPACK_READ_ONLY
+
+
+@functools.lru_cache(maxsize=1024)
+def may_be_on_device(kind: type) -> bool:
+    names = {"__dlpack_device__", "__cuda_array_interface__"}
+    return not issubclass(kind, np.ndarray) and any(vars(base).keys() & names for base in kind.__mro__)
+
+
+def is_on_device(obj: Any) -> bool:
+    if not may_be_on_device(type(obj)):
+        return False
+    if _library(type(obj)) == "torch":
+        return bool(obj.is_cuda)
+    if hasattr(type(obj), "__dlpack_device__"):
+        return obj.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED)
+    return hasattr(obj, "__cuda_array_interface__")
+
+
+def items_of(obj: Any) -> Collection[Any]:
+    """What a plain container holds."""
+    if type(obj) is dict:
+        return obj.values()
+    return obj if type(obj) in (list, tuple) or (isinstance(obj, tuple) and hasattr(obj, "_make")) else ()
+
+
+def on_device(values: Collection[Any], depth: int = MAX_DEPTH) -> list[Any]:
+    """The GPU arrays among these values, and in the containers among them."""
+    found = []
+    for value in values:
+        if type(value) is np.ndarray:
+            continue
+        if is_on_device(value):
+            found.append(value)
+        elif depth and 0 < len(items := items_of(value)) <= MAX_ITEMS:
+            found += on_device(items, depth - 1)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _library(kind: type) -> str | None:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next((package for package in packages if package in _LIBRARIES), None)
+
+
+def borrow(obj: Any) -> DeviceArray:
+    if not is_on_device(obj):
+        raise DeviceError(f"this {type(obj).__name__} is not on a GPU")
+    library = _library(type(obj))
+    if library == "torch":  # whose interface names no stream
+        if obj.is_neg():
+            raise DeviceError("a tensor has a pending negation: pass its resolve_neg()")
+        array = _from_dlpack(obj, -1)
+        array.stream_owner = sys.modules["torch"].cuda.current_stream(obj.device)
+        array.stream = array.stream_owner.cuda_stream or LEGACY_STREAM
+    elif library == "cupy":
+        array = _from_interface(obj, obj.__cuda_array_interface__)
+        array.ordinal = obj.device.id
+        array.stream_owner = sys.modules["cupy"].cuda.get_current_stream(array.ordinal)
+        array.stream = array.stream_owner.ptr or LEGACY_STREAM
+    elif "stream" in (interface := getattr(obj, "__cuda_array_interface__", {})) or not hasattr(
+        obj, "__dlpack__"
+    ):
+        array = _from_interface(obj, interface)
+    else:
+        array = _from_dlpack(obj, LEGACY_STREAM)
+        array.writeable &= not (interface and interface["data"][1])
+    array.library, array.source = library, obj
+    return array
+
+
+def _c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    strides = [itemsize]
+    for size in shape[:0:-1]:
+        strides.append(strides[-1] * max(size, 1))
+    return tuple(strides[::-1]) if shape else ()
+
+
+def _from_interface(obj: Any, interface: dict[str, Any]) -> DeviceArray:
+    if interface.get("mask") is not None:
+        raise DeviceError("a GPU array has a mask, which is not supported")
+    if (stream := interface.get("stream")) == 0:
+        raise DeviceError("a GPU array names stream 0, which __cuda_array_interface__ forbids")
+    (pointer, read_only), shape = interface["data"], tuple(interface["shape"])
+    dtype = np.dtype(interface["typestr"])
+    strides = tuple(interface.get("strides") or _c_strides(shape, dtype.itemsize))
+    return DeviceArray(pointer or 0, shape, strides, dtype, not read_only, obj, None, stream or LEGACY_STREAM)
+
+
+def _from_dlpack(obj: Any, stream: int) -> DeviceArray:
+    try:
+        capsule = obj.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # it predates versions
+        capsule = obj.__dlpack__(stream=stream)
+    tensor, writeable = opened(capsule)
+    try:
+        dtype = np.dtype(f"{_DLPACK_KINDS[tensor.kind if tensor.lanes == 1 else -1]}{tensor.bits / 8:g}")
+    except (KeyError, TypeError):
+        raise DeviceError(
+            f"NumPy has no dtype for a GPU array of {getattr(obj, 'dtype', 'this type')}"
+        ) from None
+    shape = tuple(tensor.dims[: tensor.rank]) if tensor.rank else ()
+    strides = _c_strides(shape, dtype.itemsize)
+    if shape and tensor.strides:
+        strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.rank])
+    pointer = (tensor.data or 0) + tensor.byte_offset
+    ordinal = tensor.device_id if tensor.device_type == DLPACK_CUDA else None
+    return DeviceArray(pointer, shape, strides, dtype, writeable, capsule, ordinal)

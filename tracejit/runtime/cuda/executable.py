@@ -1,0 +1,159 @@
+"""A module, optimised and compiled for a GPU."""
+
+import re
+import threading
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module, metadata
+from typing import Any
+
+import numpy as np
+
+from tracejit.device_arrays import DeviceArray
+from tracejit.errors import DeviceError
+from tracejit.hlo import Instruction, Module
+from tracejit.passes import buffers, cost_analysis, dot_lowering, pipeline, row_fusion
+from tracejit.passes.bodies import everywhere
+from tracejit.passes.cost_analysis import CostAnalysis
+from tracejit.runtime import disk_cache
+from tracejit.runtime.cuda import device as devices
+from tracejit.runtime.cuda import libraries as cu
+from tracejit.runtime.cuda.device import Device, Memory, Queue
+from tracejit.runtime.cuda.frame import Frame, packed
+from tracejit.runtime.cuda.plan import Plan
+from tracejit.runtime.cuda.runner import Failed, Runner
+from tracejit.runtime.executable import MemoryAnalysis, memory_analysis
+from tracejit.runtime.signature import Refusal, Signature
+
+# Blocks suit a CPU's caches, and large products are cuBLAS's. Every pass keeps its name, for the settings.
+_INSTEAD: dict[str, Callable[[Module], Module]] = {
+    "blocking": lambda module: module,
+    "dot-lowering": partial(dot_lowering.run, generates=False),
+    "row-fusion": everywhere(partial(row_fusion.run, takes_products=False)),
+}
+PIPELINE = tuple(
+    stage._replace(run=_INSTEAD.get(stage.name, stage.run)) if isinstance(stage, pipeline.Pass) else stage
+    for stage in pipeline.PIPELINE
+)
+
+
+def _nvvm() -> Any:
+    try:
+        return import_module("tracejit.codegen.cuda.nvvm")
+    except ImportError as error:
+        raise DeviceError(f"{cu.NEEDS_EXTRA} ({error})") from None
+
+
+@cache
+def _toolchain() -> list[str]:
+    packages = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
+    return [found.version for name in packages for found in metadata.distributions(name=name)]
+
+
+class _Loaded:
+    """The kernels and the constants on one GPU, and the runners that no call is using."""
+
+    def __init__(self, queue: Queue, cubin: bytes, plan: Plan, frame: Frame) -> None:
+        device, api = queue.device, queue.api
+        self.functions: dict[str, int] = {}
+        self.idle: list[Runner] = []
+        self.constants = Memory(queue, frame.constants.size)
+        queue.upload(self.constants.pointer, frame.constants)
+        if plan.library_calls:
+            device.blas()  # now, so that it cannot fail halfway through a call
+        module = cu.made(api.cuModuleLoadData, cubin) if plan.launches else 0
+        device.release_with(self, _unload, device, module, self.constants)
+        for name in {launch.name for launch in plan.launches}:
+            self.functions[name] = cu.made(api.cuModuleGetFunction, module, name.encode())
+        queue.wait()  # later calls may be on other streams
+
+
+def _unload(device: Device, module: int, constants: Memory) -> None:
+    device.api.cuCtxSynchronize()  # any stream may still be using the code and the constants
+    if module:
+        device.api.cuModuleUnload(module)
+
+
+class Executable:
+    """Has the interface of the CPU's. Given an architecture, it needs no GPU until it is called.
+
+    If any argument is a `DeviceArray`, then so are the new arrays among the results.
+    """
+
+    def __init__(self, module: Module, signature: Signature, architecture: str | None = None) -> None:
+        if architecture is not None and not re.fullmatch(r"sm_\d{2,3}", str(architecture)):
+            raise ValueError(f"arch must be a CUDA architecture such as 'sm_90', not {architecture!r}")
+        self._architecture = architecture or devices.architecture(devices.current_ordinal())
+        folder = pipeline.dump_folder(module.name)
+        self.optimised = pipeline.optimise(packed(module, signature), PIPELINE, folder)
+        self._assignment = assignment = buffers.assign(self.optimised)
+        numbers = [n for n, kind in enumerate(signature.arguments) if kind not in (np.ndarray, DeviceArray)]
+        self._plan = plan = Plan(assignment, numbers)
+        self._frame = Frame(module, self.optimised, signature, assignment.temp_bytes, list(plan.cells))
+        self._ir = plan.kernels.ir()
+        if folder is not None:
+            (folder / "kernels.ll").write_text(self._ir, encoding="utf-8")
+        self.from_disk = False
+        self._cubins: dict[str, bytes] = {}
+        self._loaded: dict[Device, _Loaded] = {}
+        self._lock = threading.RLock()
+        self._cubin(self._architecture)
+
+    def _cubin(self, architecture: str) -> bytes:
+        if architecture not in self._cubins:
+            key = disk_cache.key("cubin", _toolchain(), architecture, self._ir)
+            cubin = disk_cache.read(key)
+            self.from_disk = cubin is not None
+            if cubin is None:
+                nvvm = _nvvm()
+                disk_cache.write(
+                    key, cubin := nvvm.cubin(self._ir, architecture) if self._plan.launches else b""
+                )
+            self._cubins[architecture] = cubin
+        return self._cubins[architecture]
+
+    def _load(self, queue: Queue) -> _Loaded:
+        with self._lock:
+            if queue.device not in self._loaded:
+                cubin = self._cubin(queue.device.architecture)
+                self._loaded[queue.device] = _Loaded(queue, cubin, self._plan, self._frame)
+            return self._loaded[queue.device]
+
+    def call(self, *arguments: Any) -> tuple[Any, ...] | Refusal:
+        """All memory is allocated before anything runs, so running out of it changes nothing."""
+        frame = self._frame
+        if refusal := frame.refusal(arguments):
+            return refusal
+        with Queue([arguments[slot] for slot in frame.on_device]) as queue:
+            loaded = self._loaded.get(queue.device) or self._load(queue)
+            try:
+                runner = loaded.idle.pop()
+            except IndexError:
+                runner = Runner(self._plan, queue.device, loaded.functions)
+            arena = queue.allocate(frame.nbytes) if frame.nbytes else 0
+            try:
+                results = frame.enter(queue, arena, loaded.constants.pointer, arguments, runner.cells)
+                runner.run(queue, arguments)
+                return frame.leave(queue, arena, arguments, results)
+            except Failed:
+                return Refusal.FAILED
+            finally:
+                loaded.idle.append(runner)
+                if arena:
+                    queue.api.cuMemFreeAsync(arena, queue.stream)
+
+    def assembly(self) -> str:
+        return _nvvm().ptx(self._ir, self._architecture) if self._plan.launches else ""
+
+    def host_calls(self) -> list[Instruction]:
+        return self._plan.host_calls
+
+    def cost_analysis(self) -> CostAnalysis:
+        plan = self._plan
+        kernels = len(plan.launches) - plan.spare_launches + plan.library_calls
+        return cost_analysis.analyse(self._assignment)._replace(
+            kernels=kernels, host_calls=len(plan.host_calls)
+        )
+
+    def memory_analysis(self) -> MemoryAnalysis:
+        return memory_analysis(self.optimised, self._frame.temp_bytes)
