@@ -8,7 +8,10 @@ import operator
 
 import numpy as np
 
+from tests.ops import windows
 from tracejit import ops
+from tracejit.hlo import Shape
+from tracejit.ops.scans import is_scan
 from tracejit.ops.ufunc_call import find_ufunc
 
 
@@ -188,7 +191,10 @@ def _ufunc_of(combiner):
 
 
 def _scan(x, initial, window, to_apply):
-    return _ufunc_of(to_apply).accumulate(x, np.argmax([size for size, _, _ in window]), x.dtype)
+    if not is_scan([Shape(x.dtype, x.shape)], window):
+        return windows.reduce_window(x, initial, window, _ufunc_of(to_apply))
+    ufunc = _ufunc_of(to_apply)
+    return ufunc(initial, ufunc.accumulate(x, np.argmax([axis.size for axis in window]), x.dtype))
 
 
 def _reduce(x, *others, dimensions, to_apply):
@@ -247,6 +253,7 @@ OTHER = {
     ops.scatter: _scatter,
     ops.reduce: _reduce,
     ops.reduce_window: _scan,
+    **windows.REFERENCES,
     ops.dot: _dot,
     ops.custom_call: lambda *xs, custom_call_target, shape, backend_config=None: (
         (np.roll(*xs, 1), np.False_) if backend_config else find_ufunc(custom_call_target)(*xs)

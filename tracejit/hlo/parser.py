@@ -11,6 +11,7 @@ from tracejit.hlo.scanner import MAX_NESTING, ParseError, Scanner, without_comme
 from tracejit.hlo.shape import Shape
 from tracejit.hlo.tuple_form import CONTROL, from_tuples, in_order, with_flat_interface
 from tracejit.hlo.verifier import verify_computation, verify_interface
+from tracejit.hlo.window import parse_window
 
 MAX_CHARACTERS = 1 << 30
 # A computation counts once for each instruction that calls it, since a few lines can unfold into billions.
@@ -20,6 +21,9 @@ Path = tuple[int, ...]  # leads into nested tuples
 _BOOLEAN = re.compile(r"(?:true|false)\b")
 _SHAPE_START = re.compile(r"\(|[a-z]+[0-9]*\[")
 _LITERAL = re.compile(r"(?:[^()]|\([^()]*\)|\((?:[^()]|\([^()]*\))*+\))*+")
+_WINDOW = re.compile(r"\{[^{}]*+\}")
+_DIM_LABELS = re.compile(r"\w++->\w++")
+_FLOAT = re.compile(r"-?(?:inf|nan|[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?)")
 _PADDING = re.compile(r"(?:x?-?[0-9]{1,19}(?:_-?[0-9]{1,19}){1,2})++")
 
 
@@ -243,20 +247,6 @@ class _Parser(Scanner):
             raise self.error(f"{op.opcode} has no attribute {name}", at)
         return {name: self.attribute(name, declared[name].annotation)}
 
-    def window(self) -> tuple[tuple[int, int, int], ...]:
-        for symbol in ("{", "size", "="):
-            self.expect(symbol)
-        sizes = [self.integer()]
-        while self.accept("x"):
-            sizes.append(self.integer())
-        for symbol in ("pad", "="):
-            self.expect(symbol)
-        at, padding = self.at, self.attribute("padding", None)
-        if len(padding) != len(sizes) or any(interior for _, _, interior in padding):
-            raise self.error("a window needs a low and a high padding for each size", at)
-        self.expect("}")
-        return tuple((size, low, high) for size, (low, high, _) in zip(sizes, padding))
-
     def attribute(self, name: str, annotation: object) -> Any:
         if name == "slice":
             return self.sequence("{}", self.slice_range)
@@ -264,7 +254,13 @@ class _Parser(Scanner):
             text = self.token(_PADDING, "padding such as 1_1x0_2_1")
             return tuple((*map(int, edges.split("_")), 0)[:3] for edges in text.strip("x").split("x"))
         if name == "window":
-            return self.window()
+            at, text = self.at, self.token(_WINDOW, "a window such as {size=3x3 pad=1_1x1_1}")
+            with self.blaming(at):
+                return parse_window(text[1:-1])
+        if name == "dim_labels":
+            return self.token(_DIM_LABELS, "labels such as b01f_01io->b01f")
+        if annotation is float:
+            return float(self.token(_FLOAT, "a number"))
         if annotation is Computation:
             return self.computations[self.known_name(self.computations, "a computation")]
         if annotation is bool:

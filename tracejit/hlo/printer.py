@@ -9,6 +9,7 @@ from tracejit.hlo.literals import literal_text, string_text
 from tracejit.hlo.module import Computation, Instruction, Module
 from tracejit.hlo.shape import Shape
 from tracejit.hlo.tuple_form import with_tuples
+from tracejit.hlo.window import window_text
 
 # Words that XLA reads as names only after a `%`.
 _KEYWORD = re.compile(
@@ -118,8 +119,7 @@ class _Printer:
         if name == "padding":
             return "x".join("_".join(map(str, edges if edges[2] else edges[:2])) for edges in value)
         if name == "window":
-            sizes = "x".join(str(size) for size, _, _ in value)
-            return f"{{size={sizes} pad={self.attribute('padding', [(*edges, 0) for _, *edges in value])}}}"
+            return window_text(value)
         if name in ("custom_call_target", "backend_config"):
             return string_text(value)
         if isinstance(value, Computation):

@@ -34,11 +34,13 @@ def _unroll(node: Instruction) -> Instruction | None:
     ]
     for window in itertools.product(*ranges):
         parts = [ops.reshape(ops.slice_(x, slice=window), sizes=kept) for x in node.operands[:count]]
-        totals = _apply(node.attrs["to_apply"], totals + parts, kept)
+        totals = apply_to_arrays(node.attrs["to_apply"], totals + parts, kept)
     return totals[0] if count == 1 else ops.tuple_(*totals)
 
 
-def _apply(scalar: Computation, arguments: Sequence[Instruction], dims: tuple[int, ...]) -> list[Instruction]:
+def apply_to_arrays(
+    scalar: Computation, arguments: Sequence[Instruction], dims: tuple[int, ...]
+) -> list[Instruction]:
     """A scalar computation's instructions, on whole arrays."""
     values = dict(zip(scalar.parameters, arguments))
     for node in scalar.instructions:

@@ -1,0 +1,76 @@
+"""Convolution in any number of dimensions."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tracejit.hlo import Kind, Op, Shape
+from tracejit.hlo.window import Window, WindowAxis, label_orders
+from tracejit.ops.checks import require
+from tracejit.ops.reduction import Array
+from tracejit.ops.windows import taps, windowed_dims
+
+
+def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Narrow floats are summed as float32, and only the result is rounded."""
+    dtype = np.dtype(dtype)
+    return dtype if dtype.kind in "biu" or dtype.itemsize >= 4 else np.dtype(np.float32)
+
+
+def _convolution_shape(
+    lhs: Shape,
+    rhs: Shape,
+    *,
+    window: Window = (),
+    dim_labels: str,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    dtype: DTypeLike,
+) -> Shape:
+    """Each group of input features, or of the batch, makes its own run of output features."""
+    orders, groups = label_orders(dim_labels), feature_group_count * batch_group_count
+    require(lhs.rank == rhs.rank == len(orders[0]), f"{dim_labels} is for arrays of rank {len(orders[0])}")
+    fits = all(np.can_cast(working_dtype(x.dtype), working_dtype(dtype), "same_kind") for x in (lhs, rhs))
+    require(fits and np.dtype(dtype).kind != "b", f"cannot sum their products as {np.dtype(dtype)}")
+    batch, *lengths, features = (lhs.dims[axis] for axis in orders[0])
+    *sizes, inputs, outputs = (rhs.dims[axis] for axis in orders[1])
+    require(min(feature_group_count, batch_group_count) == 1, "group counts are positive, and one must be 1")
+    require(
+        features == inputs * feature_group_count,
+        f"the input has {features} features, but the kernel takes {feature_group_count} groups of {inputs}",
+    )
+    require(batch % batch_group_count == 0, f"a batch of {batch} does not split into {groups} groups")
+    require(outputs % groups == 0, f"{outputs} output features do not split into {groups} groups")
+    dims = (batch // batch_group_count, *windowed_dims(tuple(lengths), window), outputs)
+    require([axis.size for axis in window] == sizes, f"the window's sizes must be the kernel's, {sizes}")
+    return Shape.array(dtype, [dims[axis] for axis in np.argsort(orders[2])])
+
+
+def _convolution(
+    lhs: Array,
+    rhs: Array,
+    *,
+    window: Window = (),
+    dim_labels: str,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    dtype: DTypeLike,
+) -> Array:
+    orders, groups = label_orders(dim_labels), feature_group_count * batch_group_count
+    x, kernel = (a.transpose(order).astype(working_dtype(dtype)) for a, order in zip((lhs, rhs), orders))
+    kernel = np.flip(kernel, [number for number, axis in enumerate(window) if axis.rhs_reversal])
+    whole = (WindowAxis(), *window, WindowAxis())
+    results = []
+    parts = np.split(x, groups, axis=0 if batch_group_count > 1 else -1)
+    for part, weights in zip(parts, np.split(kernel, groups, axis=-1)):
+        dims = windowed_dims(part.shape, whole)[:-1]
+        total = np.zeros((math.prod(dims), weights.shape[-1]), x.dtype)
+        for values, tap in zip(taps(part, 0, whole), np.ndindex(weights.shape[:-2])):
+            total += values.reshape(len(total), -1) @ weights[tap]
+        results.append(total.reshape(*dims, weights.shape[-1]))
+    return np.concatenate(results, axis=-1).transpose(np.argsort(orders[2]))
+
+
+convolution = Op("convolution", Kind.OPAQUE, _convolution_shape, _convolution, 2, domain="iufc")

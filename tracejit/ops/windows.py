@@ -1,0 +1,114 @@
+"""Reductions over sliding windows, and the scatter that is their gradient."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo.window import Window
+from tracejit.ops import movement
+from tracejit.ops.checks import require, require_same_dtype
+from tracejit.ops.reduction import Array, Dims, combine, require_combiner
+from tracejit.ops.scans import evaluate_scan, is_scan, scan_window
+from tracejit.ops.structure import require_signature
+
+
+def windowed_dims(dims: Dims, window: Window) -> Dims:
+    """How many positions the window has in each dimension."""
+    require(len(window) == len(dims), f"the window has {len(window)} dimensions, and needs {len(dims)}")
+    for axis in window:
+        steps = (axis.size, axis.stride, axis.lhs_dilate, axis.rhs_dilate)
+        require(min(steps) > 0, "a window's sizes, strides and dilations must be positive")
+        require(axis.rhs_reversal in (0, 1), "a window's reversal must be 0 or 1")
+    return tuple(axis.positions(length) for axis, length in zip(window, dims))
+
+
+def padding_of(window: Window) -> movement.Triples:
+    return tuple((axis.low, axis.high, axis.lhs_dilate - 1) for axis in window)
+
+
+def tap_bounds(window: Window, dims: Dims) -> Iterator[movement.Triples]:
+    """For each element of the window, in C order, the slice of the padded array that it passes over."""
+    for tap in np.ndindex(*(axis.size for axis in window)):
+        yield tuple(
+            (at * axis.rhs_dilate, at * axis.rhs_dilate + (count - 1) * axis.stride + 1, axis.stride)
+            for at, axis, count in zip(tap, window, dims)
+        )
+
+
+def taps(x: Array, filler: Any, window: Window) -> Iterator[Array]:
+    """What each element of the window passes over. There is nothing if the window fits nowhere."""
+    dims = windowed_dims(x.shape, window)
+    if 0 not in dims:
+        padded = movement.pad.evaluate(x, np.asarray(filler, x.dtype), padding=padding_of(window))
+        for bounds in tap_bounds(window, dims):
+            yield np.asarray(movement.slice_.evaluate(padded, slice=bounds))
+
+
+def _reduce_window_shape(*operands: Shape, window: Window = (), to_apply: Computation) -> Shape:
+    """N arrays, then N initial values, each of which is used once. Padding and holes take no part."""
+    require(operands and len(operands) % 2 == 0, "needs one initial value for each array")
+    arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    require(all(array.dims == arrays[0].dims for array in arrays), "dimensions differ")
+    require(
+        list(initial) == [Shape(a.dtype) for a in arrays],
+        "initial values must be scalars of the arrays' types",
+    )
+    require_combiner(to_apply, arrays)
+    require(not any(axis.rhs_reversal for axis in window), "only a convolution's window can be reversed")
+    results = [Shape.array(array.dtype, windowed_dims(array.dims, window)) for array in arrays]
+    return results[0] if len(results) == 1 else Shape.tuple_of(results)
+
+
+def _reduce_window(*operands: Array, window: Window = (), to_apply: Computation) -> Any:
+    arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    if is_scan([Shape(x.dtype, x.shape) for x in arrays], window):
+        return evaluate_scan(*operands, window=window, to_apply=to_apply)
+    totals: Sequence[Array] = [np.broadcast_to(x, windowed_dims(arrays[0].shape, window)) for x in initial]
+    for inside, *parts in zip(*(taps(x, 0, window) for x in (np.ones(arrays[0].shape, bool), *arrays))):
+        totals = [np.where(inside, new, old) for new, old in zip(combine(to_apply, totals, parts), totals)]
+    return totals[0] if len(totals) == 1 else tuple(totals)
+
+
+def _select_and_scatter_shape(
+    x: Shape, source: Shape, initial: Shape, *, window: Window = (), select: Computation, scatter: Computation
+) -> Shape:
+    """Each window keeps its choice while `select(choice, next)` holds. Padding is never chosen."""
+    require_same_dtype(x, source, initial)
+    require(not initial.dims, "the initial value must be a scalar")
+    require_signature(select, [initial] * 2)
+    require(select.root.shape == Shape.array(bool), f"{select.name} must return pred[]")
+    require_combiner(scatter, [x])
+    dims = windowed_dims(x.dims, window)
+    is_plain = all((axis.lhs_dilate, axis.rhs_dilate, axis.rhs_reversal) == (1, 1, 0) for axis in window)
+    require(is_plain, "its window cannot be dilated or reversed")
+    require(source.dims == dims, f"the source needs an element for each position of the window, {dims}")
+    return Shape(x.dtype, x.dims)
+
+
+def _select_and_scatter(
+    x: Array, source: Array, initial: Array, *, window: Window = (), select: Computation, scatter: Computation
+) -> Array:
+    chosen, places = np.zeros_like(source), np.full(source.shape, -1)
+    for values, at in zip(taps(x, 0, window), taps(np.arange(x.size).reshape(x.shape), -1, window)):
+        takes = (at >= 0) & ((places < 0) | ~combine(select, [chosen], [values])[0])
+        chosen, places = np.where(takes, values, chosen), np.where(takes, at, places)
+    result = np.full(math.prod(x.shape), initial)
+    places, updates = places[places >= 0], source[places >= 0]
+    while places.size:
+        targets, first = np.unique(places, return_index=True)
+        (result[targets],) = combine(scatter, [result[targets]], [updates[first]])
+        places, updates = np.delete(places, first), np.delete(updates, first)
+    return result.reshape(x.shape)
+
+
+# The back ends see only those that are scans.
+reduce_window = Op("reduce-window", Kind.REDUCTION, _reduce_window_shape, _reduce_window)
+select_and_scatter = Op("select-and-scatter", Kind.OPAQUE, _select_and_scatter_shape, _select_and_scatter, 3)
+
+
+def running_totals(x: Instruction, identity: Instruction, axis: int, to_apply: Computation) -> Instruction:
+    """Along an axis of two or more elements."""
+    return reduce_window(x, identity, window=scan_window(x.dims, axis), to_apply=to_apply)
