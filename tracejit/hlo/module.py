@@ -79,7 +79,7 @@ class Op:
     # For a position and the number of operands: those whose type a Python number takes there.
     partners: Callable[[int, int], Iterable[int]] = lambda at, count: range(count)
 
-    # Takes the calls that are not on instructions alone. The tracer sets it, as it may have functions to trace.
+    # Takes the calls that are not on instructions alone. The tracer sets it, as it may trace functions.
     apply: ClassVar[Callable[[Op, Sequence[Any], Mapping[str, Any]], Any]]
 
     def __post_init__(self) -> None:

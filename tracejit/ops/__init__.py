@@ -4,8 +4,9 @@ Called on instructions, a record builds one. `cond`, `scan` and `while_loop` tak
 """
 
 from tracejit.ops.batch_norms import batch_norm_grad, batch_norm_inference, batch_norm_training
+from tracejit.ops.calls import call, collapse, map_
 from tracejit.ops.control import check, conditional, while_
-from tracejit.ops.convolutions import convolution
+from tracejit.ops.convolutions import conv, convolution
 from tracejit.ops.elementwise import (
     absolute,
     add,
@@ -51,6 +52,16 @@ from tracejit.ops.elementwise import (
 )
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.explicit import cond, scan, while_loop
+from tracejit.ops.formulas import (
+    clamp,
+    count_leading_zeros,
+    erf,
+    logistic,
+    reduce_precision,
+    round_nearest_afz,
+    rsqrt,
+)
+from tracejit.ops.generators import rng_bernoulli, rng_normal, rng_uniform
 from tracejit.ops.indexing import gather, scatter
 from tracejit.ops.leaves import constant, iota, literal, parameter
 from tracejit.ops.movement import (
@@ -68,9 +79,11 @@ from tracejit.ops.movement import (
     transpose,
 )
 from tracejit.ops.reduction import dot, reduce
+from tracejit.ops.sorting import sort, topk
 from tracejit.ops.structure import computation, fusion, get_tuple_element, tuple_
+from tracejit.ops.triangular import cholesky, triangular_solve
 from tracejit.ops.ufunc_call import custom_call
-from tracejit.ops.windows import reduce_window, running_totals, select_and_scatter
+from tracejit.ops.windows import reduce_window, running_totals, select_and_scatter, window
 
 __all__ = [
     "absolute",
@@ -83,9 +96,13 @@ __all__ = [
     "bitcast",
     "bitcast_convert",
     "broadcast",
+    "call",
     "cbrt",
     "ceil",
     "check",
+    "cholesky",
+    "clamp",
+    "collapse",
     "compare",
     "complex_",
     "computation",
@@ -93,15 +110,18 @@ __all__ = [
     "cond",
     "conditional",
     "constant",
+    "conv",
     "convert",
     "convolution",
     "copy",
     "cosine",
+    "count_leading_zeros",
     "custom_call",
     "divide",
     "dot",
     "dynamic_slice",
     "dynamic_update_slice",
+    "erf",
     "evaluate",
     "exponential",
     "exponential_minus_one",
@@ -115,6 +135,8 @@ __all__ = [
     "literal",
     "log",
     "log_plus_one",
+    "logistic",
+    "map_",
     "maximum",
     "minimum",
     "multiply",
@@ -127,11 +149,17 @@ __all__ = [
     "power",
     "real",
     "reduce",
+    "reduce_precision",
     "reduce_window",
     "remainder",
     "reshape",
     "reverse",
+    "rng_bernoulli",
+    "rng_normal",
+    "rng_uniform",
+    "round_nearest_afz",
     "round_nearest_even",
+    "rsqrt",
     "running_totals",
     "scan",
     "scatter",
@@ -144,13 +172,17 @@ __all__ = [
     "sign",
     "sine",
     "slice_",
+    "sort",
     "sqrt",
     "subtract",
     "tan",
     "tanh",
+    "topk",
     "transpose",
+    "triangular_solve",
     "tuple_",
     "while_",
     "while_loop",
+    "window",
     "xor",
 ]

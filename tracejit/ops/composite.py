@@ -29,9 +29,11 @@ def composite(
     return op
 
 
-def by_expansion(expand: Callable[..., Instruction]) -> Callable[..., Any]:
+def by_expansion(expand: Expander) -> Callable[..., Any]:
     def evaluator(*arrays: Any, **attrs: Any) -> Any:
-        return evaluate(Computation("expanded", [], expand(*(constant(literal=a) for a in arrays), **attrs)))
+        expanded = expand(*(constant(literal=a) for a in arrays), **attrs)
+        assert expanded is not None
+        return evaluate(Computation("expanded", [], expanded))
 
     return evaluator
 

@@ -18,6 +18,7 @@ DIRECTIONS: dict[str, np.ufunc] = {
     "GT": np.greater,
     "GE": np.greater_equal,
 }
+COMPARISONS = ("FLOAT", "SIGNED", "UNSIGNED", "TOTALORDER")
 
 
 def _elementwise(
@@ -110,10 +111,17 @@ def _bitcast_dtype(source: np.dtype[Any], *, dtype: DTypeLike) -> DTypeLike:
     return target
 
 
-def _compare_dtype(dtype: np.dtype[Any], *, direction: str) -> DTypeLike:
+def _compare_dtype(dtype: np.dtype[Any], *, direction: str, type: str | None = None) -> DTypeLike:
+    require(type in (None, *COMPARISONS), f"type {type!r} is not one of {', '.join(COMPARISONS)}")
     require(direction in DIRECTIONS, f"direction {direction!r} is not one of {', '.join(DIRECTIONS)}")
     require(dtype.kind != "c" or direction in ("EQ", "NE"), "complex numbers have no order")
     return np.bool_
+
+
+def _compare(a: Array, b: Array, *, direction: str, type: str | None = None) -> Array:
+    if type == "TOTALORDER" and a.dtype.kind == "f":
+        a, b = (np.where(np.signbit(x), ~_as_kind(np.abs(x), "i"), _as_kind(x, "i")) for x in (a, b))
+    return DIRECTIONS[direction](a, b)
 
 
 def _select_shape(pred: Shape, on_true: Shape, on_false: Shape) -> Shape:
@@ -229,11 +237,12 @@ atan2 = _math("atan2", np.arctan2, 50, arity=2, domain="f", doc="The angle of th
 
 compare = _elementwise(
     "compare",
-    lambda a, b, *, direction: DIRECTIONS[direction](a, b),
+    _compare,
     2,
     "biufc",
     result=_compare_dtype,
-    doc='Compares by `direction`: "EQ", "NE", "LT", "LE", "GT" or "GE".',
+    doc='Compares by `direction`: "EQ", "NE", "LT", "LE", "GT" or "GE". With `type="TOTALORDER"`, '
+    "-NaN < -inf < -0 < 0 < inf < NaN.",
 )
 select = Op(
     "select",

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
 from tracejit.hlo.index import ZERO, Index, Position
-from tracejit.ops.checks import require, require_axes, require_same_dtype
+from tracejit.ops.checks import alone, require, require_axes, require_same_dtype, scalars_of
+from tracejit.ops.composite import EXPANDERS, by_expansion
+from tracejit.ops.indexing_forms import plain_gather, plain_scatter
 from tracejit.ops.reads import Fetch, Read
 from tracejit.ops.reduction import combine, other_axes, require_combiner
 
@@ -33,19 +35,30 @@ def _gather_shape(
     start_index_map: Dims,
     index_vector_dim: int,
     slice_sizes: Dims,
+    operand_batching_dims: Dims = (),
+    start_indices_batching_dims: Dims = (),
 ) -> Shape:
-    """Each start index is clamped so that its slice fits."""
-    require_axes(start_index_map, x.rank)
-    require_axes(collapsed_slice_dims, x.rank)
+    """A slice of `x` for each index, whose start is clamped so that the slice fits."""
+    require_axes(start_index_map + operand_batching_dims, x.rank)
+    require_axes(dropped := collapsed_slice_dims + operand_batching_dims, x.rank)
+    require_axes(start_indices_batching_dims, indices.rank)
     require(
-        len(slice_sizes) == x.rank and all(0 <= a <= b for a, b in zip(slice_sizes, x.dims)),
+        [x.dims[a] for a in operand_batching_dims] == [indices.dims[a] for a in start_indices_batching_dims]
+        and index_vector_dim not in start_indices_batching_dims,
+        "the batching dimensions differ",
+    )
+    require(
+        len(slice_sizes) == x.rank
+        and all(
+            0 <= slice_sizes[a] <= (1 if a in operand_batching_dims else x.dims[a]) for a in range(x.rank)
+        ),
         "slices do not fit",
     )
     require(
         all(slice_sizes[axis] == 1 for axis in collapsed_slice_dims), "collapsed dimensions must have size 1"
     )
     dims = _batch_dims(indices, index_vector_dim, len(start_index_map))
-    window = [slice_sizes[axis] for axis in other_axes(x.rank, collapsed_slice_dims)]
+    window = [slice_sizes[axis] for axis in other_axes(x.rank, dropped)]
     require_axes(offset_dims, len(dims) + len(window))
     require(len(window) == len(offset_dims), "needs one offset dimension for each uncollapsed one")
     require(list(offset_dims) == sorted(offset_dims), "offset_dims must be sorted")
@@ -76,6 +89,8 @@ def _starts_and_offsets(
 
 
 def _gather(x: Array, indices: Array, **attrs: Any) -> Array:
+    if attrs.get("operand_batching_dims"):
+        return by_expansion(plain_gather)(x, indices, **attrs)
     dims = _gather_shape(Shape(x.dtype, x.shape), Shape(indices.dtype, indices.shape), **attrs).dims
     numbers = (
         attrs[name] for name in ("offset_dims", "collapsed_slice_dims", "start_index_map", "index_vector_dim")
@@ -128,36 +143,49 @@ def as_gather(rank: int, updates: Dims, attrs: Any) -> dict[str, Any]:
 
 
 def _scatter_shape(
-    x: Shape,
-    indices: Shape,
-    updates: Shape,
-    *,
+    *operands: Shape,
     update_window_dims: Dims,
     inserted_window_dims: Dims,
     scatter_dims_to_operand_dims: Dims,
     index_vector_dim: int,
     to_apply: Computation,
     unique_indices: bool = False,
+    input_batching_dims: Dims = (),
+    scatter_indices_batching_dims: Dims = (),
 ) -> Shape:
-    """Updates apply as `to_apply(old, update)` in C order. A window that does not fit is skipped.
+    """Takes N arrays, the indices and N updates, which apply as `to_apply(*old, *updates)` in C order.
+    A window that does not fit is skipped.
 
     `unique_indices` promises that no element is updated twice.
     """
-    require_same_dtype(x, updates)
-    require_combiner(to_apply, [x])
+    count = len(operands) // 2
+    require(count and len(operands) % 2, "takes N arrays, the indices and N updates")
+    arrays, (x, indices, updates) = operands[:count], (operands[0], *operands[count : count + 2])
+    for array, update in zip(arrays, operands[count + 1 :]):
+        require_same_dtype(array, update)
+        require(array.dims == x.dims and update.dims == updates.dims, "dimensions differ")
+    require_combiner(to_apply, arrays)
     require_axes(update_window_dims, updates.rank)
     attrs = {
         "update_window_dims": update_window_dims,
-        "inserted_window_dims": inserted_window_dims,
+        "inserted_window_dims": inserted_window_dims + input_batching_dims,
         "scatter_dims_to_operand_dims": scatter_dims_to_operand_dims,
         "index_vector_dim": index_vector_dim,
     }
-    updated = _gather_shape(x, indices, **as_gather(x.rank, updates.dims, attrs))
+    batched = {
+        "collapsed_slice_dims": inserted_window_dims,
+        "operand_batching_dims": input_batching_dims,
+        "start_indices_batching_dims": scatter_indices_batching_dims,
+    }
+    updated = _gather_shape(x, indices, **as_gather(x.rank, updates.dims, attrs) | batched)
     require(updated.dims == updates.dims, f"the updates must be {updated}")
-    return Shape(x.dtype, x.dims)
+    return (x if count == 1 else Shape.tuple_of(arrays)).without_layout()
 
 
-def _scatter(x: Array, indices: Array, updates: Array, *, to_apply: Computation, **attrs: Any) -> Array:
+def _scatter(*operands: Array, to_apply: Computation, **attrs: Any) -> Any:
+    if len(operands) > 3 or attrs.get("input_batching_dims"):
+        return by_expansion(plain_scatter)(*operands, to_apply=to_apply, **attrs)
+    x, indices, updates = operands
     *numbers, window = as_gather(x.ndim, updates.shape, attrs).values()
     starts, offsets = _starts_and_offsets(x.ndim, indices, updates.shape, *numbers)
     fits, place = np.ones(updates.shape, bool), np.zeros(updates.shape, np.int64)
@@ -173,5 +201,14 @@ def _scatter(x: Array, indices: Array, updates: Array, *, to_apply: Computation,
     return result.reshape(x.shape)
 
 
-gather = Op("gather", Kind.MOVEMENT, _gather_shape, _gather, 2, cost=10, reads=_gather_reads)
-scatter = Op("scatter", Kind.OPAQUE, _scatter_shape, _scatter, 3, cost=10)
+gather = Op("gather", Kind.MOVEMENT, _gather_shape, _gather, 2, cost=10, reads=_gather_reads, partners=alone)
+scatter = Op(
+    "scatter",
+    Kind.OPAQUE,
+    _scatter_shape,
+    _scatter,
+    cost=10,
+    passes=lambda shapes: scalars_of(shapes[: len(shapes) // 2]) * 2,
+    partners=lambda at, count: (at - count // 2 - 1,) if at > count // 2 else (),
+)
+EXPANDERS.update({gather: plain_gather, scatter: plain_scatter})

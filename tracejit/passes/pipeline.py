@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tracejit import settings
+from tracejit import ops, settings
 from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
@@ -41,6 +41,7 @@ from tracejit.passes import (
     scheduling,
     select_conversion,
     simplify,
+    sort_simplification,
     trip_counts,
     window_expansion,
     zero_sized,
@@ -88,7 +89,9 @@ _SIMPLIFY = Fixpoint(
 _CONVOLUTIONS = Pass("convolution-expansion", convolution_expansion.run, required=True)
 PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dce", dce.run),
-    Pass("expansion", expansion.run, required=True),
+    Pass("expansion", partial(expansion.run, keeps=[ops.sort]), required=True),
+    Pass("sort-simplification", sort_simplification.run),
+    Pass("sort-expansion", expansion.run, required=True),
     Pass("batch-norm-expansion", batch_norm_expansion.run, required=True),
     Pass("window-expansion", window_expansion.run, required=True),
     _CONVOLUTIONS,
