@@ -55,11 +55,7 @@ def is_elementwise(scalar: Computation) -> bool:
 
 def without_branches(scalar: Computation) -> Computation:
     """The same in elementwise operations alone, if it can be."""
-    plain = (
-        node.op.kind in (Kind.LEAF, Kind.ELEMENTWISE) or node is scalar.root for node in scalar.instructions
-    )
-    if (
-        all(plain) and (scalar.root.op is tuple_ or scalar.root.op.kind is Kind.ELEMENTWISE)
-    ) or not is_elementwise(scalar):
+    inner = (node for node in scalar.instructions if node is not scalar.root or node.op is not tuple_)
+    if all(node.op.kind in (Kind.LEAF, Kind.ELEMENTWISE) for node in inner) or not is_elementwise(scalar):
         return scalar
     return Computation(scalar.name, scalar.parameters, vectorised(scalar, scalar.parameters, ()))
