@@ -1,6 +1,8 @@
 """A compiler for unchanged NumPy programs."""
 
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning
+from tracejit.hlo.scanner import ParseError
+from tracejit.importing import from_hlo
 from tracejit.jitted import jit
 from tracejit.rules import ShapedArray
 from tracejit.runtime import release_memory
@@ -9,8 +11,10 @@ __all__ = [
     "CompileError",
     "DeviceError",
     "FallbackWarning",
+    "ParseError",
     "RecompileWarning",
     "ShapedArray",
+    "from_hlo",
     "jit",
     "release_memory",
 ]

@@ -20,6 +20,7 @@ from tracejit.hlo import Source
 from tracejit.runtime.signature import Refusal
 from tracejit.stages import Lowered, compile_program, plain
 from tracejit.tracing import Program, Refused, Wrapper, capture
+from tracejit.tracing.standalone import deferred
 
 if TYPE_CHECKING:
     from tracejit.explaining.report import Explanation
@@ -96,7 +97,7 @@ class Jitted(Wrapper, Generic[P, R]):
         outcome = self._capture(args, kwargs, {})
         if isinstance(outcome, Refused):
             raise CompileError(self._message(outcome.cause, outcome.source))
-        return Lowered(self.__wrapped__, outcome)
+        return Lowered(self.__wrapped__, outcome, deferred(self.__wrapped__, args, kwargs, self._static))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Report how this call compiles, or why it does not. The function is not run."""

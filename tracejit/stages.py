@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tracejit.passes.cost_analysis import CostAnalysis
     from tracejit.runtime.cuda.executable import Executable as GpuExecutable
     from tracejit.runtime.executable import Executable, MemoryAnalysis
+    from tracejit.tracing.standalone import Standalone
 
 
 def _has_an_array_twice(*arguments: Any) -> bool:
@@ -93,8 +95,11 @@ def compile_program(
 class Lowered:
     """A function traced for one signature."""
 
-    def __init__(self, function: Callable[..., Any], program: Program) -> None:
+    def __init__(
+        self, function: Callable[..., Any], program: Program, standalone: Callable[[], Standalone]
+    ) -> None:
         self._function = function
+        self._standalone = standalone
         self._program = program
 
     def as_text(self) -> str:
@@ -103,14 +108,21 @@ class Lowered:
 
     def compile(self, arch: str | None = None) -> Compiled:
         """An `arch` such as "sm_90" compiles for CUDA, and needs no GPU."""
-        return Compiled(self._function, self._program, arch)
+        return Compiled(self._function, self._program, self._standalone, arch)
 
 
 class Compiled:
     """Machine code for one signature. It is called like the function that it came from."""
 
-    def __init__(self, function: Callable[..., Any], program: Program, arch: str | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        program: Program,
+        standalone: Callable[[], Standalone],
+        arch: str | None = None,
+    ) -> None:
         self.hits = 0
+        self._standalone = standalone
         self._function = function
         self._executable, bind = compile_program(program, arch)
         self._run = bind(self._reject, self)
@@ -139,6 +151,15 @@ class Compiled:
 
     def assembly(self) -> str:
         return self._executable.assembly()
+
+    def export(self, path: str | os.PathLike[str], cpu: str | None = None) -> None:
+        """For "out/name", writes name.o and name.h, which declares the C function `name`.
+
+        The code is for this processor, or for the one that `cpu` names.
+        """
+        from tracejit.runtime.export import export
+
+        export(*self._standalone(), path, cpu)
 
     def cost_analysis(self) -> CostAnalysis:
         return self._executable.cost_analysis()

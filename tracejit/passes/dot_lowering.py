@@ -11,7 +11,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops.reduction import dot_axes
-from tracejit.passes.products import is_generated
+from tracejit.passes.products import HAS_BLAS, is_generated
 from tracejit.passes.rewrite import rewrite_module
 
 # A product of at most this many multiplications, or this depth, is fused.
@@ -38,7 +38,9 @@ def _lower(node: Instruction, generates: bool) -> Instruction | None:
     rows, depth = (math.prod(lhs.dims[axis] for axis in axes) for axes in left[1:])
     columns = math.prod(rhs.dims[axis] for axis in right[1])
     thin = min(rows, columns) == 1 or depth <= MAX_FUSED_DEPTH or rows * depth * columns <= MAX_FUSED_VOLUME
-    if thin or not (node.dtype.char in "fdFD" or (generates and node.dtype.kind in "iu")):
+    if thin or not (
+        node.dtype.char in ("fdFD" if HAS_BLAS.get() else "fd") or (generates and node.dtype.kind in "iu")
+    ):
         return _multiply_and_reduce(node, left, right)
     batch = node.dims[: len(left[0])]
     a = ops.reshape(ops.transpose(lhs, dimensions=sum(left, ())), sizes=(*batch, rows, depth))

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -107,6 +108,11 @@ def write(key: str, data: bytes) -> None:
                 allowance = limit * _HEADROOM
             _allowances[path, limit] = allowance - _on_disk(nbytes)
             _replace(directory, _name(key), _checksum(key, data) + data)
+
+
+def files() -> list[Path]:
+    """Those in the directory that are ours."""
+    return [path for path in Path(settings.cache_directory()).glob("*") if _OUR_FILE.fullmatch(path.name)]
 
 
 def _name(key: str) -> str:

@@ -14,7 +14,7 @@ _CHUNK_BYTES = 8192
 def imports() -> dict[str, int]:
     module = llvm.Module()
     _interrupted(module)
-    _swap(module)
+    define_swap(module)
     return support.load_forever(module, {})
 
 
@@ -31,7 +31,7 @@ def _interrupted(module: llvm.Module) -> None:
     f.return_(f.constant(I32, 0))
 
 
-def _swap(module: llvm.Module) -> None:
+def define_swap(module: llvm.Module) -> None:
     f = module.function("tracejit_swap", None, [POINTER, POINTER, I64], exported=True)
     first, second, nbytes = f.parameters
     spare = f.allocate(f"[{_CHUNK_BYTES} x i8]", 64)

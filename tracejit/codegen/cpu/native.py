@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -59,8 +60,25 @@ class Processor(NamedTuple):
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
 
-@cache
+_TARGET = ContextVar[Processor | None]("tracejit_processor", default=None)
+
+
 def processor() -> Processor:
+    return _TARGET.get() or host()
+
+
+@contextmanager
+def targeting(target: Processor) -> Iterator[None]:
+    """Code that is made in this context is for another machine, and must not be loaded."""
+    token = _TARGET.set(target)
+    try:
+        yield
+    finally:
+        _TARGET.reset(token)
+
+
+@cache
+def host() -> Processor:
     name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     if features is None and name != "generic":
         with suppress(RuntimeError):  # LLVM cannot list them on every system

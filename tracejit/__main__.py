@@ -1,0 +1,5 @@
+import sys
+
+from tracejit.cli import main
+
+sys.exit(main())

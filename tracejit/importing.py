@@ -1,0 +1,97 @@
+"""Makes a function of a module that was not traced."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracejit.hlo import Module, Shape
+from tracejit.hlo.parser import Parsed, parse
+from tracejit.ops import untrusted
+from tracejit.stages import Lowered
+from tracejit.tracing import Program
+from tracejit.tracing.script import Script
+from tracejit.tracing.standalone import Standalone
+
+
+def from_hlo(text: str | bytes, *, trusted: bool = False) -> Lowered:
+    """The function that HLO in XLA's text syntax describes. It never writes to its arguments.
+
+    Bad text raises `ParseError`. Only `trusted` text may call Python, or loops whose sizes cannot be checked.
+    """
+    return lowered(*read(text, trusted))
+
+
+def read(text: str | bytes, trusted: bool) -> Parsed:
+    if isinstance(text, bytes):
+        text = text.decode(json.detect_encoding(text), errors="replace")
+    if not isinstance(text, str):
+        raise TypeError(f"HLO text is a str or bytes, not {type(text).__name__}")
+    module, taken, returned = parse(text, partial(untrusted.screen, trusted=trusted))
+    layouts = {number: shape.layout for number, shape in enumerate(returned.arrays) if shape.layout}
+    return Parsed(dataclasses.replace(module, aliases={}, layouts=layouts), taken, returned)
+
+
+def lowered(module: Module, taken: Shape, returned: Shape) -> Lowered:
+    """Its arguments and results are nested as `taken` and `returned` are."""
+    script = Script()
+    names = [script.variable() for _ in module.entry.parameters]
+    program = Program(
+        script=script,
+        module=module,
+        argument_types=(np.ndarray,) * len(names),
+        result_types=(np.ndarray,) * len(module.entry.results),
+        arguments=names,
+        draws=[f"[{', '.join(names)}] = {script.constant(partial(arguments, taken))}(*args, **kwargs)"],
+        undo=[],
+        context=None,
+        epilogue=[f"return {script.constant(partial(nested, returned))}(iter(results))"],
+        stores_where_it_read=False,
+        layouts={},
+        compacts=False,
+        on_gpu=False,
+    )
+    return Lowered(_fail, program, partial(standalone, module))
+
+
+def standalone(module: Module) -> Standalone:
+    inputs = [f"parameter {number}" for number in range(len(module.entry.parameters))]
+    outputs = [f"result {number}" for number in range(len(module.entry.results)) if number != module.failure]
+    return Standalone(module, inputs, outputs)
+
+
+def _fail(*_: Any) -> NoReturn:
+    raise RuntimeError("the module has failed, as it does where NumPy would raise because of the data")
+
+
+def arguments(taken: Shape, /, *values: Any) -> list[NDArray[Any]]:
+    """The arrays among these values, each in its parameter's layout."""
+    if len(values) != len(shapes := taken.elements or ()):
+        raise TypeError(f"the module takes {len(shapes)} arguments, {taken}, but was given {len(values)}")
+    return [array for number, pair in enumerate(zip(shapes, values)) for array in _arrays(*pair, number)]
+
+
+def _arrays(shape: Shape, value: Any, number: int) -> Iterator[NDArray[Any]]:
+    if shape.elements is not None:
+        if not isinstance(value, tuple | list) or len(value) != len(shape.elements):
+            raise TypeError(f"argument {number} must have a tuple of {len(shape.elements)} for {shape}")
+        for pair in zip(shape.elements, value):
+            yield from _arrays(*pair, number)
+        return
+    # A Python number has no width of its own.
+    adapts = type(value) in (int, float, complex) and np.result_type(value, shape.dtype) == shape.dtype
+    array = np.asarray(value, shape.dtype if adapts else None)
+    if array.shape != shape.dims or not np.can_cast(array.dtype, shape.dtype, "equiv"):
+        raise TypeError(f"argument {number} must have {shape}, not {array.dtype}{list(array.shape)}")
+    if array.strides != shape.strides or array.dtype != shape.dtype or not array.flags.aligned:
+        order = shape.minor_to_major[::-1]
+        array = np.array(array.transpose(order), shape.dtype, order="C").transpose(np.argsort(order))
+    yield array
+
+
+def nested(shape: Shape, arrays: Iterator[Any]) -> Any:
+    return next(arrays) if shape.elements is None else tuple(nested(x, arrays) for x in shape.elements)

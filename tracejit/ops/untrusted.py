@@ -1,0 +1,60 @@
+"""What a module from outside may say.
+
+Passes and back ends believe the hints that other passes leave, and libraries believe the sizes that they are
+given. So hints are dropped, to be worked out again, and a library is called only on shapes that fit.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tracejit.hlo import Op, Shape
+from tracejit.hlo.attributes import FRONTEND
+from tracejit.hlo.scanner import MAX_ELEMENTS
+from tracejit.ops import effects
+from tracejit.ops.checks import require
+from tracejit.ops.ufunc_call import custom_call, find_ufunc, loop_results
+
+# The signatures of these say all that their loops assume.
+_LINEAR_ALGEBRA = re.compile(
+    r"numpy\.linalg\._umath_linalg\.(solve1?|inv|det|slogdet|(cholesky|eigh|eigvalsh)_(lo|up))"
+)
+
+
+def screen(op: Op, operands: Sequence[Shape], attrs: dict[str, Any], trusted: bool) -> dict[str, Any]:
+    """The attributes to keep. A `trusted` module may call any ufunc, and pure routines through Python."""
+    kept = {name: value for name, value in attrs.items() if name not in FRONTEND and name != "check"}
+    for name, value in kept.items():
+        require(
+            isinstance(value, Shape) or all(abs(number) <= MAX_ELEMENTS for number in _integers(value)),
+            f"{name} has a number beyond {MAX_ELEMENTS:,}",
+        )
+    if op is custom_call and "custom_call_target" in kept:
+        _screen_call(kept["custom_call_target"], operands, kept, trusted)
+    return kept
+
+
+def _integers(value: Any) -> Iterator[int]:
+    if isinstance(value, int):
+        yield value
+    for item in value if isinstance(value, tuple) else ():
+        yield from _integers(item)
+
+
+def _screen_call(target: str, operands: Sequence[Shape], attrs: dict[str, Any], trusted: bool) -> None:
+    subject = f"custom-call target {target!r}"
+    require(not target.startswith(effects.PREFIX), f"{subject} works only in the function that was traced")
+    if trusted:
+        return
+    require(target.startswith(("numpy.", "scipy.", "math.")), f"{subject} is not supported")
+    is_safe = re.fullmatch(r"numpy\.\w+", target) or _LINEAR_ALGEBRA.fullmatch(target)
+    require(is_safe and "backend_config" not in attrs, f"{subject} runs only in text that is marked trusted")
+    ufunc = find_ufunc(target)
+    arrays = [*operands, *loop_results(ufunc, attrs["shape"])]
+    cores = [re.findall(r"\w+", names) for names in re.findall(r"\((.*?)\)", ufunc.signature or "")]
+    sizes: dict[str, object] = {}
+    for array, core in zip(arrays, cores or [[]] * len(arrays)):
+        split = array.rank - len(core)
+        found = [("", array.dims[:split]), *zip(core, array.dims[split:])]
+        fits = split >= 0 and all(sizes.setdefault(name, size) == size for name, size in found)
+        require(fits and array.elements is None, f"the shapes do not fit {subject}")
