@@ -7,6 +7,7 @@ real work: three slices of one array share nothing, while a stencil of a stencil
 
 import math
 from collections import defaultdict, deque
+from contextvars import ContextVar
 from typing import Any
 
 from tracejit import ops
@@ -56,6 +57,15 @@ class Nest(Group):
 
 # The share of a nest's iterations that read a value at a position. None is a bare dependency.
 Uses = dict[tuple[Group, Position | None], float]
+
+Stored = tuple[object, ...]
+# When it is set, this receives the reason for each value that is kept in memory by choice.
+REASONS: ContextVar[dict[Stored, str] | None] = ContextVar("tracejit_reasons", default=None)
+
+
+def stored_key(node: Instruction) -> Stored:
+    """What later passes, which copy instructions, leave as it is."""
+    return node.source, node.op, node.dims
 
 
 def run(module: Module) -> Module:
@@ -149,26 +159,35 @@ class _Planner:
                     target[key] = max(target.get(key, 0.0), share * part)
 
     def _is_recomputed(self, node: Instruction, uses: Uses) -> bool:
+        reason = self._why_stored(node, uses)
+        if reason and (record := REASONS.get()) is not None:
+            record[stored_key(node)] = reason
+        return not reason
+
+    def _why_stored(self, node: Instruction, uses: Uses) -> str | None:
         placed = [(n, p, share) for (n, p), share in uses.items() if p is not None and isinstance(n, Nest)]
         if any(
             index.complexity > costs.MAX_INDEX_COMPLEXITY for _, position, _ in placed for index in position
         ):
-            return False
+            return "the index arithmetic would be too long"
         if (updates := self.updates.overwriting(node)) and any(
             nest.updates & updates or (nest.in_place and self._is_small_part(node, nest))
             for nest, _, _ in placed
         ):
-            return False
-        if self.share and (self.estimates.is_index_arithmetic(node) or costs.masks_padding(node)):
-            return len(placed) <= costs.MAX_POSITIONS
-        if is_view(node) or not node.operands:
-            return len(placed) <= costs.MAX_POSITIONS
-        if not self.share or any(nest.size > costs.MAX_NEST_SIZE for nest, _, _ in placed):
-            return False
+            return "it reads an array that is overwritten in between"
+        is_free = self.share and (self.estimates.is_index_arithmetic(node) or costs.masks_padding(node))
+        if is_free or is_view(node) or not node.operands:
+            return "it is read at too many positions" if len(placed) > costs.MAX_POSITIONS else None
+        if not self.share:
+            return "fusion is turned off"
+        if any(nest.size > costs.MAX_NEST_SIZE for nest, _, _ in placed):
+            return "the kernel would be too long"
         if not self.joins_scalars and node.shape.size == 1 and len(placed) > 1:
-            return False
+            return "it is one number with several readers"
         evaluations = sum(nest.evaluations(position) * share for nest, position, share in placed)
-        return costs.recomputing_pays(node, self.estimates.work[node], evaluations, len(placed))
+        if costs.recomputing_pays(node, self.estimates.work[node], evaluations, len(placed)):
+            return None
+        return "computing it again wherever it is read would cost more than storing it"
 
     @staticmethod
     def _is_small_part(node: Instruction, update: Nest) -> bool:

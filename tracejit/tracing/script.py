@@ -42,7 +42,7 @@ class Script:
     def __init__(self) -> None:
         self.constants: dict[str, Any] = {}
         self._names: dict[Any, str] = {}
-        self._checks: dict[str, None] = {}
+        self.checks: dict[str, None] = {}
         self._variables = 0
 
     def constant(self, value: Any) -> str:
@@ -58,17 +58,17 @@ class Script:
 
     def read(self, expression: str) -> str:
         name = self.variable()
-        self._checks[f"{name} = {expression}"] = None
+        self.checks[f"{name} = {expression}"] = None
         return name
 
     def unpack(self, expression: str, count: int) -> list[str]:
         """Read the items of a sequence, which must number `count`."""
         names = [self.variable() for _ in range(count)]
-        self._checks[f"[{', '.join(names)}] = {expression}"] = None
+        self.checks[f"[{', '.join(names)}] = {expression}"] = None
         return names
 
     def miss_if(self, condition: str) -> None:
-        self._checks[f"if {condition}: break"] = None
+        self.checks[f"if {condition}: break"] = None
 
     def require_distinct(self, names: Sequence[str]) -> None:
         self.miss_if(f"len({{*map(id, ({', '.join(names)}))}}) != {len(names)}")
@@ -85,7 +85,7 @@ class Script:
         attempt = [
             "while True:",
             "  try:",
-            *(f"    {line}" for line in self._checks or ["pass"]),
+            *(f"    {line}" for line in self.checks or ["pass"]),
             "  except Exception: break",
             *(f"  {line}" for line in body),
         ]

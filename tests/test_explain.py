@@ -1,0 +1,132 @@
+import logging
+import re
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.signal
+
+from tracejit import CompileError, FallbackWarning, RecompileWarning, jit
+from tracejit.jitted import MANY_COMPILATIONS
+
+SCALE = 2.0
+
+
+def centred_differences(x):
+    e = np.exp(np.sin(x))
+    d = e[2:] + e[1:-1] + e[:-2]
+    return d - d.mean()
+
+
+def configured(x, mode, settings):
+    return x[: settings.count] * SCALE if mode == "scale" else x
+
+
+def test_each_kernel_shows_its_lines_its_cost_and_what_keeps_it_apart():
+    explanation = jit(centred_differences).explain(np.ones(10_000))
+    first = explanation.kernels[0]
+    assert [line for _, line in first.lines] == [centred_differences.__code__.co_firstlineno + 1]
+    assert (first.flops, first.bytes_accessed, first.seconds) == (20_000, 160_000, None)
+    assert "cost more than storing" in first.apart[2]
+    assert "e = np.exp(np.sin(x))" in str(explanation)
+    assert "a reduction has to end" in str(explanation)
+
+
+def test_kernels_can_be_timed():
+    def smooth(x):
+        for _ in range(100):
+            x[1:-1] = (x[2:] + x[:-2]) / 2
+
+    kernels = jit(smooth).explain(np.ones(50)).timed().kernels
+    assert all(kernel.seconds > 0 for kernel in kernels)
+    assert any("loop at line" in "".join(kernel.inside) for kernel in kernels)
+
+
+def test_explaining_runs_nothing_and_counts_nothing(capsys):
+    @jit
+    def effects(x, rng):
+        x += rng.random(3)
+        print(x)
+
+    x, rng = np.zeros(3), np.random.default_rng(0)
+    effects.explain(x, rng).timed()
+    assert (x.any(), rng.random(), capsys.readouterr().out) == (False, np.random.default_rng(0).random(), "")
+    assert not any(effects.cache_info())
+
+
+def test_guards_have_the_users_names():
+    text = str(jit(configured).explain(np.ones((4, 3)).T, "scale", settings=SimpleNamespace(count=2)))
+    for guard in [
+        "x: float64[3, 4] with strides (8, 24)",
+        "mode: 'scale'",
+        "settings.count: 2",
+        "SCALE: any float",
+    ]:
+        assert f"\n  {guard}\n" in text
+
+
+def test_a_call_through_python_is_named():
+    explanation = jit(lambda x: scipy.signal.lfilter([1.0], [1.0, 0.5], x * 2) + 1).explain(np.ones(9))
+    assert "1 call through Python" in str(explanation)
+    assert ["lfilter" in kernel.kind for kernel in explanation.kernels if kernel.is_host_call] == [True]
+
+
+def test_a_fallback_has_its_line_and_a_remedy():
+    @jit
+    def doubled(x):
+        return x * 2
+
+    values = np.ones(3, object)
+    explanation = doubled.explain(values)
+    assert "np.asarray(x, float)" in str(explanation)
+    with pytest.raises(CompileError, match="object"):
+        explanation.dot()
+    with pytest.warns(FallbackWarning, match=r"np\.asarray\(x, float\)"):
+        doubled(values)
+
+
+def test_users_text_stays_text():
+    def marked(x, label):
+        return x + 1 if label == "<script>" else x  # "<b> & \"
+
+    marked.__name__ = '<img src="x">'
+    explanation = jit(marked).explain(np.ones(3), "<script>")
+    assert set(re.findall(r"</?(\w+)", explanation._repr_html_())) == {"h4", "pre"}
+    assert "&lt;script&gt;" in explanation._repr_html_()
+    assert "<" not in explanation.dot()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_every_edge_of_a_graph_joins_two_of_its_nodes(fused):
+    text = jit(centred_differences).explain(np.ones(10_000)).dot(fused)
+    nodes = set(re.findall(r"^(\w+) \[label", text, re.MULTILINE))
+    assert set().union(*re.findall(r"(\w+) -> (\w+)", text)) == nodes
+    assert ("subgraph" in text, text.count("{")) == (fused, text.count("}"))
+
+
+def test_each_compilation_is_logged_with_its_cause(caplog):
+    function, settings = jit(configured), SimpleNamespace(count=2)
+    with caplog.at_level(logging.INFO, "tracejit"):
+        function(np.ones(3), "scale", settings)
+        function(np.ones(3), "scale", settings)
+        function(np.ones(4, np.float32), "scale", settings)
+        settings.count = 3
+        function(np.ones(4, np.float32), "scale", settings)
+        function(np.ones(4, np.float32), "keep", settings)
+    assert [record.getMessage().removeprefix("compiling configured: ") for record in caplog.records] == [
+        "first call",
+        "x was float64[3], and is now float32[4]",
+        "settings.count was 2, and is now 3",
+        "mode was 'scale', and is now 'keep'",
+    ]
+
+
+def test_a_function_that_keeps_compiling_warns_once():
+    function = jit(lambda samples: samples + 1)
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        for size in range(MANY_COMPILATIONS + 3):
+            assert function(np.zeros(size)).sum() == size
+    assert [(each.category, each.filename) for each in seen] == [(RecompileWarning, __file__)]
+    assert "samples was float64[30], and is now float64[31]" in str(seen[0].message)

@@ -1,0 +1,1 @@
+"""Tells users what the compiler did with a function, and why."""
