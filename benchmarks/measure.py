@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.compare import arrays, difference, snapshot
 from benchmarks.contenders import CONTENDERS, PEERS, Function, Runner
 from benchmarks.workloads import Args, Workload
+from tracejit.comparison import arrays, difference, snapshot
 
 MIN_SECONDS = 0.25
 MIN_CALLS = 5

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import tracejit
-from benchmarks.compare import snapshot
 from benchmarks.workloads import WORKLOADS
+from tracejit.comparison import snapshot
 from tracejit.settings import thread_count
 
 STREAM_LENGTH = 20_000_000

@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tracejit
-from benchmarks.compare import arrays, difference, snapshot
 from benchmarks.measure import DOUBLE_SLACK
 from benchmarks.numpy_calls import CALLS, example
 from benchmarks.report import duration
+from tracejit.comparison import arrays, difference, snapshot
 
 SIZES, DTYPES, LAYOUTS = (2000, 500_000), ("float32", "float64", "int64"), ("contiguous", "strided")
 ROUNDS, ROUND_SECONDS = 5, 0.0005

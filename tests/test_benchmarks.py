@@ -9,11 +9,11 @@ import pytest
 
 from benchmarks import measure
 from benchmarks.__main__ import main
-from benchmarks.compare import arrays, snapshot
 from benchmarks.contenders import CONTENDERS, Runner
 from benchmarks.measure import Case, Measurement, WrongResult
 from benchmarks.report import report
 from benchmarks.workloads import WORKLOADS, Workload
+from tracejit.comparison import arrays, snapshot
 
 
 def vector(rng, size):

@@ -8,12 +8,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "tracejit"
-LEAVES = {"device_arrays", "errors", "settings"}
+LEAVES = {"device_arrays", "errors", "locks", "settings"}
 CHAINS = (["hlo", "ops", "passes", "codegen", "runtime"], ["hlo", "ops", "rules", "tracing"])
 MAY_IMPORT = {leaf: {"errors"} for leaf in LEAVES} | {
     layer: {*chain[: position + 1], *LEAVES} for chain in CHAINS for position, layer in enumerate(chain)
 }
 MAY_IMPORT["explaining"] = {*MAY_IMPORT, "explaining", "stages"}
+MAY_IMPORT["testing"] = {"comparison", "errors", "jitted", "testing"}
 
 
 def imported_layers(source, package):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
-import threading
+import logging
 import warnings
 from collections.abc import Callable, Iterable
 from types import MethodType, SimpleNamespace
@@ -17,6 +16,7 @@ from tracejit.device_arrays import DeviceArray
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning, Unsupported
 from tracejit.explaining.remedies import remedy
 from tracejit.hlo import Source
+from tracejit.locks import COMPILING
 from tracejit.runtime.signature import Refusal
 from tracejit.stages import Lowered, compile_program, plain
 from tracejit.tracing import Program, Refused, Wrapper, capture
@@ -53,7 +53,6 @@ class Jitted(Wrapper, Generic[P, R]):
         self._static = static
         self._strict = strict
         self._device = device
-        self._lock = threading.RLock()
         self.cache_clear()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -71,20 +70,23 @@ class Jitted(Wrapper, Generic[P, R]):
             name if found is self else (Jitted, (self.__wrapped__, self._static, self._strict, self._device))
         )
 
+    def strictly(self) -> Jitted[P, R]:
+        """The same function under `strict=True`, with a cache of its own."""
+        return Jitted(self.__wrapped__, self._static, True, self._device)
+
     def cache_info(self) -> CacheInfo:
         size = self._cache.compiled
         return CacheInfo(self.hits, size, self._cache.from_disk, self._fallbacks, size)
 
     def cache_clear(self) -> None:
         """Forget every specialisation, and reset the counts."""
-        with self._lock:
-            self.hits = self._fallbacks = 0
-            self._cache = Cache()
-            self._warned: set[tuple[str, Source | None]] = set()
-            self._last_guards: tuple[Any, ...] | None = None
-            self._latest: Entry | None = None
-            self._previous: Entry | None = None
-            self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
+        self.hits = self._fallbacks = 0
+        self._cache = Cache()
+        self._warned: set[tuple[str, Source | None]] = set()
+        self._last_guards: tuple[Any, ...] | None = None
+        self._latest: Entry | None = None
+        self._previous: Entry | None = None
+        self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
 
     def _put_in_front(self, cache: Cache, entry: Entry) -> None:
         """A refusal may fit more calls than it must, so it never goes in front of compiled code."""
@@ -133,7 +135,7 @@ class Jitted(Wrapper, Generic[P, R]):
                     return result
             if settings.disabled():
                 return plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
-            with self._lock:
+            with COMPILING:
                 if cache.size(key) != size:
                     continue  # another thread has just compiled something for this signature
                 first_call = self._specialise(cache, key, args, kwargs)
@@ -162,14 +164,13 @@ class Jitted(Wrapper, Generic[P, R]):
     def _announce(self, count: int, program: Program, args: Args, kwargs: Keywords) -> None:
         """Log why the last specialisation does not fit this call, and warn if there are many."""
         last, self._last_guards = self._last_guards, (program.script, program.layouts, tuple(kwargs))
-        logging = sys.modules.get("logging")  # slow to import, and nobody listens unless it has been
-        is_logged = logging and logging.getLogger("tracejit").isEnabledFor(logging.INFO)
+        is_logged = logging.getLogger("tracejit").isEnabledFor(logging.INFO)
         if not is_logged and count != MANY_COMPILATIONS:
             return
         from tracejit.explaining.guards import Guards
 
         cause = Guards(self.__wrapped__, *last).first_difference(args, kwargs) if last else "first call"
-        if logging and is_logged:
+        if is_logged:
             logging.getLogger("tracejit").info("compiling %s: %s", self._name, cause)
         if count == MANY_COMPILATIONS:
             message = (
@@ -205,7 +206,7 @@ class Jitted(Wrapper, Generic[P, R]):
         else:
             run = functools.partial(serve, refused.cause, refused.source)
             bind = refused.script.build(["return run(*args, **kwargs)"], run=run)
-        with self._lock:
+        with COMPILING:
             cache.add(key, self._entry(bind, is_refusal=True))
 
     def _run_doubtful(self, cache: Cache, key: Key, refused: Refused, /, *args: Any, **kwargs: Any) -> Any:

@@ -21,9 +21,9 @@ from unittest import mock
 import numpy as np
 
 import tracejit
-from benchmarks.compare import arrays, children, difference
 from tests.ops.arrays import assert_same
 from tracejit import ops
+from tracejit.comparison import arrays, children, difference
 from tracejit.hlo import Shape
 from tracejit.runtime import executable
 from tracejit.runtime.signature import Refusal
@@ -51,7 +51,7 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
     memory, and the types of exceptions, also where the function catches them.
 
     ulp:        how far floats may be from NumPy's. By default they match bit for bit, NaNs apart.
-    slack:      for sums that round: the tolerance of `benchmarks.compare.difference`, in place of `ulp`.
+    slack:      for sums that round: the tolerance of `tracejit.comparison.difference`, in place of `ulp`.
     order:      whether the memory order of results must match.
     may_refuse: whether falling back is acceptable. It always is where NumPy raises, or warns that
                 it discards imaginary parts or that a slice is empty or all NaN.

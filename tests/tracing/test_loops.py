@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tracejit
-from benchmarks.compare import difference
 from benchmarks.workloads import WORKLOADS
 from tests.rules.harness import assert_refused, check, program
 from tests.tracing import loop_programs
 from tracejit import ops
+from tracejit.comparison import difference
 
 RISING = np.arange(60.0) % 7
 FALLING = 6 - RISING

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from tracejit import CompileError, jit, testing
+from tracejit.runtime import executable
+
+
+def normalise(x, picks, scale=1.0):
+    x -= x.mean(axis=0)
+    return x[picks] * scale
+
+
+def test_examples_stand_for_other_values_and_layouts_and_stay_as_they_were():
+    x = np.arange(12.0).reshape(4, 3)
+    testing.check(jit(normalise), x, np.array([3, 0]), scale=2.0, examples=6)
+    assert x.tolist() == np.arange(12.0).reshape(4, 3).tolist()
+
+
+def test_strategies_draw_the_arguments():
+    testing.check(lambda x, y: x * y, testing.arrays("float32"), testing.numbers("f"), examples=6)
+
+
+@pytest.mark.parametrize("victim", ["result", "arguments"])
+def test_a_wrong_result_or_write_is_found(monkeypatch, victim):
+    class Faulty(executable.Executable):
+        def __init__(self, *args):
+            super().__init__(*args)
+            call = self.call
+
+            def faulty(*arrays):
+                if type(results := call(*arrays)) is tuple:
+                    (arrays if victim == "arguments" else results)[0][0] += 1e-6
+                return results
+
+            self.call = faulty
+
+    monkeypatch.setattr(executable, "Executable", Faulty)
+    with pytest.raises(AssertionError, match=f"'{victim}'.*values differ"):
+        testing.check(lambda x: x + 1, np.ones(3), examples=2)
+
+
+def test_a_fallback_fails_the_check():
+    with pytest.raises(CompileError, match="eval"):
+        testing.check(jit(lambda x: eval("x")), np.ones(3), examples=2)
+
+
+def test_arguments_that_always_raise_fail_the_check():
+    with pytest.raises(AssertionError, match="nothing was checked.*broadcast"):
+        testing.check(lambda x, y: x + y, np.ones(3), np.ones(4), examples=3)
