@@ -29,7 +29,7 @@ FAULTS = {
     2: "the threads of a warp are not at the same shuffle or barrier",
     3: "the warps of a block are not at the same barrier",
 }
-_INTRINSICS = ("fabs", "floor", "ceil", "rint", "sqrt", "fma", "copysign")
+_INTRINSICS = ("floor", "ceil", "rint", "sqrt", "fma")
 _SERVICES = ("tid", "ctaid", "barrier", "shuffle", "check")
 _lock = threading.Lock()
 

@@ -7,15 +7,17 @@ from typing import NamedTuple
 from tracejit.codegen import llvm
 from tracejit.codegen.cuda.threads import BLOCK, VECTOR_BYTES
 from tracejit.codegen.llvm import F32, F64, POINTER, Function, Type, Value
+from tracejit.codegen.math.real import from_bits, to_bits
 
-_LIBDEVICE = ("fabs", "floor", "ceil", "rint", "sqrt", "fma", "copysign")
+_LIBDEVICE = ("floor", "ceil", "rint", "sqrt", "fma")
+# These work on the bits, since the GPU's own instructions leave the sign of a NaN unspecified.
+_SIGNS = ("fneg", "fabs", "copysign")
 _EXTREMA = {"smax": ("i", "GT"), "smin": ("i", "LT"), "umax": ("u", "GT"), "umin": ("u", "LT")}
 _LIBM = {"sin": 1, "cos": 1, "tan": 1, "fmod": 2}
 _TYPE = r"<[^>]*>|\w+"
 _REWRITES = [
     (re.compile(pattern, re.MULTILINE), replacement)
     for pattern, replacement in (
-        (r"^(%\w+) = fneg (\w+) ", r"\1 = fsub \2 -0.0, "),
         (r"\bpoison\b", "undef"),
         (rf"^(%\w+) = load ({_TYPE}), ptr (%s\d+)$", r"\1 = load \2, \2* \3"),
         (rf"^store ({_TYPE}) (\S+), ptr (%s\d+)$", r"store \1 \2, \1* \3"),
@@ -45,11 +47,13 @@ def text(module: llvm.Module, kernels: Mapping[str, Entry]) -> str:
 
     ir = re.sub(r"(%\w+) = shared (\w+)", shared, str(module))
     helpers = llvm.Module()
+    for type in (F32, F64):
+        ir = re.sub(rf"= fneg ({type} \S+)", rf"= call {type} @llvm.fneg.{type.suffix}(\1)", ir)
     for name, array in arrays.items():
         helpers.globals[f"{name}_shared"] = (
             f"internal addrspace(3) global {array} undef, align {VECTOR_BYTES}"
         )
-    for name in re.findall(r"^declare \S+ @([\w.]+)\(", ir, re.MULTILINE):
+    for name in dict.fromkeys(re.findall(r"@([\w.]+)\(", ir)):
         if _define(helpers, name):
             ir = re.sub(rf"^declare \S+ @{re.escape(name)}\(.*\n", "", ir, flags=re.MULTILINE)
             ir = ir.replace(f"@{name}(", f"@{_helper_name(name)}(")
@@ -104,7 +108,7 @@ def _define(helpers: llvm.Module, name: str) -> bool:
         function.return_(result.convert(type))
         return True
     match = re.fullmatch(r"llvm\.(\w+)\.([if])(\d+)", name)
-    if match is None or match[1] not in (*_LIBDEVICE, *_EXTREMA):
+    if match is None or match[1] not in (*_LIBDEVICE, *_SIGNS, *_EXTREMA):
         return False
     stem, type = match[1], Type(_EXTREMA.get(match[1], "f")[0], int(match[3]))
     arity = 3 if stem == "fma" else 2 if stem in ("copysign", *_EXTREMA) else 1
@@ -112,9 +116,12 @@ def _define(helpers: llvm.Module, name: str) -> bool:
     if stem in _EXTREMA:
         a, b = function.parameters
         function.return_(a.compare(_EXTREMA[stem][1], b).select(a, b))
+    elif stem in _SIGNS:
+        bits, sign = [to_bits(each) for each in function.parameters], 1 << type.bits - 1
+        result = bits[0] ^ sign if stem == "fneg" else bits[0] & ~sign
+        function.return_(from_bits(result | bits[1] & sign if stem == "copysign" else result))
     else:
-        wide = [each.convert(F64 if type == F64 else F32) for each in function.parameters]
-        function.return_(_libdevice(function, stem, wide).convert(type))
+        function.return_(_libdevice(function, stem, function.parameters))
     return True
 
 

@@ -26,7 +26,7 @@ def blocks_for(items: int, per_block: int, axes: Sequence[Axis]) -> int:
 def each_item(thread: Thread, team: Team, axes: Sequence[Axis], body: Callable[[Walk, Value], None]) -> None:
     with thread.when(team.live):
         walk, first = Walk(thread, axes), team.number * team.size + team.member
-        with thread.function.for_(first, walk.count, team.count * team.size) as item, thread.scope():
+        with thread.function.for_(first, walk.count, team.peers * team.size) as item, thread.scope():
             body(walk, item)
 
 

@@ -1,4 +1,4 @@
-"""A row fusion: a team of threads takes each row through the stages, with its temporaries in shared memory."""
+"""A row fusion: a team takes each row through the stages, with its temporaries in shared memory."""
 
 import math
 from collections.abc import Sequence

@@ -8,7 +8,17 @@ from functools import partial
 
 from tracejit.codegen.accumulators import can_regroup
 from tracejit.codegen.cuda.reductions import Crews, Totals, is_columnar, reduced_axes, shares
-from tracejit.codegen.cuda.threads import BLOCK, WARP, Job, Rounds, Team, Thread, power_of_two
+from tracejit.codegen.cuda.threads import (
+    BLOCK,
+    RESIDENT_THREADS,
+    WARP,
+    Job,
+    Rounds,
+    Team,
+    Thread,
+    ceil_div,
+    power_of_two,
+)
 from tracejit.codegen.cuda.walks import Packing, Walk, size_of
 from tracejit.codegen.expressions import apply, load, within
 from tracejit.codegen.llvm import Value, Variable
@@ -24,7 +34,8 @@ def plan(nest: Nest, team_size: int) -> Crews:
     length = size_of(reduced_axes(nest))
     if is_columnar(nest) and nest.iterations // length >= min(MIN_COLUMNS, team_size):
         return Crews(1)
-    return Crews(min(power_of_two(length), team_size))
+    enough = power_of_two(ceil_div(RESIDENT_THREADS, nest.iterations // length))
+    return Crews(min(power_of_two(length), team_size, max(enough, WARP)))
 
 
 def rounds(nest: Nest, workspace: Space) -> Rounds:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from tracejit.codegen.expressions import Buffer, Expr
-from tracejit.codegen.llvm import BOOL, I32, I64, POINTER, Function, Type, Value
+from tracejit.codegen.llvm import BOOL, I32, I64, Function, Type, Value
 from tracejit.codegen.partials import Space
 from tracejit.codegen.values import Values, from_storage, storage_type, to_storage
 from tracejit.hlo import post_order
@@ -37,12 +39,12 @@ Rounds = list[list[Job]]
 
 
 class Team(NamedTuple):
-    """Neighbouring threads of a block. It is the `number`th of `count` teams that share a nest."""
+    """Neighbouring threads of a block. It is the `number`th of `peers` teams that share a nest."""
 
     size: int  # a power of two
     member: Value
     number: Value
-    count: int
+    peers: int
     live: Value  # a team that is not still comes to every barrier and shuffle
 
 
@@ -73,12 +75,45 @@ def vectors(accesses: Iterable[Expr]) -> dict[Expr, Sequence[Expr]]:
     for family in families.values():
         for start, first in sorted(family.items()):
             size = first.dtype.itemsize
-            for lanes in (4, 2):
+            for lanes in (16, 8, 4, 2):
                 places = range(start, start + lanes * size, size)
                 if first not in found and alignment(first) >= lanes * size and set(places) <= family.keys():
                     group = [family[place] for place in places]
                     found |= dict.fromkeys(group, group)
     return found
+
+
+def _carrier(element: Type, lanes: int) -> Type:
+    """Narrow elements move in words, since NVVM takes vectors of them apart."""
+    if lanes == 1 or element.bits >= 32:
+        return element.with_lanes(lanes)
+    bits = min(element.bits * lanes, 32)
+    return Type("u", bits, element.bits * lanes // bits)
+
+
+def _unpacked(carried: Value, element: Type) -> list[Value]:
+    words = [carried.lane(lane) for lane in range(carried.type.lanes)]
+    if carried.type.bits == element.bits:
+        return words
+    shifts = range(0, carried.type.bits, element.bits)
+    return [
+        (word >> shift).convert(element.with_kind("u")).bitcast(element) for word in words for shift in shifts
+    ]
+
+
+def _packed(elements: Sequence[Value]) -> Value:
+    element = elements[0].type
+    carried = elements[0].function.poison(_carrier(element, len(elements)))
+    word, count = carried.type.with_lanes(1), carried.type.bits // element.bits
+    for lane in range(carried.type.lanes):
+        parts = elements[lane * count : (lane + 1) * count]
+        if count > 1:
+            parts = [
+                x.bitcast(element.with_kind("u")).convert(word) << n * element.bits
+                for n, x in enumerate(parts)
+            ]
+        carried = carried.insert(lane, functools.reduce(operator.or_, parts))
+    return carried
 
 
 class Thread(Values):
@@ -136,21 +171,19 @@ class Thread(Values):
         self.function.do(f"store {value}, {pointer}, align {align}")
 
     def load(self, access: Expr) -> Value:
-        group = self.vectors.get(access, [access])
+        group, type = self.vectors.get(access, [access]), storage_type(access.dtype)
         align = min(alignment(group[0]), len(group) * access.dtype.itemsize)
-        loaded = self._read(self.pointer(group[0]), storage_type(access.dtype, len(group)), align)
-        for lane, other in enumerate(group):
+        lanes = _unpacked(self._read(self.pointer(group[0]), _carrier(type, len(group)), align), type)
+        for other, lane in zip(group, lanes):
             if other is not access:
-                self.known[other] = from_storage(loaded.lane(lane), other.dtype)
-        return loaded.lane(group.index(access))
+                self.known[other] = from_storage(lane, other.dtype)
+        return lanes[group.index(access)]
 
     def store(self, stores: Mapping[Expr, Value], in_vectors: bool = False) -> None:
         groups = vectors(stores) if in_vectors else {}
         for target in stores:
             if (group := groups.get(target, [target]))[0] is target:
-                value = self.function.poison(storage_type(target.dtype, len(group)))
-                for lane, each in enumerate(group):
-                    value = value.insert(lane, to_storage(stores[each]))
+                value = _packed([to_storage(stores[each]) for each in group])
                 align = min(alignment(target), len(group) * target.dtype.itemsize)
                 self._write(target.detail, self.pointer(target), value, align)
 
@@ -168,7 +201,7 @@ class Thread(Values):
         self._write(buffer, self.element(buffer, number, value.type), value, value.type.bits // 8)
 
     def atomic(self, operation: str, buffer: Buffer, pointer: Value, value: Value) -> None:
-        assert value.type.kind in "iu" and pointer.type == POINTER
+        """Only on integers, where the order of the updates cannot matter."""
         self.written.add(buffer)
         self.function.compute(value.type, f"atomicrmw {operation} {pointer}, {value} monotonic")
 

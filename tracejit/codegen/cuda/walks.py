@@ -87,7 +87,8 @@ def pack(nest: Nest, axes: Sequence[Axis], repeats: int = 1) -> Packing:
         return plain
     inner, counter = axes[-1], axes[-1].variable
     sizes = [x.dtype.itemsize for x in (*nest.loads, *nest.targets) if counter in x.index.terms]
-    lanes = min(VECTOR_BYTES // min(max(sizes, default=8), 4 if 4 in sizes else 8), MAX_LANES)
+    itemsize = 4 if 4 in sizes else max(sizes, default=8)
+    lanes = min(VECTOR_BYTES // itemsize, MAX_LANES)
     if inner.size < 2 * lanes or nest.cost * lanes > MAX_PACKED_COST:
         return plain
     full = variable("pack", 0, inner.size // lanes - 1)

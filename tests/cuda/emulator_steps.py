@@ -1,0 +1,153 @@
+"""Runs a module's kernels on the emulator, with every allocation between pages that cannot be touched.
+
+Unlike the runtime, it has no arena in which a stray access could go unnoticed.
+"""
+
+import numpy as np
+
+from tests.cuda import emulator, gpu
+from tests.ops.arrays import assert_same, guarded, memory_of
+from tracejit import ops
+from tracejit.codegen.cuda import nvvm
+from tracejit.codegen.cuda.kernels import Kernels, batches, is_small_product
+from tracejit.hlo import Shape
+from tracejit.passes import buffers, pipeline
+from tracejit.runtime.cuda.executable import PIPELINE
+from tracejit.runtime.signature import Refusal
+
+ARCHES = ("sm_80", "sm_90")
+
+
+class _FailedError(Exception):
+    pass
+
+
+def assemble(ir):
+    cubins = [nvvm.cubin(ir, arch) for arch in ARCHES]
+    assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)
+
+
+def poisoned(nbytes, at_end):
+    return guarded(np.full(max(nbytes, 1), 0xFF, np.uint8), at_end)
+
+
+def run_kernel(loaded, kernel, addresses, reverse):
+    workspace = poisoned(kernel.workspace_bytes, not reverse)
+    pointers = [*(addresses(each) for each in kernel.allocations), workspace.ctypes.data]
+    for launch in kernel.launches:
+        loaded.launch(*launch, pointers, reverse)
+
+
+class Emulated:
+    """Stands in for an executable. A call runs in both thread orders, which must give the same bits."""
+
+    def __init__(self, module, assembles=True, plant=None):
+        self.optimised = pipeline.optimise(module, PIPELINE)
+        self.assignment, self.kernels, self.made = buffers.assign(self.optimised), Kernels(), []
+        tested = self.assignment.failure[1] if self.assignment.failure else 0
+        steps = self.assignment.steps
+        self.parts = self._plan(steps[:tested]), self._plan(steps[tested:])
+        self.ir = self.kernels.ir()
+        self.loaded = emulator.load(plant(self.ir) if plant else self.ir)
+        if gpu.IS_REAL and plant is None:
+            self.call = gpu.compile_module(module).call
+        if assembles:
+            assemble(self.ir)
+
+    def _plan(self, steps):
+        planned = []
+        for run in batches([step for step in steps if any(p.shape.size for p in step.results)]):
+            step, kernel = run[0], None
+            if step.instruction.op is ops.fusion:
+                kernel = self.kernels.fusion(*run)
+            elif is_small_product(step):
+                kernel = self.kernels.matmul(step)
+            self.made += [kernel] if kernel else []
+            planned.append((step, kernel, [self._plan(body) for body in step.bodies]))
+        return planned
+
+    @property
+    def launches(self):
+        return [launch for kernel in self.made for launch in kernel.launches]
+
+    def call(self, *arguments):
+        copies = [guarded(argument, at_end=False) for argument in arguments]
+        reversed_, results = (
+            _Call(self, copies, reverse=True).run(),
+            _Call(self, arguments, reverse=False).run(),
+        )
+        if results is Refusal.FAILED:
+            assert reversed_ is results
+            return results
+        for pair in zip(reversed_, results, strict=True):
+            assert_same(*pair)
+        return results
+
+
+class _Call:
+    def __init__(self, program, arguments, reverse):
+        self.program, self.reverse, self.memory = program, reverse, {}
+        module = program.optimised
+        self.results = [
+            arguments[module.aliases[number]]
+            if number in module.aliases
+            else self._fresh(Shape.array(result.dtype, result.dims, module.layouts.get(number)))
+            for number, result in enumerate(module.entry.results)
+        ]
+        self.slots = [*arguments, *self.results]
+
+    def _fresh(self, shape):
+        memory = poisoned(shape.nbytes, not self.reverse)
+        return np.ndarray(shape.dims, shape.dtype, memory, 0, shape.strides)
+
+    def _array(self, allocation):
+        if allocation.slot is not None and allocation.slot < len(self.slots):
+            return self.slots[allocation.slot]
+        if allocation not in self.memory:
+            literal, at_end = allocation.literal, not self.reverse
+            fresh = (
+                poisoned(allocation.nbytes, at_end) if literal is None else guarded(literal.copy(), at_end)
+            )
+            self.memory[allocation] = fresh
+        return self.memory[allocation]
+
+    def _view(self, place):
+        array = self._array(place.allocation)
+        memory = memory_of(array).ravel("K")
+        offset = array.ctypes.data - memory.ctypes.data + place.offset
+        return np.ndarray(place.shape.dims, place.shape.dtype, memory, offset, place.strides)
+
+    def run(self):
+        (before, after), failure = self.program.parts, self.program.assignment.failure
+        try:
+            self._steps(before)
+            if failure and self._view(failure[0]):
+                return Refusal.FAILED
+            self._steps(after)
+        except _FailedError:
+            return Refusal.FAILED
+        return tuple(self.results)
+
+    def _steps(self, planned):
+        for step, kernel, bodies in planned:
+            node = step.instruction
+            if kernel:
+                run_kernel(self.program.loaded, kernel, lambda a: self._array(a).ctypes.data, self.reverse)
+            elif node.op is ops.conditional:
+                self._steps(bodies[0 if self._view(step.operands[0]) else 1])
+            elif node.op is ops.while_:
+                while self._view(step.operands[node.attrs["condition"].root.attrs["number"]]):
+                    self._steps(bodies[0])
+                    self._assign(
+                        [p for p, _ in step.exchanges], [self._view(s).copy() for _, s in step.exchanges]
+                    )
+            elif node.op is ops.check and self.program.assignment.failure and self._view(step.operands[0]):
+                raise _FailedError
+            else:
+                with np.errstate(all="ignore"):
+                    values = node.op.evaluate(*map(self._view, step.operands), **node.attrs)
+                self._assign(step.results, values if isinstance(values, tuple) else [values])
+
+    def _assign(self, places, values):
+        for place, value in zip(places, values, strict=True):
+            self._view(place)[...] = value
