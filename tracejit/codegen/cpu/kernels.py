@@ -8,12 +8,13 @@ from tracejit.codegen import llvm
 from tracejit.codegen.cpu import emitter
 from tracejit.codegen.cpu.products import schedule_product
 from tracejit.codegen.cpu.rows import schedule_rows
-from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST, Space, schedule
+from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST, schedule
 from tracejit.codegen.cpu.ufunc_loops import LoopCall
 from tracejit.codegen.expressions import Buffer
 from tracejit.codegen.llvm import I64, POINTER, Function, Value
 from tracejit.codegen.loops import Phase
 from tracejit.codegen.lowering import Memory, lower
+from tracejit.codegen.partials import Space
 from tracejit.hlo.index import Index
 from tracejit.passes.buffers import ALIGNMENT, Allocation, Step
 from tracejit.passes.products import is_generated

@@ -3,10 +3,11 @@
 import math
 
 from tracejit import ops
-from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST, Space, piece_count, schedule, window
+from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST, piece_count, schedule, window
 from tracejit.codegen.cpu.tiles import Tile
 from tracejit.codegen.loops import Phase, Product, Window
 from tracejit.codegen.lowering import Memory, lower
+from tracejit.codegen.partials import Space
 from tracejit.hlo import Shape
 from tracejit.hlo.index import ZERO, Index, variable
 

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from tracejit import ops
 from tracejit.codegen import transforms
 from tracejit.codegen.cpu import products, regions
-from tracejit.codegen.cpu.schedule import Space, piece_count, window, with_partial_totals
+from tracejit.codegen.cpu.schedule import piece_count, window, with_partial_totals
 from tracejit.codegen.cpu.vectorise import Choice, vectorise
 from tracejit.codegen.expressions import Buffer
 from tracejit.codegen.loops import Axis, Nest, Phase, Product, Statement, Window
 from tracejit.codegen.lowering import Memory, lower
+from tracejit.codegen.partials import Space
 from tracejit.hlo import Instruction, Shape
 from tracejit.hlo.index import Atom, Index, counters, variable
 from tracejit.passes.access import calls_library, domain_of, origin, stages_of

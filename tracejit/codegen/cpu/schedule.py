@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from tracejit.codegen import limits, transforms
 from tracejit.codegen.cpu import regions, transposes
 from tracejit.codegen.cpu.vectorise import vectorise
-from tracejit.codegen.expressions import TRUE, Buffer, apply, load
+from tracejit.codegen.expressions import TRUE, apply
 from tracejit.codegen.loops import Axis, Nest, Phase, When, Window
-from tracejit.hlo.index import Atom, Index, linear, pick, variable
-from tracejit.passes.buffers import ALIGNMENT
+from tracejit.codegen.partials import Space, split_totals
+from tracejit.hlo.index import Atom, Index, pick, variable
 
 # Costs are in instructions. Below the first, waking another thread does not pay.
 MIN_PARALLEL_COST = 30_000
@@ -25,18 +25,6 @@ COLUMN_BLOCK_BYTES = 32 << 10
 MIN_COLUMN_ROWS = 32
 # The blocks' partial totals number at most this many, or as many as the largest operand's elements.
 MAX_PARTIAL_TOTALS = 1 << 17
-
-
-class Space:
-    """Hands out parts of a kernel's stack or workspace."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.nbytes = name, 0
-
-    def take(self, nbytes: int) -> Buffer:
-        buffer = Buffer(self.name, self.nbytes)
-        self.nbytes += nbytes + -nbytes % ALIGNMENT
-        return buffer
 
 
 def piece_count(size: int, length: int, least: int) -> int:
@@ -155,25 +143,5 @@ def with_partial_totals(
     """A nest that leaves its totals in one of `slots`, and the phases that combine those."""
     if slots == 1 or not nest.reductions:
         return nest, []
-    kept = [
-        Axis(axis.variable, window=axis.window if used else None) for axis in nest.axes if not axis.reduced
-    ]
-    each = Axis(variable("slot", 0, slots - 1), reduced=True, window=Window(Index(), used) if used else None)
-    position, size = Index(), 1
-    for axis in reversed(kept):
-        position, size = position + Index.of(axis.variable) * size, size * axis.size
-    partial, final = [], []
-    for reduction in nest.reductions:
-        buffers = [(workspace.take(slots * size * x.dtype.itemsize), x.dtype) for x in reduction.values]
-        written, read = (
-            tuple(
-                load(buffer, linear([(at, size), (position, 1)]) * dtype.itemsize, dtype)
-                for buffer, dtype in buffers
-            )
-            for at in (slot, Index.of(each.variable))
-        )
-        partial.append(reduction._replace(targets=written))
-        final.append(reduction._replace(values=read))
-    return Nest(nest.axes, nest.stores, tuple(partial)), schedule(
-        Nest((each, *kept), (), tuple(final)), workspace
-    )
+    partial, final = split_totals(nest, slot, slots, workspace, used)
+    return partial, schedule(final, workspace)
