@@ -12,6 +12,7 @@ import numpy as np
 from tracejit.device_arrays import DeviceArray, on_device
 from tracejit.errors import DeviceError
 from tracejit.hlo.printer import module_text
+from tracejit.locks import COMPILING, uninterrupted
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.tracing import Program
 
@@ -45,7 +46,7 @@ def _executable(program: Program, arch: str | None) -> tuple[Executable | GpuExe
         from tracejit.runtime.cuda import executable, exports
 
         return executable.Executable(program.module, signature, arch), {"deliver": exports.deliver}
-    from tracejit.runtime.executable import Executable  # loads LLVM, which is slow
+    from tracejit.runtime.executable import Executable
 
     return Executable(program.module, signature), {}
 
@@ -58,9 +59,10 @@ def compile_program(
     That function counts in `owner.hits`, and leaves to `owner.refused(refusal, args, kwargs)` a
     call that has the right signature and yet cannot be run.
     """
-    from tracejit.runtime import compaction
-
-    executable, names = _executable(program, arch)
+    with COMPILING:
+        with uninterrupted():
+            from tracejit.runtime import compaction  # loads LLVM, which is slow
+        executable, names = _executable(program, arch)
     arguments = ", ".join(program.arguments)
     run = [f"{f'with {program.context}: ' if program.context else ''}results = execute({arguments})"]
     if program.on_gpu and program.undo:

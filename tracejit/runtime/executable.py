@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tracejit import settings
 from tracejit.codegen.cpu import native, symbols
 from tracejit.hlo import Instruction, Module
+from tracejit.locks import COMPILING, uninterrupted
 from tracejit.ops.ufunc_call import is_host_call
 from tracejit.runtime import disk_cache, host_calls, launch, loop_support, threads, tuning
 from tracejit.runtime.fingerprint import fingerprint
@@ -50,8 +51,9 @@ class _Stages(NamedTuple):
 
 
 def _generate(module: Module) -> _Stages:
-    from tracejit.codegen.cpu import program
-    from tracejit.passes import buffers, pipeline
+    with uninterrupted():
+        from tracejit.codegen.cpu import program
+        from tracejit.passes import buffers, pipeline
 
     folder = pipeline.dump_folder(module.name)
     choose = partial(tuning.fastest, build=lambda *trial: Executable(*trial).call)
@@ -106,10 +108,10 @@ class Executable:
         )
 
     def _stages(self) -> _Stages:
-        """Not a `cached_property`, whose lock in Python 3.11 a forked child could inherit while held."""
-        if self._made is None:
-            self._made = _generate(self._module)
-        return self._made
+        with COMPILING:
+            if self._made is None:
+                self._made = _generate(self._module)
+            return self._made
 
     @property
     def optimised(self) -> Module:

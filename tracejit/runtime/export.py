@@ -16,6 +16,7 @@ from tracejit.codegen.llvm import I8, I32, I64, POINTER
 from tracejit.errors import CompileError
 from tracejit.hlo import Module
 from tracejit.hlo.attributes import computations
+from tracejit.locks import COMPILING, uninterrupted
 from tracejit.passes import buffers, pipeline, products
 from tracejit.runtime import c_header, loop_support
 
@@ -28,6 +29,9 @@ _X86 = {
 }
 _ARM = dict.fromkeys(("generic", "cortex-a72", "neoverse-n1", "neoverse-v1", "apple-m1"), "+neon")
 PROCESSORS = {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(platform.machine(), {})
+
+# That pass hands sorts to NumPy.
+_PIPELINE = [x for x in pipeline.PIPELINE if getattr(x, "name", None) != "sort-simplification"]
 
 
 def export(
@@ -46,7 +50,7 @@ def export(
         raise ValueError(f"{cpu!r} is not one of the processors {', '.join(PROCESSORS)}")
     target = native.host() if cpu is None else native.Processor(cpu, PROCESSORS[cpu])
     with products.without_blas():
-        optimised = pipeline.optimise(module)
+        optimised = pipeline.optimise(module, _PIPELINE)
         _refuse_calls(optimised)
         with native.targeting(target):
             made = program.generate(buffers.assign(optimised))
@@ -113,7 +117,7 @@ def _entry(module: Module, failure: int | None, made: program.Program) -> llvm.M
 
 def _linked(made: program.Program, entry: llvm.Module, name: str) -> str:
     """One module that shows only `name`, so that several fit in one program."""
-    with native.LOCK:
+    with COMPILING, uninterrupted():
         whole = binding.parse_assembly(str(entry))
         for ir in (made.ir, made.control_ir):
             whole.link_in(binding.parse_assembly(ir))

@@ -10,6 +10,7 @@ import numpy as np
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu import native
 from tracejit.codegen.llvm import I32, I64, POINTER, Function, Type, Value
+from tracejit.locks import COMPILING
 from tracejit.runtime import disk_cache
 
 _Result = TypeVar("_Result")
@@ -81,7 +82,7 @@ def once(build: Callable[..., _Result]) -> Callable[..., _Result]:
 
     @wraps(build)
     def locked(*arguments: Any) -> _Result:
-        with native.LOCK:
+        with COMPILING:
             return cached(*arguments)
 
     return locked

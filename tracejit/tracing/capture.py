@@ -12,6 +12,7 @@ from tracejit import ops
 from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported
 from tracejit.hlo import Module, Source
+from tracejit.locks import COMPILING
 from tracejit.rules import CURRENT, ShapedArray, host
 from tracejit.tracing.library import ERROR_STATE, QUIET_MODES
 from tracejit.tracing.mapped import is_mapped, map_one_file_twice
@@ -76,7 +77,8 @@ def capture(
 
     def attempt(tracer: Tracer) -> Program | Refused:
         tracer.outside.on_gpu = on_gpu
-        return contextvars.copy_context().run(_attempt, tracer, function, args, kwargs, static)
+        with COMPILING:
+            return contextvars.copy_context().run(_attempt, tracer, function, args, kwargs, static)
 
     outcome = attempt(first := Tracer(Outside(ints)))
     # Known ints can do things that run-time ints cannot, and so can unrolled loops.

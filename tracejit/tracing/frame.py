@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo.module import next_serial
+from tracejit.locks import letting_others_compile
 from tracejit.rules import Abstract
 from tracejit.rules.intervals import interval
 from tracejit.rules.known import constant_value, steers, work_out
@@ -255,7 +256,8 @@ class Frame:
         level, members = self._take(2)
         outside, request = self.tracer.outside, (name, self.function.__globals__, None, members, level)
         try:
-            module = importlib.__import__(*request)
+            with letting_others_compile():
+                module = importlib.__import__(*request)
         except ModuleNotFoundError as error:
             outside.guard_call(_missing_module, *request)
             raise self.tracer.expected(error, verbatim=True) from None

@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,30 +15,9 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-# Held, re-entrantly, around all use of LLVM.
-LOCK = threading.RLock()
-# Numba's lock, once Numba is loaded. It is taken after ours, and before llvmlite's.
-_compiler_locks: set[Any] = set()
+from tracejit.locks import COMPILING, hold_across_fork, uninterrupted
 
-
-def _locks() -> list[Any]:
-    return [*_compiler_locks, llvm.ffi.lib._lock]
-
-
-def _before_fork() -> None:
-    """Waits until no other thread is inside LLVM, whose state and locks the child inherits."""
-    LOCK.acquire()
-    for lock in _locks():
-        lock.__enter__()
-
-
-def _after_fork() -> None:
-    for lock in reversed(_locks()):
-        lock.__exit__(None, None, None)
-    LOCK.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+hold_across_fork(llvm.ffi.lib._lock)
 
 
 class Processor(NamedTuple):
@@ -87,6 +65,7 @@ def host() -> Processor:
 
 
 @cache
+@uninterrupted()
 def toolchain() -> tuple[object, ...]:
     """All that object code depends on, besides its IR and our source."""
     numba, version = find_spec("numba"), None
@@ -98,10 +77,10 @@ def toolchain() -> tuple[object, ...]:
 
 @contextmanager
 def _library(ir: str, control_ir: str, quick: bool) -> Iterator[Any]:
-    with LOCK:
+    with COMPILING, uninterrupted():
         from tracejit.codegen.cpu import backend
 
-        _compiler_locks.add(backend.LOCK)
+        hold_across_fork(backend.LOCK)
         with backend.LOCK:
             yield backend.library(ir, control_ir, processor(), quick)
 
@@ -159,7 +138,7 @@ def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Cod
         builder.export_symbol(name)
     for name, address in {**_half_conversions(), **imports}.items():
         builder.import_symbol(name, address)
-    with LOCK:
+    with COMPILING, uninterrupted():
         number = next(_load_numbers)
         linker = _linker(number // _LOADS_PER_LINKER)
         library = builder.link(linker, f"tracejit{number}")
