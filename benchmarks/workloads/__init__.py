@@ -8,6 +8,7 @@ from benchmarks.workloads import (  # noqa: F401
     indexing,
     linear,
     loop,
+    network,
     reduction,
     scalar,
     slices,

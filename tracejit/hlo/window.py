@@ -29,6 +29,7 @@ class WindowAxis(NamedTuple):
 
 
 Window = tuple[WindowAxis, ...]
+SPATIAL_LABELS = "0123456789"
 _FIELDS = {
     "size": ("size",),
     "stride": ("stride",),
@@ -67,8 +68,8 @@ def parse_window(text: str) -> Window:
 
 def label_orders(dim_labels: str) -> list[tuple[int, ...]]:
     """The transposes that put a convolution's arrays in the order `b01f_01io->b01f`."""
-    parts = re.fullmatch(r"(\w+)_(\w+)->(\w+)", dim_labels)
-    spatial = "0123456789"[: len(parts[1]) - 2] if parts else ""
+    parts = re.fullmatch(r"(\w+)_(\w+)->(\w+)", str(dim_labels))
+    spatial = SPATIAL_LABELS[: len(parts[1]) - 2] if parts else ""
     wanted = (f"b{spatial}f", f"{spatial}io", f"b{spatial}f")
     if not parts or any(sorted(part) != sorted(order) for part, order in zip(parts.groups(), wanted)):
         raise ShapeError(f"the dim_labels {dim_labels} must rearrange each part of one like b01f_01io->b01f")

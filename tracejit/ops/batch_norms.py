@@ -22,13 +22,13 @@ def _feature_shape(x: Shape, vectors: Sequence[Shape], feature_index: int) -> Sh
 
 
 def _inference_shape(x: Shape, *vectors: Shape, epsilon: float, feature_index: int) -> Shape:
-    """The vectors are the scale, offset, mean and variance."""
+    """Normalises each feature of `x`. The vectors are the scale, offset, mean and variance."""
     _feature_shape(x, vectors, feature_index)
     return x.without_layout()
 
 
 def _training_shape(x: Shape, scale: Shape, offset: Shape, *, epsilon: float, feature_index: int) -> Shape:
-    """The normalised array, its mean and its variance."""
+    """Normalises each feature by its own mean and variance, and gives the result and those two."""
     vector = _feature_shape(x, [scale, offset], feature_index)
     return Shape.tuple_of([x.without_layout(), vector, vector])
 

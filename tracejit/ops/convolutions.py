@@ -1,14 +1,17 @@
 """Convolution in any number of dimensions."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tracejit.hlo import Kind, Op, Shape
-from tracejit.hlo.window import Window, WindowAxis, label_orders
+from tracejit.hlo import Instruction, Kind, Op, Shape
+from tracejit.hlo.window import SPATIAL_LABELS, Window, WindowAxis, label_orders
+from tracejit.ops import windows
 from tracejit.ops.checks import require
+from tracejit.ops.composite import shorthand
 from tracejit.ops.reduction import Array
 from tracejit.ops.windows import taps, windowed_dims
 
@@ -17,6 +20,12 @@ def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """Narrow floats are summed as float32, and only the result is rounded."""
     dtype = np.dtype(dtype)
     return dtype if dtype.kind in "biu" or dtype.itemsize >= 4 else np.dtype(np.float32)
+
+
+def _orders(lhs: Shape, rhs: Shape, dim_labels: str) -> list[tuple[int, ...]]:
+    orders = label_orders(dim_labels)
+    require(lhs.rank == rhs.rank == len(orders[0]), f"{dim_labels} is for arrays of rank {len(orders[0])}")
+    return orders
 
 
 def _convolution_shape(
@@ -29,9 +38,11 @@ def _convolution_shape(
     batch_group_count: int = 1,
     dtype: DTypeLike,
 ) -> Shape:
-    """Each group of input features, or of the batch, makes its own run of output features."""
-    orders, groups = label_orders(dim_labels), feature_group_count * batch_group_count
-    require(lhs.rank == rhs.rank == len(orders[0]), f"{dim_labels} is for arrays of rank {len(orders[0])}")
+    """XLA's general convolution, which `conv` calls more briefly. The products are summed as `dtype`.
+
+    Each group of input features, or of the batch, makes its own run of output features.
+    """
+    orders, groups = _orders(lhs, rhs, dim_labels), feature_group_count * batch_group_count
     fits = all(np.can_cast(working_dtype(x.dtype), working_dtype(dtype), "same_kind") for x in (lhs, rhs))
     require(fits and np.dtype(dtype).kind != "b", f"cannot sum their products as {np.dtype(dtype)}")
     batch, *lengths, features = (lhs.dims[axis] for axis in orders[0])
@@ -74,3 +85,48 @@ def _convolution(
 
 
 convolution = Op("convolution", Kind.OPAQUE, _convolution_shape, _convolution, 2, domain="iufc")
+
+
+def _conv_attributes(
+    lhs: Shape,
+    rhs: Shape,
+    *,
+    strides: Any = 1,
+    padding: Any = "valid",
+    lhs_dilation: Any = 1,
+    rhs_dilation: Any = 1,
+    reversal: Any = False,
+    dim_labels: str | None = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+) -> dict[str, Any]:
+    spatial = SPATIAL_LABELS[: max(lhs.rank - 2, 0)]
+    dim_labels = dim_labels or f"bf{spatial}_oi{spatial}->bf{spatial}"
+    left, right, _ = _orders(lhs, rhs, dim_labels)
+    window = windows.window(
+        [rhs.dims[axis] for axis in right[:-2]],
+        strides,
+        padding,
+        lhs_dilation=lhs_dilation,
+        rhs_dilation=rhs_dilation,
+        reversal=reversal,
+        over=[lhs.dims[axis] for axis in left[1:-1]],
+    )
+    counts = {"feature_group_count": feature_group_count, "batch_group_count": batch_group_count}
+    return {"window": window, "dim_labels": dim_labels, "dtype": lhs.dtype, **counts}
+
+
+@functools.wraps(_conv_attributes, assigned=())  # a record's attributes are read from this signature
+def _conv_shape(lhs: Shape, rhs: Shape, **attrs: Any) -> Shape:
+    """Convolves a batch with a kernel, which is not flipped. The settings are those of `window`.
+
+    By default the batch is [batch, feature, *space] and the kernel [output, input, *taps].
+    """
+    return _convolution_shape(lhs, rhs, **_conv_attributes(lhs, rhs, **attrs))
+
+
+def _conv(lhs: Instruction, rhs: Instruction, **attrs: Any) -> Instruction:
+    return convolution(lhs, rhs, **_conv_attributes(lhs.shape, rhs.shape, **attrs))
+
+
+conv = shorthand("conv", _conv_shape, _conv, arity=2)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape, ShapeError, attributes
+from tracejit.hlo.window import Window, WindowAxis
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.leaves import constant
 from tracejit.ops.scalars import spread, without_branches
@@ -20,7 +21,7 @@ _NUMBERS = (bool, int, float, complex)
 def apply(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any], trace: Trace) -> Any:
     """An instruction if an operand is one or `op` takes none, and otherwise the operation's value."""
     numbers = {at: x for at, x in enumerate(operands) if type(x) in _NUMBERS}
-    nodes = [_instruction(x) for x in _unless(numbers, operands)]
+    nodes = [as_instruction(x) for x in _unless(numbers, operands)]
     for at, dtype in number_dtypes(op, nodes, numbers).items():
         nodes[at] = constant(literal=np.array(numbers[at], dtype))
     node = build(op, nodes, attrs, trace)
@@ -38,9 +39,9 @@ def _has_instruction(value: Any) -> bool:
     return any(map(_has_instruction, value)) if type(value) is tuple else type(value) is Instruction
 
 
-def _instruction(value: Any) -> Instruction:
+def as_instruction(value: Any) -> Instruction:
     if type(value) is tuple:
-        return tuple_.build(*map(_instruction, value))
+        return tuple_.build(*map(as_instruction, value))
     return value if type(value) is Instruction else constant(literal=np.asarray(value))
 
 
@@ -86,6 +87,8 @@ def _attribute(op: Op, name: str, value: Any) -> Any:
         return np.dtype(value)
     value = value if name == "literal" else _plain(value)
     wanted = attributes.declared(op)[name].annotation
+    if wanted == Window and type(value) is tuple:  # tracing turns its named tuples into plain ones
+        return tuple(WindowAxis(*x) if np.shape(x) == np.shape(WindowAxis()) else x for x in value)
     is_sequence = type(value) is tuple and all(type(item) is int for item in value)
     if (wanted is int and type(value) is not int) or (wanted == tuple[int, ...] and not is_sequence):
         kind = "an integer" if wanted is int else "a sequence of integers"

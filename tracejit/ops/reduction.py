@@ -32,8 +32,8 @@ def combine(to_apply: Computation, left: Sequence[Array], right: Sequence[Array]
     return [np.broadcast_to(r, left[0].shape) for r in (result if isinstance(result, tuple) else [result])]
 
 
-def _reduce_shape(*operands: Shape, dimensions: Dims, to_apply: Computation) -> Shape:
-    """Combines N arrays along `dimensions`, in any order. They are followed by N identities."""
+def reduced_arrays(operands: Sequence[Shape], to_apply: Computation) -> Sequence[Shape]:
+    """The first half of a reduction's operands, once all are checked."""
     require(operands and len(operands) % 2 == 0, "needs one initial value for each array")
     arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     require(all(array.dims == arrays[0].dims for array in arrays), "dimensions differ")
@@ -41,8 +41,14 @@ def _reduce_shape(*operands: Shape, dimensions: Dims, to_apply: Computation) -> 
         list(initial) == [Shape(a.dtype) for a in arrays],
         "initial values must be scalars of the arrays' types",
     )
-    require_axes(dimensions, arrays[0].rank)
     require_combiner(to_apply, arrays)
+    return arrays
+
+
+def _reduce_shape(*operands: Shape, dimensions: Dims, to_apply: Computation) -> Shape:
+    """Combines N arrays along `dimensions`, in any order. They are followed by N identities."""
+    arrays = reduced_arrays(operands, to_apply)
+    require_axes(dimensions, arrays[0].rank)
     kept = tuple(arrays[0].dims[axis] for axis in other_axes(arrays[0].rank, dimensions))
     results = [Shape(array.dtype, kept) for array in arrays]
     return results[0] if len(results) == 1 else Shape.tuple_of(results)

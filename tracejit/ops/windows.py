@@ -2,21 +2,65 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import index
 from typing import Any
 
 import numpy as np
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
-from tracejit.hlo.window import Window
+from tracejit.hlo.window import Window, WindowAxis
 from tracejit.ops import movement
-from tracejit.ops.checks import require, require_same_dtype
-from tracejit.ops.reduction import Array, Dims, combine, require_combiner
+from tracejit.ops.checks import other_half, require, require_same_dtype, scalars_of
+from tracejit.ops.reduction import Array, Dims, combine, reduced_arrays, require_combiner
 from tracejit.ops.scans import evaluate_scan, is_scan, scan_window
 from tracejit.ops.structure import require_signature
 
 
+def window(
+    sizes: Sequence[int],
+    strides: Any = 1,
+    padding: Any = "valid",
+    *,
+    lhs_dilation: Any = 1,
+    rhs_dilation: Any = 1,
+    reversal: Any = False,
+    over: Sequence[int] | None = None,
+) -> Window:
+    """A `window` attribute. Each setting is one value for all dimensions, or a sequence with one for each.
+
+    A dimension's padding is a number or a (low, high) pair. With `"same"`, a window that steps by one has a
+    position for each element of an array whose dimensions are `over`.
+    """
+    settings = {"strides": strides, "lhs_dilation": lhs_dilation, "rhs_dilation": rhs_dilation}
+    columns = [_each(name, value, len(sizes)) for name, value in {**settings, "reversal": reversal}.items()]
+    axes = [WindowAxis(index(size), 0, 0, *map(index, rest)) for size, *rest in zip(sizes, *columns)]
+    if padding == "same":
+        require(over is not None, 'padding="same" needs the array\'s dimensions, as `over`')
+        padding = [_same(axis, length) for axis, length in zip(axes, _each("over", over, len(sizes)))]
+    padding = 0 if padding == "valid" else padding
+    require(not isinstance(padding, str), f'padding is "same", "valid" or numbers, not {padding!r}')
+    edges = [_each("a dimension's padding", edge, 2) for edge in _each("padding", padding, len(sizes))]
+    return tuple(
+        WindowAxis(axis.size, index(low), index(high), *axis[3:]) for axis, (low, high) in zip(axes, edges)
+    )
+
+
+def _each(name: str, value: Any, count: int) -> Sequence[Any]:
+    values = value if isinstance(value, (tuple, list)) else [value] * count
+    require(len(values) == count, f"{name} needs {count} values, not {len(values)}")
+    return values
+
+
+def _same(axis: WindowAxis, length: int) -> tuple[int, int]:
+    last = axis.padded(length) - 1
+    total = max(axis.reach - 1 - last % max(axis.stride, 1), 0)
+    return total // 2, total - total // 2
+
+
 def windowed_dims(dims: Dims, window: Window) -> Dims:
     """How many positions the window has in each dimension."""
+    is_window = isinstance(window, tuple) and all(isinstance(axis, WindowAxis) for axis in window)
+    require(is_window, "the window must come from ops.window")
     require(len(window) == len(dims), f"the window has {len(window)} dimensions, and needs {len(dims)}")
     for axis in window:
         steps = (axis.size, axis.stride, axis.lhs_dilate, axis.rhs_dilate)
@@ -48,17 +92,13 @@ def taps(x: Array, filler: Any, window: Window) -> Iterator[Array]:
 
 
 def _reduce_window_shape(*operands: Shape, window: Window = (), to_apply: Computation) -> Shape:
-    """N arrays, then N initial values, each of which is used once. Padding and holes take no part."""
-    require(operands and len(operands) % 2 == 0, "needs one initial value for each array")
-    arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
-    require(all(array.dims == arrays[0].dims for array in arrays), "dimensions differ")
-    require(
-        list(initial) == [Shape(a.dtype) for a in arrays],
-        "initial values must be scalars of the arrays' types",
-    )
-    require_combiner(to_apply, arrays)
-    require(not any(axis.rhs_reversal for axis in window), "only a convolution's window can be reversed")
+    """Reduces each position of a window. It takes N arrays, then N initial values.
+
+    An initial value is used once for each result. Padding, and the holes that dilation makes, take no part.
+    """
+    arrays = reduced_arrays(operands, to_apply)
     results = [Shape.array(array.dtype, windowed_dims(array.dims, window)) for array in arrays]
+    require(not any(axis.rhs_reversal for axis in window), "only a convolution's window can be reversed")
     return results[0] if len(results) == 1 else Shape.tuple_of(results)
 
 
@@ -75,7 +115,10 @@ def _reduce_window(*operands: Array, window: Window = (), to_apply: Computation)
 def _select_and_scatter_shape(
     x: Shape, source: Shape, initial: Shape, *, window: Window = (), select: Computation, scatter: Computation
 ) -> Shape:
-    """Each window keeps its choice while `select(choice, next)` holds. Padding is never chosen."""
+    """Chooses an element of `x` in each window, and scatters that window's `source` value to its place.
+
+    A window keeps its choice while `select(choice, next)` holds. Padding is never chosen.
+    """
     require_same_dtype(x, source, initial)
     require(not initial.dims, "the initial value must be a scalar")
     require_signature(select, [initial] * 2)
@@ -105,7 +148,14 @@ def _select_and_scatter(
 
 
 # The back ends see only those that are scans.
-reduce_window = Op("reduce-window", Kind.REDUCTION, _reduce_window_shape, _reduce_window)
+reduce_window = Op(
+    "reduce-window",
+    Kind.REDUCTION,
+    _reduce_window_shape,
+    _reduce_window,
+    passes=scalars_of,
+    partners=other_half,
+)
 select_and_scatter = Op("select-and-scatter", Kind.OPAQUE, _select_and_scatter_shape, _select_and_scatter, 3)
 
 

@@ -15,12 +15,15 @@ from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.hlo.window import Window, WindowAxis, label_orders
 from tracejit.ops.convolutions import convolution, working_dtype
+from tracejit.ops.reduction import other_axes
 from tracejit.ops.windows import tap_bounds, windowed_dims
+from tracejit.passes.dot_lowering import MIN_STACKED_ROWS
 from tracejit.passes.fusion_costs import MAX_KERNEL_PARTS
 from tracejit.passes.patterns import full_like
 from tracejit.passes.rewrite import rewrite_module
 from tracejit.passes.window_expansion import MAX_UNROLLED_TAPS, padded, patches
 
+Dims = tuple[int, ...]
 # Gives the number of the fastest among modules that compute the same thing.
 Chooser = Callable[[Sequence[Module]], int]
 
@@ -31,26 +34,20 @@ MIN_PRODUCT_COLUMNS = 4
 
 
 class _Canonical(NamedTuple):
-    """`x` is [batch, *space, group, input], already padded. `kernel` is [*taps, input, group, output]."""
+    """`x` is [batch, *space, group, input], and `kernel` is [*taps, input, group, output], unreversed."""
 
     x: Instruction
     kernel: Instruction
-    window: Window  # over all of `x`
+    window: Window  # over the batch and space
 
     @property
-    def positions(self) -> tuple[int, ...]:
-        plain = tuple(axis._replace(low=0, high=0, lhs_dilate=1) for axis in self.window)
-        return windowed_dims(self.x.dims, plain)
+    def positions(self) -> Dims:
+        return windowed_dims(self.x.dims[:-2], self.window)
 
     @property
-    def dims(self) -> tuple[int, ...]:
-        return (*self.positions[:-1], self.kernel.dims[-1])
-
-    def taps(self) -> list[Instruction]:
-        return [ops.slice_(self.x, slice=bounds) for bounds in tap_bounds(self.window, self.positions)]
-
-    def flat_kernel(self) -> Instruction:
-        return ops.reshape(self.kernel, sizes=(math.prod(self.kernel.dims[:-2]), *self.kernel.dims[-2:]))
+    def depth(self) -> int:
+        """How many terms each sum has."""
+        return math.prod(self.kernel.dims[:-2])
 
 
 def run(module: Module, choose: Chooser | None = None) -> Module:
@@ -63,9 +60,10 @@ def _expand(node: Instruction, choose: Chooser | None) -> Instruction | None:
     if any(0 in each.dims for each in (node, *node.operands)):
         return full_like(node, 0)
     form, order = _canonical(node, *node.operands), label_orders(node.attrs["dim_labels"])[2]
-    volume = math.prod(form.dims) * form.flat_kernel().dims[0]
-    if choose is None or volume < MIN_TIMED_VOLUME:
-        algorithm = _ALGORITHMS[form.dims[-1] >= MIN_PRODUCT_COLUMNS]
+    volume = node.shape.size * form.depth
+    is_depthwise = form.kernel.dims[-3] == form.kernel.dims[-1] == 1  # it has no matrices to multiply
+    if choose is None or volume < MIN_TIMED_VOLUME or is_depthwise:
+        algorithm = _ALGORITHMS[form.kernel.dims[-1] >= MIN_PRODUCT_COLUMNS]
     else:
         algorithm = _ALGORITHMS[choose([_trial(node, each, volume) for each in _ALGORITHMS])]
     merged = ops.reshape(algorithm(form), sizes=tuple(node.dims[axis] for axis in order))
@@ -84,8 +82,7 @@ def _canonical(node: Instruction, lhs: Instruction, rhs: Instruction) -> _Canoni
         x = ops.reshape(x, sizes=(*x.dims[:-1], groups, x.dims[-1] // groups))
     kernel = ops.reverse(kernel, dimensions=tuple(n for n, axis in enumerate(spatial) if axis.rhs_reversal))
     kernel = ops.reshape(kernel, sizes=(*kernel.dims[:-1], groups, kernel.dims[-1] // groups))
-    window = (WindowAxis(), *spatial, WindowAxis(), WindowAxis())
-    return _Canonical(padded(x, ops.literal(0, dtype), window), kernel, window)
+    return _Canonical(x, kernel, (WindowAxis(), *spatial))
 
 
 def _trial(node: Instruction, algorithm: Callable[[_Canonical], Instruction], volume: int) -> Module:
@@ -97,32 +94,43 @@ def _trial(node: Instruction, algorithm: Callable[[_Canonical], Instruction], vo
     return Module("trial", ops.computation("main", shapes, lambda *xs: [algorithm(_canonical(node, *xs))]))
 
 
+def _taps(x: Instruction, window: Window) -> list[Instruction]:
+    source, dims = padded(x, ops.literal(0, x.dtype), window), windowed_dims(x.dims, window)
+    return [ops.slice_(source, slice=bounds) for bounds in tap_bounds(window, dims)]
+
+
+def _patches(x: Instruction, window: Window) -> Instruction:
+    return patches(padded(x, ops.literal(0, x.dtype), window), window, windowed_dims(x.dims, window))
+
+
 def _direct(form: _Canonical) -> Instruction:
     """A sum of scaled slices, or a reduction over the window where those would be too many."""
-    dims, kernel, inputs = form.dims, form.flat_kernel(), form.x.dims[-1]
+    (x, kernel, _), window = form, (*form.window, WindowAxis(), WindowAxis())
+    dims = (*form.positions, *kernel.dims[-2:])
     rank = len(dims)
-    if kernel.dims[0] > MAX_UNROLLED_TAPS:
-        windows = patches(form.x, form.window, form.positions)
-        windows = ops.reshape(windows, sizes=(*form.positions, *form.kernel.dims[:-3]))
-        # The sum's dimensions go before the features, which then fill the lanes of a vector.
-        sizes = (*dims[:-2], *form.kernel.dims)
-        summed = tuple(range(rank - 2, len(sizes) - 2))
-        places = (*range(rank - 2), len(sizes) - 2, summed[-1], *summed[:-1])
-        products = ops.multiply(
-            ops.broadcast(windows, sizes=sizes, dimensions=places),
-            ops.broadcast(form.kernel, sizes=sizes, dimensions=tuple(range(rank - 2, len(sizes)))),
-        )
-        add = ops.computation("add", [Shape(kernel.dtype)] * 2, ops.add)
-        return ops.reduce(products, ops.literal(0, kernel.dtype), dimensions=summed, to_apply=add)
-    values = [_element(tap, rank - 1, number) for tap in form.taps() for number in range(inputs)]
-    terms = [
-        ops.multiply(
-            ops.broadcast(value, sizes=dims, dimensions=tuple(range(rank - 1))),
-            ops.broadcast(_element(kernel, 0, number), sizes=dims, dimensions=(rank - 2, rank - 1)),
-        )
-        for number, value in enumerate(values)
-    ]
-    return functools.reduce(ops.add, terms, full_like(terms[0], 0))
+    if form.depth <= MAX_UNROLLED_TAPS:
+        weights = ops.reshape(kernel, sizes=(form.depth, *dims[-2:]))
+        values = [_element(tap, rank - 1, n) for tap in _taps(x, window) for n in range(x.dims[-1])]
+        terms = [
+            ops.multiply(
+                ops.broadcast(value, sizes=dims, dimensions=tuple(range(rank - 1))),
+                ops.broadcast(_element(weights, 0, number), sizes=dims, dimensions=(rank - 2, rank - 1)),
+            )
+            for number, value in enumerate(values)
+        ]
+        return functools.reduce(ops.add, terms, full_like(terms[0], 0))
+    # What follows the sum's dimensions fills the lanes of a vector: the features, and if they are few a row.
+    first = rank - 2 - (math.prod(dims[-2:]) < MIN_PRODUCT_COLUMNS)
+    sizes = (*dims[:first], *kernel.dims[:-2], *dims[first:])
+    summed = tuple(range(first, first + rank - 2))
+    kept = other_axes(len(sizes), summed)
+    windows = ops.reshape(_patches(x, window), sizes=(*form.positions, *x.dims[-2:], *kernel.dims[:-3]))
+    products = ops.multiply(
+        ops.broadcast(windows, sizes=sizes, dimensions=(*kept[:-1], summed[-1], *summed[:-1])),
+        ops.broadcast(kernel, sizes=sizes, dimensions=(*summed, *kept[-2:])),
+    )
+    add = ops.computation("add", [Shape(x.dtype)] * 2, ops.add)
+    return ops.reduce(products, ops.literal(0, x.dtype), dimensions=summed, to_apply=add)
 
 
 def _element(x: Instruction, axis: int, number: int) -> Instruction:
@@ -131,26 +139,33 @@ def _element(x: Instruction, axis: int, number: int) -> Instruction:
 
 
 def _product(form: _Canonical) -> Instruction:
-    """Each position's patch is a row, which is multiplied by the kernel."""
-    kernel, (*leading, groups, _) = form.flat_kernel(), form.dims
-    rank, (depth, _, columns) = len(form.dims), kernel.dims
-    if math.prod(form.kernel.dims[:-3]) <= MAX_KERNEL_PARTS:
-        rows = ops.concatenate(*form.taps(), dimensions=(rank - 1,))
+    """Each position's patch is a row, which is multiplied by its group's kernel."""
+    (x, kernel, window), (groups, columns) = form, form.kernel.dims[-2:]
+    last, leading = len(window), (groups,) * (groups > 1)
+    x = ops.transpose(x, dimensions=(last, *range(last), last + 1))
+    x = ops.reshape(x, sizes=(*leading, *x.dims[1:]))
+    kernel = ops.transpose(ops.reshape(kernel, sizes=(form.depth, groups, columns)), dimensions=(1, 0, 2))
+    kernel = ops.reshape(kernel, sizes=(*leading, form.depth, columns))
+    window, rank = (*(WindowAxis() for _ in leading), *window, WindowAxis()), len(x.dims)
+    if math.prod(axis.size for axis in window) <= MAX_KERNEL_PARTS:
+        rows = ops.concatenate(*_taps(x, window), dimensions=(rank - 1,))
     else:
         order = (*range(rank - 1), *range(rank, 2 * rank), rank - 1)
-        rows = ops.transpose(patches(form.x, form.window, form.positions), dimensions=order)
-    if groups == 1:
-        rows, kernel = ops.reshape(rows, sizes=(*leading, depth)), ops.reshape(kernel, sizes=(depth, columns))
-        return ops.dot(rows, kernel, lhs_contracting_dims=(rank - 2,), rhs_contracting_dims=(0,))
+        rows = ops.transpose(_patches(x, window), dimensions=order)
+        rows = ops.reshape(rows, sizes=(*leading, *form.positions, form.depth))
+    if not leading and not 1 < form.positions[-1] < MIN_STACKED_ROWS:
+        return ops.dot(rows, kernel, lhs_contracting_dims=(rank - 1,), rhs_contracting_dims=(0,))
+    # As a batch of products it needs no reshape, which would keep the patches out of its row fusion.
+    batch, places = tuple(range(rank - 2)), (*range(len(leading)), rank - 2, rank - 1)
     product = ops.dot(
-        ops.reshape(rows, sizes=(*leading, groups, depth)),
-        kernel,
+        rows,
+        ops.broadcast(kernel, sizes=(*rows.dims[:-2], form.depth, columns), dimensions=places),
         lhs_contracting_dims=(rank - 1,),
-        rhs_contracting_dims=(0,),
-        lhs_batch_dims=(rank - 2,),
-        rhs_batch_dims=(1,),
+        rhs_contracting_dims=(rank - 2,),
+        lhs_batch_dims=batch,
+        rhs_batch_dims=batch,
     )
-    return ops.transpose(product, dimensions=(*range(1, rank - 1), 0, rank - 1))
+    return ops.transpose(product, dimensions=(*range(1, rank - 1), 0, rank - 1)) if leading else product
 
 
 _ALGORITHMS = (_direct, _product)

@@ -15,10 +15,10 @@ from tracejit.hlo import Instruction, Module
 from tracejit.hlo.module import next_serial
 from tracejit.hlo.window import Window
 from tracejit.ops.control import build_while, placeholder
+from tracejit.ops.scalars import vectorised
 from tracejit.ops.scans import is_scan, plain_operation
 from tracejit.ops.windows import padding_of, reduce_window, select_and_scatter, tap_bounds
 from tracejit.passes.patterns import full_like, spread
-from tracejit.passes.reduction_unrolling import apply_to_arrays
 from tracejit.passes.rewrite import rewrite_module
 
 MAX_UNROLLED_TAPS = 32
@@ -91,7 +91,8 @@ def _reduced(node: Instruction, arrays: Values, initial: Values, window: Window)
         return [operation(*totals, total)]
 
     def step(old: Values, parts: Values) -> Values:
-        new = apply_to_arrays(to_apply, [*old, *parts[1:]], dims)
+        root = vectorised(to_apply, [*old, *parts[1:]], dims)
+        new = root.operands if root.op is ops.tuple_ else [root]
         return [ops.select(parts[0], a, b) for a, b in zip(new, old)]
 
     sources = [spread(ops.literal(True), arrays[0].dims), *arrays]
@@ -131,7 +132,7 @@ def _select_and_scatter(node: Instruction, window: Window) -> Instruction:
     places = ops.reshape(ops.iota(dtype=index_type, sizes=(x.shape.size,), iota_dimension=0), sizes=x.dims)
 
     def step(old: Values, new: Values) -> Values:
-        (keeps,) = apply_to_arrays(node.attrs["select"], [old[0], new[0]], source.dims)
+        keeps = vectorised(node.attrs["select"], [old[0], new[0]], source.dims)
         has_choice, is_inside = (ops.compare(at, full_like(at, 0), direction="GE") for _, at in (old, new))
         takes = ops.and_(is_inside, ops.not_(ops.and_(has_choice, keeps)))
         return [ops.select(takes, a, b) for a, b in zip(new, old)]
