@@ -12,6 +12,7 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 import tracejit
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.registry import SIZES
+from tests.codegen import test_lengths
 from tests.cuda import emulator
 from tests.cuda.emulator_steps import ARCHES, Emulated, assemble, run_kernel
 from tests.cuda.test_kernels_graphs import IS_SWEEP, thresholds
@@ -132,6 +133,43 @@ def test_kernel(name):
     assert not re.search(r"atomicrmw \w+ (half|float|double)", program.ir)
     if IS_SWEEP:
         check(function, *arguments, eager=True)
+
+
+def scanned_rows(x):
+    total = np.maximum.accumulate(x, axis=-1).sum(axis=-1, keepdims=True)
+    x[...] = (x - total).cumsum(axis=1)
+
+
+def sums(x):
+    return [(x * x).sum(axis) for axis in (0, 1, -1, (0, -1))], x.argmin(axis=0), x.T + 1
+
+
+def running(x):
+    return [(x + 1).cumsum(axis) for axis in (0, -1, None)], x.sum(axis=-1)
+
+
+def shifted(x):
+    return np.roll(x, 3, -1) + np.pad(x, 1)[(slice(2, None),) * x.ndim], np.concatenate([x, -x], axis=1)
+
+
+@pytest.mark.parametrize("seed", range(180 if IS_SWEEP else 1))
+def test_random_shapes(seed):
+    rng, sizes = np.random.default_rng(seed), [1, 2, 3, 5, 8, 16, 31, 32, 33, 64, 100, 257, 1024, 2051]
+    while np.prod(dims := tuple(rng.choice(sizes, rng.integers(2, 4)).tolist())) > 40_000:
+        pass
+    x = whole(dims, rng.choice(["f8", "i8", "i4", "i2", "u1"]))
+    function = [normalised, spread, scanned_rows, sums, running, shifted][seed % 6]
+    check(function, np.asfortranarray(x) if rng.random() < 0.25 else x, eager=rng.random() < 0.6)
+
+
+@pytest.mark.parametrize("function", test_lengths.FUNCTIONS[0 if IS_SWEEP else -1 :])
+def test_run_time_lengths(function):
+    x, at = np.arange(20_000) % 5.0, np.zeros(100, int)
+    module = module_of(function, x, at)
+    with thresholds(eager=True):
+        program = Emulated(module)
+    for bounds in [(3, 19_001), (7, 7), (-50, -3), (199, 99)]:
+        assert_matches_evaluator(program, module, [guarded(x), guarded(np.resize(bounds, 100))])
 
 
 @pytest.mark.parametrize(("dims", "axis"), [((300_001,), 0), ((20_001, 7), 0)])
