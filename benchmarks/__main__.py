@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         "--patience", type=float, default=60, metavar="SECONDS", help="the limit for one case (default: 60)"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the measurements to FILE")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the families' means, as SVG")
     return parser
 
 
@@ -64,8 +65,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"not installed: {', '.join(missing)}")
     if not 0 < options.patience <= threading.TIMEOUT_MAX:
         parser.error(f"--patience must be a positive number of seconds, not {options.patience}")
-    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
-        parser.error(f"{options.json} is not a file in a directory that exists")
+    for path in filter(None, [options.json, options.chart]):
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"{path} is not a file in a directory that exists")
+    if options.chart:
+        from benchmarks.chart import draw  # needs Matplotlib, whose absence should show before the wait
 
     results: Results = {}
     for contender in ["tracejit", "numpy", *options.peers]:
@@ -79,6 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.json:
         plain = {name: {str(case): m._asdict() for case, m in rows.items()} for name, rows in results.items()}
         options.json.write_text(json.dumps(plain, indent=1) + "\n")
+    if options.chart:
+        draw(results, options.chart)
     return int(any(measurement.error for measurement in results["tracejit"].values()))
 
 

@@ -110,7 +110,7 @@ def _gaps(results: Results) -> Iterator[str]:
         yield from causes.values()
 
 
-def _setting(results: Results) -> str:
+def setting(results: Results) -> str:
     packages = dict.fromkeys(package(contender) for contender in results if contender != "tracejit")
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
     return f"{platform.machine()}, {thread_count()} threads, Python {platform.python_version()}, {versions}"
@@ -118,5 +118,5 @@ def _setting(results: Results) -> str:
 
 def report(results: Results) -> str:
     tables = _first_calls(results), _warm_calls(results), _means(results)
-    sections = _setting(results), "\n".join(_gaps(results)), *tables, "\n".join(_problems(results))
+    sections = setting(results), "\n".join(_gaps(results)), *tables, "\n".join(_problems(results))
     return "\n\n".join(filter(None, sections))

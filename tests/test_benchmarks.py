@@ -1,8 +1,12 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import threading
 import warnings
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -163,3 +167,29 @@ def test_each_array_program_has_a_jax_port():
     assert PORTS.keys() == {
         name for name, workload in WORKLOADS.items() if workload.family not in ("scalar", "slices", "varied")
     }
+
+
+def test_the_chart_has_a_bar_for_each_contender_that_ran_a_family(tmp_path):
+    pytest.importorskip("matplotlib")
+    from benchmarks.chart import draw
+
+    cases = [Case("loop", "a", "small"), Case("loop", "b", "small"), Case("<odd>", "c", "small")]
+    seconds = {"tracejit": [1, 1, 1], "numpy": [2, 8, 5], "jax": [1, 4, None]}
+    draw({name: dict(zip(cases, map(Measurement, row))) for name, row in seconds.items()}, tmp_path / "a.svg")
+    texts = [node.text for node in ElementTree.parse(tmp_path / "a.svg").iterfind(".//{*}text")]
+    assert [text for text in texts if text.endswith("x")] == ["4.0x", "2.0x", "5.0x", "jax"]
+    assert "<odd>" in texts
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("ablation -k elementwise/black_scholes --size small", r"\nfusion +1 +[\d.]+x"),
+        ("sweep -k ^cumsum$ --sizes 2000 --dtypes float64 --layouts contiguous", r"[\d.]+x"),
+    ],
+)
+def test_other_commands_print_their_figures(command, expected):
+    module, *options = command.split()
+    run = [sys.executable, "-m", f"benchmarks.{module}", *options]
+    done = subprocess.run(run, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
+    assert re.search(expected, done.stdout), done.stderr

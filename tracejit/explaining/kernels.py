@@ -18,6 +18,7 @@ from tracejit.runtime.executable import Executable
 from tracejit.runtime.signature import Signature
 
 _KINDS = {"kLoop": "map", "kInput": "reduction", "kOutput": "update in place", "kCustom": "row by row"}
+_REDUCTION = "a reduction has to end before its result is read"
 _TIMINGS = 5
 
 
@@ -74,7 +75,7 @@ def _why_apart(maker: Instruction, number: int, reader: Instruction, stored: Map
     while (inner := origin(value))[0].op is ops.fusion:
         value = inner[0].attrs["calls"].results[inner[1]]
     if reduction_of(value) or value.op.kind is Kind.REDUCTION:
-        return "a reduction has to end before its result is read"
+        return _REDUCTION
     if maker.attrs["kind"] == "kOutput":
         return "an update in place has to end before its array is read"
     if reader.attrs["kind"] == "kOutput" and origin(reader.operands[0]) == (maker, number):
@@ -109,8 +110,8 @@ def kernels_of(module: Module, stored: Mapping[Stored, str], timed: bool) -> lis
             continue
         number = len(kernels) + 1
         for maker, result in (origin(base_of(operand)) for operand in node.operands):
-            if maker in kernels:
-                kernels[maker].apart.setdefault(number, _why_apart(maker, result, node, stored))
+            if maker in kernels and kernels[maker].apart.get(number) != _REDUCTION:  # which settles it
+                kernels[maker].apart[number] = _why_apart(maker, result, node, stored)
         kernels[node] = Kernel(
             number,
             kind_of(node),
