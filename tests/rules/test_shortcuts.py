@@ -89,3 +89,20 @@ def test_deleting_one_place(call):
 )
 def test_unpacking_bits(call):
     check(program(f"np.unpackbits({call}) + 1"), RNG.integers(0, 256, (3, 5), np.uint8), compiled=True)
+
+
+@pytest.mark.parametrize("name", ["polyadd", "polysub", "polymul", "polydiv"])
+def test_polynomials_compile_until_a_leading_coefficient_is_zero(name):
+    routine = getattr(np.polynomial.polynomial, name)
+    jitted = tracejit.jit(lambda a, b: routine(a, b), strict=True)
+    a, b = np.array([1.0, 2, 3, 4]), np.array([2.0, 1])
+    np.testing.assert_equal(jitted(a, b), routine(a, b))
+    assert jitted.lower(a, b).compile().cost_analysis().host_calls == jitted.cache_info().fallbacks == 0
+    a[-1] = 0
+    np.testing.assert_equal(jitted(a, b), routine(a, b))
+    assert jitted.cache_info().fallbacks == 1
+
+
+def test_a_long_polynomial_routine_is_left_to_the_host():
+    jitted = tracejit.jit(lambda a: np.polynomial.legendre.legdiv(a, a[:9])[0] * 2)
+    assert jitted.lower(np.arange(1.0, 31)).compile().cost_analysis().host_calls == 1

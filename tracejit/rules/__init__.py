@@ -26,6 +26,7 @@ from tracejit.rules import (  # noqa: F401 (importing a module registers its rul
     scans,
     searching,
     selection,
+    series,
     shapes,
     sorting,
     statistics,

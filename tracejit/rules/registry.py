@@ -1,9 +1,10 @@
 """Finds the rule that stands in for a callee, a method or an attribute."""
 
 import functools
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from types import BuiltinMethodType
+from types import BuiltinMethodType, FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,8 @@ R = TypeVar("R", bound=Rule)
 
 # By id, since callees need not be hashable. Holding the callee keeps its id in use.
 RULES: dict[int, tuple[Any, Rule]] = {}
+# By module and name, for the Python functions of modules that are not worth importing.
+NAMED_RULES: dict[tuple[str, str], Rule] = {}
 # By the type that has the method, then its name. `__call__` covers all callees of a type, and
 # `ANY_METHOD`, whose rule takes the name first, the methods that have no rule of their own.
 METHODS: dict[type, dict[str, Rule]] = {}
@@ -86,6 +89,14 @@ def rule(*callees: Any) -> Callable[[R], R]:
     return register
 
 
+def rule_by_name(module: str, name: str) -> Callable[[R], R]:
+    def register(function: R) -> R:
+        NAMED_RULES[module, name] = _faithful(function, name, None)
+        return function
+
+    return register
+
+
 def method(*names: str, of: type = np.ndarray) -> Callable[[R], R]:
     """Register a method's rule, which takes the receiver first. NumPy's scalars share ndarray's."""
 
@@ -116,6 +127,8 @@ def find_rule(callee: Any) -> Rule | None:
         return entry[1]
     if type(callee) is BoundRule:
         return callee
+    if type(callee) is FunctionType and (named := NAMED_RULES.get((callee.__module__, callee.__name__))):
+        return named if getattr(sys.modules.get(callee.__module__), callee.__name__, None) is callee else None
     bound = type(callee) is BuiltinMethodType
     receiver, name = (callee.__self__, callee.__name__) if bound else (callee, "__call__")
     for kind in type(receiver).__mro__:

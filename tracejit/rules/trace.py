@@ -18,6 +18,8 @@ class Abstract(ABC):
 
 
 class Trace(ABC):
+    trims = 0  # how often `numpy.polynomial` has trimmed coefficients
+
     @abstractmethod
     def fail_if(self, condition: Instruction) -> None:
         """Where this pred[] is true, the plain function would raise, so the call must run plainly."""
