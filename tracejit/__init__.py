@@ -1,5 +1,6 @@
 """A compiler for unchanged NumPy programs."""
 
+from tracejit.building import build
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning
 from tracejit.hlo.scanner import ParseError
 from tracejit.importing import from_hlo
@@ -14,6 +15,7 @@ __all__ = [
     "ParseError",
     "RecompileWarning",
     "ShapedArray",
+    "build",
     "from_hlo",
     "jit",
     "release_memory",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracejit.hlo.shape import Shape
+from tracejit.hlo.shape import Shape, is_bfloat16
 
 _ELEMENT = re.compile(r"nan\(\w*\)|-nan\(\w*\)|[^\s,{}()]+")
 _NAN = re.compile(r"(-?)nan(?:\(0x([0-9a-fA-F]+)\))?")
@@ -28,6 +28,8 @@ def parse_string(text: str) -> str:
 
 
 def literal_text(array: NDArray[Any]) -> str:
+    if is_bfloat16(array.dtype):
+        return literal_text(array.astype(np.float32))
     flat = array.ravel()
     if array.dtype.kind == "c":
         items = [f"({real}, {imag})" for real, imag in zip(_float_texts(flat.real), _float_texts(flat.imag))]
@@ -49,6 +51,8 @@ def parse_literal(text: str, shape: Shape) -> NDArray[Any]:
     wanted = innermost <= len(outline) and _nested(["(x,x)" if complex_ else "x"] * shape.size, shape.dims)
     if not wanted or outline != wanted.replace(" ", ""):
         raise ValueError(f"the literal does not have the shape {shape}")
+    if is_bfloat16(shape.dtype):
+        return _parse_floats(items, np.dtype(np.float32)).astype(shape.dtype).reshape(shape.dims)
     if shape.dtype.kind in "fc":
         return _parse_floats(items, np.finfo(shape.dtype).dtype).view(shape.dtype).reshape(shape.dims)
     return np.array([_parse_integer(item, shape.dtype) for item in items], shape.dtype).reshape(shape.dims)

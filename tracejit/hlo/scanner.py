@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tracejit.hlo.literals import parse_string
-from tracejit.hlo.shape import ELEMENT_TYPES, Shape
+from tracejit.hlo.shape import ELEMENT_TYPES, Shape, bfloat16
 
 # How deeply tuple shapes may nest, and computations call each other.
 MAX_NESTING = 64
@@ -161,8 +161,8 @@ class Scanner:
                 raise self.error(f"tuples nest more than {MAX_NESTING} deep", at)
             return Shape.tuple_of(self.sequence("()", lambda: self.shape(depth + 1)))
         element = self.name("a shape")
-        if element not in _DTYPES:
-            raise self.error(f"{element} is not an element type: use {', '.join(_DTYPES)}", at)
+        if element not in _DTYPES and element != "bf16":
+            raise self.error(f"{element} is not an element type: use {', '.join(_DTYPES)}, bf16", at)
         dims = self.sequence("[]", self.integer)
         # A brace after a space opens a computation's body.
         layout = self.integers() if self.sees("{") and self.text[self.at - 1] == "]" else None
@@ -171,7 +171,7 @@ class Scanner:
         if math.prod(filter(None, dims)) > MAX_ELEMENTS:
             raise self.error(f"an array has at most {MAX_ELEMENTS:,} elements", at)
         with self.blaming(at):
-            return Shape.array(_DTYPES[element], dims, layout)
+            return Shape.array(bfloat16() if element == "bf16" else _DTYPES[element], dims, layout)
 
 
 def without_comments(text: str) -> str:

@@ -23,6 +23,25 @@ class ShapeError(ValueError):
     """An operation was given operands or attributes that it does not accept."""
 
 
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """NumPy's letter for the kind, but that bfloat16 is a float."""
+    return "f" if is_bfloat16(dtype) else dtype.kind
+
+
+def bfloat16() -> np.dtype[Any]:
+    """It becomes an element type when it is first met, since ml_dtypes is optional and slow to import."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise ShapeError("bf16 needs the package ml_dtypes, which is in the bfloat16 extra") from None
+    ELEMENT_TYPES[dtype := np.dtype(ml_dtypes.bfloat16)] = "bf16"
+    return dtype
+
+
 class Shape(NamedTuple):
     """An array's element type and dimensions, or a tuple's `elements`.
 
@@ -38,7 +57,7 @@ class Shape(NamedTuple):
     @staticmethod
     def array(dtype: DTypeLike, dims: Iterable[int] = (), layout: Iterable[int] | None = None) -> Shape:
         element, sizes = np.dtype(dtype), tuple(dims)
-        if element not in ELEMENT_TYPES:
+        if element not in ELEMENT_TYPES and not (is_bfloat16(element) and element == bfloat16()):
             raise ShapeError(f"{element} is not an HLO element type")
         if sizes and min(sizes) < 0:
             raise ShapeError(f"dimensions {sizes} include a negative one")

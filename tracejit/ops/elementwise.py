@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tracejit.hlo import Kind, Op, Shape
+from tracejit.hlo.shape import kind_of
 from tracejit.ops.checks import require, require_same_dtype
 
 Array = NDArray[Any]
@@ -36,7 +37,7 @@ def _elementwise(
         for other in others:
             require(other.dims == first.dims, "dimensions differ")
             require(other.dtype == first.dtype, "element types differ")
-        require(first.dtype.kind in domain, "is not defined for this element type")
+        require(kind_of(first.dtype) in domain, "is not defined for this element type")
         return Shape(np.dtype(result(first.dtype, **attrs)), first.dims)
 
     return Op(opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp, doc=doc)
@@ -107,7 +108,7 @@ def _convert(a: Array, *, dtype: DTypeLike) -> Array:
 
 def _bitcast_dtype(source: np.dtype[Any], *, dtype: DTypeLike) -> DTypeLike:
     target = np.dtype(dtype)
-    require(target.kind in "iuf" and target.itemsize == source.itemsize, f"cannot be viewed as {target}")
+    require(kind_of(target) in "iuf" and target.itemsize == source.itemsize, f"cannot be viewed as {target}")
     return target
 
 

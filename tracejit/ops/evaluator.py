@@ -5,13 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Computation, Instruction
+from tracejit.hlo import Computation, Instruction, Kind, Op
+from tracejit.hlo.attributes import computation_attributes
+from tracejit.hlo.shape import is_bfloat16
+
+_ON_BITS = ("parameter", "constant", "select", "bitcast", "bitcast-convert", "custom-call")
+
+
+def only_moves_bits(op: Op) -> bool:
+    return op.kind in (Kind.MOVEMENT, Kind.STRUCTURE) or op.opcode in _ON_BITS
+
+
+def _through_float32(instruction: Instruction, operands: Sequence[Any]) -> Any:
+    """Arithmetic on bfloat16 is that of float32, rounded."""
+    wide = [x.astype(np.float32) if is_bfloat16(x.dtype) else x for x in operands]
+    value = instruction.op.evaluate(*wide, **instruction.attrs)
+    shapes = instruction.shape.elements
+    return value if shapes is None else tuple(np.asarray(x, s.dtype) for x, s in zip(value, shapes))
 
 
 def evaluate_instruction(instruction: Instruction, operands: Sequence[Any]) -> Any:
     """An array, or a tuple for a tuple shape. It may share memory with the operands."""
+    op, is_narrow = instruction.op, any(is_bfloat16(x.dtype) for x in instruction.operands)
     with np.errstate(all="ignore"):
-        value = instruction.op.evaluate(*operands, **instruction.attrs)
+        if is_narrow and not only_moves_bits(op) and not computation_attributes(op):
+            value = _through_float32(instruction, operands)
+        else:
+            value = op.evaluate(*operands, **instruction.attrs)
     return value if instruction.shape.elements is not None else np.asarray(value, instruction.dtype)
 
 

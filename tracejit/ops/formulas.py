@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.hlo import Instruction, Kind, Op, Shape
+from tracejit.hlo.shape import kind_of
 from tracejit.ops import elementwise
 from tracejit.ops.checks import require, require_same_dtype
 from tracejit.ops.composite import EXPANDERS, composite
@@ -27,7 +28,7 @@ def _unary(
     doc: str,
 ) -> Op:
     def infer(x: Shape) -> Shape:
-        require(x.dtype.kind in domain, "is not defined for this element type")
+        require(kind_of(x.dtype) in domain, "is not defined for this element type")
         return Shape(x.dtype, x.dims)
 
     def expand(x: Instruction) -> Instruction:
@@ -49,12 +50,14 @@ def polynomial(x: Term, coefficients: Iterable[float]) -> Term:
 def _scaled_tail(degree: int) -> tuple[float, ...]:
     """Fits `erfc(x) * exp(x * x)` for x from 1 to 6 in `2.6 - 14.4 / (x + 3)`, which goes from -1 to 1."""
     scaled = np.vectorize(lambda x: math.erfc(x) * math.exp(x * x))
-    series = np.polynomial.chebyshev.chebinterpolate(lambda t: scaled(14.4 / (2.6 - t) - 3), degree)
-    return tuple(np.polynomial.chebyshev.cheb2poly(series))
+    fit = np.polynomial.Chebyshev([0])
+    for _ in range(2):  # the second round fits the first one's rounding errors
+        fit += fit.interpolate(lambda t, fit=fit: scaled(14.4 / (2.6 - t) - 3) - fit(t), degree)
+    return tuple(np.polynomial.chebyshev.cheb2poly(fit.coef))
 
 
 def _erf(x: Term) -> Term:
-    terms, degree = (19, 15) if x.dtype == np.float64 else (11, 7)
+    terms, degree = (19, 14) if x.dtype == np.float64 else (11, 7)
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(terms)]
     size = abs(x).apply(elementwise.minimum, _ERF_END)
     square = size * size
@@ -78,7 +81,7 @@ def _leading_zeros(x: Term) -> Term:
 def _clamp_shape(low: Shape, x: Shape, high: Shape) -> Shape:
     """`minimum(maximum(low, x), high)`. The bounds may be scalars."""
     require_same_dtype(low, x, high)
-    require(x.dtype.kind in "iuf", "is not defined for this element type")
+    require(kind_of(x.dtype) in "iuf", "is not defined for this element type")
     require(all(bound.dims in ((), x.dims) for bound in (low, high)), "dimensions differ")
     return Shape(x.dtype, x.dims)
 
@@ -90,7 +93,7 @@ def _clamp(low: Instruction, x: Instruction, high: Instruction) -> Instruction:
 
 def _precision_shape(x: Shape, *, exponent_bits: int, mantissa_bits: int) -> Shape:
     """Rounds to a narrower format, halves to even. That format's subnormal numbers become zero."""
-    require(x.dtype.kind == "f", "is not defined for this element type")
+    require(kind_of(x.dtype) == "f", "is not defined for this element type")
     require(exponent_bits >= 1 and mantissa_bits >= 0, "needs exponent_bits >= 1 and mantissa_bits >= 0")
     return Shape(x.dtype, x.dims)
 

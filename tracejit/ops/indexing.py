@@ -172,7 +172,7 @@ def _scatter_shape(
         "scatter_dims_to_operand_dims": scatter_dims_to_operand_dims,
         "index_vector_dim": index_vector_dim,
     }
-    batched = {
+    batched: dict[str, Any] = {
         "collapsed_slice_dims": inserted_window_dims,
         "operand_batching_dims": input_batching_dims,
         "start_indices_batching_dims": scatter_indices_batching_dims,

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tracejit.hlo import Instruction, Kind, Op, Shape
+from tracejit.hlo.shape import kind_of
 from tracejit.ops.checks import require, require_axes
 
 
@@ -20,7 +21,7 @@ def _unbound(**attrs: Any) -> None:
 
 def _iota_shape(*, dtype: DTypeLike, sizes: tuple[int, ...], iota_dimension: int) -> Shape:
     require_axes([iota_dimension], len(sizes))
-    require(np.dtype(dtype).kind in iota.domain, "counts in integers or floats")
+    require(kind_of(np.dtype(dtype)) in iota.domain, "counts in integers or floats")
     return Shape.array(dtype, sizes)
 
 

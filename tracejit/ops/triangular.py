@@ -1,9 +1,10 @@
-"""Factors and solves with triangular matrices, a column or a row at a time. Leading dimensions are batches."""
+"""Factors and solves with triangular matrices, a row at a time. Leading dimensions are batches."""
 
 import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Shape
+from tracejit.hlo.shape import kind_of
 from tracejit.ops.calls import repeated
 from tracejit.ops.checks import require, require_same_dtype
 from tracejit.ops.composite import composite
@@ -13,7 +14,7 @@ TRANSPOSITIONS = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
 
 
 def _require_square(a: Shape) -> None:
-    require(a.dtype.kind in "fc", "is not defined for this element type")
+    require(kind_of(a.dtype) in "fc", "is not defined for this element type")
     require(a.rank >= 2 and a.dims[-1] == a.dims[-2], "needs square matrices")
 
 

@@ -13,6 +13,7 @@ from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
     batch_norm_expansion,
+    bfloat16,
     bitcasts,
     blocking,
     branch_sinking,
@@ -89,6 +90,7 @@ _SIMPLIFY = Fixpoint(
 _CONVOLUTIONS = Pass("convolution-expansion", convolution_expansion.run, required=True)
 PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dce", dce.run),
+    Pass("bfloat16", bfloat16.run, required=True),
     Pass("expansion", partial(expansion.run, keeps=[ops.sort]), required=True),
     Pass("sort-simplification", sort_simplification.run),
     Pass("sort-expansion", expansion.run, required=True),
