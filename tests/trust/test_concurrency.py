@@ -1,0 +1,174 @@
+"""Threads, fork, spawn, re-entrant calls and exit."""
+
+import builtins
+import contextlib
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from tests.trust.processes import isolated
+from tracejit import jit
+from tracejit.rules import host
+
+LARGE = 400_000  # enough for the workers to take part
+
+
+def centred(x):
+    y = x * 2
+    return y - y.max()
+
+
+def partitioned(x):
+    return np.partition(x, 1) * 2
+
+
+def agrees(jitted, size):
+    x = np.arange(float(size))
+    return np.array_equal(jitted(x), centred(x))
+
+
+def started(work):
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def holds_in_a_child(condition):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        try:
+            os._exit(0 if condition() else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def test_eight_threads_call_and_compile_at_once():
+    shared, barrier = jit(centred, strict=True), threading.Barrier(8, timeout=30)
+
+    def work(number):
+        barrier.wait()
+        own = jit(centred, strict=True)
+        sizes = [5, LARGE, 70] * 10
+        return all(agrees(shared, size) and agrees(own, number + 1) for size in sizes[number:])
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert all(pool.map(work, range(8)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert shared.cache_info().misses == 3
+
+
+def test_threads_that_trace_at_once_leave_the_warning_filters_alone(monkeypatch):
+    """The first to enter `catch_warnings` would also be the first to leave it."""
+    inside, real = threading.Event(), host._try
+
+    def slowly(*args):
+        inside.set()
+        time.sleep(0.1)
+        return real(*args)
+
+    monkeypatch.setattr(host, "_try", slowly)
+    jit(partitioned).lower(np.ones(200))
+    before = list(warnings.filters)
+    inside.clear()
+    thread = started(lambda: jit(partitioned).lower(np.ones(300)))
+    assert inside.wait(10)
+    jit(partitioned).lower(np.ones(400))
+    thread.join()
+    assert warnings.filters == before
+
+
+def test_a_trace_can_import_a_module_that_another_thread_is_compiling_in(tmp_path, monkeypatch):
+    def importing(x):
+        import compiles_on_import
+
+        return x + compiles_on_import.VALUE
+
+    (tmp_path / "compiles_on_import.py").write_text(
+        "import numpy, tracejit\nmeet()\nVALUE = tracejit.jit(lambda x: x + 1)(numpy.float64(1))"
+    )
+    running, tracing, real = threading.Event(), threading.Event(), importlib.__import__
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(builtins, "meet", lambda: (running.set(), tracing.wait(30)), raising=False)
+    monkeypatch.setattr(importlib, "__import__", lambda *request: (tracing.set(), real(*request))[1])
+    started(lambda: importlib.import_module("compiles_on_import"))
+    assert running.wait(30)
+    results = []
+    started(lambda: results.append(jit(importing, strict=True)(np.ones(1)).item())).join(30)
+    del sys.modules["compiles_on_import"]
+    assert results == [3]
+
+
+@isolated
+def test_fork_at_each_stage_of_another_threads_first_call_and_after_it():
+    os.environ["TRACEJIT_NUM_THREADS"] = "3"
+    jitted = jit(centred, strict=True)
+    for size, stage in enumerate(["<module>", "_finish", "optimise", "library"], LARGE):
+        reached = threading.Event()
+
+        def pause(frame, event, _, stage=stage, reached=reached):
+            if frame.f_code.co_name == stage:
+                sys.setprofile(None)
+                reached.set()
+                time.sleep(0.05)
+
+        thread = started(lambda pause=pause, size=size: (sys.setprofile(pause), agrees(jitted, size)))
+        assert reached.wait(30), stage
+        assert holds_in_a_child(lambda size=size: agrees(jitted, size) and agrees(jitted, 3)), stage
+        thread.join()
+    assert holds_in_a_child(lambda: agrees(jitted, LARGE) and holds_in_a_child(lambda: agrees(jitted, LARGE)))
+    assert agrees(jitted, LARGE) and jitted.cache_info().misses == 4
+
+
+def test_a_spawned_process_gets_a_function_that_has_been_used():
+    assert agrees(jitted := jit(centred, strict=True), LARGE)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply_async(agrees, (jitted, LARGE)).get(60)
+
+
+def test_a_call_can_be_entered_again_from_its_own_print():
+    @jit(strict=True)
+    def shouting(x):
+        y = x * 2
+        print("called")
+        return y + 1
+
+    class Reentrant:
+        def write(self, text):
+            if text.startswith("called") and (sizes := pending[-1:]):
+                pending.pop()
+                seen.append(shouting(np.zeros(sizes[0])).sum())
+
+    pending, seen = [3, LARGE], []
+    with contextlib.redirect_stdout(Reentrant()):
+        assert shouting(np.ones(LARGE)).sum() == 3 * LARGE
+    assert seen == [3, LARGE]
+
+
+@isolated
+def test_exit_while_threads_run_and_compile():
+    os.environ["TRACEJIT_NUM_THREADS"] = "3"
+    jitted, passed = jit(centred, strict=True), threading.Semaphore(0)
+    assert agrees(jitted, LARGE)
+
+    def forever(work):
+        assert work()
+        passed.release()
+        while True:
+            assert work()
+
+    started(lambda: forever(lambda: agrees(jitted, LARGE)))
+    started(lambda: forever(lambda: agrees(jit(centred), 7)))
+    assert passed.acquire(timeout=30) and passed.acquire(timeout=30)

@@ -1,0 +1,74 @@
+"""Whole programs do what NumPy does, with any optional pass turned off, on the CPU and on emulated CUDA.
+
+    python -m tests.trust.test_programs FIRST LAST
+
+runs the programs with those seeds, and prints each one that disagrees.
+"""
+
+import random
+import sys
+import traceback
+from collections import Counter
+
+import pytest
+
+import tracejit
+from tests.cuda import stand_in
+from tests.rules import harness
+from tests.tracing import loop_programs
+from tests.trust import array_programs
+from tracejit.passes import pipeline
+
+
+def drawn(seed):
+    """The source, the arguments, the pass to turn off and the device."""
+    rng = random.Random(seed)
+    if seed % 3:
+        source, args = array_programs.source(rng, seed), array_programs.arguments(seed)
+    else:
+        source, args = loop_programs.source(rng), loop_programs.arguments(seed)
+    disabled = rng.choice(pipeline.optional_passes()) if rng.random() < 0.5 else ""
+    return source, args, disabled, "cuda" if seed % 10 == 7 else "cpu"
+
+
+def check(source, args, disabled, device):
+    """Says how the call was served."""
+    function = harness.program(source)
+    harness.program.cache_clear()
+    want = harness._observe(function, args)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACEJIT_DISABLE_PASSES", disabled)
+        if device == "cuda":
+            stand_in.install(patch)
+        jitted = tracejit.jit(function, device=device, strict=True)
+        got = harness._observe(jitted, args)
+    if isinstance(got.error, tracejit.CompileError):
+        assert "compiling it raised" not in str(got.error), got.error
+        return "refused"
+    assert repr(got.error) == repr(want.error)
+    harness._assert_equivalent(got, want, ulp=0, slack=None, order=True)
+    return "plain" if want.error or jitted.cache_info().fallbacks else device
+
+
+def test_programs_agree_with_numpy():
+    assert "cpu" in [check(*drawn(seed)) for seed in range(6)]
+
+
+def main(first, last):
+    pipeline.verify_passes = True
+    counts, streak = Counter(), 0
+    for seed in range(first, last + 1):
+        source, _, disabled, device = case = drawn(seed)
+        try:
+            outcome, streak = check(*case), streak + 1
+        except Exception:
+            outcome, streak = "wrong", 0
+            print(f"seed {seed} on {device} without {disabled!r}:\n{source}\n{traceback.format_exc(-1)}")
+        counts[outcome] += 1
+        if seed % 10 == 0 or seed == last:
+            print(f"to seed {seed}: {streak} in a row agree; {dict(counts)}", flush=True)
+    return bool(counts["wrong"])
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
