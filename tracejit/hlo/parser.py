@@ -1,7 +1,7 @@
 """Reads a module from XLA's text syntax."""
 
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tracejit.hlo import attributes, spellings
@@ -54,7 +54,7 @@ def parse(text: str, screen: Screen) -> Parsed:
 class _Parser(Scanner):
     def __init__(self, text: str, screen: Screen) -> None:
         super().__init__(without_comments(text))
-        self.screen = screen
+        self.screen, self.copies = screen, 0
         self.sizes: dict[Computation, int] = {}
         # Shapes as they are written, with their layouts: each name's, and each computation's result's.
         self.stated: dict[str, Shape] = {}
@@ -156,9 +156,9 @@ class _Parser(Scanner):
         self.expect("=")
         shape = self.stated[name] = self.shape()
         at, opcode = self.at, self.name("an opcode")
-        op = OPS.get("copy" if opcode == "opt-barrier" else opcode)
-        if op is None or opcode == "check":
+        if opcode == "check" or (opcode not in OPS and opcode != "opt-barrier"):
             raise self.error(f"{opcode} is not a supported opcode", at)
+        op = OPS.get(opcode, OPS["copy"])
         declared = attributes.declared(op)
         if opcode != "parameter":
             shape = shape.without_layout()
@@ -172,6 +172,7 @@ class _Parser(Scanner):
         operands = tuple(self.values[each] for each in names)
         self.fields(lambda field, at: attrs.update(self.instruction_field(op, field, at)))
         source = attrs.pop("metadata", None)
+        self.count_copies(opcode, operands, attrs, at)
         with self.blaming(at), from_source(source):
             value = self.respelled(opcode, self.stated[name], names, attrs)
             attrs = attrs if value else self.screen(op, [x.shape for x in operands], attrs)
@@ -185,6 +186,17 @@ class _Parser(Scanner):
             raise self.error(f"{name} is declared {shape}, but this {opcode} gives {inferred}", start)
         self.values[name] = value or Instruction(op, shape, operands, attrs, source)
         return name
+
+    def count_copies(
+        self, opcode: str, operands: Sequence[Instruction], attrs: dict[str, Any], at: int
+    ) -> None:
+        """One name can stand for a long tuple or a long body, and each use takes time."""
+        callees = [*attrs.get("branch_computations", ()), *attrs.values()] if opcode in CONTROL else []
+        self.copies += sum(len(x.instructions) for x in callees if isinstance(x, Computation))
+        for operand in operands if opcode != "get-tuple-element" else ():
+            self.copies += _breadth(operand.shape)
+            if self.copies > MAX_INSTRUCTIONS:
+                raise self.error(f"tuples and bodies unfold into more than {MAX_INSTRUCTIONS:,} parts", at)
 
     def respelled(
         self, opcode: str, stated: Shape, names: Sequence[str], attrs: dict[str, Any]
@@ -278,17 +290,15 @@ class _Parser(Scanner):
         return (*bounds, 1)[:3]
 
 
-def _array_number(shape: Shape, path: Path) -> int:
-    """Which of `shape.arrays` the path leads to."""
-    number = 0
-    for index in path:
-        if shape.elements is None or not 0 <= index < len(shape.elements):
-            raise ValueError(f"an alias names element {index} of {shape}, which is missing")
-        number += sum(len(element.arrays) for element in shape.elements[:index])
-        shape = shape.elements[index]
-    if shape.elements is not None:
-        raise ValueError("only arrays can alias, not tuples")
-    return number
+def _array_paths(shape: Shape, path: Path = ()) -> Iterator[Path]:
+    if shape.elements is None:
+        yield path
+    for index, element in enumerate(shape.elements or ()):
+        yield from _array_paths(element, (*path, index))
+
+
+def _breadth(shape: Shape) -> int:
+    return sum(1 + _breadth(element) for element in shape.elements or ())
 
 
 def _assemble(
@@ -305,7 +315,10 @@ def _assemble(
     stated = Shape.tuple_of([taken, returned])
     if stated.without_layout() != Shape.tuple_of([actual, entry.root.shape]).without_layout():
         raise ValueError("entry_computation_layout does not match the entry's parameters and results")
-    numbers = {_array_number(returned, result): _array_number(taken, source) for result, source in aliases}
+    results, sources = ({path: n for n, path in enumerate(_array_paths(x))} for x in (returned, taken))
+    if not all(result in results and source in sources for result, source in aliases):
+        raise ValueError("an alias names a tuple, or an array that is missing")
+    numbers = {results[result]: sources[source] for result, source in aliases}
     if len(numbers) != len(aliases):
         raise ValueError("a result aliases two parameters")
     entry = with_flat_interface(entry)

@@ -1,7 +1,10 @@
 """Instructions that XLA allows and our operations do not, said again in the ones that we have."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tracejit.hlo.module import OPS, Instruction
 from tracejit.hlo.shape import Shape
@@ -34,12 +37,38 @@ def respelled(
     if len(operands) == 1 and (opcode, kind) in (("real", "f"), ("abs", "u")):
         return first
     if len(operands) == 1 and (opcode, kind) == ("imag", "f"):
-        return _spread(OPS["constant"](literal=first.dtype.type(0)[...]), first.dims)
+        return _spread(OPS["constant"](literal=np.zeros((), first.dtype)), first.dims)
     if opcode == "select" and stated.dims and not first.dims:
         return OPS[opcode](_spread(first, stated.dims), *operands[1:])
     if opcode == "dot" and any(x.dtype != stated.dtype for x in operands):
         return OPS[opcode](*(OPS["convert"](x, dtype=stated.dtype) for x in operands), **attrs)
+    if opcode == "bitcast-convert" and len(operands) == 1 and first.dtype.itemsize != stated.dtype.itemsize:
+        return _regrouped(first, stated.dtype)
     return None
+
+
+def _regrouped(x: Instruction, dtype: np.dtype[Any]) -> Instruction | None:
+    """The narrow side has one more dimension, which holds the parts of a wide element, lowest first."""
+    narrow, wide = (
+        np.dtype(f"u{size}") for size in sorted((min(x.dtype.itemsize, 8), min(dtype.itemsize, 8)))
+    )
+    splits, count = dtype.itemsize < x.dtype.itemsize, wide.itemsize // narrow.itemsize
+    dims = (*x.dims, count) if splits else x.dims
+    if dims[-1:] != (count,) or "c" in (x.dtype.kind, dtype.kind):
+        return None
+    last = len(dims) - 1
+    offsets = OPS["constant"](literal=np.arange(count, dtype=wide) * 8 * narrow.itemsize)
+    shifts = OPS["broadcast"](offsets, sizes=dims, dimensions=(last,))
+    bits = OPS["bitcast-convert"](x, dtype=wide if splits else narrow)
+    if splits:
+        copies = OPS["broadcast"](bits, sizes=dims, dimensions=tuple(range(last)))
+        bits = OPS["convert"](OPS["shift-right-logical"](copies, shifts), dtype=narrow)
+    else:
+        shifted = OPS["shift-left"](OPS["convert"](bits, dtype=wide), shifts)
+        rows = [(0, size, 1) for size in dims[:-1]]
+        parts = [OPS["slice"](shifted, slice=(*rows, (n, n + 1, 1))) for n in range(count)]
+        bits = OPS["reshape"](functools.reduce(OPS["or"], parts), sizes=dims[:-1])
+    return OPS["bitcast-convert"](bits, dtype=dtype)
 
 
 def _spread(scalar: Instruction, dims: tuple[int, ...]) -> Instruction:

@@ -28,4 +28,4 @@ def _flattened(instruction: Instruction) -> Instruction | None:
     if instruction.op is not ops.fusion:
         return None
     results = inlined(instruction.attrs["calls"], instruction.operands)
-    return results[0] if instruction.shape.elements is None else ops.tuple_(*results)
+    return ops.tuple_(*results) if instruction.attrs["calls"].root.op is ops.tuple_ else results[0]

@@ -33,7 +33,7 @@ def deferred(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], static: Collection[int | str]
 ) -> Callable[[], Standalone]:
     """What traces this call later. It lets go of the arrays that are arguments."""
-    given = [*enumerate(args), *kwargs.items()]
+    given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
     shapes: Arguments = {key: value if key in static else _shaped(value) for key, value in given}
     return lambda: contextvars.copy_context().run(_trace, function, shapes, static)
 
