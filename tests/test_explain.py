@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from tracejit import CompileError, FallbackWarning, RecompileWarning, jit
+from tracejit import CompileError, FallbackWarning, RecompileWarning, ShapedArray, jit
 from tracejit.jitted import MANY_COMPILATIONS
 
 SCALE = 2.0
@@ -64,6 +64,10 @@ def test_guards_have_the_users_names():
         "SCALE: any float",
     ]:
         assert f"\n  {guard}\n" in text
+
+
+def test_a_shape_may_stand_for_an_array():
+    assert "x: float32[5, 2]\n" in str(jit(centred_differences).explain(ShapedArray((5, 2), np.float32)))
 
 
 def test_a_call_through_python_is_named():

@@ -6,6 +6,7 @@ import re
 _REMEDIES = {
     r"different signatures": "Pad or group the arrays into fewer shapes, and mark fewer arguments static",
     r"compiling it raised": "That is a fault in tracejit: please report it",
+    r"tracing it raised": "If it raises without @jit too, fix that error first",
     r"error state|errstate": "Keep NumPy's error modes at 'ignore' or 'warn' around the call",
     r"nothing but call": "Compiling cannot make that faster: remove @jit, or put it on the caller",
     r"overlap|same memory|same file": "Pass a copy of one of the arrays",

@@ -13,6 +13,7 @@ from tracejit.explaining.guards import Guard, Guards
 from tracejit.explaining.kernels import Kernel, kernels_of
 from tracejit.hlo import Module, Source
 from tracejit.passes import fusion
+from tracejit.rules import ShapedArray
 from tracejit.stages import compile_program
 from tracejit.tracing import Program
 
@@ -108,6 +109,10 @@ def explain_program(
         optimised = compile_program(program)[0].optimised
     finally:
         fusion.REASONS.reset(token)
-    guards = list(Guards(function, program.script, program.layouts, keywords))
+    layouts = dict(program.layouts)
+    for variable, parameter in zip(program.arguments, program.module.entry.parameters):
+        if layouts.get(variable) is ShapedArray:
+            layouts[variable] = parameter.dtype, parameter.dims, parameter.shape.strides, True, True
+    guards = list(Guards(function, program.script, layouts, keywords))
     kernels = kernels_of(optimised, stored, timed=False)
     return Explanation(name, guards, kernels, traced=program.module, optimised=optimised, stored=stored)
