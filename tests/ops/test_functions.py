@@ -2,6 +2,7 @@
 
 import functools
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -41,6 +42,7 @@ def test_every_pass_is_in_the_manual():
 def test_numbers_take_their_partners_types():
     def function(x, small, number):
         return (
+            ops.add(x, ops.convert(ops.clamp(0, number, 1.5), dtype=x.dtype)),
             ops.add(x, number),
             ops.select(x > 2, 0, x),
             ops.reduce(x, small, 0, 1, dimensions=[0, 1], to_apply=lambda a, b, c, d: (a + c, b * d)),
@@ -49,7 +51,15 @@ def test_numbers_take_their_partners_types():
         )
 
     small = X.astype(np.int8) + 1
-    wanted = [X + 1, X * (X <= 2), X.sum(), small.prod(dtype="b"), small[1:, 1:], small.astype("L") + 2**63]
+    wanted = [
+        X + 1,
+        X + 1,
+        X * (X <= 2),
+        X.sum(),
+        small.prod(dtype="b"),
+        small[1:, 1:],
+        small.astype("L") + 2**63,
+    ]
     assert_gives(wanted, function, X, small, 1)
 
 
@@ -69,6 +79,29 @@ def test_a_computation_that_reads_an_array_falls_back():
     with pytest.warns(tracejit.FallbackWarning, match="reads an array that is not among its arguments"):
         result = tracejit.jit(lambda x: ops.map_(x, to_apply=lambda a: a + x.sum()))(X)
     np.testing.assert_array_equal(result, X + 15, strict=True)
+
+
+@pytest.mark.parametrize(
+    "effect", [lambda seen, a: seen.append(a), lambda seen, a: seen.pop(), lambda seen, a: print(a)]
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, functools.partial(tracejit.jit, strict=True)])
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_computation_has_no_effects(effect, wrap, is_local):
+    def function(x, given):
+        seen = [1] if is_local else given
+        return ops.map_(x, to_apply=lambda a: (effect(seen, a), a)[1]), seen
+
+    with pytest.raises(tracejit.CompileError, match="has effects"):
+        wrap(function)(X, [1])
+
+
+def test_a_computation_may_read_containers():
+    table = {"weights": [2, 3]}
+    assert_gives([X * 5], lambda x: ops.map_(x, to_apply=lambda a: a * sum(table["weights"]) * len(table)), X)
+
+
+def test_pickles_keep_records():
+    assert pickle.loads(pickle.dumps([ops.add, ops.collapse])) == [ops.add, ops.collapse]
 
 
 def _halvings(n, base):
@@ -109,6 +142,8 @@ def test_computations_may_branch_loop_and_return_tuples():
         (lambda: ops.map_(X, to_apply=3), TypeError, "needs a function"),
         (lambda: ops.map_(X, to_apply=lambda a, b: a), TypeError, "argument"),
         (lambda: ops.map_(X, to_apply=lambda a: int(a)), tracejit.CompileError, "may raise"),
+        (lambda: ops.reduce(1, 0, dimensions=[], to_apply=np.gcd), ShapeError, "must be elementwise"),
+        (lambda: ops.pad(X, 0, padding=[(1, 1)] * 2), TypeError, "three integers for each dimension"),
         (lambda: ops.cholesky(X), ShapeError, "square"),
         (lambda: ops.rng_normal(0.5, 0.0, 1.0, sizes=[2]), ShapeError, "the key must be"),
         (lambda: tracejit.build(ops.negate, X), TypeError, "parameter 0 must be a Shape"),

@@ -26,6 +26,7 @@ class Source(NamedTuple):
 
 SOURCE: ContextVar[Source | None] = ContextVar("tracejit_source", default=None)
 OPS: dict[str, Op] = {}
+_RECORDS: dict[str, Op] = {}  # those that HLO has no opcode for too
 next_serial = itertools.count().__next__
 
 
@@ -84,9 +85,10 @@ class Op:
 
     def __post_init__(self) -> None:
         OPS[self.opcode] = self
-        self.describe()
+        self.publish()
 
-    def describe(self) -> None:
+    def publish(self) -> None:
+        _RECORDS[self.opcode] = self
         vars(self)["__doc__"] = inspect.cleandoc(self.doc or self.infer.__doc__ or "")
 
     @overload
@@ -115,6 +117,14 @@ class Op:
 
     def __repr__(self) -> str:
         return self.opcode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Records are compared by identity, so a pickle must not copy one."""
+        return _record, (self.opcode,)
+
+
+def _record(opcode: str) -> Op:
+    return _RECORDS[opcode]
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -43,7 +43,7 @@ class Shorthand(Op):
     """A function that HLO has no opcode for. Calling it builds its expansion."""
 
     def __post_init__(self) -> None:
-        self.describe()
+        self.publish()
 
     def build(self, *operands: Instruction, **attrs: Any) -> Instruction:
         self.result_shape([operand.shape for operand in operands], attrs)

@@ -9,6 +9,7 @@ from tracejit.hlo import Computation, Instruction, Kind, Op, Shape, ShapeError, 
 from tracejit.hlo.window import Window, WindowAxis
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.leaves import constant
+from tracejit.ops.movement import Triples
 from tracejit.ops.scalars import spread, without_branches
 from tracejit.ops.structure import computation, tuple_
 
@@ -56,11 +57,9 @@ def number_dtypes(op: Op, operands: Sequence[Instruction], numbers: Any) -> dict
     """The type of each operand that is a Python number: that of its partner, unless that is a lower kind."""
     dtypes = {}
     for at in numbers:
-        partners = [operands[other] for other in op.partners(at, len(operands)) if other not in numbers]
-        own = dtypes[at] = operands[at].dtype
-        if partners and partners[0].shape.elements is None:
-            theirs = partners[0].dtype
-            dtypes[at] = theirs if _rank_of_kind(own) <= _rank_of_kind(theirs) else own
+        partners = [n for n in op.partners(at, len(operands)) if operands[n].shape.elements is None]
+        typed = [n for n in partners if n not in numbers][:1] or partners
+        dtypes[at] = max((operands[n].dtype for n in (*typed, at)), key=_rank_of_kind)
     return dtypes
 
 
@@ -89,11 +88,18 @@ def _attribute(op: Op, name: str, value: Any) -> Any:
     wanted = attributes.declared(op)[name].annotation
     if wanted == Window and type(value) is tuple:  # tracing turns its named tuples into plain ones
         return tuple(WindowAxis(*x) if np.shape(x) == np.shape(WindowAxis()) else x for x in value)
-    is_sequence = type(value) is tuple and all(type(item) is int for item in value)
-    if (wanted is int and type(value) is not int) or (wanted == tuple[int, ...] and not is_sequence):
+    if wanted == Triples and not (
+        type(value) is tuple and all(_are_integers(x) and len(x) == 3 for x in value)
+    ):
+        raise TypeError(f"{op.opcode}: {name} must have three integers for each dimension, not {value!r}")
+    if (wanted is int and type(value) is not int) or (wanted == tuple[int, ...] and not _are_integers(value)):
         kind = "an integer" if wanted is int else "a sequence of integers"
         raise TypeError(f"{op.opcode}: {name} must be {kind}, not {value!r}")
     return value
+
+
+def _are_integers(value: Any) -> bool:
+    return type(value) is tuple and all(type(item) is int for item in value)
 
 
 def _plain(value: Any) -> Any:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tracejit.hlo import Computation, Kind, Op, Shape
 from tracejit.ops.checks import other_half, require, require_axes, require_same_dtype, scalars_of
 from tracejit.ops.evaluator import evaluate
+from tracejit.ops.scalars import require_elementwise, without_branches
 from tracejit.ops.structure import require_signature
 
 Array = NDArray[Any]
@@ -24,11 +25,12 @@ def require_combiner(to_apply: Computation, operands: Sequence[Shape]) -> None:
     scalars = [Shape(operand.dtype) for operand in operands]
     require_signature(to_apply, scalars * 2)
     require(list(to_apply.root.shape.arrays) == scalars, f"{to_apply.name} must return what it accumulates")
+    require_elementwise(to_apply)
 
 
 def combine(to_apply: Computation, left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
     """Apply a scalar computation to whole arrays."""
-    result = evaluate(to_apply, *left, *right)
+    result = evaluate(without_branches(to_apply), *left, *right)
     return [np.broadcast_to(r, left[0].shape) for r in (result if isinstance(result, tuple) else [result])]
 
 

@@ -26,6 +26,13 @@ def vectorised(scalar: Computation, arguments: Sequence[Instruction], dims: tupl
     return values[scalar.root]
 
 
+def apply_to_arrays(
+    scalar: Computation, arguments: Sequence[Instruction], dims: tuple[int, ...]
+) -> list[Instruction]:
+    root = vectorised(scalar, arguments, dims)
+    return list(root.operands) if root.op is tuple_ else [root]
+
+
 def _on_arrays(node: Instruction, operands: list[Instruction], dims: tuple[int, ...]) -> Instruction:
     op, attrs = node.op, node.attrs
     if op is get_tuple_element:
@@ -42,20 +49,35 @@ def _on_arrays(node: Instruction, operands: list[Instruction], dims: tuple[int, 
             return operands[0]
         if op is tuple_ or op.kind is Kind.ELEMENTWISE:
             return op(*operands, **attrs)
-    raise NotElementwise(f"a computation on scalars cannot hold {node.shape} {op.opcode}")
+    raise NotElementwise(
+        f"a combiner must be elementwise, and cannot hold a {op.opcode} that gives {node.shape}"
+    )
 
 
 def is_elementwise(scalar: Computation) -> bool:
     try:
-        vectorised(scalar, scalar.parameters, ())
+        require_elementwise(scalar)
     except NotElementwise:
         return False
     return True
 
 
+def require_elementwise(scalar: Computation) -> None:
+    if not _is_plain(scalar):
+        vectorised(scalar, scalar.parameters, ())
+
+
+def _is_plain(scalar: Computation) -> bool:
+    return all(
+        node.op is tuple_
+        if node is scalar.root and node.shape.elements
+        else node.op.kind in (Kind.LEAF, Kind.ELEMENTWISE) and not node.dims
+        for node in scalar.instructions
+    )
+
+
 def without_branches(scalar: Computation) -> Computation:
     """The same in elementwise operations alone, if it can be."""
-    inner = (node for node in scalar.instructions if node is not scalar.root or node.op is not tuple_)
-    if all(node.op.kind in (Kind.LEAF, Kind.ELEMENTWISE) for node in inner) or not is_elementwise(scalar):
+    if _is_plain(scalar) or not is_elementwise(scalar):
         return scalar
     return Computation(scalar.name, scalar.parameters, vectorised(scalar, scalar.parameters, ()))

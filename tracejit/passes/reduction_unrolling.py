@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.hlo import Instruction, Module
 from tracejit.ops.reduction import other_axes
+from tracejit.ops.scalars import apply_to_arrays
 from tracejit.passes.flatten import forward_tuple_element
 from tracejit.passes.rewrite import rewrite_module
 
@@ -36,16 +36,3 @@ def _unroll(node: Instruction) -> Instruction | None:
         parts = [ops.reshape(ops.slice_(x, slice=window), sizes=kept) for x in node.operands[:count]]
         totals = apply_to_arrays(node.attrs["to_apply"], totals + parts, kept)
     return totals[0] if count == 1 else ops.tuple_(*totals)
-
-
-def apply_to_arrays(
-    scalar: Computation, arguments: Sequence[Instruction], dims: tuple[int, ...]
-) -> list[Instruction]:
-    """A scalar computation's instructions, on whole arrays."""
-    values = dict(zip(scalar.parameters, arguments))
-    for node in scalar.instructions:
-        if node.op is ops.constant:
-            values[node] = ops.broadcast(node, sizes=dims, dimensions=())
-        elif node.op.kind is Kind.ELEMENTWISE:
-            values[node] = node.op(*(values[operand] for operand in node.operands), **node.attrs)
-    return [values[result] for result in scalar.results]

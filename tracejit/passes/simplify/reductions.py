@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind
+from tracejit.hlo import Instruction
 from tracejit.ops.reduction import other_axes
+from tracejit.ops.scalars import apply_to_arrays
 from tracejit.passes.patterns import spread
 from tracejit.passes.simplify.movement import before_transpose, sorting_order
 from tracejit.passes.simplify.registry import simplifies
@@ -19,19 +20,6 @@ def _packed(results: Sequence[Instruction]) -> Instruction:
     return results[0] if len(results) == 1 else ops.tuple_(*results)
 
 
-def _apply_to_arrays(scalar: Computation, arrays: Sequence[Instruction]) -> list[Instruction] | None:
-    """The results of a scalar computation on whole arrays, if it is all elementwise."""
-    values = dict(zip(scalar.parameters, arrays))
-    for instruction in scalar.instructions:
-        if instruction.op is ops.constant and not instruction.dims:
-            values[instruction] = spread(ops.constant(**instruction.attrs), arrays[0].dims)
-        elif instruction.op.kind is Kind.ELEMENTWISE and all(x in values for x in instruction.operands):
-            values[instruction] = instruction.op(
-                *(values[x] for x in instruction.operands), **instruction.attrs
-            )
-    return [values[r] for r in scalar.results] if all(r in values for r in scalar.results) else None
-
-
 @simplifies(ops.reduce)
 def combine_single_elements(instruction: Instruction) -> Instruction | None:
     """The initial value still takes part: the sum of -0.0 alone is 0.0."""
@@ -40,8 +28,7 @@ def combine_single_elements(instruction: Instruction) -> Instruction | None:
         return None
     dims = instruction.shape.arrays[0].dims
     operands = [*(spread(value, dims) for value in initial), *(ops.reshape(x, sizes=dims) for x in arrays)]
-    results = _apply_to_arrays(instruction.attrs["to_apply"], operands)
-    return None if results is None else _packed(results)
+    return _packed(apply_to_arrays(instruction.attrs["to_apply"], operands, dims))
 
 
 @simplifies(ops.reduce)
