@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tracejit.tracing import prelude
 from tracejit.tracing.bytecode import Step
 from tracejit.tracing.flow import Flow
-from tracejit.tracing.frame import Generator
+from tracejit.tracing.generators import Generator
 from tracejit.tracing.models import model
 from tracejit.tracing.values import Raised
 

@@ -9,7 +9,7 @@ Functions, classes, modules and instances represent themselves.
 import enum
 import functools
 import types
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -23,7 +23,16 @@ from tracejit.hlo import ELEMENT_TYPES, Instruction
 from tracejit.rules import Abstract, Boundary, ShapedArray, find_rule, is_constant
 from tracejit.tracing.places import Place, is_unchanging, is_unchanging_class
 from tracejit.tracing.script import Script, same
-from tracejit.tracing.values import ATOMS, Wrapper, is_builtin
+from tracejit.tracing.values import (
+    ATOMS,
+    MIRRORED,
+    Wrapper,
+    is_builtin,
+    is_c_callable,
+    is_method_in_c,
+    is_numpy_value,
+    is_simple_key,
+)
 
 ABSENT: Any = object()
 # An int that has been compiled for this many values is then treated as data, where that is possible.
@@ -32,7 +41,6 @@ MAX_PARAMETERS = 1000
 MAX_READS = 10_000
 
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)
-_MIRRORED = (list, deque, dict, OrderedDict, defaultdict, set, CellType)
 
 
 @dataclass
@@ -183,7 +191,7 @@ class Outside:
             raise Unsupported(f"it reads more than {MAX_READS:,} Python objects from outside")
         if not place.static and self._varies(real, place):
             return self._parameter(real, place)
-        if kind in ATOMS or _is_numpy_value(real):
+        if kind in ATOMS or is_numpy_value(real):
             self._guard_value(real, place)
             return real
         if kind is _LAZY_IMPORT:
@@ -191,7 +199,7 @@ class Outside:
             raise Unsupported("it uses a lazy import that has not been carried out yet")
         if kind is ShapedArray:
             return self._parameter(real, place)
-        if isinstance(real, tuple) or kind in (slice, frozenset, MethodType) or _is_method_in_c(real):
+        if isinstance(real, tuple) or kind in (slice, frozenset, MethodType) or is_method_in_c(real):
             return self._register(self._rebuild(real, place), place, real)
         if id(real) in self._seen:
             _, value, first = self._seen[id(real)]
@@ -271,7 +279,7 @@ class Outside:
             self._guard_type(real, place)
             return real, place._replace(unchanging=False)
         by_identity = type | ModuleType | BuiltinFunctionType | Wrapper | enum.Enum
-        if isinstance(real, by_identity) or is_constant(real) or find_rule(real) or _is_c_callable(real):
+        if isinstance(real, by_identity) or is_constant(real) or find_rule(real) or is_c_callable(real):
             return real, self._guard_identity(real, place)
         self._guard_type(real, place)
         if kind is functools.partial:
@@ -279,7 +287,7 @@ class Outside:
                 self.read(place, "{}." + part, getattr(real, part)) for part in ("func", "args", "keywords")
             )
             return functools.partial(function, *args, **self.open(keywords)), place
-        if kind in _MIRRORED:
+        if kind in MIRRORED:
             mirror = Mirror(real, self._empty_like(real, place), place)
             self.mirrors[id(mirror.copy)] = mirror
             return mirror.copy, place
@@ -336,7 +344,7 @@ class Outside:
         keys = tuple(real)
         if all(type(key) is str for key in keys):
             self._miss_if(place, "tuple({}) != {}", keys)
-        elif all(map(_is_simple_key, keys)):
+        elif all(map(is_simple_key, keys)):
             self._miss_if(place, "not {1}(tuple({0}), {2})", same, keys)
         else:
             raise Unsupported("a dict or set from outside has keys other than numbers and strings")
@@ -480,27 +488,3 @@ class Outside:
 
     def forget_lookups(self) -> None:
         self._lookups.clear()
-
-
-def _is_numpy_value(real: Any) -> bool:
-    """A dtype, or a scalar that is neither a view nor of a subclass with state of its own."""
-    if isinstance(real, np.generic):
-        return is_builtin(type(real)) and not isinstance(real, np.void)
-    return isinstance(real, np.dtype)
-
-
-def _is_method_in_c(real: Any) -> bool:
-    """Such as `weights.dot` or `log.append`, whose receiver has to come in like any other object."""
-    return type(real) is BuiltinFunctionType and isinstance(real.__self__, (np.ndarray, *_MIRRORED))
-
-
-def _is_c_callable(real: Any) -> bool:
-    """Descriptors and callables that are written in C, whose state no guard could follow."""
-    kind = type(real)
-    return is_builtin(kind) and kind is not functools.partial and (callable(real) or hasattr(kind, "__get__"))
-
-
-def _is_simple_key(key: Any) -> bool:
-    if type(key) is tuple:
-        return all(map(_is_simple_key, key))
-    return type(key) in ATOMS or isinstance(key, type | enum.Enum) or is_constant(key)

@@ -1,11 +1,14 @@
 """The kinds of value that the tracer adds to those of the rules, and how to tell kinds apart."""
 
+import enum
+import functools
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import (
     BuiltinFunctionType,
+    CellType,
     ClassMethodDescriptorType,
     EllipsisType,
     GeneratorType,
@@ -18,6 +21,8 @@ from types import (
 )
 from typing import Any
 
+import numpy as np
+
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.rules import Abstract, BoundRule, is_constant
@@ -27,6 +32,8 @@ MAPPINGS = frozenset({dict, OrderedDict, defaultdict})
 SETS = frozenset({set, frozenset, type({}.keys()), type(OrderedDict().keys())})
 VIEWS = frozenset(map(type, ({}.values(), {}.items(), OrderedDict().values(), OrderedDict().items())))
 CONTAINERS = frozenset({tuple, list, deque}) | MAPPINGS | SETS | VIEWS
+# An outside object of one of these types is represented by a copy, which the trace may change.
+MIRRORED = (list, deque, dict, OrderedDict, defaultdict, set, CellType)
 C_METHODS = (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
@@ -128,6 +135,30 @@ def is_builtin(cls: type) -> bool:
 def is_atom(value: Any) -> bool:
     """Whether C code may do anything with the value: it is known, and holds nothing that can change."""
     return type(value) in ATOMS or type(value) is type or is_constant(value)
+
+
+def is_numpy_value(real: Any) -> bool:
+    """A dtype, or a scalar that is neither a view nor of a subclass with state of its own."""
+    if isinstance(real, np.generic):
+        return is_builtin(type(real)) and not isinstance(real, np.void)
+    return isinstance(real, np.dtype)
+
+
+def is_method_in_c(real: Any) -> bool:
+    """Such as `weights.dot` or `log.append`, whose receiver has to come in like any other object."""
+    return type(real) is BuiltinFunctionType and isinstance(real.__self__, (np.ndarray, *MIRRORED))
+
+
+def is_c_callable(real: Any) -> bool:
+    """Descriptors and callables that are written in C, whose state no guard could follow."""
+    kind = type(real)
+    return is_builtin(kind) and kind is not functools.partial and (callable(real) or hasattr(kind, "__get__"))
+
+
+def is_simple_key(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(is_simple_key, key))
+    return type(key) in ATOMS or isinstance(key, type | enum.Enum) or is_constant(key)
 
 
 def parts(value: Any) -> Iterator[Any] | None:
