@@ -53,7 +53,7 @@ def _as_arrays(values: Any) -> list[Any]:
     return [np.asarray(value) for value in (values if isinstance(values, tuple) else [values])]
 
 
-def _checked_call(contender: str, runner: Runner, function: Function, args: Args) -> float:
+def checked_call(is_peer: bool, runner: Runner, function: Function, args: Args) -> float:
     """The time of one call, whose result and writes must be NumPy's."""
     expected_args = snapshot(args)
     start = time.perf_counter()
@@ -61,7 +61,7 @@ def _checked_call(contender: str, runner: Runner, function: Function, args: Args
     elapsed = time.perf_counter() - start
     got: Any = runner.outcome(returned)
     want: Any = function(*expected_args), expected_args
-    if contender in PEERS:
+    if is_peer:
         got, want = [*map(_as_arrays, got)], [*map(_as_arrays, want)]
     single = any(array.dtype == np.float32 for array in arrays(want))
     for part, found, expected in zip(("result", "arguments"), got, want):
@@ -76,7 +76,7 @@ def _refill(args: Args, values: Args) -> None:
         array[...] = value
 
 
-def _median_time(runner: Runner) -> float:
+def median_time(runner: Runner) -> float:
     times: list[float] = []
     began = time.perf_counter()
     while time.perf_counter() - began < (MAX_SECONDS if len(times) < MIN_CALLS else MIN_SECONDS):
@@ -89,11 +89,11 @@ def _median_time(runner: Runner) -> float:
 def measure(contender: str, workload: Workload, size: str) -> Measurement:
     args = workload.arguments(size)
     runner = CONTENDERS[contender](workload.function, args)
-    first = _checked_call(contender, runner, workload.function, args)
-    warm = _median_time(runner)
+    first = checked_call(contender in PEERS, runner, workload.function, args)
+    warm = median_time(runner)
     if contender != "jax":  # whose inputs are copies on the device
         _refill(args, workload.arguments(size, seed=1))
-        _checked_call(contender, runner, workload.function, args)
+        checked_call(contender in PEERS, runner, workload.function, args)
     return Measurement(warm, first, runner.fallback())
 
 

@@ -233,9 +233,8 @@ class Jitted(Wrapper, Generic[P, R]):
         """Serve a call that fits a specialisation whose code would not run it."""
         if refusal is Refusal.OVERLAP:
             return self._fall_back("an array that it writes overlaps another", None, *args, **kwargs)
-        result = plain(self.__wrapped__, args, kwargs)(
-            *args, **kwargs
-        )  # raises the error, unless it catches it
+        # This raises the error, unless the function catches it.
+        result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         if not self._strict:
             self._report(
                 "it handles an error that depends on the data, NumPy warns of a slice without numbers,"

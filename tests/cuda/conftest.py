@@ -1,0 +1,1 @@
+from tests.cuda.gpu import driver, gpu  # noqa: F401

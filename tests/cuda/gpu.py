@@ -1,0 +1,79 @@
+"""The GPU that the tests run on: a stand-in, or with TRACEJIT_TEST_GPU=1 a real one."""
+
+import os
+
+import numpy as np
+import pytest
+
+import tracejit
+from tests.cuda import stand_in
+from tracejit.comparison import difference, snapshot
+from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of
+from tracejit.runtime.cuda import exports
+from tracejit.runtime.cuda.device import Queue
+from tracejit.runtime.cuda.executable import Executable
+from tracejit.runtime.signature import Signature
+
+IS_REAL = os.environ.get("TRACEJIT_TEST_GPU") == "1"
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """Always the stand-in, for tests that watch the calls or make them fail."""
+    pytest.importorskip("numba_cuda")
+    yield (made := stand_in.install(monkeypatch))
+    made.cuCtxSynchronize()
+    if made.faults:
+        raise made.faults[0]
+
+
+@pytest.fixture
+def gpu(request):
+    return None if IS_REAL else request.getfixturevalue("driver")
+
+
+def compile_module(module):
+    """For the op suite: every argument and result is a NumPy array."""
+    kinds = (np.ndarray,) * len(module.entry.parameters), (np.ndarray,) * len(module.entry.results)
+    return Executable(module, Signature(*kinds))
+
+
+def placed(array, ordinal=0, stream=1):
+    """A copy on the GPU, with the same strides."""
+    where = DeviceArray(0, (0,), (1,), array.dtype, ordinal=ordinal, stream=stream, library="tracejit")
+    where.stream_owner = object()
+    with Queue([where]) as queue:
+        copy = queue.empty(array.shape, array.strides, array.dtype)
+        queue.upload(copy.pointer, array, is_ours=True)
+    return copy
+
+
+def put(value):
+    if type(value) in (tuple, list):
+        return type(value)(map(put, value))
+    if type(value) is dict:
+        return {key: put(item) for key, item in value.items()}
+    return exports.Exported(placed(value)) if type(value) is np.ndarray else value
+
+
+def get(value, allow_host=False):
+    if is_on_device(value):
+        return exports.to_host(borrow(value))
+    assert allow_host or type(value) is not np.ndarray, "an array came back on the host"
+    items = [get(item, allow_host) for item in items_of(value)]
+    if type(value) is dict:
+        return dict(zip(value, items))
+    return getattr(value, "_make", type(value))(items) if items else value
+
+
+def assert_like_numpy(function, *args, calls=1, slack=1, strict=True):
+    """With NumPy arrays and then with GPU arrays, results and writes alike. Gives the jitted function."""
+    jitted = tracejit.jit(function, device="cuda", strict=strict)
+    for move, fetch in ((lambda x: x,) * 2, (put, get)):
+        expected = snapshot(args)
+        given = move(snapshot(args))
+        for _ in range(calls):
+            assert difference(fetch(jitted(*given)), function(*expected), slack) is None
+            assert difference(get(given, allow_host=True), expected, slack) is None
+    assert not (strict and jitted.cache_info().fallbacks)
+    return jitted

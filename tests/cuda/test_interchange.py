@@ -1,0 +1,170 @@
+"""Other libraries' arrays. With no GPU, small imitations of CuPy and PyTorch keep to the same protocols."""
+
+import contextlib
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tracejit
+from tests.cuda.gpu import IS_REAL, get, placed, put
+from tracejit.device_arrays import borrow, opened
+from tracejit.runtime.cuda import libraries
+from tracejit.runtime.cuda.device import device
+from tracejit.runtime.cuda.exports import Exported
+
+VALUES = np.arange(12.0).reshape(3, 4)
+
+
+def bump(x):
+    x += 1
+    return x * 2
+
+
+def new_stream():
+    with device(0):
+        return libraries.made(libraries.driver().cuStreamCreate, 1)
+
+
+class ByInterface:
+    def __init__(self, array, **changes):
+        self.array = array
+        self.interface = Exported(array).__cuda_array_interface__ | changes
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.interface
+
+
+class ByDLPack:
+    """From before the protocol had versions."""
+
+    def __init__(self, array):
+        self.exported = Exported(array)
+
+    def __dlpack_device__(self):
+        return self.exported.__dlpack_device__()
+
+    def __dlpack__(self, stream=None):
+        return self.exported.__dlpack__(stream=stream)
+
+
+@pytest.mark.parametrize("kind", [ByInterface, ByDLPack])
+def test_an_unknown_librarys_stream_is_waited_for_and_the_call_finishes(driver, kind):
+    jitted = tracejit.jit(bump, strict=True)
+    for _ in range(2):
+        array = placed(VALUES.T, stream=new_stream())
+        assert not driver.is_idle(array.stream)
+        driver.calls.clear()
+        result = jitted(kind(array))
+        assert driver.calls["cuStreamSynchronize"]
+        np.testing.assert_array_equal(get(result), 2 * VALUES.T + 2)
+        np.testing.assert_array_equal(get(Exported(array)), VALUES.T + 1)
+
+
+def test_later_work_on_an_arguments_stream_comes_after_the_call(driver):
+    jitted = tracejit.jit(lambda x, y: bump(x) + bump(y), strict=True)
+    for _ in range(2):
+        arrays = [placed(VALUES, stream=new_stream()) for _ in range(2)]
+        driver.calls.clear()
+        jitted(*map(Exported, arrays))
+    assert not driver.calls["cuStreamSynchronize"]
+    for array in arrays:
+        np.testing.assert_array_equal(get(Exported(array)), VALUES + 1)
+
+
+def imitation(name, stream):
+    current = SimpleNamespace(ptr=stream, cuda_stream=stream)
+
+    class Array(ByDLPack):
+        __module__ = name
+        is_cuda, device = True, type("Device", (contextlib.nullcontext,), {"id": 0})()
+
+        @property
+        def __cuda_array_interface__(self):
+            assert name == "cupy"
+            return self.exported.__cuda_array_interface__
+
+        def is_neg(self):
+            return False
+
+        def flip(self, axes):
+            return Array((array := self.exported._array).viewed(np.flip(array.shadow(), axes)))
+
+    def from_dlpack(exported):
+        tensor, _ = opened(capsule := exported.__dlpack__(stream=stream, max_version=(1, 0)))
+        assert capsule and (tensor.device_type, tensor.data) == (2, exported._array.pointer)
+        assert name == "cupy" or min(tensor.strides[: tensor.rank]) >= 0
+        return Array(exported._array)
+
+    cuda = SimpleNamespace(current_stream=lambda device: current, get_current_stream=lambda device: current)
+    return SimpleNamespace(Array=Array, from_dlpack=from_dlpack, cuda=cuda)
+
+
+@pytest.mark.parametrize("name", ["cupy", "torch"])
+def test_a_known_librarys_current_stream_does_the_work(driver, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, name, library := imitation(name, stream := new_stream()))
+    jitted, x = (
+        tracejit.jit(lambda x: bump(x)[::-1], strict=True),
+        library.Array(placed(VALUES, stream=stream)),
+    )
+    jitted(x)
+    driver.calls.clear()
+    result = jitted(x)
+    assert type(result) is library.Array and driver.is_idle(1)
+    assert not [call for call in driver.calls if "Synchronize" in call or "Event" in call or "Memcpy" in call]
+    np.testing.assert_array_equal(get(result), 2 * VALUES[::-1] + 4)
+
+
+def test_a_tensor_on_the_cpu_does_not_hide_one_on_the_gpu(driver, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", torch := imitation("torch", 1))
+    on_gpu, on_cpu = (torch.Array(placed(VALUES)) for _ in range(2))
+    on_cpu.is_cuda = False
+    jitted = tracejit.jit(lambda x: x is not None and hasattr(x, "T"), strict=True)
+    assert (jitted(on_cpu), jitted(on_gpu)) == (False, True)
+
+
+def test_a_read_only_array_is_not_written(gpu):
+    array = placed(VALUES)
+    with pytest.raises(ValueError, match="read-only"):
+        tracejit.jit(bump)(ByInterface(array, data=(array.pointer, True)))
+    np.testing.assert_array_equal(get(Exported(array)), VALUES)
+
+
+def test_a_misaligned_array_falls_back(gpu):
+    array = placed(np.frombuffer(b"\0" + VALUES.tobytes(), np.uint8))
+    given = ByInterface(array, data=(array.pointer + 1, False), shape=(3, 4), typestr="<f8")
+    with pytest.warns(tracejit.FallbackWarning, match="misaligned"):
+        np.testing.assert_array_equal(get(tracejit.jit(bump)(given)), 2 * VALUES + 2)
+
+
+@pytest.mark.parametrize(("change", "message"), [({"mask": 1}, "has a mask"), ({"stream": 0}, "stream 0")])
+def test_an_interface_that_cannot_be_followed(gpu, change, message):
+    with pytest.raises(tracejit.DeviceError, match=message):
+        tracejit.jit(bump)(ByInterface(placed(VALUES), **change))
+
+
+@pytest.mark.parametrize("dtype", "?bHiqefdFD")
+def test_dlpack_carries_each_dtype(gpu, dtype):
+    array = placed(VALUES.astype(dtype)[::2, ::-1])
+    found = borrow(ByDLPack(array))
+    assert (found.dtype, found.pointer, found.strides) == (array.dtype, array.pointer, array.strides)
+
+
+def test_a_shape_that_depends_on_a_gpu_arrays_contents_falls_back(gpu):
+    with pytest.warns(tracejit.FallbackWarning):
+        result = tracejit.jit(lambda x, dims: x.reshape(dims) + 1)(put(VALUES), put(np.array([2, 6])))
+    np.testing.assert_array_equal(get(result), VALUES.reshape(2, 6) + 1)
+
+
+if IS_REAL:
+
+    @pytest.mark.parametrize("name", ["cupy", "torch", "numba.cuda"])
+    def test_the_real_libraries(name):
+        library = pytest.importorskip(name)
+        x = library.to_device(VALUES) if name == "numba.cuda" else library.from_dlpack(put(VALUES))
+        result = tracejit.jit(bump, strict=True)(x)
+        assert type(result) is type(x)
+        np.testing.assert_array_equal(get(result), 2 * VALUES + 2)
+        np.testing.assert_array_equal(get(x), VALUES + 1)
