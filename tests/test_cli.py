@@ -30,7 +30,7 @@ def test_run_on_files_as_editors_save_them(encoding, capsys):
     Path("saved.hlo").write_bytes(TEXT.replace("  ", "\t").replace("\n", " \r\n").encode(encoding))
     np.save("x.npy", np.array([1, 4, 9], np.float32))
     assert main(["run", "saved.hlo", "x.npy", "--save", "out.npz"]) == 0
-    assert capsys.readouterr().out == "result 0, f32[3]{0}, equals the evaluator's\n[2. 4. 6.]\n"
+    assert capsys.readouterr().out == "result 0, f32[3]{0}, agrees with the evaluator's\n[2. 4. 6.]\n"
     assert np.load("out.npz")["arr_0"].tolist() == [2, 4, 6]
 
 

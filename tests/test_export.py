@@ -116,6 +116,17 @@ def test_products_need_no_blas_on_a_named_processor(tmp_path, monkeypatch):
 
 
 @needs_cc
+def test_a_float_that_may_be_numpys_and_a_sort(tmp_path):
+    def f(x):
+        return (x[1] if x[0] > 0 else 0.5), tracejit.ops.topk(x, k=2)[0]
+
+    export(f, tmp_path / "f", np.ones(300))
+    function, x = link(tmp_path).f, np.linspace(1, 2, 300)
+    assert_gives(function, [x], [x[1], x[:-3:-1]])
+    assert_gives(function, [-x], [0.5, -x[:2]])
+
+
+@needs_cc
 def test_users_text_stays_in_comments(tmp_path):
     key = "*/ #error é\n??/\\"
     export(lambda d: {key: d[key] + 1}, tmp_path / "f", {key: 1.0})
@@ -145,6 +156,7 @@ def write_global(x):
         (lambda x: LOG.append(x + 1), "changes a Python object"),
         (lambda x: (x + 1)[x > 0], "the result is not an array of a fixed shape"),
         (lambda x: (x + 1, "text"), r"the result\[1\] is a str"),
+        (lambda x: x[1] if x[0] > 0 else None, "the type of the result depends on the data"),
         (write_global, "writes to an array that is not an argument"),
     ],
 )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import importing, ops, settings
+from tracejit.comparison import difference
 from tracejit.errors import CompileError, DeviceError
 from tracejit.hlo import Shape
 from tracejit.hlo.parser import Parsed
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return options.command(options) or 0
     except ParseError as error:
         print(f"{options.file}:{error.line}:{error.column}: {error.cause}", file=sys.stderr)
-    except (OSError, ValueError, TypeError, RuntimeError, MemoryError, CompileError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, MemoryError, ImportError, CompileError) as error:
         print(f"tracejit: {str(error) or type(error).__name__}", file=sys.stderr)
     return REFUSED
 
@@ -50,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     run = add("run", _run)
     run.add_argument("inputs", nargs="*", metavar="NPY", help="one for each array (default: random ones)")
     run.add_argument("--seed", type=int, default=0, help="for the random inputs")
-    run.add_argument("--tolerance", type=float, help="relative to a result's largest finite element")
+    run.add_argument("--slack", type=float, default=10, help="widens the tolerance for floats (default: 10)")
     run.add_argument("--save", metavar="NPZ", help="write the results to this file")
     opt = add("opt", _opt)
     opt.add_argument("--passes", metavar="A,B", help="run just these, in this order (default: the pipeline)")
@@ -86,8 +87,9 @@ def _run(options: argparse.Namespace) -> int:
     for number, (got, want) in enumerate(
         zip(results, expected if isinstance(expected, tuple) else [expected])
     ):
-        agrees, verdict = _compare(got, want, options.tolerance)
-        status = status if agrees else DIFFERENT
+        problem = difference(got, want, options.slack)
+        status = DIFFERENT if problem else status
+        verdict = f"DIFFERS from the evaluator's: {problem}" if problem else "agrees with the evaluator's"
         print(f"result {number}, {returned.arrays[number]}, {verdict}")
         print(np.array2string(got, threshold=100))
     if options.save:
@@ -113,21 +115,6 @@ def _random(shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
     return np.asarray(
         real + 1j * rng.uniform(0.1, 1, shape.dims) if shape.dtype.kind == "c" else real, shape.dtype
     )
-
-
-def _compare(got: NDArray[Any], want: NDArray[Any], tolerance: float | None) -> tuple[bool, str]:
-    differs = (got != want) & ((got == got) | (want == want))
-    if not differs.any():
-        return True, "equals the evaluator's"
-    if got.dtype.kind in "biu" or not np.isfinite([got[differs], want[differs]]).all():
-        return False, f"DIFFERS from the evaluator's in {differs.sum()} of {got.size} elements"
-    wide = np.result_type(got, np.float64)
-    with np.errstate(all="ignore"):
-        error = abs(got[differs].astype(wide) - want[differs]).max() / abs(want[np.isfinite(want)]).max()
-    # Half of the digits: sums may be taken in another order, and later steps may magnify that.
-    if error <= (float(np.spacing(np.ones((), got.dtype).real)) ** 0.5 if tolerance is None else tolerance):
-        return True, f"is within {error:.1e} of the evaluator's"
-    return False, f"DIFFERS from the evaluator's by {error:.1e}"
 
 
 def _opt(options: argparse.Namespace) -> None:

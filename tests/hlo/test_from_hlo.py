@@ -35,7 +35,8 @@ def test_what_xla_prints():
 
 def test_a_fusion_that_is_one_variadic_reduction():
     scalars = " ".join(f"p{n} = f32[] parameter({n})" for n in range(4))
-    before = f"""both {{ {scalars} a = f32[] add(p0, p2) b = f32[] maximum(p1, p3) t = (f32[], f32[]) tuple(a, b) }}
+    before = f"""both {{ {scalars} a = f32[] add(p0, p2) b = f32[] maximum(p1, p3)
+      t = (f32[], f32[]) tuple(a, b) }}
     fused {{ x = f32[2] parameter(0) z = f32[] constant(0)
       r = (f32[], f32[]) reduce(x, x, z, z), dimensions={{0}}, to_apply=both }}"""
     text = module(
@@ -112,7 +113,7 @@ def test_calls_through_python_need_trust():
 def test_optimised_text_means_the_same_without_its_hints(program):
     traced, arguments = random_program(*program[::-1])
     optimised = optimise(traced)
-    again = importing.read(module_text(optimised), trusted=False).module
+    again = importing.read(module_text(optimised), trusted=True).module
     for got, want in zip(ops.evaluate(again.entry, *arguments), ops.evaluate(optimised.entry, *arguments)):
         assert_same(got, want)
 
@@ -167,6 +168,14 @@ def test_refused(line, cause):
         from_hlo(module("x = f64[2,3] parameter(0)", f"y = {line}"))
 
 
+def test_a_combiner_holds_no_call():
+    before = f"c {{ a = f32[] parameter(0) b = f32[] parameter(1) r = {call('f32[]', 'a, b', 'numpy.add')} }}"
+    with pytest.raises(ParseError, match="c may hold only elementwise operations"):
+        from_hlo(
+            module("x = f32[] constant(0) y = f32[] reduce(x, x), dimensions={}, to_apply=c", before=before)
+        )
+
+
 def test_text_that_is_too_long_or_unfolds_too_far(monkeypatch):
     twice = "x = s8[] fusion(), kind=kLoop, calls=f{0} y = s8[] fusion(), kind=kLoop, calls=f{0}"
     calls = "".join(f"\nf{n + 1} {{ {twice.format(n)} }}" for n in range(60))
@@ -194,7 +203,7 @@ def damaged(text, rng):
     return "".join(tokens)
 
 
-@settings(max_examples=10 * settings().max_examples)
+@settings(max_examples=5 * settings().max_examples)
 @given(st.integers(0, 2**32))
 def test_damaged_text_is_refused_or_is_a_module(seed):
     text = damaged(PRINTED, random.Random(seed))

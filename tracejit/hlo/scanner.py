@@ -15,6 +15,8 @@ MAX_RANK = 64
 # Far more than any memory holds, and few enough that no address overflows 64 bits.
 MAX_ELEMENTS = 1 << 48
 
+_MAX_CAUSE = 1000  # it may quote a token or a shape of any length
+
 T = TypeVar("T")
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?', re.DOTALL)
 _SPACE = re.compile(r"\s*")
@@ -49,6 +51,9 @@ class Scanner:
         self.at = space.end() if space else position
 
     def error(self, cause: str, at: int) -> ParseError:
+        cause = (
+            cause if len(cause) <= _MAX_CAUSE else f"{cause[: _MAX_CAUSE // 2]}...{cause[-_MAX_CAUSE // 2 :]}"
+        )
         return ParseError(self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at), cause)
 
     def expected(self, what: str) -> ParseError:

@@ -8,13 +8,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tracejit.hlo import Op, Shape
+from tracejit.hlo import Computation, Op, Shape
 from tracejit.hlo.attributes import FRONTEND
 from tracejit.hlo.scanner import MAX_ELEMENTS
 from tracejit.ops import effects
 from tracejit.ops.checks import require
+from tracejit.ops.scalars import is_elementwise
 from tracejit.ops.ufunc_call import custom_call, find_ufunc, loop_results
 
+_COMBINING = ("reduce", "reduce-window", "scatter", "select-and-scatter")
 # The signatures of these say all that their loops assume.
 _LINEAR_ALGEBRA = re.compile(
     r"numpy\.linalg\._umath_linalg\.(solve1?|inv|det|slogdet|(cholesky|eigh|eigvalsh)_(lo|up))"
@@ -29,6 +31,8 @@ def screen(op: Op, operands: Sequence[Shape], attrs: dict[str, Any], trusted: bo
             isinstance(value, Shape) or all(abs(number) <= MAX_ELEMENTS for number in _integers(value)),
             f"{name} has a number beyond {MAX_ELEMENTS:,}",
         )
+        if isinstance(value, Computation) and op.opcode in _COMBINING:
+            require(is_elementwise(value), f"{value.name} may hold only elementwise operations on scalars")
     if op is custom_call and "custom_call_target" in kept:
         _screen_call(kept["custom_call_target"], operands, kept, trusted)
     return kept

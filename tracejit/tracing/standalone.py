@@ -16,7 +16,7 @@ from tracejit.tracing.outside import Outside
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
 from tracejit.tracing.tracer import Tracer
-from tracejit.tracing.values import Raised
+from tracejit.tracing.values import Mixed, Raised
 
 Arguments = dict[int | str, Any]
 
@@ -133,6 +133,11 @@ def _results(outside: Outside, value: Any, label: str) -> Iterator[tuple[str, In
         yield label, value.value
     elif isinstance(value, Array) and not value.storage.padded:
         yield label, value.read()
+    elif isinstance(value, Mixed):
+        yield (
+            label,
+            _chosen(value, [dict(_results(outside, x, label)).get(label) for x in value.options], label),
+        )
     elif isinstance(value, Abstract):
         raise Unsupported(f"{label} is not an array of a fixed shape")
     elif items is not None and (isinstance(value, tuple) or not outside.place(value)):
@@ -142,3 +147,15 @@ def _results(outside: Outside, value: Any, label: str) -> Iterator[tuple[str, In
         yield label, ops.literal(value)
     elif value is not None:
         raise Unsupported(f"{label} is a {type(value).__name__}, not an array or a number")
+
+
+def _chosen(mixed: Mixed, options: list[Instruction | None], label: str) -> Instruction:
+    """C cannot tell a float from an np.float64."""
+    values = [x for x in options if x is not None and not x.dims]
+    if len(values) < len(options) or len({x.dtype for x in values}) > 1:
+        raise Unsupported(f"the type of {label} depends on the data")
+    chosen = values[0]
+    for tag, value in enumerate(values[1:], 1):
+        is_taken = ops.compare(mixed.tag, ops.literal(tag, mixed.tag.dtype), direction="EQ")
+        chosen = ops.select(is_taken, value, chosen)
+    return chosen
