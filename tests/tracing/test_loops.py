@@ -209,6 +209,23 @@ def test_a_loop_that_neither_rolls_nor_unrolls_names_its_cause(source, cause):
         hlo(function, RISING)
 
 
+class Slotted:
+    __slots__ = ("top",)
+
+
+@pytest.mark.parametrize(
+    ("store", "target", "cause"),
+    [
+        ("b.top = 1", Slotted(), "a first store to .* slot"),
+        ("b.top = 1", SimpleNamespace(), "creating or deleting 'top'"),
+        ("b['top'] = 1", {}, "creating or deleting 'top'"),
+    ],
+)
+def test_a_store_that_only_one_branch_makes_names_its_cause(store, target, cause):
+    with pytest.raises(tracejit.CompileError, match=cause):
+        hlo(lines(f"if a[0] > 2:| {store}|a + 1"), RISING, target)
+
+
 def test_a_yield_under_a_branch_is_refused():
     function = lines("def g():| if a[0] > 2:|  yield 1|list(g())")
     assert_refused(function, RISING, cause="`yield` under a branch on data")

@@ -11,6 +11,7 @@ import dataclasses
 import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,8 @@ _NOTHING: Any = object()  # the same for Python's values, among which None is an
 class ShapeChangedError(Unsupported):
     """A container has other keys, or another length, on the two sides."""
 
-    def __init__(self, container: Any) -> None:
-        name = "object" if is_instance(container) else type(container).__name__
-        super().__init__(
-            f"a {name} that grows or shrinks in a loop or under a branch on data cannot be compiled"
-        )
+    def __init__(self, container: Any, what: str) -> None:
+        super().__init__(f"{what} in a loop or under a branch on data cannot be compiled")
         self.container = container
 
 
@@ -413,10 +411,21 @@ class Join:
         if self.outside.is_closed(container) and type(container) not in (list, deque):
             a, b = (self._with_unstored(container, one, other) for one, other in ((a, b), (b, a)))
         if list(a) != list(b) and (a.keys() != b.keys() or not self.outside.is_closed(container)):
-            raise ShapeChangedError(container)
+            raise ShapeChangedError(container, self._difference(container, a, b))
         if type(container) is list and a and _tape(a[len(a) - 1]) is not _tape(b[len(b) - 1]):
-            raise ShapeChangedError(container)
+            raise ShapeChangedError(container, "a list that grows or shrinks")
         return {key: self._value(a[key], b[key]) for key in a}
+
+    def _difference(self, container: Any, a: Items, b: Items) -> str:
+        """In the user's terms, since attributes and globals are kept in dicts too."""
+        odd = [key for key in a | b if (key in a) != (key in b)]
+        if container is self.outside.stores:
+            return "a first store to a class's attribute or to an outside object's slot"
+        if not odd:
+            return "changing the order of keys or attributes"
+        if type(container) is not set and isinstance(odd[0], str | MemberDescriptorType):
+            return f"creating or deleting {getattr(odd[0], '__name__', odd[0])!r}"
+        return f"a {type(container).__name__} that grows or shrinks"
 
     def _with_unstored(self, mirror: Any, items: Items, other: Items) -> Items:
         """Where only the other side has stored, this one still has what was there before the call."""
