@@ -1,7 +1,7 @@
 """A compiler for unchanged NumPy programs."""
 
 from tracejit.building import build
-from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning
+from tracejit.errors import CompileError, DeviceError, FallbackWarning, RankError, RecompileWarning
 from tracejit.hlo.scanner import ParseError
 from tracejit.importing import from_hlo
 from tracejit.jitted import jit
@@ -13,6 +13,7 @@ __all__ = [
     "DeviceError",
     "FallbackWarning",
     "ParseError",
+    "RankError",
     "RecompileWarning",
     "ShapedArray",
     "build",

@@ -23,3 +23,7 @@ class DeviceMemoryError(DeviceError, MemoryError):
 
 class RecompileWarning(UserWarning):
     """The function keeps being compiled again."""
+
+
+class RankError(RuntimeError):
+    """An exchange with another rank cannot be completed."""

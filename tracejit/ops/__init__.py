@@ -4,7 +4,9 @@ Called on instructions, a record builds one. `cond`, `scan` and `while_loop` tak
 """
 
 from tracejit.ops.batch_norms import batch_norm_grad, batch_norm_inference, batch_norm_training
+from tracejit.ops.c_calls import c_call
 from tracejit.ops.calls import call, collapse, map_
+from tracejit.ops.communication import all_reduce, infeed, outfeed, recv, replica_count, replica_id, send
 from tracejit.ops.control import check, conditional, while_
 from tracejit.ops.convolutions import conv, convolution
 from tracejit.ops.elementwise import (
@@ -88,6 +90,7 @@ from tracejit.ops.windows import reduce_window, running_totals, select_and_scatt
 __all__ = [
     "absolute",
     "add",
+    "all_reduce",
     "and_",
     "atan2",
     "batch_norm_grad",
@@ -96,6 +99,7 @@ __all__ = [
     "bitcast",
     "bitcast_convert",
     "broadcast",
+    "c_call",
     "call",
     "cbrt",
     "ceil",
@@ -130,6 +134,7 @@ __all__ = [
     "gather",
     "get_tuple_element",
     "imag",
+    "infeed",
     "iota",
     "is_finite",
     "literal",
@@ -143,15 +148,19 @@ __all__ = [
     "negate",
     "not_",
     "or_",
+    "outfeed",
     "pad",
     "parameter",
     "popcnt",
     "power",
     "real",
+    "recv",
     "reduce",
     "reduce_precision",
     "reduce_window",
     "remainder",
+    "replica_count",
+    "replica_id",
     "reshape",
     "reverse",
     "rng_bernoulli",
@@ -165,6 +174,7 @@ __all__ = [
     "scatter",
     "select",
     "select_and_scatter",
+    "send",
     "set_dimension_size",
     "shift_left",
     "shift_right_arithmetic",

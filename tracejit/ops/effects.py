@@ -1,4 +1,4 @@
-"""Host calls that have effects: random draws, prints, and the items of growing lists.
+"""Host calls that have effects: random draws, prints, communication, and the items of growing lists.
 
 An effect's first operand is a token: the last result of the effect before it. No pass can merge, move or
 repeat it without breaking that chain. The second is the handle of the call's `Run`, which has the objects:
@@ -36,7 +36,9 @@ DISTRIBUTIONS = (
 INTEGERS = ("integers", "masked_integers")
 # `RandomState`'s normal distribution, whose C function is not exported. It is given a `PolarState`.
 POLAR = ("polar_standard_normal", "polar_normal")
-NATIVE = frozenset({"put", "get", *DISTRIBUTIONS, *INTEGERS, *POLAR})
+# The user's machine code, which gives an array or a tuple of them.
+C_CALLS = ("c_call", "c_call_of_tuple")
+NATIVE = frozenset({"put", "get", *DISTRIBUTIONS, *INTEGERS, *POLAR, *C_CALLS})
 
 _RUNS: "weakref.WeakValueDictionary[int, Run]" = weakref.WeakValueDictionary()
 

@@ -12,6 +12,7 @@ from tracejit.hlo import Module
 from tracejit.hlo.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
 from tracejit.passes import (
+    all_reduce_combining,
     batch_norm_expansion,
     bfloat16,
     bitcasts,
@@ -100,6 +101,7 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("zero-sized", zero_sized.run, required=True),
     Pass("flatten", flatten.run, required=True),
     _SIMPLIFY,
+    Pass("all-reduce-combining", all_reduce_combining.run),
     Pass("dot-lowering", dot_lowering.run, required=True),
     Pass("complex-expansion", complex_expansion.run, required=True),
     Pass("reduction-unrolling", reduction_unrolling.run),

@@ -16,6 +16,7 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops import host_call
 from tracejit.ops.control import elements
+from tracejit.ops.effects import effect_name
 from tracejit.ops.pure_routines import target_of
 from tracejit.ops.ufunc_call import FLAG, is_host_call
 from tracejit.rules import examples, moves
@@ -47,7 +48,7 @@ def sole_routine(module: Module) -> str | None:
     work = [node for node in module.entry.instructions if node.op not in _PLUMBING]
     if len(work) != 1 or not is_host_call(work[0]) or work[0].attrs["backend_config"].endswith("counted()"):
         return None
-    return work[0].attrs["custom_call_target"]
+    return None if effect_name(work[0]) else work[0].attrs["custom_call_target"]
 
 
 @dataclass(frozen=True)

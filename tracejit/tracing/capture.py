@@ -160,6 +160,7 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     may_be_refused = bool(failure or module.aliases or outside.run_time_ints) or len(given) < len(layouts)
     before, undo = tracer.draws.lines(may_be_refused or outside.on_gpu)
     before += tracer.effects.lines()
+    undo += tracer.effects.replay()
     effects = before, undo, tracer.effects.context, epilogue.lines, epilogue.stores_where_it_read
     needs = outside.boundary.compacts, outside.on_gpu
     return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)

@@ -34,7 +34,9 @@ class Chain:
 class Effects:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._script = tracer, tracer.outside.script
-        self.draws, self.prints, self.lists = self._chains = Chain(), Chain(), Chain()
+        self._chains = [Chain() for _ in range(5)]
+        self.draws, self.prints, self.lists, self.exchanges, self.c_calls = self._chains
+        self.journal = ""  # the script's name for the call's `Journal`
         self.locks: dict[str, None] = {}
         self._objects: list[str] = []  # the lines that make them, for each call
         self._actions: dict[str, int] = {}
@@ -100,6 +102,11 @@ class Effects:
             f"{self._run} = {self._script.constant(Run)}(({actions}), ({locks}))",
             *(f"{name} = {expression}" for expression, (name, _) in self._words.items()),
         ]
+
+    def replay(self) -> list[str]:
+        """The lines that serve a call that has failed after it communicated."""
+        run = f"{self.journal}.replay(owner.refused, results, args, kwargs)"
+        return [f"if results is not None and {self.journal}: return {run}"] if self.exchanges else []
 
     @property
     def context(self) -> str | None:

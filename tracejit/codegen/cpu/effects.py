@@ -1,9 +1,10 @@
-"""The effects that need no Python: common draws, and the rows of a column that has room for them."""
+"""The effects that need no Python: common draws, C calls, and the rows of a column that has room for them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from tracejit.codegen.cpu import symbols
+from tracejit.codegen.cpu.kernels import WORD
 from tracejit.codegen.llvm import BOOL, I8, I32, I64, POINTER, Function, Type, Value, Variable
 from tracejit.ops import effects
 from tracejit.passes.buffers import Step
@@ -16,6 +17,24 @@ def is_native(step: Step) -> bool:
     places = step.operands + step.results
     dense = all(place.shape.size == 1 or place.strides == place.shape.strides for place in places)
     return dense and effects.effect_name(step.instruction) in effects.NATIVE
+
+
+def is_c_call(step: Step) -> bool:
+    return is_native(step) and effects.effect_name(step.instruction) in effects.C_CALLS
+
+
+def emit_c_call(f: Function, step: Step, pointers: Value) -> float:
+    """`pointers` is an array, for the token, the handle, the address, the failure flag, and the rest."""
+
+    def entry(number: int) -> Value:
+        return pointers.offset(number * WORD)
+
+    count, gives_tuple = len(step.operands), effects.C_CALLS.index(effects.effect_name(step.instruction))
+    address, has_failed = entry(2).load(POINTER).load(POINTER), entry(3).load(POINTER).load(I8)
+    with f.if_(has_failed.eq(0)):
+        f.call_void(address, entry(count) if gives_tuple else entry(count).load(POINTER), entry(4))
+    entry(count + len(step.results) - 1).load(POINTER).store(f.constant(I8, 0))
+    return COST * sum(place.shape.size for place in step.operands + step.results)
 
 
 def emit(

@@ -106,6 +106,9 @@ class Steps:
         if is_generated(step.instruction):
             return self._fusion(step)
         arrays = [(place.allocation, place.offset) for place in step.operands + step.results]
+        if effects.is_c_call(step):
+            with self._arguments(arrays, step) as pointers_to_all:
+                return effects.emit_c_call(self.function, step, pointers_to_all)
         if effects.is_native(step):
             pointers = [self._pointer(allocation).offset(offset) for allocation, offset in arrays]
             return effects.emit(
