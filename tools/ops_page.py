@@ -6,6 +6,7 @@ from pathlib import Path
 from tracejit import ops
 from tracejit.hlo import Op
 from tracejit.hlo.attributes import FRONTEND, declared
+from tracejit.ops.composite import Shorthand
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 HEAD = "| Function | Attributes | Result |\n|---|---|---|\n"
@@ -16,7 +17,8 @@ INTERNAL = {"bitcast", "check", "evaluate", "fusion", "parameter", "running_tota
 def row(name):
     function = getattr(ops, name)
     if isinstance(function, Op):
-        keywords = [each for each in declared(function).values() if each.name not in FRONTEND]
+        hints = () if isinstance(function, Shorthand) else FRONTEND
+        keywords = [each for each in declared(function).values() if each.name not in hints]
     else:
         name += f"({', '.join(inspect.signature(function).parameters)})"
         keywords = []

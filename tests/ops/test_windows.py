@@ -62,11 +62,8 @@ def test_algorithms_are_timed_once_and_the_choice_is_kept_on_disk(monkeypatch, t
 
 def test_a_product_with_bias_and_activation_is_one_kernel_that_stores_no_patches():
     def layer(x, kernel, bias):
-        y = ops.add(
-            ops.conv(x, kernel, padding=1, dim_labels=LAST),
-            ops.broadcast(bias, sizes=x.dims, dimensions=(3,)),
-        )
-        return [ops.maximum(y, 0)]
+        y = ops.conv(x, kernel, dim_labels=LAST)
+        return [ops.maximum(ops.add(y, ops.broadcast(bias, sizes=y.dims, dimensions=(3,))), 0)]
 
     arguments = [whole_numbers(4, 16, 16, 8), whole_numbers(3, 3, 8, 8), whole_numbers(8)]
     module = module_of(layer, *arguments)
@@ -92,10 +89,11 @@ def test_the_initial_value_counts_once_and_padding_not_at_all(size):
     def windows(x):
         return (
             ops.reduce_window(x, 7, window=window, to_apply=ops.add),
+            ops.reduce_window(x, 7, window=window, to_apply=lambda s, a: a + s),
             ops.reduce_window(x, x, 7, 0, window=window, to_apply=lambda s, n, a, _: (s + a, n + 1)),
         )
 
-    assert_gives((sums, sums, counts), windows, x)
+    assert_gives((sums, sums, sums, counts), windows, x)
 
 
 def test_a_large_mean_does_not_spoil_the_variance():

@@ -32,7 +32,9 @@ def agree(ours, theirs, *arguments):
     lowered = jax.jit(theirs).lower(*arguments)
     wanted = [np.asarray(x) for x in leaves(lowered.compile()(*arguments))]
     assert_gives(wanted, ours, *arguments)
-    for got, want in zip(leaves(tracejit.from_hlo(lowered.as_text("hlo"))(*arguments)), wanted, strict=True):
+    for got, want in zip(
+        leaves(tracejit.from_hlo(lowered.as_text("hlo")).compile()(*arguments)), wanted, strict=True
+    ):
         np.testing.assert_array_equal(got, want, strict=True)
 
 

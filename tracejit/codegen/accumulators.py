@@ -109,8 +109,8 @@ class RunningTotal:
             self.total.set(totals := self._combine(total, terms))
             return totals
         blank = self.identity.splat(lanes)
-        terms = terms if fresh is None else fresh.select(terms, blank)
         if can_regroup(self.scan):
+            terms = terms if fresh is None else fresh.select(terms, blank)
             for shift in (1 << power for power in range(lanes.bit_length() - 1)):
                 earlier = terms.shuffle(
                     [lane - shift if lane >= shift else lanes for lane in range(lanes)], blank
@@ -120,7 +120,8 @@ class RunningTotal:
             return self._combine(total.splat(lanes), terms)
         totals = blank
         for lane in range(lanes):
-            total = self._combine(total, terms.lane(lane))
+            following = self._combine(total, terms.lane(lane))
+            total = following if fresh is None else fresh.lane(lane).select(following, total)
             totals = totals.insert(lane, total)
         self.total.set(total)
         return totals

@@ -71,7 +71,7 @@ def _convolution(
 ) -> Array:
     orders, groups = label_orders(dim_labels), feature_group_count * batch_group_count
     x, kernel = (a.transpose(order).astype(working_dtype(dtype)) for a, order in zip((lhs, rhs), orders))
-    kernel = np.flip(kernel, [number for number, axis in enumerate(window) if axis.rhs_reversal])
+    kernel = np.flip(kernel, tuple(number for number, axis in enumerate(window) if axis.rhs_reversal))
     whole = (WindowAxis(), *window, WindowAxis())
     results = []
     parts = np.split(x, groups, axis=0 if batch_group_count > 1 else -1)

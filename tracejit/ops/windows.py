@@ -1,6 +1,5 @@
 """Reductions over sliding windows, and the scatter that is their gradient."""
 
-import math
 from collections.abc import Iterator, Sequence
 from operator import index
 from typing import Any
@@ -138,12 +137,12 @@ def _select_and_scatter(
     for values, at in zip(taps(x, 0, window), taps(np.arange(x.size).reshape(x.shape), -1, window)):
         takes = (at >= 0) & ((places < 0) | ~combine(select, [chosen], [values])[0])
         chosen, places = np.where(takes, values, chosen), np.where(takes, at, places)
-    result = np.full(math.prod(x.shape), initial)
-    places, updates = places[places >= 0], source[places >= 0]
-    while places.size:
-        targets, first = np.unique(places, return_index=True)
+    result = np.full(x.size, initial)
+    pending, updates = places[places >= 0], source[places >= 0]
+    while pending.size:
+        targets, first = np.unique(pending, return_index=True)
         (result[targets],) = combine(scatter, [result[targets]], [updates[first]])
-        places, updates = np.delete(places, first), np.delete(updates, first)
+        pending, updates = np.delete(pending, first), np.delete(updates, first)
     return result.reshape(x.shape)
 
 

@@ -48,7 +48,17 @@ def _prepare_operands(node: Instruction) -> Instruction | None:
     if is_host_call(node):
         return node.with_operands(_private(o) if _is_in_order(o) else _copy(o) for o in node.operands)
     matrices = find_ufunc(node.attrs["custom_call_target"]).__name__ == "matmul"
-    return node.with_operands(_private(o) if _is_strided(o, matrices) else _copy(o) for o in node.operands)
+    return node.with_operands(_strided(o, matrices) for o in node.operands)
+
+
+def _strided(view: Instruction, for_blas: bool) -> Instruction:
+    """A matrix that a whole batch shares is copied once."""
+    if _is_strided(view, for_blas):
+        return _private(view)
+    rank = len(view.dims)
+    if view.op is ops.broadcast and view.attrs["dimensions"][-2:] == (rank - 2, rank - 1):
+        return view.with_operands([_copy(view.operands[0])])
+    return _copy(view)
 
 
 def _is_dense(node: Instruction) -> bool:

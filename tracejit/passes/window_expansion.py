@@ -18,7 +18,7 @@ from tracejit.ops.control import build_while, placeholder
 from tracejit.ops.scalars import vectorised
 from tracejit.ops.scans import is_scan, plain_operation
 from tracejit.ops.windows import padding_of, reduce_window, select_and_scatter, tap_bounds
-from tracejit.passes.patterns import full_like, spread
+from tracejit.passes.patterns import full_like, spread, uniform_value
 from tracejit.passes.rewrite import rewrite_module
 
 MAX_UNROLLED_TAPS = 32
@@ -42,12 +42,21 @@ def _expand(node: Instruction) -> Instruction | None:
         return None
     arrays, initial = node.operands[: len(node.operands) // 2], node.operands[len(node.operands) // 2 :]
     if is_scan([x.shape for x in arrays], window):
-        return None
+        return _from_identity(node)
     dims = node.shape.arrays[0].dims
     results: Values = [spread(value, dims) for value in initial]
     if 0 not in dims:
         results = _reduced(node, arrays, initial, window)
     return results[0] if len(results) == 1 else ops.tuple_(*results)
+
+
+def _from_identity(scan: Instruction) -> Instruction | None:
+    """The back ends may use a scan's initial value many times."""
+    (x, initial), operation = scan.operands, plain_operation(scan.attrs["to_apply"])
+    if operation not in _IDENTITIES or uniform_value(initial) == _IDENTITIES[operation]:
+        return None
+    totals = scan.with_operands([x, ops.literal(_IDENTITIES[operation], x.dtype)])
+    return operation(spread(initial, x.dims), totals)
 
 
 def padded(x: Instruction, filler: Instruction, window: Window) -> Instruction:
