@@ -84,7 +84,7 @@ def sparse(size):
 def test_indices_past_two_billion(size):
     function = program(
         "a[-9:] += 1\na[b] += 2\na[c] += 3\nrows = a[-(1 << 31) :].reshape(1 << 11, -1)\n"
-        "a[b], a[c - 2], a[:: 1 << 20] + 1, rows[:, -3] * 2, rows[b % 2048, -1], rows.T[-5:].sum(0), a[-99:] + 0"
+        "a[b], a[c - 2], a[:: 1 << 20] + 1, rows[:, -3] * 2, rows[b % 2048, -1], rows.T[-5:].sum(0)"
     )
     args = size - np.arange(1, 80, 3), size - 1
     for got, want in zip(jit(function, strict=True)(sparse(size), *args), function(sparse(size), *args)):

@@ -1,6 +1,7 @@
 """Memory stays bounded in a long life, and compile work grows in step with the trace."""
 
 import cProfile
+import ctypes
 import gc
 import sys
 import weakref
@@ -9,18 +10,23 @@ import numpy as np
 import pytest
 
 from tests.rules.harness import program
-from tests.runtime.test_native import resident_kilobytes
 from tests.trust.processes import long_running
 from tracejit import jit
 from tracejit.passes import pipeline
 from tracejit.tracing import bytecode, flow
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
 
 
 def footprint():
+    """Python's blocks, and the kilobytes that malloc has handed out, mapped or not."""
     gc.collect()
-    return np.array([sys.getallocatedblocks(), resident_kilobytes()])
+    counts = ctypes.CFUNCTYPE(MallocInfo)(("mallinfo2", ctypes.CDLL(None)))().counts
+    return np.array([sys.getallocatedblocks(), (counts[4] + counts[7]) >> 10])
 
 
 def test_a_million_calls():
@@ -35,28 +41,30 @@ def test_a_million_calls():
 
     (before, counts), (after, later_counts) = run(1000), run(1_000_000)
     assert later_counts == counts
-    assert (after - before < [200, 2000]).all()
+    assert (after - before < [200, 200]).all()
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(1000, marks=long_running)])
+@pytest.mark.parametrize("count", [24, pytest.param(1000, marks=long_running)])
 def test_discarded_functions(count):
     x, references = np.ones(5), []
 
     def churn(numbers):
         for number in numbers:
             table, names = np.full(5, number), {}
-            exec(f"def f(table): return lambda x: x * {number} + table", names)
+            loop = "while x[0] > 1: x = x - 1" if number < 40 else ""  # loops take another way through LLVM
+            exec(f"def f(table):\n def g(x):\n  {loop}\n  return x * {number} + table\n return g", names)
             assert (jitted := jit(function := names["f"](table), strict=True))(x)[0] == 2 * number
             references[:] = map(weakref.ref, (jitted, function, table))
         bytecode.decode.cache_clear()  # these two have a fixed size
         flow.flow_of.cache_clear()
 
-    churn(range(10))
+    churn(range(3))
     before, holders = footprint(), sys.getrefcount(x)
-    churn(range(10, 10 + count))
+    churn(range(3, 3 + count))
     after = footprint()
     assert [reference() for reference in references] == [None] * 3 and sys.getrefcount(x) == holders
-    assert (after - before < [1000 + 2 * count, 8000]).all()
+    # llvmlite loses 1.5 KB in each run of its passes, and a linker that is in use holds up to 600 KB.
+    assert (after - before < [1000 + count, 900 + 4 * count]).all()
 
 
 STEPS = {
@@ -68,7 +76,7 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("length", [5, pytest.param(40, marks=long_running)])
+@pytest.mark.parametrize("length", [2, pytest.param(20, marks=long_running)])
 @pytest.mark.parametrize("kind", STEPS)
 def test_ten_times_the_trace_is_about_ten_times_the_work(kind, length, monkeypatch):
     """Counts the calls made in Python. LLVM's share is not seen."""

@@ -16,8 +16,8 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x8
 MIXED = program("""
 for row in range(1, 37):
     b[row] += b[row - 1] % 3
-x = a.ravel()
-np.exp(a), np.floor(a / 3), a @ a.T, a.T.copy(), a.sum(0), b.argmax(1), x[c], x[1::3] + 1, a.astype("e"), b // 3
+x, half = a.ravel(), a.astype("e")
+np.exp(a), np.floor(a / 3), a @ a.T, a.T.copy(), a.sum(0), b.argmax(1), x[c], x[1::3] + 1, half, b // 3
 """)
 
 

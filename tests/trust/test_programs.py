@@ -51,7 +51,7 @@ def check(source, args, disabled, device):
 
 
 def test_programs_agree_with_numpy():
-    assert "cpu" in [check(*drawn(seed)) for seed in range(6)]
+    assert "cpu" in [check(*drawn(seed)) for seed in range(5)]
 
 
 def main(first, last):

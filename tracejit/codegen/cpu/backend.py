@@ -13,6 +13,13 @@ from numba.core.compiler_lock import global_compiler_lock
 LOCK = global_compiler_lock
 
 
+def _run_once(passes: Any, module: Any, builder: Any) -> None:
+    """Frees the passes, which take 70 KB. llvmlite 0.50 does not: an empty `_dispose` hides the real one."""
+    passes.run(module, builder)
+    llvm.NewPassManager._dispose(passes)
+    passes.detach()
+
+
 class _Library(codegen.AOTCodeLibrary):  # type: ignore[misc]
     """Our IR arrives vectorised and hoisted, so Numba's own pipeline would only cost time."""
 
@@ -25,7 +32,7 @@ class _Library(codegen.AOTCodeLibrary):  # type: ignore[misc]
         tuning = llvm.create_pipeline_tuning_options(2)
         tuning.loop_vectorization = tuning.loop_unrolling = True
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
-        builder.getModulePassManager().run(module, builder)
+        _run_once(builder.getModulePassManager(), module, builder)
         self.add_llvm_module(module)
 
     def _optimize_final_module(self) -> None:
@@ -33,7 +40,7 @@ class _Library(codegen.AOTCodeLibrary):  # type: ignore[misc]
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
-        passes.run(self._final_module, builder)
+        _run_once(passes, self._final_module, builder)
 
 
 class _Codegen(codegen.AOTCPUCodegen):  # type: ignore[misc]
