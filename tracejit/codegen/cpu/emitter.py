@@ -7,6 +7,7 @@ Where repeating an element would be wrong, only the lanes that are `fresh` take 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from tracejit import ops
 from tracejit.codegen.accumulators import RUN_LENGTH, Accumulator, RunningTotal
 from tracejit.codegen.cpu import native, tiles
 from tracejit.codegen.cpu.vectors import Vectors
@@ -19,6 +20,7 @@ from tracejit.hlo.index import Atom, Index
 
 # A body up to this cost is emitted again for the last vector, which keeps the main loop bare.
 MAX_PEELED_COST = 40
+MIN_PREFETCHED_BYTES = 1 << 18
 
 
 def emit_piece(function: Function, phase: Phase, pointer: Callable[[Buffer], Value], piece: Value) -> None:
@@ -102,14 +104,32 @@ class _Stage:
         if self.fresh is not None:
             guard = self.fresh if guard is None else guard & self.fresh
         offsets, dtype = values.index(store.target.index).splat(lanes), store.target.dtype
-        for lane in range(lanes):
-            with nullcontext() if guard is None else function.if_(guard.lane(lane)):
-                pointer = values.buffer_pointer(store.target.detail).offset(offsets.lane(lane))
-                places = [pointer.offset(part * dtype.itemsize) for part in range(len(stores))]
-                old = [from_storage(place.load(storage_type(dtype)), dtype) for place in places]
-                new = values.combine(store.combiner, old + [values[s.value].lane(lane) for s in stores])
-                for place, part in zip(places, new):
-                    place.store(to_storage(part))
+        base, combiner = values.buffer_pointer(store.target.detail), store.combiner
+        is_far = combiner.root.op is ops.parameter and store.target.index.high >= MIN_PREFETCHED_BYTES
+
+        def apply(lane: int) -> None:
+            pointer = base.offset(offsets.lane(lane))
+            places = [pointer.offset(part * dtype.itemsize) for part in range(len(stores))]
+            if is_far:  # a store asks for its line late, and a prefetch at once
+                values.fetch_line(pointer)
+            old = [from_storage(place.load(storage_type(dtype)), dtype) for place in places]
+            new = values.combine(combiner, old + [values[s.value].lane(lane) for s in stores])
+            for place, part in zip(places, new):
+                place.store(to_storage(part))
+
+        def apply_all(guard: Value | None) -> None:
+            for lane in range(lanes):
+                with nullcontext() if guard is None else function.if_(guard.lane(lane)):
+                    apply(lane)
+
+        if guard is None or lanes == 1 or self.fresh is not None:
+            return apply_all(guard)
+        # An index check nearly always holds, and a branch for each lane limits the cache misses in flight.
+        with function.if_else((~guard).any()) as (some_lanes, every_lane):
+            with some_lanes:
+                apply_all(guard)
+            with every_lane:
+                apply_all(None)
 
     def _reduce(self, statement: Reduce) -> None:
         values, lanes = self.values, max(statement.lanes, self.values.lanes)

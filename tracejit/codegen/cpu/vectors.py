@@ -106,10 +106,12 @@ class Vectors(Values):
                 and self.vector
                 and element_step(access, self.vector) == 1
             ):
-                hints = [self.function.constant(I32, hint) for hint in (0, 3, 1)]
                 for line in range(0, self.lanes * access.dtype.itemsize + 1, 64):
-                    ahead = self.pointer(access).offset(PREFETCH_STEPS * step + line)
-                    self.function.call_void("llvm.prefetch.p0", ahead, *hints)
+                    self.fetch_line(self.pointer(access).offset(PREFETCH_STEPS * step + line))
+
+    def fetch_line(self, pointer: Value) -> None:
+        hints = (self.function.constant(I32, hint) for hint in (0, 3, 1))
+        self.function.call_void("llvm.prefetch.p0", pointer, *hints)
 
     def load(self, access: Expr) -> Value:
         lanes, pointer = self.lanes_of(access), self.pointer(access)
