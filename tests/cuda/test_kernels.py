@@ -251,6 +251,12 @@ attributes #0 = { nounwind }
         emulator.load(ir).launch("kernel", 2, 96, [0])
 
 
+@pytest.mark.parametrize("arch", ["sm_35", "sm_999", "hopper"])
+def test_unknown_architecture_is_named(arch):
+    with pytest.raises(ValueError, match=f"no arch '{arch}'.*sm_90"):
+        nvvm.cubin(Kernels().ir(), arch)
+
+
 def assembler_log(ir, arch):
     options = LinkerOptions(arch=arch, ptxas_options="-v", verbose=True, no_cache=True)
     linker = Linker(ObjectCode.from_ptx(nvvm.ptx(ir, arch).encode()), options=options)

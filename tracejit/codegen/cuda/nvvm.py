@@ -3,18 +3,18 @@
 This is the only module that uses Numba's internals for CUDA.
 """
 
-import re
 from typing import Any
 
 from numba.cuda.codegen import JITCUDACodegen
+from numba.cuda.cudadrv.nvrtc import get_supported_ccs
 from numba.cuda.cudadrv.nvvm import NVVM
 
 
 def _capability(arch: str) -> tuple[int, int]:
-    match = re.fullmatch(r"sm_(\d+)(\d)", arch)
-    if match is None:
-        raise ValueError(f"arch must name a GPU architecture, such as 'sm_90', not {arch!r}")
-    return int(match[1]), int(match[2])
+    known = {f"sm_{major}{minor}": (major, minor) for major, minor in get_supported_ccs()}
+    if arch not in known:
+        raise ValueError(f"the installed CUDA compiler has no arch {arch!r}. It has: {', '.join(known)}")
+    return known[arch]
 
 
 def _library(ir: str) -> Any:
