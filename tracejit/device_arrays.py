@@ -4,7 +4,6 @@ Nothing here calls CUDA or looks at an array's contents.
 """
 
 import ctypes
-import functools
 import sys
 from collections.abc import Collection, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
@@ -118,10 +117,11 @@ def opened(capsule: Any) -> tuple[Tensor, bool]:
     return managed.tensor, not managed.flags & _DLPACK_READ_ONLY
 
 
-@functools.lru_cache(maxsize=1024)
 def may_be_on_device(kind: type) -> bool:
-    names = {"__dlpack_device__", "__cuda_array_interface__"}
-    return not issubclass(kind, np.ndarray) and any(vars(base).keys() & names for base in kind.__mro__)
+    for base in kind.__mro__[:-1]:
+        if "__dlpack_device__" in (members := vars(base)) or "__cuda_array_interface__" in members:
+            return not issubclass(kind, np.ndarray)
+    return False
 
 
 def is_on_device(obj: Any) -> bool:
@@ -154,10 +154,11 @@ def on_device(values: Collection[Any], depth: int = MAX_DEPTH) -> list[Any]:
     return found
 
 
-@functools.lru_cache(maxsize=1024)
 def _library(kind: type) -> str | None:
-    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
-    return next((package for package in packages if package in _LIBRARIES), None)
+    for base in kind.__mro__:
+        if (package := base.__module__.partition(".")[0]) in _LIBRARIES:
+            return package
+    return None
 
 
 def borrow(obj: Any) -> DeviceArray:

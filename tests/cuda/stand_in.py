@@ -1,4 +1,4 @@
-"""A CUDA driver and a cuBLAS for machines that have no GPU. They are called through C, as the headers declare.
+"""A CUDA driver and a cuBLAS for machines with no GPU. They are called through C, as the headers declare.
 
 Work waits in its stream until the host synchronises, so a missing wait shows. Device addresses cannot be
 read by the host, memory starts poisoned between guard zones, and kernels run on the emulator.

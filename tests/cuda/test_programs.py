@@ -68,7 +68,7 @@ def converge(x):
 
 
 def nested(x):
-    for i in range(90, 0, -3):
+    for i in range(90, 0, -5):
         for j in range(i % 4, 40):
             x[j] += i
     return x[0]

@@ -53,7 +53,7 @@ class Exported:
 def export(array: DeviceArray, like: DeviceArray) -> Any:
     if like.library == "torch":  # which has no negative strides
         flipped = [axis for axis, stride in enumerate(array.strides) if stride < 0]
-        forwards = array.viewed(np.flip(array.shadow(), flipped)) if flipped else array
+        forwards = array.viewed(np.flip(array.shadow(), tuple(flipped))) if flipped else array
         tensor = sys.modules["torch"].from_dlpack(Exported(forwards))
         return tensor.flip(flipped) if flipped else tensor
     if like.library == "cupy":

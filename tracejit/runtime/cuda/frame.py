@@ -125,7 +125,8 @@ class Frame:
 
     def refusal(self, arguments: Sequence[Any]) -> Refusal | None:
         for wanted, given in zip(self._wanted, arguments, strict=True):
-            if type(given) is not wanted.kind or (wanted.kind is int and not -(2**63) <= given < 2**63):
+            kind: Any = type(given)
+            if kind is not wanted.kind or (kind is int and not -(2**63) <= given < 2**63):
                 return Refusal.MISMATCH
             if wanted.kind is np.ndarray or wanted.kind is DeviceArray:
                 fits = given.shape == wanted.dims and given.dtype == wanted.dtype
