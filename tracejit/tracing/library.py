@@ -397,6 +397,12 @@ def _error_state(tracer: Tracer, /, **modes: Any) -> None:
             raise Unsupported(f"np.errstate({name}=...) is compiled only for the modes 'ignore' and 'warn'")
 
 
+@family(np.geterr, np.seterr)
+def _error_state_outside_with(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Stepping into these would blame a private function of NumPy's."""
+    raise Unsupported(f"{describe(function)} cannot be compiled")
+
+
 @family(ContextVar.set, ContextVar.reset)
 def _set_error_state(tracer: Tracer, method: Any, variable: Any, value: Any, /) -> Any:
     if variable is not ERROR_STATE:
