@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracejit.codegen import transforms
 from tracejit.codegen.accumulators import can_regroup
 from tracejit.codegen.cpu import native, transposes
-from tracejit.codegen.cpu.vectors import element_step, interleaved, small_table
+from tracejit.codegen.cpu.vectors import UNCACHED_BYTES, element_step, interleaved, small_table
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.loops import Axis, Nest, Reduction
 from tracejit.hlo.index import Atom
@@ -21,7 +21,7 @@ WAITING_VECTORS, MIN_WAITING_RUN, MAX_WAITING_BODY = 4, 1024, 8
 # Beyond the first level of cache, moving this many bytes takes about as long as an instruction.
 BYTES_PER_INSTRUCTION = 12
 # Lanes in different long rows of an array that is not in cache defeat the prefetcher.
-LONG_ROW_BYTES, UNCACHED_BYTES, FAR_LANES_PENALTY = 256, 4 << 20, 3
+LONG_ROW_BYTES, FAR_LANES_PENALTY = 256, 3
 
 
 class Choice(NamedTuple):
