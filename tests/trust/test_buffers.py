@@ -9,6 +9,7 @@ import pytest
 
 from tests.ops.compiled import assert_matches_numpy
 from tests.rules.harness import program
+from tests.trust.guards import guarding_results
 from tests.trust.processes import isolated, long_running
 from tracejit import jit, release_memory
 
@@ -31,7 +32,8 @@ def check_tails(dtype, dims):
         a, b = rng.integers(0, 7, (2, *dims)).astype(dtype)
         indices = np.r_[rng.integers(0, min(dims), 17), 0, -1]
         print(name, dtype, dims, flush=True)
-        assert_matches_numpy(program(source), a.copy(), b.copy(), indices)
+        with guarding_results():
+            assert_matches_numpy(program(source), a.copy(), b.copy(), indices)
 
 
 @isolated

@@ -17,6 +17,7 @@ from tests.cuda import stand_in
 from tests.rules import harness
 from tests.tracing import loop_programs
 from tests.trust import array_programs
+from tests.trust.guards import guarding_results
 from tracejit.passes import pipeline
 
 
@@ -36,7 +37,7 @@ def check(source, args, disabled, device):
     function = harness.program(source)
     harness.program.cache_clear()
     want = harness._observe(function, args)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, guarding_results():
         patch.setenv("TRACEJIT_DISABLE_PASSES", disabled)
         if device == "cuda":
             stand_in.install(patch)
