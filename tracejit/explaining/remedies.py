@@ -12,6 +12,7 @@ _REMEDIES = {
     r"overlap|same memory|same file": "Pass a copy of one of the arrays",
     r"read-only or misaligned": "Pass a copy of the array",
     r"keeps changing": "Name that argument in static_argnames, to compile for each of its values",
+    r"creating or deleting|a first store": "Create or store it once before the loop or the branch",
     r"unrolling|rolled loop": "Put @jit on the loop's body, or carry only numbers and arrays of one shape",
     r"depends on (the contents|a random|data|the data)": "Compute that value first, and pass it in",
     r"dtype|Masked|DataFrame|Series|subclass": "Pass plain arrays of numbers, as from np.asarray(x, float)",
