@@ -3,9 +3,9 @@
 import pytest
 
 from tests.ops.test_graphs import check
-from tracejit.passes.pipeline import PIPELINE
+from tracejit.passes.pipeline import optional_passes
 
-OPTIONAL = {each.name: None for s in PIPELINE for each in getattr(s, "passes", [s]) if not each.required}
+OPTIONAL = optional_passes()
 
 
 @pytest.mark.parametrize("names", [*OPTIONAL, ",".join(OPTIONAL)])

@@ -30,9 +30,8 @@ def _context(node: Instruction) -> object:
     if node.op is not custom_call:
         return None
     package = sys.modules.get(node.attrs["custom_call_target"].partition(".")[0])
-    return str(getattr(package, "__version__", "")), [*node.source] if is_host_call(
-        node
-    ) and node.source else None
+    line = [*node.source] if is_host_call(node) and node.source else None
+    return str(getattr(package, "__version__", "")), line
 
 
 def _plain(value: Any, numbers: dict[Computation, int]) -> object:
