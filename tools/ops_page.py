@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 from tracejit import ops
-from tracejit.hlo import Op
+from tracejit.hlo import Kind, Op
 from tracejit.hlo.attributes import FRONTEND, declared
 from tracejit.ops.composite import Shorthand
 
@@ -14,9 +14,17 @@ HEAD = "| Function | Attributes | Result |\n|---|---|---|\n"
 INTERNAL = {"bitcast", "check", "evaluate", "fusion", "parameter", "running_totals", "set_dimension_size"}
 
 
+def operands(op):
+    given = [p for p in inspect.signature(op.infer).parameters.values() if p.kind < p.KEYWORD_ONLY]
+    if op.kind is Kind.ELEMENTWISE and op.arity <= 2:
+        return "ab"[: op.arity]
+    return ["x"] if op.arity == 1 else ["*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in given]
+
+
 def row(name):
     function = getattr(ops, name)
     if isinstance(function, Op):
+        name += f"({', '.join(operands(function))})"
         hints = () if isinstance(function, Shorthand) else FRONTEND
         keywords = [each for each in declared(function).values() if each.name not in hints]
     else:

@@ -28,7 +28,7 @@ FUSED = ops.fusion(X, kind="kLoop", calls=Computation("inner", [X], MISSHAPEN))
         ([X], dataclasses.replace(NEGATED, operands=(X, X)), None, "takes 1 operands"),
         ([X], dataclasses.replace(NEGATED, attrs={"axis": 0}), None, "negate has no attribute axis"),
         ([X], dataclasses.replace(FLIPPED, attrs={}), None, "needs the attribute dimensions"),
-        ([X], ops.reverse(X, dimensions=[0]), None, "dimensions must be a tuple"),
+        ([X], ops.reverse.build(X, dimensions=[0]), None, "dimensions must be a tuple"),
         ([X], ops.tuple_(ops.tuple_(X)), None, "tuple instruction of arrays"),
     ],
 )

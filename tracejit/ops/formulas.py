@@ -52,7 +52,7 @@ def _scaled_tail(degree: int) -> tuple[float, ...]:
     scaled = np.vectorize(lambda x: math.erfc(x) * math.exp(x * x))
     fit = np.polynomial.Chebyshev([0])
     for _ in range(2):  # the second round fits the first one's rounding errors
-        fit += fit.interpolate(lambda t, fit=fit: scaled(14.4 / (2.6 - t) - 3) - fit(t), degree)
+        fit += fit.interpolate(lambda t, old: scaled(14.4 / (2.6 - t) - 3) - old(t), degree, args=[fit])
     return tuple(np.polynomial.chebyshev.cheb2poly(fit.coef))
 
 

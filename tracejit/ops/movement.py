@@ -18,7 +18,7 @@ Triples = tuple[tuple[int, int, int], ...]
 
 
 def _broadcast_shape(x: Shape, *, sizes: Dims, dimensions: Dims) -> Shape:
-    """Dimension `i` of the operand becomes `dimensions[i]` of the result."""
+    """Repeats it to `sizes`. Its dimension `i` becomes `dimensions[i]` of the result."""
     require_axes(dimensions, len(sizes))
     require(tuple(sizes[axis] for axis in dimensions) == x.dims, f"does not fit {sizes} at {dimensions}")
     return Shape.array(x.dtype, sizes)
@@ -84,7 +84,7 @@ def _reverse_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
 
 
 def _slice_shape(x: Shape, *, slice: Triples) -> Shape:
-    """`slice` has (start, limit, stride) for each dimension."""
+    """A block of it. `slice` has (start, limit, stride) for each dimension."""
     require(len(slice) == x.rank, "needs one range for each dimension")
     for (start, limit, stride), size in zip(slice, x.dims):
         require(0 <= start <= limit <= size and stride > 0, f"[{start}:{limit}:{stride}] is out of range")
@@ -122,7 +122,7 @@ def _concatenate_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Re
 
 
 def _pad_shape(x: Shape, value: Shape, *, padding: Triples) -> Shape:
-    """`padding` has (low, high, interior) for each dimension. Negative edges remove elements."""
+    """Adds `value` by (low, high, interior) counts for each dimension. Negative edges remove elements."""
     require_same_dtype(x, value)
     require(not value.dims, "the padding value must be a scalar")
     require(

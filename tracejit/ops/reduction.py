@@ -82,7 +82,7 @@ def _dot_shape(
     lhs_batch_dims: Dims = (),
     rhs_batch_dims: Dims = (),
 ) -> Shape:
-    """The result has the batch dimensions, then the left operand's free ones, then the right's."""
+    """Sums of products. It has the batch dimensions, then the left operand's free ones, then the right's."""
     require_same_dtype(lhs, rhs)
     left, right = lhs_batch_dims + lhs_contracting_dims, rhs_batch_dims + rhs_contracting_dims
     require_axes(left, lhs.rank)

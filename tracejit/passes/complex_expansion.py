@@ -35,6 +35,8 @@ def _expanded(node: Instruction) -> Instruction | None:
         return None
     if node.op.kind is Kind.REDUCTION:
         return _reduce(node)
+    if node.op is ops.scatter:
+        on_parts(node.attrs["to_apply"])  # refuses a combiner that now calls a library
     if node.op in _LIBRARY:
         return ops.custom_call(
             *node.operands, custom_call_target=f"numpy.{_LIBRARY[node.op]}", shape=node.shape
