@@ -1,5 +1,6 @@
 """Text from elsewhere, run as a function."""
 
+import contextlib
 import random
 import re
 from pathlib import Path
@@ -13,7 +14,7 @@ import tracejit
 from tests.ops.arrays import assert_same
 from tests.ops.graphs import random_program, steps_and_seeds
 from tracejit import ParseError, from_hlo, importing, ops
-from tracejit.hlo import parser
+from tracejit.hlo import OPS, Computation, attributes, parser
 from tracejit.hlo.printer import module_text
 from tracejit.hlo.verifier import verify
 from tracejit.passes.pipeline import optimise
@@ -211,3 +212,55 @@ def test_damaged_text_is_refused_or_is_a_module(seed):
         verify(importing.read(text, trusted=False).module)
     except ParseError as error:
         assert 1 <= error.line <= text.count("\n") + 1
+
+
+SHAPES = [
+    "f32[]",
+    "s32[]",
+    "pred[]",
+    "f32[2]",
+    "s32[2]",
+    "f32[2,2]",
+    "c64[2,2]",
+    "f32[0,2]",
+    "()",
+    "(f32[], f32[2])",
+]
+VALUES = {
+    "slice": ["{}", "{[0:1]}", "{[0:2:0], [1:0]}"],
+    "padding": ["0_1", "-9_0_1x0_0"],
+    "window": ["{}", "{size=1}", "{size=2x0 stride=0x1}"],
+    "dim_labels": ["bf_io->bf", "b0f_0io->bf"],
+    "custom_call_target": ['"numpy.add"', '"numpy.matmul"', '"Sharding"'],
+    bool: ["true", "false"],
+    int: ["-1", "0", "1", "2"],
+    float: ["0", "0.5"],
+    Computation: ["one", "two"],
+    tuple[int, ...]: ["{}", "{}", "{0}", "{0}", "{1}", "{0,1}", "{1,1}", "{-1}", "{5}"],
+}
+
+
+def random_instruction(opcode, rng):
+    shapes = rng.sample(range(len(SHAPES)), rng.choice([1, 2, 3]))
+    operands = ", ".join(f"p{rng.choice(shapes)}" for _ in range(OPS[opcode].arity or rng.randrange(5)))
+    fields = "".join(
+        f", {name}={rng.choice(VALUES.get(name) or VALUES.get(each.annotation, ['LT', 'kLoop']))}"
+        for name, each in attributes.declared(OPS[opcode]).items()
+        if name not in attributes.IMPLIED | attributes.FRONTEND
+        and rng.random() < (0.97 if each.default is each.empty else 0.3)
+    )
+    one = "one { a = f32[] parameter(0) }"
+    two = "two { a = f32[] parameter(0) b = f32[] parameter(1) c = f32[] add(a, b) }"
+    parameters = [f"p{n} = {SHAPES[n]} parameter({number})" for number, n in enumerate(shapes)]
+    return module(
+        *parameters, f"y = {SHAPES[rng.choice(shapes)]} {opcode}({operands}){fields}", before=one + two
+    )
+
+
+def test_each_opcode_is_refused_or_read_whatever_it_is_given():
+    rng, accepted = random.Random(0), 0
+    for opcode in sorted(OPS) * (settings().max_examples // 2):
+        with contextlib.suppress(ParseError):
+            verify(importing.read(random_instruction(opcode, rng), trusted=False).module)
+            accepted += 1
+    assert accepted

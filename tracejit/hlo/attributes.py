@@ -24,6 +24,13 @@ def declared(op: Op) -> Mapping[str, inspect.Parameter]:
 
 
 @cache
+def fewest_operands(op: Op) -> int:
+    """For an operation whose number of operands varies."""
+    parameters = inspect.signature(op.infer).parameters.values() if op.arity is None else ()
+    return sum(x.kind is x.POSITIONAL_OR_KEYWORD and x.default is x.empty for x in parameters)
+
+
+@cache
 def computation_attributes(op: Op) -> tuple[str, ...]:
     return tuple(name for name, parameter in declared(op).items() if parameter.annotation is Computation)
 

@@ -170,6 +170,8 @@ class _Parser(Scanner):
         attrs |= {key: () for key in ("lhs_contracting_dims", "rhs_contracting_dims") if key in declared}
         names = self.parenthesised(op, shape, attrs)
         operands = tuple(self.values[each] for each in names)
+        if len(operands) < attributes.fewest_operands(op):
+            raise self.error(f"{opcode} takes at least {attributes.fewest_operands(op)} operands", at)
         self.fields(lambda field, at: attrs.update(self.instruction_field(op, field, at)))
         source = attrs.pop("metadata", None)
         self.count_copies(opcode, operands, attrs, at)
