@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tracejit.ops.forms import Form, forms_of, numeric, shaped_like
 
 _Prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-_FunctionPointer = _Prototype.__mro__[1]
+_FunctionPointer: Any = _Prototype.__mro__[1]
 
 
 def c_call(function: Any, *operands: Any, like: Any) -> Any:
@@ -40,7 +40,7 @@ def run(
 ) -> list[NDArray[Any]]:
     """The function never sees what a failed run goes on to compute."""
     call = _Prototype(address_of(function))
-    arrays = [np.require(operand, requirements="CA") for operand in operands]
+    arrays = [np.require(operand, requirements=("C", "A")) for operand in operands]
     results = [np.zeros(dims, dtype) for dtype, dims in forms]
     ins, outs = ((ctypes.c_void_p * len(x))(*(each.ctypes.data for each in x)) for x in (arrays, results))
     if not has_failed:
