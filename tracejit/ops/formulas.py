@@ -49,10 +49,13 @@ def polynomial(x: Term, coefficients: Iterable[float]) -> Term:
 @cache
 def _scaled_tail(degree: int) -> tuple[float, ...]:
     """Fits `erfc(x) * exp(x * x)` for x from 1 to 6 in `2.6 - 14.4 / (x + 3)`, which goes from -1 to 1."""
-    scaled = np.vectorize(lambda x: math.erfc(x) * math.exp(x * x))
+
+    def missing(t: Any) -> Any:
+        return np.vectorize(lambda x: math.erfc(x) * math.exp(x * x))(14.4 / (2.6 - t) - 3) - fit(t)
+
     fit = np.polynomial.Chebyshev([0])
     for _ in range(2):  # the second round fits the first one's rounding errors
-        fit += fit.interpolate(lambda t, old: scaled(14.4 / (2.6 - t) - 3) - old(t), degree, args=[fit])
+        fit += fit.interpolate(missing, degree)
     return tuple(np.polynomial.chebyshev.cheb2poly(fit.coef))
 
 
