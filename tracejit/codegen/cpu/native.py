@@ -77,7 +77,7 @@ def toolchain() -> tuple[object, ...]:
 
 @contextmanager
 def _library(ir: str, control_ir: str, quick: bool) -> Iterator[Any]:
-    with COMPILING, uninterrupted():
+    with COMPILING:
         from tracejit.codegen.cpu import backend
 
         hold_across_fork(backend.LOCK)
@@ -85,12 +85,14 @@ def _library(ir: str, control_ir: str, quick: bool) -> Iterator[Any]:
             yield backend.library(ir, control_ir, processor(), quick)
 
 
+@uninterrupted()  # until the library's finalisers have run, which would swallow Ctrl-C
 def object_code(ir: str, control_ir: str = "", quick: bool = False) -> bytes:
     """With `quick` the back end does not optimise, and takes a fraction of the time."""
     with _library(ir, control_ir, quick) as library:
         return library.emit_native_object()
 
 
+@uninterrupted()
 def assembly(ir: str, control_ir: str = "") -> str:
     with _library(ir, control_ir, False) as library:
         return library.get_asm_str()
