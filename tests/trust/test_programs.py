@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import tracejit
@@ -53,6 +54,12 @@ def check(source, args, disabled, device):
 
 def test_programs_agree_with_numpy():
     assert "cpu" in [check(*drawn(seed)) for seed in range(5)]
+
+
+@pytest.mark.parametrize("first", [0.0, 1.0])
+def test_a_view_with_two_names_comes_back_as_one_object(first):
+    source = "v, w = b[1:], b[1:]\nif a[0] > 0:\n    w = v\nv, w"
+    check(source, (np.full(20, first), np.arange(20.0)), "", "cpu")
 
 
 def main(first, last):

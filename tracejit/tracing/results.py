@@ -46,8 +46,18 @@ class Epilogue:
         self.lines += later_prints
         self.lines.append(f"return {self._name(result)}")
         self._keep_apart(changed)
+        self._tell_views_apart()
         for tape, kept in self._listed.items():
             self._keep_items(tape, kept)
+
+    def _tell_views_apart(self) -> None:
+        """Each view is built as an object of its own, though a join may have given one view two names."""
+        alike: dict[Any, list[Array]] = defaultdict(list)
+        for value, _ in self._built.values():
+            if type(value) is Array and value.owner is not None:
+                alike[id(value.storage), value.shape, value.strides, value.dtype].append(value)
+        if any(len(views) > 1 and any(view.is_joined for view in views) for views in alike.values()):
+            raise Unsupported("two views that outlive the call may be one object, depending on the data")
 
     def _keep_items(self, tape: Tape, kept: set[Any]) -> None:
         """A list's items are copies, but for the arrays that outlive the call by another way too."""
