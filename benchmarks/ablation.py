@@ -13,6 +13,7 @@ from unittest import mock
 
 import tracejit
 from benchmarks.workloads import SIZES, WORKLOADS
+from tracejit.comparison import snapshot
 from tracejit.passes.pipeline import optional_passes
 from tracejit.stages import Compiled, Lowered
 
@@ -24,12 +25,18 @@ def _without(lowered: Lowered, name: str) -> Compiled:
         return lowered.compile()
 
 
+def _seconds(code: Compiled, args: tuple[object, ...], number: int) -> float:
+    """On a copy, since a program that converges in place would leave its rival nothing to do."""
+    return timeit.timeit(partial(code, *snapshot(args)), number=number)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.ablation", description=__doc__)
     parser.add_argument("-k", default="", metavar="TEXT", help="only programs with TEXT in family/name")
     parser.add_argument("--size", choices=SIZES, default="medium")
+    parser.add_argument("--passes", nargs="+", choices=optional_passes(), default=optional_passes())
     options = parser.parse_args()
-    slowdowns: dict[str, dict[str, float]] = {name: {} for name in optional_passes()}
+    slowdowns: dict[str, dict[str, float]] = {name: {} for name in options.passes}
     for program, workload in WORKLOADS.items():
         if options.k not in f"{workload.family}/{program}":
             continue
@@ -37,13 +44,13 @@ def main() -> None:
         args = workload.arguments(options.size)
         lowered = tracejit.jit(workload.function).lower(*args)
         usual = lowered.compile()
-        number = max(int(ROUND_SECONDS / min(timeit.repeat(partial(usual, *args), number=1, repeat=2))), 1)
+        number = max(int(ROUND_SECONDS / min(_seconds(usual, args, 1) for _ in range(2))), 1)
         for name, found in slowdowns.items():
             if (other := _without(lowered, name)).as_text() != usual.as_text():
-                calls = partial(other, *args), partial(usual, *args)
-                times = [[timeit.timeit(call, number=number) for call in calls] for _ in range(ROUNDS)]
+                times = [[_seconds(code, args, number) for code in (other, usual)] for _ in range(ROUNDS)]
                 off, on = map(min, zip(*times))
                 found[program] = off / on
+                print(f"  without {name}: {off / on:.2f}x", file=sys.stderr)
     print(f"{'Without':28}{'programs':>9}{'mean':>8}{'worst':>10}")
     for name, found in slowdowns.items():
         worst = max(found, key=found.__getitem__, default=None)

@@ -15,6 +15,7 @@ def draw(results: Results, path: Path) -> None:
     """A family's bars are geometric means over the cases that each contender with a bar has a time for."""
     contenders = [name for name in results if name != "numpy"]
     families = list(dict.fromkeys(case.family for case in results["tracejit"]))
+    families = [family for family in families if family != "network"] or families  # it has no NumPy form
     figure = Figure((7.5, 1.2 + 0.24 * len(families) * len(contenders)), layout="constrained")
     axes = figure.subplots()
     height, labelled = 0.8 / len(contenders), set()

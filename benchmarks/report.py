@@ -78,7 +78,8 @@ def _means(results: Results) -> str:
     cases = list(results["tracejit"])
     groups = {case.family: [c for c in cases if c.family == case.family] for case in cases}
     # Plain Python is so slow on the scalar family that its ratios would flatter any mixed mean.
-    arrays = [case for case in cases if case.family != "scalar"]
+    # The network family calls `tracejit.ops`, so its plain form is our evaluator rather than NumPy code.
+    arrays = [case for case in cases if case.family not in ("scalar", "network")]
     for case in arrays:
         groups.setdefault(f"array programs, {case.size}", []).append(case)
     if arrays:

@@ -179,7 +179,9 @@ def callback(target: str, config: str, count: int, shape: Shape, source: Source 
     """A function that takes `count` read-only operands and then the results, which it fills in."""
     arguments, _, form = config.rpartition(" -> ")
     in_place, stores = form == "in_place()", _Stores(count)
-    require(not in_place or (target in IN_PLACE and count > 0), f"{target} is no pure routine that works in place")
+    require(
+        not in_place or (target in IN_PLACE and count > 0), f"{target} is no pure routine that works in place"
+    )
     call = (
         bound(IN_PLACE[target], arguments, count, source)
         if in_place
