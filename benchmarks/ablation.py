@@ -12,6 +12,7 @@ from functools import partial
 from unittest import mock
 
 import tracejit
+from benchmarks.probes import PROBES
 from benchmarks.workloads import SIZES, WORKLOADS
 from tracejit.comparison import snapshot
 from tracejit.passes.pipeline import optional_passes
@@ -37,7 +38,7 @@ def main() -> None:
     parser.add_argument("--passes", nargs="+", choices=optional_passes(), default=optional_passes())
     options = parser.parse_args()
     slowdowns: dict[str, dict[str, float]] = {name: {} for name in options.passes}
-    for program, workload in WORKLOADS.items():
+    for program, workload in (WORKLOADS | PROBES).items():
         if options.k not in f"{workload.family}/{program}":
             continue
         print(program, file=sys.stderr)
@@ -51,13 +52,13 @@ def main() -> None:
                 off, on = map(min, zip(*times))
                 found[program] = off / on
                 print(f"  without {name}: {off / on:.2f}x", file=sys.stderr)
-    print(f"{'Without':28}{'programs':>9}{'mean':>8}{'worst':>10}")
+    print(f"{'Without':28}{'programs':>9}{'mean':>9}{'worst':>10}")
     for name, found in slowdowns.items():
         worst = max(found, key=found.__getitem__, default=None)
         figures = (
             f"{statistics.geometric_mean(found.values()):7.2f}x{found[worst]:9.2f}x  {worst}" if worst else ""
         )
-        print(f"{name:28}{len(found):9}{figures}")
+        print(f"{name:28}{len(found):9} {figures}")
 
 
 if __name__ == "__main__":
