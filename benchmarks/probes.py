@@ -18,10 +18,9 @@ def invariant_rate(x, y):
 
 
 def state_and_diagnostic(x, y):
-    for _ in range(100):
-        x = x * 0.5 + 1
-        y = np.sin(y + x)
-    return x, y
+    if x[0] > 0.5:
+        return np.sqrt(x).sum(), np.sin(y).sum()
+    return np.log1p(x).sum(), np.cos(y).sum()
 
 
 def unused_diagnostic(x, y):
