@@ -154,8 +154,8 @@ def test_a_new_seed_gives_a_new_finite_result_from_the_same_shapes(name):
     workload = WORKLOADS[name]
     inputs = [workload.arguments("small", seed) for seed in (0, 1)]
     assert len({tuple(array.shape for array in arrays(args)) for args in inputs}) == 1
-    results = (workload.function(*args) for args in inputs)
-    first, second = (np.concatenate(r if type(r) is tuple else [r], axis=None) for r in results)
+    results = (arrays(args) if (r := workload.function(*args)) is None else r for args in inputs)
+    first, second = (np.concatenate(r if type(r) in (tuple, list) else [r], axis=None) for r in results)
     assert np.isfinite([first, second]).all()
     assert (first != second).any()
 

@@ -70,7 +70,9 @@ def test_failure_is_decided_before_an_argument_is_written(limit):
     body = f"""x = f32[100] parameter(0)  n = f32[100] negate(x)  low = f32[] constant(-inf)
         top = f32[] reduce(n, low), dimensions={{0}}, to_apply=max  limit = f32[] constant({limit})
         bad = pred[] compare(top, limit), direction=GT  r = (f32[100], pred[]) tuple(n, bad)"""
-    executable = checked(body, FIRST_IN_PLACE + ', frontend_attributes={failure="1"}')
+    executable = checked(
+        body, FIRST_IN_PLACE.replace("{ {}", "{ {0}") + ', frontend_attributes={failure="1"}'
+    )
     assert executable.memory_analysis().output_bytes == 0
 
 
