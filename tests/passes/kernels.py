@@ -12,7 +12,7 @@ from tracejit.hlo import Computation
 from tracejit.passes.access import stages_of
 from tracejit.passes.rewrite import with_entry
 
-FIRST_IN_PLACE = ", input_output_alias={ {}: (0, {}, may-alias) }"
+FIRST_IN_PLACE = ", input_output_alias={ {0}: (0, {}, may-alias) }"
 
 
 def checked(body, header=""):

@@ -8,7 +8,7 @@ SQUARE, SQUARE_BYTES = "f32[24,24]", 24 * 24 * 4
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 
 
-def temp_bytes(body, header=FIRST_IN_PLACE):
+def temp_bytes(body, header=", input_output_alias={ {}: (0, {}, may-alias) }"):
     return checked(body, header).memory_analysis().temp_bytes
 
 
@@ -62,7 +62,7 @@ def test_the_readers_of_an_argument_run_before_its_writer():
     body = f"""x = {SQUARE} parameter(0)  n = {SQUARE} negate(x)  p = {SQUARE} dot(x, x), {DOT}
         r = ({SQUARE}, {SQUARE}) tuple(n, p)"""
     assert kernels(body, FIRST_IN_PLACE) == ["numpy.matmul", "negate(x)"]
-    assert temp_bytes(body) == 0
+    assert temp_bytes(body, FIRST_IN_PLACE) == 0
 
 
 @pytest.mark.parametrize("limit", [0, 1000], ids=["fails", "passes"])
@@ -70,9 +70,7 @@ def test_failure_is_decided_before_an_argument_is_written(limit):
     body = f"""x = f32[100] parameter(0)  n = f32[100] negate(x)  low = f32[] constant(-inf)
         top = f32[] reduce(n, low), dimensions={{0}}, to_apply=max  limit = f32[] constant({limit})
         bad = pred[] compare(top, limit), direction=GT  r = (f32[100], pred[]) tuple(n, bad)"""
-    executable = checked(
-        body, FIRST_IN_PLACE.replace("{ {}", "{ {0}") + ', frontend_attributes={failure="1"}'
-    )
+    executable = checked(body, FIRST_IN_PLACE + ', frontend_attributes={failure="1"}')
     assert executable.memory_analysis().output_bytes == 0
 
 
