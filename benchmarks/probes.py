@@ -49,6 +49,13 @@ def branches_that_agree(x, y):
     return np.sin(a) * x + np.sin(b)
 
 
+def rarely_needed(x, y):
+    spread = np.tanh(np.sin(y)).sum()
+    if x[0] > 2:
+        return np.sort(x)[0] * spread
+    return x.sum()
+
+
 def updates_through_a_view(x, y):
     rows = x.reshape(-1, 10)
     for step in range(100):
@@ -68,6 +75,7 @@ PROBES = {
         coefficients_made_outside,
         twin_states,
         branches_that_agree,
+        rarely_needed,
         updates_through_a_view,
         sorted_by_key,
     )
