@@ -239,8 +239,8 @@ class Frame:
         outside = self.tracer.outside
         value = outside.item(self.globals, name)
         if value is ABSENT:
-            builtins = self.function.__builtins__  # type: ignore[attr-defined]
-            value = outside.item(outside.namespace(builtins), name)
+            function: Any = self.function  # the stubs have `__builtins__` only for some versions
+            value = outside.item(outside.namespace(function.__builtins__), name)
         if value is ABSENT:
             raise self.tracer.expected(NameError(f"name {name!r} is not defined", name=name))
         self.stack.append(value)
