@@ -99,7 +99,9 @@ class ArrayWriter(Writer):
 def _is_exact(lines, seed):
     names = dict(zip("abcde", arguments(seed)), np=np)
     with contextlib.suppress(Exception), warnings.catch_warnings(action="error"):
-        exec("\n".join(lines), names)
+        # A loop may double an array on each trip, so sizes are checked after every statement.
+        bounded = "; assert max(map(np.size, (a, b, c, u, v))) < 1 << 19"
+        exec("\n".join(line if line.endswith(":") else line + bounded for line in lines), names)
         arrays = [np.asarray(names[name]) for name in "abcuv"]
         return all(0 < x.size < 1 << 19 and x.min() >= 0 and x.max() <= LARGEST for x in arrays)
     return False
