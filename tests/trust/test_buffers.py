@@ -57,9 +57,7 @@ def test_an_impossible_allocation_is_a_memory_error():
     assert x.tolist() == [1, 1, 1]
 
 
-@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads /proc")
-@pytest.mark.parametrize("last", ["np.full(1 << 23, a[0])", "(np.arange(1 << 23) * a[0]).cumsum()[::-1][b]"])
-def test_a_call_works_again_once_there_is_memory(last):
+def check_recovery(last):
     x, indices = np.ones(3), np.arange(20)
     compiled = jit(function := program(f"a += 1\n{last}")).lower(x, indices).compile()
     release_memory()
@@ -73,6 +71,14 @@ def test_a_call_works_again_once_there_is_memory(last):
         resource.setrlimit(resource.RLIMIT_AS, limits)
     assert x.tolist() == [1, 1, 1]
     assert np.array_equal(compiled(x, indices), function(np.ones(3), indices)) and x.tolist() == [2, 2, 2]
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads /proc")
+@isolated
+def test_a_call_works_again_once_there_is_memory():
+    """In a new process, whose heap has no large free block that would escape the limit."""
+    check_recovery("np.full(1 << 23, a[0])")
+    check_recovery("(np.arange(1 << 23) * a[0]).cumsum()[::-1][b]")
 
 
 def sparse(size):
