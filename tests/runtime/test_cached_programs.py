@@ -10,17 +10,15 @@ import pytest
 import tracejit
 from tests.runtime.programs import run_python
 from tracejit.codegen.cpu import native
-from tracejit.runtime import disk_cache, executable
+from tracejit.runtime import executable
 
 X = np.arange(12.0).reshape(3, 4)
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path / "cache"))
+def folder(cache_folder, monkeypatch):
     monkeypatch.setenv("TRACEJIT_CACHE_MB", "16")
-    monkeypatch.setattr(disk_cache, "_source_is_unchanged", lambda _: True)  # it may be edited meanwhile
-    return tmp_path / "cache"
+    return cache_folder
 
 
 def disk_hits(function, *args):

@@ -19,11 +19,9 @@ DATA = bytes(range(100))
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path / "cache"))
+def folder(cache_folder, monkeypatch):
     monkeypatch.setenv("TRACEJIT_CACHE_MB", "1")
-    monkeypatch.setattr(disk_cache, "_source_is_unchanged", lambda _: True)  # it may be edited meanwhile
-    return tmp_path / "cache"
+    return cache_folder
 
 
 @pytest.fixture
