@@ -1,4 +1,5 @@
 import ctypes
+import mmap
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.runtime.programs import doubling, run_python
+from tests.trust.processes import isolated
 from tracejit.codegen.cpu import native
 
 
@@ -65,3 +67,28 @@ def test_helper_functions_resolve_even_on_a_baseline_processor(monkeypatch):
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
     source = "from tests.runtime.test_native import *; print(remainder_through_half())"
     assert run_python(source).strip() == str(expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on the order in which Linux maps pages")
+@isolated
+def test_code_loads_when_the_free_pages_are_gigabytes_apart():
+    ir = """
+        @table = internal constant [2 x i64] [i64 5, i64 7]
+        define i64 @f(i64 %at) {
+            %address = getelementptr i64, ptr @table, i64 %at
+            %item = load i64, ptr %address
+            ret i64 %item
+        }
+    """
+    code = native.object_code(ir)
+    loaded = [native.load(code, ["f"], {})]
+
+    def address(pages):
+        return ctypes.addressof(ctypes.c_char.from_buffer(pages))
+
+    large, pages = mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE), [mmap.mmap(-1, mmap.PAGESIZE)]
+    while address(pages[-1]) > address(large):
+        pages.append(mmap.mmap(-1, mmap.PAGESIZE))
+    pages[0].close()  # the only free page above the large ones
+    loaded.append(native.load(code, ["f"], {}))
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(each["f"])(1) for each in loaded] == [7, 7]

@@ -117,9 +117,10 @@ _load_numbers = itertools.count()
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
+    """JITLink maps a library in one piece. RuntimeDyld maps each section, perhaps out of the code's reach."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 class Code(dict[str, int]):
