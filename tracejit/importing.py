@@ -90,7 +90,7 @@ def _arrays(shape: Shape, value: Any, number: int) -> Iterator[NDArray[Any]]:
     if array.strides != shape.strides or array.dtype != shape.dtype or not array.flags.aligned:
         order = shape.minor_to_major[::-1]
         array = np.array(array.transpose(order), shape.dtype, order="C").transpose(np.argsort(order))
-    yield array
+    yield array.view(shape.dtype)  # the code tells `longlong` from `long`
 
 
 def nested(shape: Shape, arrays: Iterator[Any]) -> Any:

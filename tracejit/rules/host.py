@@ -108,13 +108,13 @@ def _spell_constant(value: Any) -> str:
     if type(value) is complex:
         return f"complex({value.real!r}, {value.imag!r})"
     if isinstance(value, np.dtype):
-        return f"dtype({supported(value).name!r})"
+        return f"dtype({supported(value).type.__name__!r})"
     if isinstance(value, np.number | np.bool_):
-        return f"typed({supported(value.dtype).name!r}, {_spell_constant(value.item())})"
+        return f"typed({supported(value.dtype).type.__name__!r}, {_spell_constant(value.item())})"
     if isinstance(value, type) and value in NUMBER_DTYPES:
         return value.__name__
     if isinstance(value, type) and issubclass(value, np.number | np.bool_):
-        return f"scalar_type({supported(np.dtype(value)).name!r})"
+        return f"scalar_type({supported(np.dtype(value)).type.__name__!r})"
     raise Unsupported(f"passing a {type_of(value).__name__} to a routine that is not compiled")
 
 

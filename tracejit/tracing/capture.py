@@ -19,7 +19,7 @@ from tracejit.tracing.mapped import is_mapped, map_one_file_twice
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
-from tracejit.tracing.script import Script
+from tracejit.tracing.script import Script, same
 from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.values import Raised
 
@@ -194,13 +194,14 @@ def _layouts(outside: Outside) -> dict[str, Hashable]:
 def _guard_layouts(script: Script, layouts: dict[str, Hashable]) -> None:
     for name, layout in layouts.items():
         if type(layout) is tuple and all(layout[3:]):  # the usual array is spared a call
-            kind, dtype, shape, strides = map(script.constant, (np.ndarray, *layout[:3]))
-            script.miss_if(
-                f"type({name}) is not {kind} or {name}.dtype != {dtype} or {name}.shape != {shape}"
-            )
+            kind, shape, strides = map(script.constant, (np.ndarray, *layout[1:3]))
+            script.miss_if(f"type({name}) is not {kind} or {name}.shape != {shape}")
             script.miss_if(f"{name}.strides != {strides} or not {name}.flags.behaved")
         else:
             script.miss_if(f"{script.constant(layout_of)}({name}) != {script.constant(layout)}")
+        if type(layout) is tuple:  # `==` overlooks metadata, and takes `long` for `longlong`
+            dtype, is_same = map(script.constant, (layout[0], same))
+            script.miss_if(f"{name}.dtype is not {dtype} and not {is_same}({name}.dtype, {dtype})")
 
 
 def _refusal(

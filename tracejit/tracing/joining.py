@@ -184,7 +184,7 @@ class Join:
             movable = self._is_movable(storage)
             where = _layout(Array(storage)) if movable else id(storage)
             whole = value.owner is None and (movable or id(value))
-            return "array", where, whole, _form(value.steps), value.dtype, value.writeable
+            return "array", where, whole, _form(value.steps), value.dtype.char, value.writeable
         if kind is Bounded:
             return "bounded", self._kind(value.data), _form(value.sizes)
         if kind is Counter:
@@ -228,10 +228,10 @@ class Join:
         is_traced = isinstance(known, Number | Scalar)
         if not is_traced and not alternatives and (b is _NOTHING or a is _NOTHING or same(a, b)):
             return known
-        dtype, sources = _dtype(known), []
+        code, sources = _dtype(known).char, []
         for value, options in zip((a, b), alternatives or ({}, {})):
             if value is _NOTHING:
-                alike = (x for kind, x in options.items() if kind[0] == "scalar" and _dtype(x) == dtype)
+                alike = (x for kind, x in options.items() if kind[0] == "scalar" and _dtype(x).char == code)
                 value = next(alike, value)
             sources.append(None if value is _NOTHING else _instruction(value))
         joined = self.phi(*sources)
@@ -449,7 +449,7 @@ def _tape(item: Any) -> Any:
 
 
 def _layout(array: Array) -> Kind:
-    return array.dtype, array.shape, _real_strides(array.shape, array.strides), array.is_memmap
+    return array.dtype.char, array.shape, _real_strides(array.shape, array.strides), array.is_memmap
 
 
 def _is_there(side: Outcome | None, path: Path | None) -> Instruction | None:

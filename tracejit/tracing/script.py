@@ -25,12 +25,15 @@ def same(first: Any, second: Any) -> bool:
     if kind in (float, complex):
         return struct.pack("2d", first.real, first.imag) == struct.pack("2d", second.real, second.imag)
     if isinstance(second, np.ndarray | np.generic):
-        return (first.dtype, first.shape) == (second.dtype, second.shape) and (
+        return same((first.dtype, first.shape), (second.dtype, second.shape)) and (
             first.tobytes() == second.tobytes()
         )
     if kind is range:
         return (first.start, first.stop, first.step) == (second.start, second.stop, second.step)
-    return (kind in (int, str, bytes) or isinstance(second, np.dtype)) and first == second
+    if isinstance(second, np.dtype):
+        metadata = (None if x.metadata is None else tuple(x.metadata.items()) for x in (first, second))
+        return first == second and same(*metadata)
+    return kind in (int, str, bytes) and first == second
 
 
 class Script:
