@@ -45,6 +45,11 @@ def qualified_name(ufunc: np.ufunc) -> str:
     raise Unsupported(f"the ufunc {ufunc.__name__} is not one of NumPy's or SciPy's")
 
 
+def _crashes_numpy(dtypes: Sequence[Any], casting: Any) -> bool:
+    """`resolve_dtypes` segfaults where it should refuse to cast a Python number by this rule."""
+    return casting in ("equiv", b"equiv") and any(isinstance(dtype, type) for dtype in dtypes)
+
+
 def loop_dtypes(
     ufunc: np.ufunc, operands: Sequence[Any], outs: Sequence[Array | None], dtype: Any, casting: Any
 ) -> tuple[DType, ...]:
@@ -55,6 +60,11 @@ def loop_dtypes(
         dtype = static(dtype)
         wanted = dtype if isinstance(dtype, type) and issubclass(dtype, np.dtype) else np.dtype(dtype)
         options["signature"] = (None,) * ufunc.nin + (wanted,) * ufunc.nout
+    if _crashes_numpy(given, casting):
+        # A real call raises the same error safely. Of the compiled dtypes, only equal ones are equivalent.
+        samples = (np.empty(0, x) if isinstance(x, np.dtype) else x(1) for x in given)
+        ufunc(*samples, out=tuple(None if x is None else np.empty(0, x.dtype) for x in outs), **options)
+        options["casting"] = "no"
     found = ufunc.resolve_dtypes((*given, *(None if out is None else out.dtype for out in outs)), **options)
     return tuple(map(supported, found))
 
@@ -165,5 +175,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
 
 
 @method("resolve_dtypes", of=np.ufunc)
-def _resolve_dtypes(ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
-    return fold(ufunc.resolve_dtypes, *args, **options)
+def _resolve_dtypes(ufunc: np.ufunc, dtypes: Any, /, **options: Any) -> Any:
+    if _crashes_numpy(static(dtypes), options.get("casting")):
+        raise Unsupported("resolve_dtypes with casting='equiv' and a Python number's type")
+    return fold(ufunc.resolve_dtypes, dtypes, **options)
