@@ -189,6 +189,7 @@ def _assert_same_value(got, want, ulp, slack):
     else:
         got, want = np.asarray(got), np.asarray(want)
         assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{got!r}, NumPy gives {want!r}"
+        assert got.dtype.char == want.dtype.char, "one is long, and the other longlong"
         for part in (np.real, np.imag) if want.dtype.kind == "c" else (np.real,):
             assert_same(part(got), part(want), ulp if want.dtype.kind in "fc" else 0)
 

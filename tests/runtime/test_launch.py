@@ -91,7 +91,6 @@ def test_other_arguments_are_refused(arguments):
 @pytest.mark.parametrize(
     ("example", "argument"),
     [
-        (np.zeros(3, np.int64), np.zeros(3, np.longlong)),
         (np.zeros(3), pickle.loads(pickle.dumps(np.zeros(3)))),
         (np.zeros((1, 3)), np.zeros((4, 3))[::4]),
         (np.zeros((0, 3)), np.zeros((2, 6))[:0, ::2]),

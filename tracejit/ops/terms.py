@@ -47,7 +47,8 @@ class Term:
         return type(self)(spread(literal(number, self.dtype), self.value.dims))
 
     def to(self, dtype: DTypeLike) -> Self:
-        return self if self.dtype == dtype else self.apply(ops.convert, dtype=np.dtype(dtype))
+        wanted = np.dtype(dtype)
+        return self if self.dtype.num == wanted.num else self.apply(ops.convert, dtype=wanted)
 
     def bits(self, kind: str) -> Self:
         """The same bits, as signed ("i") or unsigned ("u") integers or as floats ("f")."""

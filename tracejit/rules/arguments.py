@@ -1,5 +1,6 @@
 """The arguments that many of NumPy's functions share."""
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -59,18 +60,20 @@ def as_array(obj: Any, dtype: DType | None = None) -> Array:
         return fold(np.array, obj, dtype)
     if not isinstance(obj, tuple | list):
         raise Unsupported(f"making an array from a {type_of(obj).__name__} object")
-    return Array.holding(_stacked(obj, supported(np.result_type(*_dtypes(obj)) if dtype is None else dtype)))
+    if dtype is None:
+        dtype = functools.reduce(np.promote_types, _dtypes(obj))
+    return Array.holding(_stacked(obj, supported(dtype)))
 
 
-def _dtypes(nest: Any) -> set[DType]:
+def _dtypes(nest: Any) -> list[DType]:
     if isinstance(nest, tuple | list):
-        return {dtype for item in nest for dtype in _dtypes(item)}
-    return {as_operand(nest).dtype if not is_scalar(nest) else dtype_of(nest)}
+        return [dtype for item in nest for dtype in _dtypes(item)]
+    return [dtype_of(as_operand(nest))]
 
 
 def _stacked(nest: Any, dtype: DType) -> Instruction:
     if not (isinstance(nest, tuple | list) and has_abstract(nest)):
-        return packed(nest, dtype) if is_scalar(nest) else as_array(nest, dtype).read()
+        return packed(nest, dtype) if is_scalar(nest) else cast(as_array(nest, dtype).read(), dtype)
     rows = [_stacked(item, dtype) for item in nest]
     if any(row.dims != rows[0].dims for row in rows):
         raise ValueError("setting an array element with a sequence.")

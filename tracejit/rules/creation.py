@@ -281,4 +281,6 @@ def _astype(
     np.empty(0, a.dtype).astype(dtype, casting=casting)
     if (letter := as_order(order, "K")) == "A":
         letter = "F" if a.is_contiguous("F") else "C"
+    if not static(copy) and dtype == a.dtype and _has_order(a, letter):
+        return a  # even if one is `long` and the other `longlong`
     return _array(a, dtype, copy=True if static(copy) else None, order=letter)

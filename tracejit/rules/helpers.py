@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracejit.rules.arguments import as_array, as_dtype, common_dtype, is_scalar, result, stand_in, type_of
 from tracejit.rules.attributes import Record
+from tracejit.rules.casts import cast
 from tracejit.rules.known import fold, has_abstract, static
 from tracejit.rules.registry import ANY_METHOD, method, rule
 from tracejit.rules.trace import Abstract
@@ -18,8 +19,8 @@ from tracejit.rules.values import Array
 def _scalar_type(kind: type, /, *args: Any) -> Any:
     if len(args) != 1 or not has_abstract(args):
         return fold(kind, *args)
-    a = as_array(args[0], as_dtype(kind))
-    return a if a.shape else result(a.read())
+    a = as_array(args[0], dtype := as_dtype(kind))
+    return a if a.shape else result(cast(a.read(), dtype))
 
 
 for _kind in {np.dtype(char).type for char in "?bhilqBHILQefdgFDG"}:
@@ -92,10 +93,9 @@ def _result_type(converter: Record, *, extra_dtype: Any = None, ensure_inexact: 
 
 @method("wrap", of=_ArrayConverter)
 def _wrap(converter: Record, arr: Any, /, *, to_scalar: bool | None = None) -> Any:
-    a = as_array(arr)
     if to_scalar is None:
         to_scalar = all(converter.attributes["scalar_input"])
-    return result(a.read()) if to_scalar and not a.shape else a
+    return result(arr.read()) if to_scalar and isinstance(arr, Array) and not arr.shape else arr
 
 
 @method("__array_namespace__")

@@ -19,7 +19,7 @@ from tracejit.rules.arguments import (
     stand_in,
     type_of,
 )
-from tracejit.rules.casts import converted, widened
+from tracejit.rules.casts import cast, converted, widened
 from tracejit.rules.complex_numbers import SCALAR_OPERATORS, complex_arithmetic
 from tracejit.rules.known import concrete, work_out
 from tracejit.rules.numbers import arithmetic
@@ -100,8 +100,8 @@ def _power(base: Any, exponent: Any, **out: Any) -> Any:
             return Scalar(power.to(dtype).value)
     if isinstance(base, Array) and base.dtype.char in "eFD" and type_of(exponent) in _SHORTCUTS:
         return _power_with_shortcuts(base, exponent, **out)
-    if isinstance(base, Array) and base.dtype.kind == "b" and type_of(exponent) is int and exponent == 2:
-        return call(np.square, base, **out)  # which gives int8
+    if isinstance(base, Array) and base.dtype.char in "?qQ" and type_of(exponent) is int and exponent == 2:
+        return call(np.square, base, **out)  # whose dtype is not that of np.power
     return call(np.power, base, exponent, **out)
 
 
@@ -133,7 +133,16 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -
             return operator.mul(sequences[0], operator.index(numeric[0]))
         if not sequences and (scalar := _on_complex_scalars(function, operands)) is not None:
             return scalar
-    return _power(*operands) if ufunc is np.power else call(ufunc, *operands)
+    value = _power(*operands) if ufunc is np.power else call(ufunc, *operands)
+    return value if sequences or any(isinstance(x, Array) for x in numeric) else _typed_like(value, operands)
+
+
+def _typed_like(value: Any, operands: tuple[Any, ...]) -> Any:
+    """Of `long` and `longlong`, a scalar's operator keeps the first one that it is given."""
+    if isinstance(value, tuple):
+        return tuple(_typed_like(part, operands) for part in value)
+    alike = (x.dtype for x in operands if not is_python_number(x) and x.dtype == value.dtype)
+    return Scalar(cast(value.read(), next(alike, value.dtype)))
 
 
 def _operate_in_place(function: Callable[..., Any], ufunc: np.ufunc, target: Any, other: Any, /) -> Any:

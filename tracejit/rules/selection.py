@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
-from tracejit.rules.arguments import as_array, as_operand, common_dtype, result, store
+from tracejit.rules.arguments import as_array, as_operand, common_dtype, dtype_of, result, store
 from tracejit.rules.casts import converted
 from tracejit.rules.indexing import assigned
 from tracejit.rules.overlap import require_apart
@@ -41,6 +41,7 @@ def _choose(a: Array, choices: Any, *, out: Any = None, mode: Any = "raise") -> 
         raise Unsupported(f"choose is compiled for a sequence of fewer than {MAX_CANDIDATES} choices")
     operands = [as_operand(x) for x in choices]
     dtype, positions = common_dtype(*operands), within(as_positions(a), len(operands), mode)
+    dtype = dtype_of(operands[0]) if dtype_of(operands[0]) == dtype else dtype  # `long` or `longlong`
     chosen: Any = Array.holding(converted(operands[0], dtype))
     for number, operand in enumerate(operands):
         chosen = np.where(positions == number, Array.holding(converted(operand, dtype)), chosen)

@@ -120,7 +120,7 @@ def _view(a: Array, dtype: Any = None, type: Any = np.ndarray) -> Array:
     if type is not np.ndarray:
         raise Unsupported("a view as a subclass of ndarray")
     dtype = as_dtype(None if dtype is np.ndarray else dtype, a.dtype)
-    if dtype == a.dtype:
+    if dtype.num == a.dtype.num:
         return a.viewed(None, a.shape, a.strides)
     if "c" in (dtype.kind, a.dtype.kind):
         return paired_view(a, dtype)

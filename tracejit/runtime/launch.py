@@ -6,7 +6,7 @@ nothing but its kernels.
 
 import ctypes
 from collections.abc import Callable
-from ctypes import c_char, c_char_p, c_int32, c_void_p, py_object
+from ctypes import c_char, c_char_p, c_int32, c_int64, c_void_p, py_object
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,18 @@ class ArrayObject(ctypes.Structure):
         ("weak_references", c_void_p),
         ("buffer_info", c_void_p),
         ("handler", c_void_p),
+    ]
+
+
+class _DType(ctypes.Structure):
+    """The start of NumPy's PyArray_Descr."""
+
+    _fields_ = [
+        ("header", _Object),
+        ("scalar_type", c_void_p),
+        ("codes", c_int32 * 2),
+        ("flags_and_sizes", c_int64 * 3),
+        ("metadata", c_void_p),
     ]
 
 
@@ -196,6 +208,10 @@ def _check_arguments(module: llvm.Module) -> None:
             refuse_if(wanted.written.ne(0) & (array.flags & _WRITEABLE).eq(0))
             with f.if_(array.dtype.ne(wanted.dtype), rare=True):
                 refuse_if(f.call(I8, f.symbol("PyArray_EquivTypes"), array.dtype, wanted.dtype).eq(0))
+                # NumPy calls `long` and `longlong` equivalent, and overlooks metadata.
+                given = Record(_DType, array.dtype)
+                refuse_if(given.scalar_type.ne(Record(_DType, wanted.dtype).scalar_type))
+                refuse_if(given.metadata.ne(0))
             with f.for_(0, array.rank.convert(I64)) as axis:
                 size = _item(array.dims, axis).load(I64)
                 refuse_if(size.ne(_item(wanted.dims, axis).load(I64)))
