@@ -24,7 +24,8 @@ def text():
     """Without comments, and without the superseded prototypes that end cuda.h."""
     parts = []
     for package, name in (("nvidia-cuda-runtime", "cuda.h"), ("nvidia-cublas", "cublas_api.h")):
-        path = next(file for file in metadata.files(package) if file.name == name)
+        found = [*metadata.distributions(name=package), *metadata.distributions(name=f"{package}-cu12")]
+        path = next(file for file in found[0].files if file.name == name)
         parts.append(re.sub(r"/\*.*?\*/|//[^\n]*", "", path.read_text(), flags=re.DOTALL))
     return "\n".join(parts)
 

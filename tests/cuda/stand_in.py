@@ -283,12 +283,14 @@ class StandIn:
         self._queue(self._handles[handle], multiply)
 
 
-def install(monkeypatch, **options):
+def install(monkeypatch, compiles=False, **options):
+    """If it `compiles`, the real compiler is called, whose code cannot be run."""
     from tracejit.codegen.cuda import nvvm
     from tracejit.runtime.cuda import device
 
     stand_in = StandIn(**options)
-    monkeypatch.setattr(nvvm, "cubin", lambda ir, arch: ir.encode())
+    if not compiles:
+        monkeypatch.setattr(nvvm, "cubin", lambda ir, arch: ir.encode())
     monkeypatch.setattr(device, "DEVICES", {})
     for name in ("driver", "cublas"):
         monkeypatch.setattr(libraries, f"open_{name}", lambda: stand_in)

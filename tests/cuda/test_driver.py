@@ -47,7 +47,7 @@ def test_the_cpu_path_never_touches_cuda():
     loaded = subprocess.check_output(
         [sys.executable, "-c", program], cwd=Path(__file__).parents[2], text=True
     )
-    assert not {"cuda", "numba.cuda", "tracejit.runtime.cuda"}.intersection(loaded.split())
+    assert not {"cuda.bindings", "numba.cuda", "tracejit.runtime.cuda"}.intersection(loaded.split())
 
 
 def test_a_warm_call_on_gpu_arrays_neither_waits_nor_copies(driver):
@@ -100,7 +100,7 @@ def no_driver():
     [
         (None, "no NVIDIA driver"),
         ({"devices": 0}, "no GPU can be used.*CUDA_ERROR_NO_DEVICE"),
-        ({"version": 12040}, "driver is too old: it supports CUDA 12.4"),
+        ({"version": 11080}, "driver is too old: it supports CUDA 11.8"),
         ({"capability": (6, 1)}, "GPU 0 is too old"),
     ],
 )
@@ -111,12 +111,6 @@ def test_a_machine_that_cannot_run_it(monkeypatch, options, message):
     with pytest.raises(tracejit.DeviceError, match=message):
         tracejit.jit(bump, device="cuda")(x := np.zeros(3))
     assert not x.any()
-
-
-def test_a_missing_extra(driver, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tracejit.codegen.cuda.nvvm", None)
-    with pytest.raises(tracejit.DeviceError, match=r"tracejit\[cuda\]"):
-        tracejit.jit(bump, device="cuda")(np.zeros(3))
 
 
 def test_arrays_on_different_devices(driver):

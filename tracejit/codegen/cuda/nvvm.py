@@ -3,17 +3,27 @@
 This is the only module that uses Numba's internals for CUDA.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numba.cuda.codegen import JITCUDACodegen
 from numba.cuda.cudadrv.nvrtc import get_supported_ccs
 from numba.cuda.cudadrv.nvvm import NVVM
 
+from tracejit.errors import DeviceError
+
+
+class UnknownArchitectureError(DeviceError, ValueError):
+    """The compiler makes no code for a GPU, whether that was named or found."""
+
 
 def _capability(arch: str) -> tuple[int, int]:
     known = {f"sm_{major}{minor}": (major, minor) for major, minor in get_supported_ccs()}
     if arch not in known:
-        raise ValueError(f"the installed CUDA compiler has no arch {arch!r}. It has: {', '.join(known)}")
+        raise UnknownArchitectureError(
+            f"the installed CUDA compiler has no arch {arch!r}. It has: {', '.join(known)}"
+        )
     return known[arch]
 
 
@@ -28,9 +38,29 @@ def _library(ir: str) -> Any:
     return library
 
 
+@contextmanager
+def _blaming_the_installation(arch: str) -> Iterator[None]:
+    """A compiler that fails even on an empty module would send every function to plain NumPy."""
+    try:
+        yield
+    except DeviceError:
+        raise
+    except Exception:
+        try:
+            _library("").get_cubin(_capability(arch))
+        except Exception as error:
+            raise DeviceError(
+                "the installed CUDA compiler does not work. It needs NVRTC, NVVM, and an nvJitLink that is"
+                f" no older than NVVM, even where another library has loaded that first ({error})"
+            ) from error
+        raise
+
+
 def ptx(ir: str, arch: str) -> str:
-    return str(_library(ir).get_asm_str(_capability(arch)))
+    with _blaming_the_installation(arch):
+        return str(_library(ir).get_asm_str(_capability(arch)))
 
 
 def cubin(ir: str, arch: str) -> bytes:
-    return bytes(_library(ir).get_cubin(_capability(arch)).code)
+    with _blaming_the_installation(arch):
+        return bytes(_library(ir).get_cubin(_capability(arch)).code)

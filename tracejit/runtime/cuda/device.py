@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from tracejit.device_arrays import LEGACY_STREAM, PER_THREAD_STREAM, DeviceArray, reach
 from tracejit.errors import DeviceError, DeviceMemoryError
 from tracejit.runtime.cuda import libraries as cu
+from tracejit.runtime.cuda import toolchain
 from tracejit.runtime.cuda.libraries import made
 
-MIN_CAPABILITY = (7, 5)
+MIN_CAPABILITY = (7, 0)
 # The pool keeps up to this share of the GPU's memory for later calls, and gives the rest back.
 KEPT_SHARE = 1 / 4
 
@@ -27,7 +28,9 @@ def current_ordinal() -> int:
 
 
 def architecture(ordinal: int) -> str:
+    """Raises unless this GPU and its driver can be used."""
     api = cu.driver()
+    toolchain.require_suited_driver()
     handle = made(api.cuDeviceGet, ordinal, kind=c_int)
     major, minor = (
         made(api.cuDeviceGetAttribute, part, handle, kind=c_int)

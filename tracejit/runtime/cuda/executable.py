@@ -3,21 +3,19 @@
 import re
 import threading
 from collections.abc import Callable
-from functools import cache, partial
-from importlib import import_module, metadata
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tracejit.device_arrays import DeviceArray
-from tracejit.errors import DeviceError
 from tracejit.hlo import Instruction, Module
 from tracejit.passes import buffers, cost_analysis, dot_lowering, pipeline, row_fusion
 from tracejit.passes.bodies import everywhere
 from tracejit.passes.cost_analysis import CostAnalysis
-from tracejit.runtime import disk_cache
 from tracejit.runtime.cuda import device as devices
 from tracejit.runtime.cuda import libraries as cu
+from tracejit.runtime.cuda import toolchain
 from tracejit.runtime.cuda.device import Device, Memory, Queue
 from tracejit.runtime.cuda.frame import Frame, packed
 from tracejit.runtime.cuda.plan import Plan
@@ -35,19 +33,6 @@ PIPELINE = tuple(
     stage._replace(run=_INSTEAD.get(stage.name, stage.run)) if isinstance(stage, pipeline.Pass) else stage
     for stage in pipeline.PIPELINE
 )
-
-
-def _nvvm() -> Any:
-    try:
-        return import_module("tracejit.codegen.cuda.nvvm")
-    except ImportError as error:
-        raise DeviceError(f"{cu.NEEDS_EXTRA} ({error})") from None
-
-
-@cache
-def _toolchain() -> list[str]:
-    packages = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
-    return [found.version for name in packages for found in metadata.distributions(name=name)]
 
 
 class _Loaded:
@@ -101,15 +86,7 @@ class Executable:
 
     def _cubin(self, architecture: str) -> bytes:
         if architecture not in self._cubins:
-            key = disk_cache.key("cubin", _toolchain(), architecture, self._ir)
-            cubin = disk_cache.read(key)
-            self.from_disk = cubin is not None
-            if cubin is None:
-                nvvm = _nvvm()
-                disk_cache.write(
-                    key, cubin := nvvm.cubin(self._ir, architecture) if self._plan.launches else b""
-                )
-            self._cubins[architecture] = cubin
+            self._cubins[architecture], self.from_disk = toolchain.cubin(self._ir, architecture)
         return self._cubins[architecture]
 
     def _load(self, queue: Queue) -> _Loaded:
@@ -143,7 +120,7 @@ class Executable:
                     queue.api.cuMemFreeAsync(arena, queue.stream)
 
     def assembly(self) -> str:
-        return _nvvm().ptx(self._ir, self._architecture) if self._plan.launches else ""
+        return toolchain.ptx(self._ir, self._architecture) if self._plan.launches else ""
 
     def host_calls(self) -> list[Instruction]:
         return self._plan.host_calls

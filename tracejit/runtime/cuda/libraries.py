@@ -9,8 +9,10 @@ from typing import Any
 
 from tracejit.errors import DeviceError, DeviceMemoryError
 
-CUDA_VERSION = 13
-NEEDS_EXTRA = "the GPU back end needs the cuda extra: pip install 'tracejit[cuda]'"
+MIN_CUDA_VERSION = 12
+NEEDS_EXTRA = (
+    "the GPU back end needs the cuda extra, tracejit[cuda], or tracejit[cuda12] for a CUDA 12 driver"
+)
 
 # The driver's constants, by their names in cuda.h.
 CUDA_ERROR_OUT_OF_MEMORY = 2
@@ -117,20 +119,21 @@ def _bound(library: Any, prototypes: Mapping[str, Sequence[Any]], check: Callabl
 
 @cache
 def driver() -> Any:
-    """The functions in `DRIVER`, without their `_v2`."""
+    """The functions in `DRIVER`, without their `_v2`, and the driver's `major_version`."""
     try:
         library = open_driver()
     except OSError as error:
         raise DeviceError(f"no GPU can be used: there is no NVIDIA driver ({error})") from None
     first = _bound(library, {"cuDriverGetVersion": [_P]}, partial(_check_driver, library))
     version = made(first.cuDriverGetVersion, kind=c_int)
-    if version < 1000 * CUDA_VERSION:
+    if version < 1000 * MIN_CUDA_VERSION:
         raise DeviceError(
             f"the NVIDIA driver is too old: it supports CUDA {version // 1000}.{version % 1000 // 10},"
-            f" and {CUDA_VERSION}.0 is needed"
+            f" and {MIN_CUDA_VERSION}.0 is needed"
         )
     functions = _bound(library, DRIVER, partial(_check_driver, library))
     functions.cuInit(0)
+    functions.major_version = version // 1000
     return functions
 
 
