@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-# Held, re-entrantly, while tracing and compiling, which import modules, change the warning filters
-# and use LLVM. Calls of code that is already compiled never take it.
+# Held, re-entrantly, while tracing and compiling, which import modules and use LLVM.
+# Calls of code that is already compiled never take it.
 COMPILING = threading.RLock()
 _inner_locks: list[Any] = []
 

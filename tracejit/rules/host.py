@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops import host_call
 from tracejit.ops.control import elements
 from tracejit.ops.effects import effect_name
+from tracejit.ops.local_warnings import swallowed
 from tracejit.ops.pure_routines import target_of
 from tracejit.ops.ufunc_call import FLAG, is_host_call
 from tracejit.rules import examples, moves
@@ -224,8 +224,7 @@ def _try(target: str, arguments: Arguments, values: Sequence[NDArray[Any]]) -> t
 
 def _learn(target: str, arguments: Arguments) -> _Lesson:
     errors = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with swallowed() as caught:
         for values in examples.candidates(arguments.operands):
             try:
                 form, needs_copies = _try(target, arguments, values)

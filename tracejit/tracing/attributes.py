@@ -22,6 +22,7 @@ from types import (
 from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
+from tracejit.ops.local_warnings import MODULE_TYPES
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
 from tracejit.tracing import mapped
 from tracejit.tracing.heap import is_instance
@@ -90,7 +91,7 @@ def find(tracer: Tracer, owner: Any, name: str) -> Any:
 
 def load(tracer: Tracer, owner: Any, name: str) -> Any:
     kind = type(owner)
-    if kind is ModuleType and not name.startswith("__"):
+    if kind in MODULE_TYPES and not name.startswith("__"):
         return _load_from_module(tracer, owner, name)
     if name == "__class__" and isinstance(
         owner, Abstract | Text | Stepped | MethodType | FunctionType | GeneratorType

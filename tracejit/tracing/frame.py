@@ -14,6 +14,7 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo.module import next_serial
 from tracejit.locks import letting_others_compile
+from tracejit.ops.local_warnings import Filtered
 from tracejit.rules import Abstract
 from tracejit.rules.intervals import interval
 from tracejit.rules.known import constant_value, steers, work_out
@@ -257,7 +258,7 @@ class Frame:
         level, members = self._take(2)
         outside, request = self.tracer.outside, (name, self.function.__globals__, None, members, level)
         try:
-            with letting_others_compile():
+            with letting_others_compile(), Filtered(None):
                 module = importlib.__import__(*request)
         except ModuleNotFoundError as error:
             outside.guard_call(_missing_module, *request)

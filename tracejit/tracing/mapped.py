@@ -6,7 +6,6 @@ Which functions pass the type on is irregular, so NumPy is asked, with stand-ins
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.errors import Unsupported
+from tracejit.ops.local_warnings import swallowed
 from tracejit.rules import Abstract, Array, BoundRule
 from tracejit.rules.arguments import stand_in
 from tracejit.rules.bounded import data_of
@@ -95,7 +95,7 @@ def typed(tracer: Tracer, result: Any, callee: Callable[..., Any], args: Any, kw
         is_rewrapped = type(result) is Array and all(is_mapped(x) and x is not result for x in given)
         return _retyped(result, False) if is_rewrapped else result
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with swallowed():
             real = callee(*static(args, _stand_in), **static(kwargs, _stand_in))
     except Exception:
         raise Unsupported(f"{describe(callee)} is not compiled for a memmap") from None

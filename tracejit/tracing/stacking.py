@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.ops import host_call
+from tracejit.ops.local_warnings import swallowed
 from tracejit.rules import Array, Number
 from tracejit.rules.bounded import owning
 from tracejit.rules.extents import Prefix
@@ -139,7 +139,7 @@ def _tried(function: Callable[..., Any], tape: Tape, arguments: Any, length: int
     call = functools.partial(example(tape, length).applied, function)
     values = [np.ones(x.dims, x.dtype) for x in arguments.operands[:-1]]
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with swallowed():
             return host_call.bound(call, arguments.text, len(values) + 3)(
                 None, None, *values, np.array(length)
             )
