@@ -39,7 +39,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         return NotImplemented
     places = a.astype(np.intp)
     largest = places.max()
-    size = max(int(next(examples.candidates([largest.read()]))[0]) + 1, least, 1)
+    size = max(int(examples.likely(largest.read())) + 1, least, 1)
     require_all((places.min() >= 0) & (largest < size if size == least else largest == size - 1))
     return _totals(places, size, _as_weights(weights, a.shape))
 

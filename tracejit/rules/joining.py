@@ -173,7 +173,7 @@ def _repeat_each(a: Array, counts: Any, axis: int) -> Array:
     if counts.size != a.shape[axis] or not counts.size:
         raise Unsupported(f"repeat with {counts.size} counts for {a.shape[axis]} elements")
     ends = counts.cumsum()
-    if (total := int(next(examples.candidates([ends[-1].read()]))[0])) <= 0:
+    if (total := int(examples.likely(ends[-1].read()))) <= 0:
         raise Unsupported("repeat with counts whose total is not known to be positive")
     require_all((counts.min() >= 0) & (counts.max() <= total) & (ends[-1] == total))
     steps = tallied(np.add, moves.full((total,), 0, np.intp), ends, moves.full(ends.shape, 1, np.intp))

@@ -10,14 +10,13 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.evaluator import evaluate_instruction
+from tracejit.rules.examples import MAX_REMEMBERED, calls_library, is_reached
 from tracejit.rules.strides import stride_order
 from tracejit.rules.trace import CURRENT, Abstract
 from tracejit.rules.values import Array, Number, Scalar, Value, supported
 
 # The most elements that an integer array from outside may have and still be specialised on.
 MAX_SPECIALISED = 16
-# The most elements that a value worked out while tracing may have and still be remembered.
-MAX_REMEMBERED = 4096
 
 _PLAIN = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
 _CONSTANT = (np.dtype, np.ufunc, np.finfo, np.iinfo, np.number, np.bool_, type(np._NoValue), np._CopyMode)
@@ -54,6 +53,8 @@ def work_out(root: Instruction, may_specialise: Callable[[Instruction], bool]) -
                 return None
             seen.add(instruction)
             stack += [(instruction, True), *((operand, False) for operand in instruction.operands)]
+    if calls_library(order) and not is_reached():
+        return None
     for instruction in order:
         if instruction.op is ops.parameter:
             values[instruction] = np.array(trace.specialise(instruction), instruction.dtype)

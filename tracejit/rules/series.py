@@ -28,7 +28,7 @@ def _trimseq(seq: Any) -> Any:
         return seq
     last: Any = seq[-1]
     steps = len(post_order([last.read()]))
-    if steps <= MAX_STEPS and next(examples.candidates([last.read()]))[0]:
+    if steps <= MAX_STEPS and examples.likely(last.read()):
         require_all(last != 0)
         return seq
     if steps > MAX_STEPS_IF_TRIMMED:

@@ -29,6 +29,10 @@ class Trace(ABC):
         return False
 
     @abstractmethod
+    def obstacles(self) -> list[Instruction]:
+        """The flags that keep a run from getting here if any is true, in the order that it meets them."""
+
+    @abstractmethod
     def has_failure(self, condition: Instruction) -> bool:
         """Whether every run that gets here has been through `fail_if` with this very condition."""
 
@@ -51,6 +55,11 @@ class Trace(ABC):
     @cached_property
     def known(self) -> dict[Instruction, Any]:
         """The small values that have been worked out while tracing."""
+        return {}
+
+    @cached_property
+    def sampled(self) -> dict[Instruction, Any]:
+        """The small values that instructions have in this call. Later calls need not match them."""
         return {}
 
     @cached_property

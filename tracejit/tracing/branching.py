@@ -197,9 +197,10 @@ def _fork(
     """With `alike`, the two sides probably compute the same things, which are then computed once."""
     outcomes = []
     region.tracer.steps += STEPS_PER_SPLIT if alike else STEPS_PER_BRANCH
-    for work in (then, otherwise):
+    for work, is_true in ((then, True), (otherwise, False)):
         try:
-            outcomes.append(region.run(work, others))
+            with region.tracer.assuming(condition, is_true):
+                outcomes.append(region.run(work, others))
         finally:
             region.rewind()
     try:

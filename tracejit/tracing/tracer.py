@@ -5,11 +5,13 @@ import enum
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FunctionType, MethodType, UnionType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported
 from tracejit.hlo import SOURCE, Instruction, Op, ShapeError, Source
@@ -104,6 +106,7 @@ class Tracer(Trace):
         self.printing = Printing(self)
         self.lists = Lists(self, lists_grow and not is_cautious)
         self.failures: list[Instruction] = []
+        self._branches: list[tuple[int, Instruction, bool]] = []  # each with the failures before it
         self.prints: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
         self.generators: list[Frame] = []
         self.handling: BaseException | None = None
@@ -115,6 +118,21 @@ class Tracer(Trace):
 
     def fail_if(self, condition: Instruction) -> None:
         self.failures.append(condition)
+
+    @contextmanager
+    def assuming(self, condition: Instruction, is_true: bool) -> Iterator[None]:
+        """What is traced in this context runs only if the condition has this value."""
+        self._branches.append((len(self.failures), condition, is_true))
+        try:
+            yield
+        finally:
+            self._branches.pop()
+
+    def obstacles(self) -> list[Instruction]:
+        flags = self.failures[:]
+        for position, condition, is_true in reversed(self._branches):
+            flags.insert(position, ops.not_(condition) if is_true else condition)
+        return flags
 
     def ignores(self, warning: str) -> bool:
         return filters.ignores(self, warning)
