@@ -44,9 +44,7 @@ class Emulated:
     def __init__(self, module, assembles=True, plant=None):
         self.optimised = pipeline.optimise(module, PIPELINE)
         self.assignment, self.kernels, self.made = buffers.assign(self.optimised), Kernels(), []
-        tested = self.assignment.failure[1] if self.assignment.failure else 0
-        steps = self.assignment.steps
-        self.parts = self._plan(steps[:tested]), self._plan(steps[tested:])
+        self.planned = self._plan(self.assignment.steps)
         self.ir = self.kernels.ir()
         self.loaded = emulator.load(plant(self.ir) if plant else self.ir)
         if gpu.IS_REAL and plant is None:
@@ -118,12 +116,8 @@ class _Call:
         return np.ndarray(place.shape.dims, place.shape.dtype, memory, offset, place.strides)
 
     def run(self):
-        (before, after), failure = self.program.parts, self.program.assignment.failure
         try:
-            self._steps(before)
-            if failure and self._view(failure[0]):
-                return Refusal.FAILED
-            self._steps(after)
+            self._steps(self.program.planned)
         except _FailedError:
             return Refusal.FAILED
         return tuple(self.results)
@@ -141,7 +135,11 @@ class _Call:
                     self._assign(
                         [p for p, _ in step.exchanges], [self._view(s).copy() for _, s in step.exchanges]
                     )
-            elif node.op is ops.check and self.program.assignment.failure and self._view(step.operands[0]):
+            elif (
+                node.op is ops.check
+                and self.program.optimised.failure is not None
+                and self._view(step.operands[0])
+            ):
                 raise _FailedError
             else:
                 with np.errstate(all="ignore"):

@@ -32,6 +32,12 @@ _PADDING = re.compile(r"(?:x?-?[0-9]{1,19}(?:_-?[0-9]{1,19}){1,2})++")
 Screen = Callable[[Op, Sequence[Shape], dict[str, Any]], dict[str, Any]]
 
 
+def _frontend_value(value: Scanner, annotation: object) -> Any:
+    if annotation is bool:
+        return value.string() == "true"
+    return value.quoted_integer() if annotation in (int, int | None) else value.quoted_integers()
+
+
 class Parsed(NamedTuple):
     """The module takes and returns the arrays inside these shapes, which may be nested tuples."""
 
@@ -245,13 +251,13 @@ class _Parser(Scanner):
             return {name: Source(record["source_file"].string(), record["source_line"].integer())}
         if name == "frontend_attributes":
             record = self.record(",")
+            is_check = op.opcode == "copy" and "check" in record
+            declared = attributes.declared(OPS["check"]) if is_check else declared
             return {
-                key: value.quoted_integer()
-                if declared[key].annotation in (int, int | None)
-                else value.quoted_integers()
+                key: _frontend_value(value, declared[key].annotation)
                 for key, value in record.items()
                 if key in attributes.FRONTEND and key in declared
-            } | ({"check": True} if op.opcode == "copy" and "check" in record else {})
+            } | ({"check": True} if is_check else {})
         if name == "branch_computations" and op.opcode == "conditional":
             return {name: self.sequence("{}", lambda: self.attribute(name, Computation))}
         if name in spellings.IGNORED and (name not in declared or self.sees("{")):

@@ -32,6 +32,7 @@ def _while_shape(
     max_trips: int | None = None,
     aliases: Aliases = None,
     block_length: int | None = None,
+    turn: int | None = None,
 ) -> Shape:
     """Replaces the state by the tuple `body(*state)` for as long as `condition(*state)` holds.
 
@@ -58,6 +59,7 @@ def _conditional_shape(
     true_computation: Computation,
     false_computation: Computation,
     aliases: Aliases = None,
+    turn: int | None = None,
 ) -> Shape:
     """The tuple that one of two computations gives, as `pred` chooses. Both take all other operands."""
     require(pred == PRED, "the condition must be pred[]")
@@ -75,7 +77,7 @@ def _conditional(
     return evaluate(true_computation if pred else false_computation, *operands)
 
 
-def _check_shape(failed: Shape) -> Shape:
+def _check_shape(failed: Shape, *, turn: int | None = None) -> Shape:
     require(failed == PRED, "takes pred[]")
     return PRED
 
@@ -90,7 +92,8 @@ conditional = Op(
     partners=alone,
 )
 # Its operand, which makes the module fail if it is true. Compiled code stops there and then.
-check = Op("check", Kind.OPAQUE, _check_shape, lambda failed: failed, 1, "b")
+# Checks, and the loops and branches that hold some, run in the order of their `turn`.
+check = Op("check", Kind.OPAQUE, _check_shape, lambda failed, **_: failed, 1, "b")
 
 
 def placeholder(shape: Shape) -> Instruction:

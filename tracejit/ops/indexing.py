@@ -152,6 +152,7 @@ def _scatter_shape(
     unique_indices: bool = False,
     input_batching_dims: Dims = (),
     scatter_indices_batching_dims: Dims = (),
+    in_place: bool = False,
 ) -> Shape:
     """Takes N arrays, the indices and N updates, which apply as `to_apply(*old, *updates)` in C order.
     A window that does not fit is skipped.

@@ -190,13 +190,13 @@ def _dynamic_slice_reads(node: Instruction, at: Position, fetch: Fetch) -> list[
     return [Read(source, tuple(index + offset for index, offset in zip(at, start)))]
 
 
-def _update_shape(x: Shape, update: Shape, *starts: Shape) -> Shape:
+def _update_shape(x: Shape, update: Shape, *starts: Shape, in_place: bool = False) -> Shape:
     require_same_dtype(x, update)
     _require_window(update.dims, x, starts)
     return Shape(x.dtype, x.dims)
 
 
-def _update(x: Array, update: Array, *starts: Array) -> Array:
+def _update(x: Array, update: Array, *starts: Array, **_: Any) -> Array:
     result = np.array(x)
     result[_window(starts, update.shape, x.shape)] = update
     return result

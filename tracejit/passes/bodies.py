@@ -20,6 +20,11 @@ def is_control(node: Instruction) -> bool:
     return node.op in _BODY_NAMES
 
 
+def is_in_place(node: Instruction) -> bool:
+    """Whether this is an update of an argument, which may write no other element than those that it names."""
+    return bool(node.attrs.get("in_place"))
+
+
 def bodies_of(node: Instruction) -> dict[str, Body]:
     aliases = {result: number for result, number in enumerate(node.attrs.get("aliases") or ()) if number >= 0}
     return {name: Body(name, node.attrs[name], aliases) for name in _BODY_NAMES.get(node.op, ())}

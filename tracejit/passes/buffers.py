@@ -18,6 +18,7 @@ from tracejit.passes.access import VIEWS, base_of, calls_library, can_overwrite,
 from tracejit.passes.blocking import ROW_UNIT
 from tracejit.passes.bodies import bodies_of, is_control, needs_dense_arrays, updated_slots
 from tracejit.passes.carrying import MIN_EXCHANGED_BYTES
+from tracejit.passes.hazards import is_test
 
 ALIGNMENT = 64
 PAGE = 4096
@@ -64,11 +65,9 @@ class Step(NamedTuple):
 @dataclass
 class Assignment:
     steps: list[Step] = field(default_factory=list)
-    # The failure flag, and how many steps run before it is tested.
-    failure: tuple[Place, int] | None = None
     temp_bytes: int = 0
     arena_slot: int = 0
-    failure_slot: int = 0
+    failure_slot: int | None = None  # of the result that a check sets when it stops the program
     private_bytes: dict[Instruction, int] = field(default_factory=dict)  # for each loop over blocks
 
     @property
@@ -101,8 +100,8 @@ def assign(module: Module) -> Assignment:
         outputs.append(Place(Allocation(len(arguments) + number), result.shape.without_layout(), strides))
     assigner = _Assigner(module, arguments, outputs)
     steps = assigner.steps + [copy_step(source, target) for _, source, target in assigner.late]
-    assignment = Assignment(steps, assigner.failure, arena_slot=len(arguments) + len(outputs))
-    assignment.failure_slot = len(arguments) + (module.failure or 0)
+    assignment = Assignment(steps, arena_slot=len(arguments) + len(outputs))
+    assignment.failure_slot = None if module.failure is None else len(arguments) + module.failure
     assignment.temp_bytes = _pack(steps, assignment.arena_slot, assignment.has_control_flow)
     for step in filter(is_blocked, walk(steps)):
         assignment.private_bytes.setdefault(step.instruction, _pack(step.bodies[0], PRIVATE_SLOT, True))
@@ -139,7 +138,8 @@ class _Assigner:
             moved = node.attrs["aliases"] if node.op is ops.while_ else ()
             self.dense.update((node, number) for number, start in enumerate(moved) if start != number)
             self.dense.update((node, number) for number in range(len(node.shape.arrays)) if needs_dense)
-        self.checked = -1 if module.failure is None else self.time[origin(entry.results[module.failure])[0]]
+        tests = filter(is_test, self.nodes) if module.failure is not None else ()
+        self.checked = max(map(self.time.__getitem__, tests), default=-1)
         self.places: dict[Value, Place] = {(p, 0): place for p, place in zip(entry.parameters, arguments)}
         self.overwritable = {
             arguments[n].allocation: (entry.parameters[n], 0) for n in module.aliases.values()
@@ -154,11 +154,8 @@ class _Assigner:
         # The results that could not be computed where they belong: their numbers, places and targets.
         self.late = [(number, self.places[value], target) for number, value, target in late]
         self.steps: list[Step] = []
-        self.failure: tuple[Place, int] | None = None
-        for time, node in enumerate(self.nodes):
+        for node in self.nodes:
             self._add_steps(node)
-            if time == self.checked and module.failure is not None:
-                self.failure = self._place_of(entry.results[module.failure]), len(self.steps)
 
     def _targets(self, outputs: Sequence[Place]) -> Iterator[tuple[int, Value, Place]]:
         """Each result that has to be written, and where."""

@@ -1,25 +1,33 @@
-"""Stops at the first check that fails inside a loop, rather than carrying the flag to the end.
+"""Stops at the first check that fails, rather than carrying the flag to the end.
 
-The flag is then known to be false, so it and the clamps on checked indices cost nothing.
+    failed = or(a, f(call(x)))    becomes    failed = or(check(a, turn=1), check(f(call(x)), turn=2))
+
+The flag lists its causes in the program's order. Each check gets its `turn` in that order, as does each loop
+and branch that holds checks, and scheduling keeps to it. Afterwards only a check can fail the program. The
+flag is known to be false, so in a loop it and the clamps on checked indices cost nothing.
 """
 
 import dataclasses
+import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module
+from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.control import PRED
 from tracejit.passes.access import origin
-from tracejit.passes.bodies import bodies_of, has_control_flow, is_control, passed_operands
+from tracejit.passes.bodies import bodies_of, is_control, passed_operands
+from tracejit.passes.hazards import hazards_behind
+from tracejit.passes.patterns import uniform_value
 from tracejit.passes.rewrite import per_computation, with_entry
 
 
 def run(module: Module) -> Module:
-    if module.failure is None or not has_control_flow(module.entry):
+    if module.failure is None:
         return module
-    entry = _with_checks(module.entry, [module.failure], unchecked=set(module.entry.instructions))
-    return with_entry(module, entry)
+    entry = _grouped(module.entry, module.failure)
+    return with_entry(module, _with_checks(entry, [module.failure], unchecked=set(entry.instructions)))
 
 
 @per_computation
@@ -54,31 +62,67 @@ def _passed_on(node: Instruction, number: int) -> list[Instruction]:
     ]
 
 
+def _holds_checks(flag: Instruction) -> bool:
+    """Whether this is the result of a loop or a branch that can stop as soon as it would set it."""
+    node, number = origin(flag)
+    return is_control(node) and (node.op is ops.conditional or bool(_passed_on(node, number)))
+
+
+def _grouped(entry: Computation, failure: int) -> Computation:
+    """Outside of loops, one check serves all the causes between two hazards."""
+    flag, behind = entry.results[failure], hazards_behind(entry)
+    causes = _implied_by(entry, [failure])
+    groups: list[list[Instruction]] = [[]]
+    flags, passed = [], 0
+    for cause in post_order([flag]):
+        if cause not in causes or cause.op is ops.or_:
+            continue
+        if behind[cause] & ~passed:
+            groups.append([])
+            passed |= behind[cause]
+        if _holds_checks(cause):
+            groups += [[cause], []]
+        else:
+            groups[-1].append(cause)
+    for group in filter(None, groups):
+        flags.append(group[0] if _holds_checks(group[0]) else ops.check(_any(group)))
+    results = [*entry.results[:failure], _any(flags), *entry.results[failure + 1 :]]
+    return Computation(entry.name, entry.parameters, ops.tuple_(*results))
+
+
+def _any(flags: Sequence[Instruction]) -> Instruction:
+    return functools.reduce(ops.or_, flags)
+
+
 def _with_checks(
     computation: Computation, flags: Collection[int], unchecked: set[Instruction]
 ) -> Computation:
     """`flags` are the results that make the module fail."""
     causes = _implied_by(computation, flags)
     inner_flags: dict[Instruction, set[int]] = defaultdict(set)
-    for node, number in map(origin, causes):
-        if is_control(node) and (node.op is ops.conditional or _passed_on(node, number)):
-            inner_flags[node].add(number)
+    for node, number in map(origin, filter(_holds_checks, causes)):
+        inner_flags[node].add(number)
     new: dict[Instruction, Instruction] = {}
-    for node in computation.instructions:
+    turns = itertools.count(1)
+    for node in post_order([*computation.parameters, *(computation.results[n] for n in sorted(flags))]):
         new[node] = node.with_operands(new[operand] for operand in node.operands)
-        source, number = origin(node)
         if node in inner_flags:
-            inner, attrs = inner_flags[node], dict(node.attrs)
+            inner, attrs = inner_flags[node], {**node.attrs, "turn": next(turns)}
             for name, body in bodies_of(node).items():
                 # A carried flag never changes, since whatever would set it stops the program.
                 carried = {body.entry.parameters[slot] for slot in inner if node.op is ops.while_}
                 attrs[name] = _with_checks(body.entry, inner, carried)
             new[node] = dataclasses.replace(new[node], attrs=attrs)
-        elif (
-            node in causes
-            and node not in unchecked
-            and node.op not in (ops.constant, ops.check, ops.or_)
-            and number not in inner_flags.get(source, ())
-        ):
-            new[node] = Instruction(ops.check, node.shape, (new[node],), {}, node.source)
+        elif node.op is ops.check:
+            new[node] = dataclasses.replace(new[node], attrs={"turn": next(turns)})
+        elif node in causes and node not in unchecked and not _is_covered(node):
+            new[node] = Instruction(ops.check, node.shape, (new[node],), {"turn": next(turns)}, node.source)
+    for node in computation.instructions:
+        if node not in new:
+            new[node] = node.with_operands(new[operand] for operand in node.operands)
     return Computation(computation.name, computation.parameters, new[computation.root])
+
+
+def _is_covered(cause: Instruction) -> bool:
+    """Whether other checks stop the program before this could be true."""
+    return cause.op is ops.or_ or uniform_value(cause) is False or _holds_checks(cause)

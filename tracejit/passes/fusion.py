@@ -31,6 +31,7 @@ from tracejit.passes.access import (
 )
 from tracejit.passes.bodies import Body
 from tracejit.passes.grouping import Group, outline
+from tracejit.passes.hazards import fences
 from tracejit.passes.rewrite import rewrite, with_entry
 
 
@@ -39,6 +40,7 @@ class Nest(Group):
         super().__init__(consumers)
         self.domain, self.in_place = domain, in_place
         self.updates = updates  # a bit for each update in place that it comes after
+        self.fence = 0
         self.sources = 0  # a bit for each array in memory that it may read
         self.size = 0  # how many values one iteration computes
 
@@ -97,6 +99,7 @@ class _Planner:
         self.in_place = costs.in_place_updates(module)
         self.estimates = costs.estimate(entry, self.in_place)
         self.updates = costs.Updates(entry, self.in_place)
+        self.fences = fences(entry)
         # In a body, scalars stay in registers however they are grouped, and each check should come early.
         self.joins_scalars = not isinstance(module, Body)
         for node in reversed(entry.instructions):
@@ -204,13 +207,15 @@ class _Planner:
         updates, is_scalar = self.updates.before[node], math.prod(domain.dims) == 1
         joins = self.share and not costs.stays_alone(node) and (self.joins_scalars or not is_scalar)
         for nest in dict.fromkeys(candidates) if joins else ():
-            related = nest.updates == updates and (nest in consumers or nest.sources & sources or is_scalar)
+            is_alongside = (nest.updates, nest.fence) == (updates, self.fences[node])
+            related = is_alongside and (nest in consumers or nest.sources & sources or is_scalar)
             if related and self._can_join(nest, domain, uses) and nest.can_feed(consumers):
                 nest.feed(consumers)
                 nest.domain = domain if domain.reduced is not None else nest.domain
                 break
         else:
             nest = Nest(consumers, domain, updates)
+            nest.fence = self.fences[node]
             if not costs.stays_alone(node):
                 self.recent[domain.dims].appendleft(nest)
         nest.sources |= sources

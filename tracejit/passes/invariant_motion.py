@@ -1,10 +1,11 @@
 """Computes before a loop what would be the same on each trip.
 
-Loops, branches, checks and host calls stay, since the loop may never run. So does an array that is larger
-than what it is made from, or as quick to make again as to read.
+Loops, branches, checks and host calls stay, since the loop may never run. So does a library call that a
+check may protect, and an array that is larger than what it is made from, or as quick to make again
+as to read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tracejit import ops
@@ -12,6 +13,8 @@ from tracejit.hlo import Computation, Instruction, Kind, Module
 from tracejit.ops.ufunc_call import is_host_call
 from tracejit.passes.access import VIEWS, origin
 from tracejit.passes.bodies import is_control, is_invariant
+from tracejit.passes.hazards import is_risky_call
+from tracejit.passes.patterns import requirements
 from tracejit.passes.reopening import reopened_loop, rewrite_control
 
 # An array whose elements cost less than this stays in the loop, unless it is smaller than its sources.
@@ -38,6 +41,8 @@ def _without_invariants(loop: Instruction, _: Computation) -> Sequence[Instructi
     for node in body.instructions:
         if not _can_move(node) or node is body.root or not all(x in invariant for x in node.operands):
             continue
+        if is_risky_call(node) and any(origin(cause)[0] is not node for cause in _causes_of_failure(body)):
+            continue
         parts = [invariant[operand] for operand in node.operands]
         making = _Making(
             frozenset().union(*(part.sources for part in parts)),
@@ -52,6 +57,14 @@ def _without_invariants(loop: Instruction, _: Computation) -> Sequence[Instructi
 
 def _can_move(node: Instruction) -> bool:
     return not (node.op in (ops.parameter, ops.check) or is_control(node) or is_host_call(node))
+
+
+def _causes_of_failure(body: Computation) -> Iterator[Instruction]:
+    """What sets a carried flag that then stays set."""
+    for flag, following in zip(body.parameters, body.results):
+        causes = [test for test, holds in requirements(following, False) if not holds]
+        if flag in causes:
+            yield from (cause for cause in causes if cause is not flag and cause.op is not ops.or_)
 
 
 def _pays(node: Instruction, making: _Making) -> bool:

@@ -108,7 +108,7 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("check-hoisting", check_hoisting.run),
     _SIMPLIFY,
     Pass("blocking", blocking.run),
-    Pass("early-exit", early_exit.run),
+    Pass("early-exit", early_exit.run, required=True),
     Pass("bitcasts", everywhere(bitcasts.run)),
     Pass("carrying", carrying.run, required=True),
     Pass("copy-insertion", everywhere(copy_insertion.run), required=True),

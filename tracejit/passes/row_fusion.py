@@ -9,6 +9,7 @@ A matrix product joins in the same way, by the rows of its left operand.
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from tracejit import ops
@@ -16,6 +17,7 @@ from tracejit.hlo import Instruction, Module
 from tracejit.passes.access import domain_of, origin, reduction_of, row_rank_of_reads
 from tracejit.passes.fusion_costs import MAX_KERNEL_PARTS
 from tracejit.passes.grouping import Group, outline
+from tracejit.passes.hazards import fences
 from tracejit.passes.products import is_generated
 
 MAX_ROW_BYTES = 48 << 10  # scratch lives on the stack
@@ -44,6 +46,7 @@ class Rows(Group):
 def run(module: Module, takes_products: bool = True) -> Module:
     owners: dict[Instruction, Group] = {}
     users: dict[Instruction, list[tuple[Instruction, int]]] = defaultdict(list)
+    fence = fences(module.entry)
     for node in reversed(module.entry.instructions):
         producer = origin(node)[0]
         if producer is not node:
@@ -52,7 +55,7 @@ def run(module: Module, takes_products: bool = True) -> Module:
         uses = users.pop(node, [])
         consumers = {owners[user] for user, _ in uses}
         is_stage = _is_nest(node) or (takes_products and is_generated(node))
-        group = owners[node] = _group_for(node, uses, owners, consumers) if is_stage else Group(consumers)
+        group = owners[node] = _group_for(node, uses, owners, fence) if is_stage else Group(consumers)
         exported = [user.operands[slot] for user, slot in uses if owners[user] is not group]
         group.outputs += dict.fromkeys(exported)
         owners.update({user.operands[slot]: group for user, slot in uses})
@@ -94,10 +97,11 @@ def _group_for(
     node: Instruction,
     uses: list[tuple[Instruction, int]],
     owners: dict[Instruction, Group],
-    consumers: set[Group],
+    fence: Mapping[Instruction, int],
 ) -> Group:
+    consumers = {owners[user] for user, _ in uses}
     for group in dict.fromkeys(owners[user] for user, _ in uses):
-        if isinstance(group, Rows) and group.can_feed(consumers):
+        if isinstance(group, Rows) and fence[group.stages[0]] == fence[node] and group.can_feed(consumers):
             rows = _shared_rows(node, group, [(user, slot) for user, slot in uses if owners[user] is group])
             if _pays(rows, [node, *group.stages]):
                 group.rows = rows

@@ -1,25 +1,25 @@
 """Orders the entry computation so that as many results as possible can be written in place.
 
-Whatever decides failure runs first, since no argument may change before that is known. A nest that
-could overwrite an array waits for that array's other readers.
+The checks run first, in their turn and with only what each of them needs, so that nothing which a check
+protects comes before it. A nest that could overwrite an array waits for that array's other readers.
 """
 
 import heapq
 from collections import defaultdict
+from collections.abc import Mapping
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.passes.access import base_of
 from tracejit.passes.bodies import updated_slots
+from tracejit.passes.hazards import is_test, makes_risky_call
 from tracejit.passes.rewrite import with_entry
 
 
 def run(module: Module) -> Module:
     entry = module.entry
-    first = [node for node in entry.instructions if node.op is ops.check]
-    first += [] if module.failure is None else [entry.results[module.failure]]
-    nodes = post_order([*entry.parameters, *first, entry.root])
-    urgent = set(post_order(first))
+    tests = sorted(filter(is_test, entry.instructions), key=lambda node: node.attrs.get("turn", 0))
+    nodes = post_order([*entry.parameters, *tests, entry.root])
     place = {node: number for number, node in enumerate(nodes)}
     users: dict[Instruction, list[Instruction]] = defaultdict(list)
     readers: dict[Instruction, set[Instruction]] = defaultdict(set)
@@ -28,10 +28,13 @@ def run(module: Module) -> Module:
             users[operand].append(node)
             readers[base_of(operand)].add(node)
     overwritten = _overwritten(module)
+    stages = dict.fromkeys(entry.parameters, 0)
+    for stage, test in enumerate(tests):
+        _add_stage(stages, stage, test, overwritten, readers)
 
-    def priority(node: Instruction) -> tuple[bool, bool, int]:
+    def priority(node: Instruction) -> tuple[int, bool, int]:
         waits = any(len(readers[array]) > 1 for array in overwritten.get(node, ()))
-        return waits, node.op is not ops.parameter and node not in urgent, place[node]
+        return stages.get(node, len(tests)), waits, place[node]
 
     missing = {node: len(set(node.operands)) for node in nodes}
     ready = sorted(priority(node) for node in nodes if not node.operands)
@@ -51,6 +54,37 @@ def run(module: Module) -> Module:
             if not missing[candidate]:
                 heapq.heappush(ready, priority(candidate))
     return with_entry(module, Computation(entry.name, entry.parameters, entry.root, order))
+
+
+def _add_stage(
+    stages: dict[Instruction, int],
+    stage: int,
+    test: Instruction,
+    overwritten: Mapping[Instruction, list[Instruction]],
+    readers: Mapping[Instruction, set[Instruction]],
+) -> None:
+    """Takes in what a test needs, and the readers of each array that is overwritten on the way."""
+    pending = [test]
+    while pending:
+        if (node := pending.pop()) not in stages:
+            stages[node] = stage
+            pending += node.operands
+            for array in overwritten.get(node, ()):
+                pending += [reader for reader in readers[array] if _can_go_before(reader, node, stages)]
+
+
+def _can_go_before(reader: Instruction, update: Instruction, staged: Mapping[Instruction, int]) -> bool:
+    """A reader that needs the update, a later check or a risky call has to work on a copy instead."""
+    pending, seen = [reader], set()
+    while pending:
+        if (node := pending.pop()) is update:
+            return False
+        if node not in staged and node not in seen:
+            if is_test(node) or makes_risky_call(node) or node.op is ops.tuple_:
+                return False
+            seen.add(node)
+            pending += node.operands
+    return True
 
 
 def _overwritten(module: Module) -> dict[Instruction, list[Instruction]]:

@@ -44,11 +44,7 @@ def generate(assignment: Assignment) -> Program:
     steps = Steps(
         unit, function, dict(enumerate(buffers)), Allocation(assignment.arena_slot, assignment.temp_bytes)
     )
-    tested = len(assignment.steps) if assignment.failure is None else assignment.failure[1]
-    cost = steps.emit(assignment.steps[:tested])
-    if assignment.failure is not None:
-        steps.stop_if(assignment.failure[0])
-    cost += steps.emit(assignment.steps[tested:])
+    cost = steps.emit(assignment.steps)
     steps.return_(0)
     module.globals |= dict.fromkeys(unit.symbols.values(), "external global i8")
     return Program(

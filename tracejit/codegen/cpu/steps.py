@@ -177,15 +177,15 @@ class Steps:
     def return_(self, status: int) -> None:
         self.function.return_(self.function.constant(I32, status))
 
-    def stop_if(self, flag: Place) -> None:
-        if self.unit.assignment.failure is None:
+    def _fail_if(self, condition: Value) -> None:
+        if (slot := self.unit.assignment.failure_slot) is None:
             return
-        with self.function.if_(self._is_true(flag), rare=True):
-            self.buffers[self.unit.assignment.failure_slot].store(self.function.constant(I8, 1))
+        with self.function.if_(condition, rare=True):
+            self.buffers[slot].store(self.function.constant(I8, 1))
             self.return_(0)
 
     def _check(self, step: Step) -> float:
-        self.stop_if(step.operands[0])
+        self._fail_if(self._is_true(step.operands[0]))
         self._pointer(step.results[0].allocation).store(self.function.constant(I8, 0))
         return 1
 

@@ -139,9 +139,7 @@ class Plan:
         self.library_calls = 0
         self.spare_launches = 0  # those that run only where cuBLAS cannot take a factor
         self.factors: list[int] = []  # the arguments that cuBLAS is given by value
-        steps, failure = assignment.steps, assignment.failure
-        tested, checks = (len(steps), []) if failure is None else (failure[1], [self._check(failure[0])])
-        self.actions = [*self._actions(steps[:tested]), *checks, *self._actions(steps[tested:])]
+        self.actions = self._actions(assignment.steps)
 
     def cell(self, allocation: Allocation) -> int:
         return self.cells.setdefault(allocation, len(self.cells))
@@ -168,7 +166,7 @@ class Plan:
         if node.op is ops.conditional:
             return [Branch(step.operands[0], *map(self._actions, step.bodies))]
         if node.op is ops.check:
-            checks = [self._check(step.operands[0])] if self._assignment.failure else []
+            checks = [] if self._assignment.failure_slot is None else [Check(step.operands[0])]
             return [*checks, Clear(step.results[0])]
         if sort := sorts.find(step):
             return [*self._launched(self.kernels.sort(*sort)), Clear(step.results[-1])]
@@ -179,10 +177,6 @@ class Plan:
         return [
             HostCall(step, host_call.callback(target, config, len(step.operands), node.shape, node.source))
         ]
-
-    def _check(self, flag: Place) -> Action:
-        self.cell(flag.allocation)
-        return Check(flag)
 
     def _fusions(self, steps: Sequence[Step]) -> list[Action]:
         runs = batches(steps) if steps else ()
