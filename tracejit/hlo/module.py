@@ -212,6 +212,7 @@ class Computation:
         self.name = name
         self.parameters = tuple(parameters)
         self.root = root
+        self.analyses: dict[object, Any] = {}  # what passes have worked out, by the function that did
         self.instructions = (
             post_order([*self.parameters, root]) if instructions is None else list(instructions)
         )

@@ -40,7 +40,8 @@ POLAR = ("polar_standard_normal", "polar_normal")
 C_CALLS = ("c_call", "c_call_of_tuple")
 NATIVE = frozenset({"put", "get", *DISTRIBUTIONS, *INTEGERS, *POLAR, *C_CALLS})
 
-_RUNS: "weakref.WeakValueDictionary[int, Run]" = weakref.WeakValueDictionary()
+# A WeakValueDictionary would run Python after each call, where an interrupt is dropped.
+_RUNS: dict[int, Any] = {}
 
 
 def effect_name(node: Instruction) -> str | None:
@@ -89,7 +90,7 @@ class Run:
         self.actions, self.locks = actions, sorted(set(locks), key=id)
         self.error: Exception | None = None
         self.handle = id(self)
-        _RUNS[self.handle] = self
+        _RUNS[self.handle] = weakref.ref(self, functools.partial(_RUNS.pop, self.handle))
 
     def __enter__(self) -> None:
         for lock in self.locks:
@@ -106,7 +107,7 @@ class Run:
 
 
 def perform(handle: int, number: int, /, *args: Any, **kwargs: Any) -> Any:
-    run = _RUNS[handle]
+    run = _RUNS[handle]()
     run.__exit__()  # NumPy's methods take the locks themselves
     try:
         return run.actions[number](*args, **kwargs)

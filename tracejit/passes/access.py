@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind
@@ -176,13 +175,10 @@ def iteration_reads(node: Instruction, in_place: bool) -> list[Read]:
     return [Read(node, grid(node.dims))]
 
 
-_positions: WeakKeyDictionary[Computation, list[set[Position]]] = WeakKeyDictionary()
-
-
 def operand_positions(fusion: Instruction) -> list[set[Position]]:
     """For each operand of a single loop nest, the positions that one iteration reads."""
     body: Computation = fusion.attrs["calls"]
-    if body not in _positions:
+    if operand_positions not in body.analyses:
         wanted: dict[Instruction, set[Position]] = defaultdict(set)
         for result in body.results:
             for read in iteration_reads(result, fusion.attrs["kind"] == "kOutput"):
@@ -193,8 +189,8 @@ def operand_positions(fusion: Instruction) -> list[set[Position]]:
                     lookups = Lookups()
                     for read in [*reads(node, position, lookups), *lookups]:
                         wanted[read.operand].add(read.position)
-        _positions[body] = [wanted[parameter] for parameter in body.parameters]
-    return _positions[body]
+        body.analyses[operand_positions] = [wanted[parameter] for parameter in body.parameters]
+    return body.analyses[operand_positions]
 
 
 def stages_of(fusion: Instruction) -> list[Instruction]:

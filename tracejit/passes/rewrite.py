@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from tracejit.hlo import SOURCE, Computation, Instruction, Module
 from tracejit.hlo.attributes import computation_attributes, computations
@@ -102,12 +101,11 @@ def with_entry(module: Module, entry: Computation) -> Module:
 
 def per_computation(analyse: Callable[[Computation], T]) -> Callable[[Computation], T]:
     """Keeps an analysis for as long as its computation lives."""
-    known: WeakKeyDictionary[Computation, T] = WeakKeyDictionary()
 
     @functools.wraps(analyse)
     def cached(computation: Computation) -> T:
-        if computation not in known:
-            known[computation] = analyse(computation)
-        return known[computation]
+        if analyse not in computation.analyses:
+            computation.analyses[analyse] = analyse(computation)
+        return computation.analyses[analyse]
 
     return cached
