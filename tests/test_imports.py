@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "tracejit"
-LEAVES = {"device_arrays", "errors", "locks", "settings"}
+LEAVES = {"device_arrays", "errors", "locks", "settings", "signals"}
 CHAINS = (["hlo", "ops", "passes", "codegen", "runtime"], ["hlo", "ops", "rules", "tracing"])
 MAY_IMPORT = {leaf: {"errors"} for leaf in LEAVES} | {
     layer: {*chain[: position + 1], *LEAVES} for chain in CHAINS for position, layer in enumerate(chain)

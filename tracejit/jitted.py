@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from types import MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from tracejit import settings
+from tracejit import settings, signals
 from tracejit.cache import MAX_SPECIALISATIONS, MISS, Cache, CacheInfo, Entry, Key, key_of
 from tracejit.device_arrays import DeviceArray
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning, Unsupported
@@ -111,6 +111,7 @@ class Jitted(Wrapper, Generic[P, R]):
             return Explanation(self._name, fallback=fallback, source=outcome.source)
         return explain_program(self._name, self.__wrapped__, outcome, tuple(kwargs))
 
+    @signals.relayed
     def _capture(self, args: Args, kwargs: Keywords, ints: dict[Any, set[int]]) -> Program | Refused:
         outcome = capture(self.__wrapped__, args, kwargs, self._static, ints, self._device == "cuda")
         if self._device == "cpu" and isinstance(outcome, Program) and DeviceArray in outcome.argument_types:
@@ -133,13 +134,19 @@ class Jitted(Wrapper, Generic[P, R]):
                     if not entry.is_refusal:
                         cache.prefer(key, entry)
                     return result
+            run_plainly = plain(self.__wrapped__, args, kwargs)
             if settings.disabled():
-                return plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
-            with COMPILING:
-                if cache.size(key) != size:
-                    continue  # another thread has just compiled something for this signature
-                first_call = self._specialise(cache, key, args, kwargs)
-            return first_call(*args, **kwargs)
+                return run_plainly(*args, **kwargs)
+            prepare = functools.partial(self._first_call, cache, key, size, args, kwargs)
+            if first_call := signals.prepared(prepare, run_plainly):
+                return first_call(*args, **kwargs)
+
+    def _first_call(
+        self, cache: Cache, key: Key, size: int, args: Args, kwargs: Keywords
+    ) -> Callable[..., Any] | None:
+        """None if another thread has just compiled something for this signature."""
+        with COMPILING:
+            return self._specialise(cache, key, args, kwargs) if cache.size(key) == size else None
 
     def _specialise(self, cache: Cache, key: Key, args: Args, kwargs: Keywords) -> Callable[..., Any]:
         """Add an entry for this call, and give what must serve the call once the lock is released."""

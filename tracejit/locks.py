@@ -1,9 +1,8 @@
-"""Keeps tracing and compiling safe from other threads, from `fork` and from Ctrl-C."""
+"""Keeps tracing and compiling safe from other threads and from `fork`."""
 
 # Its fork handler must be older than ours, or it would take a lock that the thread we wait for needs.
 import logging  # noqa: F401
 import os
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -52,21 +51,3 @@ def letting_others_compile() -> Iterator[None]:
     finally:
         for _ in range(depth):
             COMPILING.acquire()
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Puts off Ctrl-C until the end. Numba and llvmlite stay broken if it lands in an import or a lock."""
-    handler, pending = signal.getsignal(signal.SIGINT), []
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    try:
-        with suppress(ValueError):  # only the main interpreter has signals
-            signal.signal(signal.SIGINT, lambda *received: pending.append(received))
-        yield
-    finally:
-        with suppress(ValueError):
-            signal.signal(signal.SIGINT, handler)
-        if pending:
-            handler(*pending[0])

@@ -12,8 +12,9 @@ import numpy as np
 from tracejit.device_arrays import DeviceArray, on_device
 from tracejit.errors import DeviceError
 from tracejit.hlo.printer import module_text
-from tracejit.locks import COMPILING, uninterrupted
+from tracejit.locks import COMPILING
 from tracejit.runtime.signature import Refusal, Signature
+from tracejit.signals import relayed, uninterrupted
 from tracejit.tracing import Program
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def _executable(program: Program, arch: str | None) -> tuple[Executable | GpuExe
     return Executable(program.module, signature), {}
 
 
+@relayed
 def compile_program(
     program: Program, arch: str | None = None
 ) -> tuple[Executable | GpuExecutable, Callable[..., Callable[..., Any]]]:

@@ -5,10 +5,12 @@ from tracejit.runtime import disk_cache as disk_cache
 
 
 def release_memory() -> None:
-    """Free the memory of dropped results, which is otherwise kept for later calls to reuse."""
-    from tracejit.runtime import memory  # loads LLVM, which is slow
+    """Free the memory of dropped results, which is otherwise kept for reuse, and of discarded code."""
+    from tracejit.codegen.cpu import native  # loads LLVM, which is slow
+    from tracejit.runtime import memory
     from tracejit.runtime.cuda.device import DEVICES
 
     memory.release()
+    native.unload_unused()
     for device in list(DEVICES.values()):
         device.release_memory()

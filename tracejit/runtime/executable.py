@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from tracejit import settings
 from tracejit.codegen.cpu import native, symbols
 from tracejit.hlo import Instruction, Module
-from tracejit.locks import COMPILING, uninterrupted
+from tracejit.locks import COMPILING
 from tracejit.ops.ufunc_call import is_host_call
 from tracejit.runtime import disk_cache, host_calls, launch, loop_support, threads, tuning
 from tracejit.runtime.fingerprint import fingerprint
 from tracejit.runtime.signature import Signature
+from tracejit.signals import uninterrupted
 
 # The passes and the code generator are imported where they are used, since code from disk needs neither.
 if TYPE_CHECKING:

@@ -16,9 +16,10 @@ from tracejit.codegen.llvm import I8, I32, I64, POINTER
 from tracejit.errors import CompileError
 from tracejit.hlo import Module
 from tracejit.hlo.attributes import computations
-from tracejit.locks import COMPILING, uninterrupted
+from tracejit.locks import COMPILING
 from tracejit.passes import buffers, pipeline, products
 from tracejit.runtime import c_header, loop_support
+from tracejit.signals import uninterrupted
 
 # What each processor has, of the features that decide how loops are written. LLVM knows the rest.
 _AVX2, _AVX512 = "+avx2,+fma", "+avx2,+fma,+avx512bw"

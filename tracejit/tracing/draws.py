@@ -67,7 +67,8 @@ class Draws:
         save, restore = map(self._script.constant, (_save, _restore))
         generators = ", ".join(self._generators)
         undo = f"{restore}(states, {generators})"
-        attempt = ["try:", *(f"  {draw}" for draw in draws), f"except Exception: {undo}; break"]
+        attempt = ["try:", *(f"  {draw}" for draw in draws), "except Exception as error:", f"  {undo}"]
+        attempt += ["  if is_from_handler(error): raise", "  break"]
         return [f"states = {save}({generators})", *(attempt if draws else ())], [undo]
 
     def draw(self, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -20,6 +20,7 @@ from tracejit.rules.casts import converted
 from tracejit.rules.known import static, steers, work_out
 from tracejit.rules.registry import method
 from tracejit.rules.values import NUMBER_DTYPES
+from tracejit.signals import relayed
 from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import Survey, items_of
 from tracejit.tracing.outside import Outside
@@ -92,6 +93,7 @@ def _computation(
     return enclosed(getattr(function, "__name__", "function"), inputs, root, constants)
 
 
+@relayed
 def _computation_outside_jit(function: Callable[..., Any], shapes: Sequence[Shape]) -> Computation:
     def trace() -> Computation:
         CURRENT.set(tracer := Tracer(Outside({})))

@@ -6,6 +6,7 @@ looking up one key does not tie the trace to the rest of the contents. Any other
 Functions, classes, modules and instances represent themselves.
 """
 
+import dis
 import enum
 import functools
 import types
@@ -17,11 +18,12 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import signals
 from tracejit.device_arrays import DeviceArray, borrow, is_on_device, may_be_on_device
 from tracejit.errors import Unsupported
 from tracejit.hlo import ELEMENT_TYPES, Instruction
 from tracejit.rules import Abstract, Boundary, ShapedArray, find_rule, is_constant
-from tracejit.tracing.places import Place, is_unchanging, is_unchanging_class
+from tracejit.tracing.places import Place, is_library, is_unchanging, is_unchanging_class
 from tracejit.tracing.script import Script, same
 from tracejit.tracing.values import (
     ATOMS,
@@ -41,6 +43,10 @@ MAX_PARAMETERS = 1000
 MAX_READS = 10_000
 
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)
+
+
+def _handles_exceptions(code: CodeType) -> bool:
+    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
 
 
 @dataclass
@@ -434,6 +440,8 @@ class Outside:
     def parts(self, function: FunctionType) -> tuple[CodeType, dict[str, Any], tuple[CellType, ...]]:
         """A function's code, globals and closure."""
         code, closure = function.__code__, function.__closure__ or ()
+        if _handles_exceptions(code) and not is_library(code.co_filename):
+            signals.may_be_caught()
         if place := self.place(function):
             self._miss_if(place, "{}.__code__ is not {}", code)
             if self._is_known(place):

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.signals import is_from_handler
+
 # A program reads outside state before it runs and stores to it afterwards, and the GIL may be released
 # in between. Those that store where they have read take turns, or `self.calls += 1` would lose counts.
 _turn = [threading.RLock()]
@@ -89,7 +91,9 @@ class Script:
             "while True:",
             "  try:",
             *(f"    {line}" for line in self.checks or ["pass"]),
-            "  except Exception: break",
+            "  except Exception as error:",
+            "    if is_from_handler(error): raise",
+            "    break",
             *(f"  {line}" for line in body),
         ]
         if takes_turns:
@@ -102,6 +106,6 @@ class Script:
             "    return miss(args, kwargs)",
             "  return specialised",
         ]
-        namespace = self.constants | names
+        namespace: dict[str, Any] = self.constants | names | {"is_from_handler": is_from_handler}
         exec(compile("\n".join(lines), "<tracejit>", "exec"), namespace)
         return namespace["bind"]

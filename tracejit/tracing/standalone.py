@@ -12,6 +12,7 @@ from tracejit.errors import CompileError, Unsupported
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.control import inlined
 from tracejit.rules import CURRENT, Abstract, Array, Number, Scalar, ShapedArray
+from tracejit.signals import relayed
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
@@ -48,6 +49,7 @@ def _items(value: Any) -> list[tuple[Any, Any]] | None:
     return list(enumerate(value)) if type(value) is list or isinstance(value, tuple) else None
 
 
+@relayed
 def _trace(function: Callable[..., Any], given: Arguments, static: Collection[int | str]) -> Standalone:
     np.seterr(all="ignore")  # for this context alone
     causes = []

@@ -3,19 +3,23 @@
 import ctypes
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from tracejit.locks import COMPILING, hold_across_fork, uninterrupted
+from tracejit.locks import COMPILING, hold_across_fork
+from tracejit.signals import aside, uninterrupted
+
+T = TypeVar("T")
 
 hold_across_fork(llvm.ffi.lib._lock)
 
@@ -75,27 +79,34 @@ def toolchain() -> tuple[object, ...]:
     return llvm.get_process_triple(), *processor(), llvm.llvm_version_info, llvmlite.__version__, version
 
 
-@contextmanager
-def _library(ir: str, control_ir: str, quick: bool) -> Iterator[Any]:
-    with COMPILING:
-        from tracejit.codegen.cpu import backend
+# LLVM takes about a tenth of a second for this many characters of IR.
+_LONG_IR = 100_000
 
-        hold_across_fork(backend.LOCK)
+
+def _emitted(emit: Callable[[Any], T], ir: str, control_ir: str, quick: bool) -> T:
+    target = processor()
+
+    @uninterrupted()  # until the library's finalisers have run, which would swallow Ctrl-C
+    def work() -> T:
         with backend.LOCK:
-            yield backend.library(ir, control_ir, processor(), quick)
+            return emit(backend.library(ir, control_ir, target, quick))
+
+    with COMPILING:
+        with uninterrupted():
+            from tracejit.codegen.cpu import backend
+
+            hold_across_fork(backend.LOCK)
+        is_inside_numba = backend.LOCK.is_locked()  # another thread would wait for this one
+        return work() if len(ir) + len(control_ir) < _LONG_IR or is_inside_numba else aside(work)
 
 
-@uninterrupted()  # until the library's finalisers have run, which would swallow Ctrl-C
 def object_code(ir: str, control_ir: str = "", quick: bool = False) -> bytes:
     """With `quick` the back end does not optimise, and takes a fraction of the time."""
-    with _library(ir, control_ir, quick) as library:
-        return library.emit_native_object()
+    return _emitted(lambda library: library.emit_native_object(), ir, control_ir, quick)
 
 
-@uninterrupted()
 def assembly(ir: str, control_ir: str = "") -> str:
-    with _library(ir, control_ir, False) as library:
-        return library.get_asm_str()
+    return _emitted(lambda library: library.get_asm_str(), ir, control_ir, False)
 
 
 @cache
@@ -123,15 +134,29 @@ def _linker(generation: int) -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-class Code(dict[str, int]):
-    """The address of each exported name. The code is unloaded when this is freed."""
+# Libraries by their numbers, each with a weak reference whose callback reports that it is unused.
+_libraries: dict[int, tuple[Any, Any]] = {}
+_unused: dict[int, Any] = {}
 
-    def __init__(self, library: Any, exports: Sequence[str]) -> None:
+
+class Code(dict[str, int]):
+    """The address of each exported name. Once this is freed, `unload_unused` unloads the code.
+
+    No Python runs as it is freed, since Ctrl-C or a timeout that landed there would be dropped.
+    """
+
+    def __init__(self, number: int, library: Any, exports: Sequence[str]) -> None:
         super().__init__({name: library[name] for name in exports})
-        # The garbage collector does not look inside arrays. It would otherwise finalise the
-        # library while another finaliser in the same cycle can still call the code.
-        self._library = np.empty((), object)
-        self._library[()] = library
+        # The garbage collector does not track arrays. It would otherwise clear the reference
+        # while a finaliser in the same cycle can still call the code.
+        self._in_use = np.empty(())
+        _libraries[number] = library, weakref.ref(self._in_use, partial(_unused.__setitem__, number))
+
+
+def unload_unused() -> None:
+    with COMPILING, uninterrupted():
+        while _unused:
+            del _libraries[_unused.popitem()[0]]
 
 
 def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Code:
@@ -141,9 +166,10 @@ def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Cod
         builder.export_symbol(name)
     for name, address in {**_half_conversions(), **imports}.items():
         builder.import_symbol(name, address)
+    unload_unused()
     with COMPILING, uninterrupted():
         number = next(_load_numbers)
         linker = _linker(number // _LOADS_PER_LINKER)
         library = builder.link(linker, f"tracejit{number}")
-    library.linker = linker
-    return Code(library, exports)
+        library.linker = linker
+        return Code(number, library, exports)
