@@ -104,6 +104,12 @@ CASES = {
     "row sums": (lambda x: x.sum(axis=1), [whole((37, 1028))], 1),
     "column sums": (lambda x: x.sum(axis=0), [whole((700, 45), "i1")], 2),
     "few columns": (lambda x: (x > 8).any(axis=0), [whole((5001, 5))], 2),
+    "full product": (lambda x: np.prod(1 + x / 64), [real(40_003)], 1),
+    "ordered totals": (
+        lambda x: (x.prod(axis=0), x / x.prod(axis=1)[:, None], sum(x)),
+        [real((70, 33))],
+        None,
+    ),
     "short rows": (normalised, [whole((301, 19))], 1),
     "long rows": (normalised, [whole((17, 2052))], 1),
     "rows and columns": (spread, [whole((70, 90))], None),

@@ -9,7 +9,7 @@ from tracejit.codegen.loops import Reduction
 from tracejit.codegen.values import Values
 from tracejit.hlo import Instruction
 from tracejit.hlo.index import Atom
-from tracejit.ops.scans import plain_operation
+from tracejit.ops.reduction import plain_operation
 
 # A float sum adds this many terms plainly, as NumPy's does, and then carries them without loss.
 RUN_LENGTH = 16
@@ -24,16 +24,17 @@ class Accumulator:
         self.values, self.combiner = values, reduction.combiner
         self.identities = [values[initial].splat(lanes) for initial in reduction.initial]
         self.totals = [Variable(identity) for identity in self.identities]
-        self.carried = Variable(self.identities[0]) if reduction.is_float_sum and terms > RUN_LENGTH else None
+        carries = reduction.is_float_sum and terms > RUN_LENGTH and not reduction.in_order
+        self.carried = Variable(self.identities[0]) if carries else None
 
     def add(self, terms: Sequence[Value], fresh: Value | None = None) -> None:
-        """Adds the lanes that are `fresh`. There may be fewer of them than the totals have."""
+        """Adds the lanes that are `fresh`. If they outnumber the totals' one lane, they go in order."""
+        if terms[0].type.lanes > self.identities[0].type.lanes:
+            for lane in range(terms[0].type.lanes):
+                self._step([term.lane(lane) for term in terms], None if fresh is None else fresh.lane(lane))
+            return
         if self.ascending and terms[0].type.lanes == self.identities[0].type.lanes:
-            old = [total.get() for total in self.totals]
-            for total, kept, new in zip(
-                self.totals, old, self.values.combine(self.combiner, [*old, *terms], self.ascending)
-            ):
-                total.set(new if fresh is None else fresh.select(new, kept))
+            self._step(terms, fresh, self.ascending)
             return
         padded = []
         for term, identity in zip(terms, self.identities):
@@ -45,9 +46,13 @@ class Accumulator:
             elif count < lanes:
                 term = term.shuffle([min(lane, count) for lane in range(lanes)], blank)
             padded.append(term)
-        combined = self.values.combine(self.combiner, [total.get() for total in self.totals] + padded)
-        for total, value in zip(self.totals, combined):
-            total.set(value)
+        self._step(padded, None)
+
+    def _step(self, terms: Sequence[Value], fresh: Value | None, true: Instruction | None = None) -> None:
+        old = [total.get() for total in self.totals]
+        combined = self.values.combine(self.combiner, [*old, *terms], true)
+        for total, kept, new in zip(self.totals, old, combined):
+            total.set(new if fresh is None else fresh.select(new, kept))
 
     def carry(self) -> None:
         """Kahan's step: what rounding drops from this run starts the next."""

@@ -95,8 +95,10 @@ class Reduction(NamedTuple):
     initial: tuple[Expr, ...]
     values: tuple[Expr, ...]
     targets: tuple[Expr, ...]
-    is_scan: bool = False  # it takes its values in order, and stores the total so far at each step
+    in_order: bool = False  # it takes its values one after another
+    is_scan: bool = False  # and stores the total so far at each step
     needed: Expr = TRUE  # where this is false, nothing reads the totals
+    block: Atom | None = None  # unless this counter is 0, it goes on from the totals in its targets
 
     @property
     def is_float_sum(self) -> bool:
@@ -123,6 +125,10 @@ class Nest:
     @property
     def scans(self) -> bool:
         return any(reduction.is_scan for reduction in self.reductions)
+
+    @property
+    def totals_in_order(self) -> bool:
+        return any(reduction.in_order for reduction in self.reductions)
 
     @property
     def iterations(self) -> int:

@@ -13,6 +13,7 @@ from tracejit.codegen.loops import UNUSED, Axis, Nest, Reduction, Store
 from tracejit.hlo import Instruction, Kind, Shape
 from tracejit.hlo.index import ZERO, Index, Position, counters, grid, linear
 from tracejit.ops.elementwise import part_dtype
+from tracejit.ops.reduction import is_in_order
 from tracejit.passes.access import (
     VIEWS,
     Lookups,
@@ -124,6 +125,7 @@ class _Elements:
             values[count:],
             values[:count],
             outputs,
+            is_in_order(node),
             is_scan,
             self._totals_needed(node),
         )

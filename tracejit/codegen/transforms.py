@@ -77,9 +77,9 @@ def memory_order(nest: Nest) -> list[Axis]:
             elif pairs:
                 break
         order.insert(place, axis)
-    if nest.scans:
-        scanned = (axis for axis in nest.axes if axis.reduced)
-        return [next(scanned) if axis.reduced else axis for axis in order]
+    if nest.totals_in_order:
+        reduced = (axis for axis in nest.axes if axis.reduced)
+        return [next(reduced) if axis.reduced else axis for axis in order]
     return order
 
 

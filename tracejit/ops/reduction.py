@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracejit.hlo import Computation, Kind, Op, Shape
+from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
+from tracejit.ops import elementwise
 from tracejit.ops.checks import other_half, require, require_axes, require_same_dtype, scalars_of
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.scalars import require_elementwise, without_branches
@@ -15,6 +16,13 @@ from tracejit.ops.structure import require_signature
 
 Array = NDArray[Any]
 Dims = tuple[int, ...]
+_ACCUMULATING: dict[Op | None, np.ufunc] = {
+    elementwise.add: np.add,
+    elementwise.multiply: np.multiply,
+    elementwise.and_: np.bitwise_and,
+    elementwise.or_: np.bitwise_or,
+    elementwise.xor: np.bitwise_xor,
+}
 
 
 def other_axes(rank: int, axes: Sequence[int]) -> Dims:
@@ -47,8 +55,8 @@ def reduced_arrays(operands: Sequence[Shape], to_apply: Computation) -> Sequence
     return arrays
 
 
-def _reduce_shape(*operands: Shape, dimensions: Dims, to_apply: Computation) -> Shape:
-    """Combines N arrays along `dimensions`, in any order. They are followed by N identities."""
+def _reduce_shape(*operands: Shape, dimensions: Dims, to_apply: Computation, in_order: bool = False) -> Shape:
+    """Combines N arrays along `dimensions`, in any order unless `in_order`. N identities follow them."""
     arrays = reduced_arrays(operands, to_apply)
     require_axes(dimensions, arrays[0].rank)
     kept = tuple(arrays[0].dims[axis] for axis in other_axes(arrays[0].rank, dimensions))
@@ -61,11 +69,34 @@ def _grouped(x: Array, *groups: Dims) -> Array:
     return x.transpose(sum(groups, ())).reshape([math.prod(x.shape[axis] for axis in g) for g in groups])
 
 
-def _reduce(*operands: Array, dimensions: Dims, to_apply: Computation) -> Any:
+def plain_operation(to_apply: Computation) -> Op | None:
+    """The operation that a combiner applies to its two parameters, if that is all it does."""
+    return to_apply.root.op if list(to_apply.root.operands) == list(to_apply.parameters) else None
+
+
+def accumulated(to_apply: Computation, rows: Sequence[Array]) -> Sequence[Array]:
+    """The total after each step along the first axis. The arrays may be overwritten."""
+    if ufunc := _ACCUMULATING.get(plain_operation(to_apply)):
+        return [ufunc.accumulate(rows[0], dtype=rows[0].dtype)]
+    for at in range(1, len(rows[0])):
+        totals = combine(to_apply, [r[at - 1, ...] for r in rows], [r[at, ...] for r in rows])
+        for r, total in zip(rows, totals):
+            r[at] = total
+    return rows
+
+
+def is_in_order(node: Instruction) -> bool:
+    """Whether this is a reduction or a scan that takes its elements one after another, in C order."""
+    return node.op.kind is Kind.REDUCTION and (node.op is not reduce or node.attrs.get("in_order", False))
+
+
+def _reduce(*operands: Array, dimensions: Dims, to_apply: Computation, in_order: bool = False) -> Any:
     arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     kept = other_axes(arrays[0].ndim, dimensions)
-    rows = [_grouped(array, dimensions, kept) for array in arrays]
+    rows = [_grouped(array, tuple(sorted(dimensions)), kept) for array in arrays]
     rows = [np.concatenate([np.full((1, r.shape[1]), value), r]) for r, value in zip(rows, initial)]
+    if in_order:
+        rows = [r[-1:] for r in accumulated(to_apply, rows)]
     while (count := len(rows[0])) > 1:
         paired = combine(to_apply, [r[: count - 1 : 2] for r in rows], [r[1::2] for r in rows])
         rows = [np.concatenate([pair, r[count - count % 2 :]]) for pair, r in zip(paired, rows)]

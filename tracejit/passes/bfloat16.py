@@ -15,7 +15,7 @@ from tracejit.hlo.module import from_source
 from tracejit.hlo.shape import is_bfloat16
 from tracejit.ops.control import copies, elements
 from tracejit.ops.evaluator import only_moves_bits
-from tracejit.ops.scans import plain_operation
+from tracejit.ops.reduction import plain_operation
 from tracejit.ops.terms import Term
 from tracejit.passes.rewrite import with_entry
 

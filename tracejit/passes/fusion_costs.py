@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module
 from tracejit.ops.reads import Read
+from tracejit.ops.reduction import is_in_order
 from tracejit.passes.access import VIEWS, base_of, is_view, update_of
 from tracejit.passes.bodies import Body, updated_slots
 from tracejit.passes.patterns import uniform_value
@@ -70,8 +71,8 @@ def has_many_parts(node: Instruction) -> bool:
 
 
 def stays_alone(node: Instruction) -> bool:
-    """Whether this takes no siblings. One would keep a scan out of the row fusion that reads it."""
-    return has_many_parts(node) or node.op is ops.reduce_window
+    """Whether this takes no siblings. An order would slow them, and they keep a scan out of row fusions."""
+    return has_many_parts(node) or is_in_order(node)
 
 
 def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:

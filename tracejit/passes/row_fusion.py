@@ -14,6 +14,7 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
+from tracejit.ops.reduction import is_in_order
 from tracejit.passes.access import domain_of, origin, reduction_of, row_rank_of_reads
 from tracejit.passes.fusion_costs import MAX_KERNEL_PARTS
 from tracejit.passes.grouping import Group, outline
@@ -86,7 +87,7 @@ def _max_row_rank(stage: Instruction) -> int:
     if not reduced:
         return len(dims)
     across = 0 in reduced
-    if across and any(result.op is ops.reduce_window for result in stage.attrs["calls"].results):
+    if across and any(map(is_in_order, stage.attrs["calls"].instructions)):
         return 0
     if across and math.prod(size for axis, size in enumerate(dims) if axis not in reduced) > MAX_PARTIAL_SIZE:
         return 0

@@ -15,8 +15,9 @@ from tracejit.hlo import Instruction, Module
 from tracejit.hlo.module import next_serial
 from tracejit.hlo.window import Window
 from tracejit.ops.control import build_while, placeholder
+from tracejit.ops.reduction import plain_operation
 from tracejit.ops.scalars import vectorised
-from tracejit.ops.scans import is_scan, plain_operation
+from tracejit.ops.scans import is_scan
 from tracejit.ops.windows import padding_of, reduce_window, select_and_scatter, tap_bounds
 from tracejit.passes.patterns import full_like, spread, uniform_value
 from tracejit.passes.rewrite import rewrite_module

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.rules import moves
-from tracejit.rules.arguments import NO_VALUE, as_axes, as_axis, as_dtype, common_dtype, is_scalar
+from tracejit.rules.arguments import NO_VALUE, as_axes, as_axis, as_dtype, is_scalar, order_like
 from tracejit.rules.bounded import (
     Bounded,
     Sizes,
@@ -33,6 +33,7 @@ from tracejit.rules.extents import Selection
 from tracejit.rules.host import Chosen, on_host
 from tracejit.rules.known import static
 from tracejit.rules.loops import LOOPS
+from tracejit.rules.python import added_up
 from tracejit.rules.reductions import extreme_value
 from tracejit.rules.registry import Rule, call
 from tracejit.rules.slicing import WHOLE, sliced
@@ -241,7 +242,7 @@ def _where_counted(function: Any, _: Rule, a: Any, *args: Any, **kwargs: Any) ->
     options = _options(function, args, kwargs)
     axes = as_axes(options.get("axis"), a.ndim)
     if (counts := counted(a.sizes, axes)) is not None:
-        options["where"] = Array.holding(counts)
+        options["where"] = Array.holding(counts, order_like(a.data))
     return _left(a.sizes, axes, call(function, _quiet(function, a, axes).data, **options))
 
 
@@ -338,7 +339,9 @@ def _sum(_: Rule, items: Any, /, start: Any = 0) -> Any:
     if not isinstance(items, Bounded) or not is_scalar(start):
         return NotImplemented
     _fail_if_empty(items, [0])  # the result would be `start`, which has another type
-    return call(operator.add, start, call(np.sum, items, 0, common_dtype(items.data, start)))
+    counts = counted(items.sizes, [0])
+    total = added_up(items.data, start, None if counts is None else Array.holding(counts))
+    return owning(total, items.sizes[1:])
 
 
 def _extreme_item(ordinary: Rule, *args: Any, **options: Any) -> Any:

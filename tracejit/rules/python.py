@@ -9,12 +9,20 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.rules.arguments import common_dtype, dtype_of, is_scalar, stand_in, type_of
-from tracejit.rules.casts import converted
+from tracejit.rules.arguments import (
+    common_dtype,
+    dtype_of,
+    is_scalar,
+    result,
+    result_order,
+    stand_in,
+    type_of,
+)
+from tracejit.rules.casts import cast, converted
 from tracejit.rules.known import fold, has_abstract
 from tracejit.rules.numbers import as_term, check_domain, whole_number
 from tracejit.rules.operators import truth_of
-from tracejit.rules.reductions import first_extreme
+from tracejit.rules.reductions import first_extreme, total_in_order
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, emit, fail_if
 from tracejit.rules.transcendental import c_power
@@ -128,11 +136,21 @@ rule(min)(partial(_extreme, operator.lt))
 rule(max)(partial(_extreme, operator.gt))
 
 
+def added_up(items: Array, start: Any, mask: Array | None = None) -> Any:
+    """`sum` of the rows that count. Python adds them in order, and rounds each total."""
+    dtype = common_dtype(items, start)
+    if dtype.kind not in "fc":
+        return start + items.sum(axis=0, dtype=dtype, where=True if mask is None else mask)
+    first = None if type(start) is int and start == 0 else converted(start, dtype)
+    total = total_in_order(np.add, cast(items.read(), dtype), (0,), first, mask)
+    return result(total, result_order(items.ndim - 1, [items[0]]))
+
+
 @rule(sum)
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if not (isinstance(items, Array) and items.shape and is_scalar(start)):
         return NotImplemented
-    return start + items.sum(axis=0, dtype=common_dtype(items, start)) if len(items) else start
+    return added_up(items, start) if len(items) else start
 
 
 @rule(any)

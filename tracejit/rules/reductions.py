@@ -1,5 +1,6 @@
 """Reductions: `ufunc.reduce`, the functions that are built on it, and argmin and argmax."""
 
+import itertools
 import math
 from functools import cache, partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import SOURCE, Computation, Instruction, Shape
+from tracejit.ops.reduction import other_axes
 from tracejit.rules import moves
 from tracejit.rules.arguments import (
     NO_VALUE,
@@ -60,6 +62,13 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> Instruction:
     return ops.literal(np.array(ufunc.identity).astype(dtype))
 
 
+def exact_identity(ufunc: np.ufunc, dtype: DType) -> Instruction:
+    """Starting from 0.0 would change a sum of negative zeros."""
+    if ufunc is np.add and dtype.kind in "fc":
+        return ops.literal(-np.zeros((), dtype)[()], dtype)
+    return identity_of(ufunc, dtype)
+
+
 def shared_computation(name: str, dtypes: list[DType], combine: Any) -> Computation:
     """A computation that every trace shares, and that therefore has no source line."""
 
@@ -90,6 +99,61 @@ def _reduced(ufunc: np.ufunc, x: Instruction, identity: Instruction, axes: Dims)
     if x.dtype.kind == "c" and ufunc in _EXTREMES:  # NaNs differ in their other part, so the first counts
         return _first_extreme(ufunc, x, _positions(x.dims), axes)[0]
     return ops.reduce(x, identity, dimensions=axes, to_apply=combiner(ufunc, x.dtype))
+
+
+def _skipping_product(total: Term, _: Term, factor: Term, counts: Term) -> tuple[Term, Term]:
+    return select(counts, total * factor, total), counts
+
+
+def _preceded(first: Instruction, x: Instruction, rank: int) -> Instruction:
+    """All axes after the first `rank` become one, which begins with this scalar."""
+    dims, length = x.dims[:rank], math.prod(x.dims[rank:])
+    return moves.concatenate([moves.broadcast(first, (*dims, 1)), moves.reshape(x, (*dims, length))], rank)
+
+
+def total_in_order(
+    ufunc: np.ufunc, x: Instruction, axes: Dims, start: Instruction | None, mask: Array | None
+) -> Instruction:
+    """A sum or product that takes one element after another. `axes` lists the slowest first."""
+    kept, combine = other_axes(len(x.dims), axes), LOOPS[ufunc, x.dtype.kind]
+    initial = [identity_of(ufunc, x.dtype) if start is None else exact_identity(ufunc, x.dtype)]
+    if mask is None:
+        arrays = [x]
+    elif x.dtype.kind == "c" and ufunc is np.multiply:  # 1 + 0j does not leave an infinity alone
+        initial, combine = [*initial, ops.literal(False)], _skipping_product
+        arrays = [x, _masked(moves.full(x.dims, True, bool), mask, initial[1])]
+    else:
+        arrays = [_masked(x, mask, initial[0])]
+    arrays = [moves.transpose(array, (*kept, *axes)) for array in arrays]
+    if start is not None:
+        arrays = [
+            _preceded(first, array, len(kept)) for first, array in zip((start, ops.literal(True)), arrays)
+        ]
+    totals = ops.reduce(
+        *arrays,
+        *initial,
+        dimensions=tuple(range(len(kept), len(arrays[0].dims))),
+        to_apply=shared_computation(ufunc.__name__, [array.dtype for array in arrays], combine),
+        in_order=True,
+    )
+    return totals if len(arrays) == 1 else ops.get_tuple_element(totals, index=0)
+
+
+def _product(
+    a: Array, x: Instruction, axes: Dims, start: Instruction | None, mask: Array | None
+) -> Instruction:
+    """Regrouped factors would overflow and underflow elsewhere, so they go in NumPy's order of memory."""
+    walk = [axis for axis in result_order(a.ndim, [a, mask]) if a.shape[axis] != 1]
+    ordered = (*(axis for axis in axes if axis not in walk), *(axis for axis in walk if axis in axes))
+    if x.dtype != np.float16 or not a.size or not walk or walk[-1] not in axes:
+        return total_in_order(np.multiply, x, ordered, start, mask)
+    # Each call of NumPy's inner loop works in float32, and rounds at its end.
+    run = walk[-sum(axis in axes for axis in walk) :]
+    is_one_run = all(a.strides[i] == a.strides[j] * a.shape[j] for i, j in itertools.pairwise(run))
+    if not (is_one_run and set(run) <= set(axes)) or mask is not None or a.dtype != x.dtype:
+        raise Unsupported("how often this product rounds to float16 depends on NumPy's buffers")
+    wide_start = None if start is None else widened(Term(start)).value
+    return cast(total_in_order(np.multiply, widened(Term(x)).value, ordered, wide_start, None), x.dtype)
 
 
 def _masked(x: Instruction, mask: Array, identity: Instruction) -> Instruction:
@@ -152,14 +216,10 @@ def reduce(
     if has_initial and shape_of(initial := as_operand(initial)):
         raise Unsupported("initial= is not a scalar")
     x, start = cast(a.read(), dtype), packed(initial, dtype) if has_initial else None
-    if ufunc in REORDERABLE:
-        # Starting from 0.0 changes a sum of negative zeros, and NumPy does so only by default.
-        exact = ufunc is np.add and initial is not NO_VALUE
-        identity = (
-            ops.literal(-np.zeros((), dtype)[()] if dtype.kind in "fc" else 0, dtype)
-            if exact
-            else identity_of(ufunc, dtype)
-        )
+    if ufunc is np.multiply and dtype.kind in "fc":
+        value = _product(a, x, axes, start, mask)
+    elif ufunc in REORDERABLE:
+        identity = (identity_of if initial is NO_VALUE else exact_identity)(ufunc, dtype)
         value = _reduced(ufunc, x if mask is None else _masked(x, mask, identity), identity, axes)
         if start is not None:
             value = run_loop(ufunc, [moves.broadcast(start, value.dims), value], [dtype])[0]

@@ -12,10 +12,10 @@ from tracejit.hlo import Instruction
 from tracejit.ops.complex_formulas import textbook_product
 from tracejit.rules import moves
 from tracejit.rules.arguments import as_array, as_axis, as_dtype, as_output, result, result_order
-from tracejit.rules.casts import DType, cast
+from tracejit.rules.casts import cast, widened
 from tracejit.rules.known import constant_value
-from tracejit.rules.reductions import MAX_FOLDED, REORDERABLE, combiner, identity_of, reduce
-from tracejit.rules.registry import method, rule
+from tracejit.rules.reductions import MAX_FOLDED, REORDERABLE, combiner, exact_identity, reduce
+from tracejit.rules.registry import call, method, rule
 from tracejit.rules.searching import require_all
 from tracejit.rules.tables import looked_up, tallied
 from tracejit.rules.terms import Term, select
@@ -40,10 +40,6 @@ def _prepared(ufunc: np.ufunc, a: Array, dtype: Any, out: Any) -> tuple[Instruct
     return cast(a.read(), supported(dtypes[0])), out
 
 
-def _exact_identity(ufunc: np.ufunc, dtype: DType) -> Instruction:
-    return ops.literal(-0.0, dtype) if ufunc is np.add else identity_of(ufunc, dtype)
-
-
 def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
     length = x.dims[axis]
     if length < 2 or not x.shape.size:
@@ -55,7 +51,7 @@ def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
     if ufunc is np.subtract and x.dtype.kind in "if":
         return _running(np.add, select(is_first, Term(x), -Term(x)).value, axis)
     if ufunc in REORDERABLE and x.dtype.kind != "c":
-        totals = ops.running_totals(x, _exact_identity(ufunc, x.dtype), axis, combiner(ufunc, x.dtype))
+        totals = ops.running_totals(x, exact_identity(ufunc, x.dtype), axis, combiner(ufunc, x.dtype))
         # Their identities would change the sign of the first element.
         signless = ufunc in (np.hypot, np.logaddexp)
         return select(is_first, Term(x), Term(totals)).value if signless else totals
@@ -115,8 +111,22 @@ def _short_runs(ufunc: np.ufunc, rows: Instruction, starts: Any, stops: Any, blo
     )
     offsets = Array.holding(moves.iota(windows.dims, 1))
     low, high = ((bound - firsts).reshape((-1,) + (1,) * rank) for bound in (starts, stops))
-    blank = Array.holding(_exact_identity(ufunc, rows.dtype))
+    blank = Array.holding(exact_identity(ufunc, rows.dtype))
     return _totals(ufunc, np.where((low <= offsets) & (offsets < high), Array.holding(windows), blank), 1)
+
+
+def _owners(firsts: Any, count: int) -> Any:
+    """For each of `count` places, the last segment that begins at or before it, or -1."""
+    begun = tallied(np.add, moves.full((count,), 0, np.intp), firsts, moves.full(firsts.shape, 1, np.intp))
+    return Array.holding(begun).cumsum() - 1
+
+
+def _segment_products(rows: Instruction, starts: Any, stops: Any) -> Instruction:
+    """Updates of a table are made in order, as a float product has to be."""
+    ones = moves.full((starts.size, *rows.dims[1:]), 1, rows.dtype)
+    products = Array.holding(tallied(np.multiply, ones, _owners(starts, rows.dims[0]), rows))
+    is_empty = (starts == stops).reshape((-1,) + (1,) * (products.ndim - 1))
+    return call(np.where, is_empty, looked_up(rows, starts), products).read()
 
 
 def _ascending_segments(ufunc: np.ufunc, rows: Instruction, starts: Any) -> Instruction:
@@ -124,15 +134,14 @@ def _ascending_segments(ufunc: np.ufunc, rows: Instruction, starts: Any) -> Inst
     length, rest = rows.dims[0], rows.dims[1:]
     stops: Any = np.append(starts[1:], length)
     require_all((starts >= 0) & (starts < length) & (starts <= stops))
+    if ufunc is np.multiply and rows.dtype.kind == "f":
+        return _segment_products(rows, starts, stops)
     block = min(length, LONG_BLOCK if length >= LONG_BLOCK * starts.size else SHORT_BLOCK)
     count, first_blocks = length // block, (starts + block - 1) // block
     middles = np.where(starts == stops, starts + 1, np.minimum(first_blocks * block, stops))
     heads = _short_runs(ufunc, rows, starts, middles, block)
     tails = _short_runs(ufunc, rows, np.maximum(stops // block * block, middles), stops, block)
-    begun = tallied(
-        np.add, moves.full((count,), 0, np.intp), first_blocks, moves.full(starts.shape, 1, np.intp)
-    )
-    owners = Array.holding(begun).cumsum() - 1
+    owners = _owners(first_blocks, count)
     is_whole = looked_up(stops.read(), owners) >= (Array.holding(moves.iota((count,), 0)) + 1) * block
     blocks = _totals(ufunc, Array.holding(rows)[: count * block].reshape(count, block, *rest), 1)
     # A sum in order loses more than NumPy's pairwise one, unless it has digits to spare.
@@ -152,6 +161,9 @@ def _reduceat(
     if starts.ndim != 1 or not starts.size or not a.size or not np.can_cast(starts.dtype, np.intp):
         return NotImplemented
     axis, starts = as_axis(axis, a.ndim), starts.astype(np.intp)
+    dtype = x.dtype
+    if ufunc is np.multiply:  # along any axis, a segment of float16 is rounded once
+        x = widened(Term(x)).value
     known = constant_value(starts.read()) if starts.size <= MAX_FOLDED else None
     if known is not None and known.min() >= 0 and known.max() < a.shape[axis]:
         value = _known_segments(ufunc, x, known.tolist(), axis)
@@ -163,4 +175,4 @@ def _reduceat(
     else:
         return NotImplemented
     # The array's stride along the axis has no say in the result's order.
-    return result(value, result_order(a.ndim, [a[(slice(None),) * axis + (slice(1),)]]), out)
+    return result(cast(value, dtype), result_order(a.ndim, [a[(slice(None),) * axis + (slice(1),)]]), out)

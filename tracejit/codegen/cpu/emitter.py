@@ -56,6 +56,7 @@ class _Stage:
         nests = list(bodies(statements))
         written = {target.detail for nest in nests for target in nest.targets}
         self.in_place = any(nest.is_ordered or written & {x.detail for x in nest.loads} for nest in nests)
+        self.in_place |= any(r.block is not None for nest in nests for r in nest.reductions)
 
     def emit(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
@@ -134,9 +135,16 @@ class _Stage:
     def _reduce(self, statement: Reduce) -> None:
         values, lanes = self.values, max(statement.lanes, self.values.lanes)
         reductions = [r for r in statement.reductions if not r.is_scan]
+        terms, counter = statement.terms, _only_counter(statement)
         self.accumulators = [
-            Accumulator(values, r, lanes, statement.terms, _only_counter(statement)) for r in reductions
+            Accumulator(values, r, values.lanes if r.in_order else lanes, terms, counter) for r in reductions
         ]
+        for accumulator, reduction in zip(self.accumulators, reductions):
+            if reduction.block is not None:
+                with values.scope(), self.function.if_(values.index(Index.of(reduction.block)) > 0):
+                    for total, target in zip(accumulator.totals, reduction.targets):
+                        if target is not UNUSED:
+                            total.set(from_storage(values.load(target), target.dtype))
         self.running = [RunningTotal(values, r) for r in statement.reductions if r.is_scan]
         self.emit(statement.body)
         totals = {

@@ -10,7 +10,7 @@ from tracejit.codegen import limits, transforms
 from tracejit.codegen.cpu import regions, transposes
 from tracejit.codegen.cpu.vectorise import vectorise
 from tracejit.codegen.expressions import TRUE, apply
-from tracejit.codegen.loops import Axis, Nest, Phase, When, Window
+from tracejit.codegen.loops import Axis, Loop, Nest, Phase, Statement, When, Window
 from tracejit.codegen.partials import Space, split_totals
 from tracejit.hlo.index import Atom, Index, pick, variable
 
@@ -23,6 +23,8 @@ MAX_PIECES = 512
 # A column sum walks down one strip after another, so it takes only as many rows as stay in cache.
 COLUMN_BLOCK_BYTES = 32 << 10
 MIN_COLUMN_ROWS = 32
+# Totals that keep their order are shared out by columns, and a narrower strip would defeat the prefetcher.
+MIN_ORDERED_COLUMNS = 1024
 # The blocks' partial totals number at most this many, or as many as the largest operand's elements.
 MAX_PARTIAL_TOTALS = 1 << 17
 
@@ -54,7 +56,8 @@ def _limited_phases(limited: limits.Limited, workspace: Space) -> list[Phase]:
     """Only the outermost loop is cut, and only into as many pieces as its run-time length needs."""
     nest, cost = vectorise(limited.plain.with_axes(transforms.memory_order(limited.plain)))
     outer, general = nest.axes[0], limited.general
-    is_cut = cost >= MIN_PARALLEL_COST and not general.is_ordered and not (general.scans and outer.reduced)
+    is_serial = general.is_ordered or (general.totals_in_order and outer.reduced)
+    is_cut = cost >= MIN_PARALLEL_COST and not is_serial
     length = (
         math.ceil(outer.size / min(cost / LIMITED_PIECE_COST + 1, MAX_PIECES) / outer.lanes) * outer.lanes
     )
@@ -94,21 +97,44 @@ def _phases(nest: Nest, tile: dict[Atom, int], workspace: Space) -> list[Phase]:
         if axis.reduced:
             slot, slots = slot + number * slots, slots * counts[axis]
     nest, later = with_partial_totals(nest.with_axes(axes), slot, slots, workspace)
-    return [Phase(piece, [regions.statements(nest)], cost), *later]
+    return [Phase(piece, [_in_successive_blocks(nest)], cost), *later]
+
+
+def _successive_rows(nest: Nest) -> dict[Axis, int]:
+    """The column block of totals that keep their order, if they can wait in their targets between blocks."""
+    reduced = [axis for axis in nest.axes if axis.reduced]
+    is_apart = {x.detail for x in nest.loads}.isdisjoint(x.detail for x in nest.targets)
+    if not (is_apart and len(reduced) == 1 and all(r.in_order and not r.is_scan for r in nest.reductions)):
+        return {}
+    return _column_block(nest)
+
+
+def _in_successive_blocks(nest: Nest) -> list[Statement]:
+    if not (lengths := _successive_rows(nest)):
+        return regions.statements(nest)
+    ((rows, length),) = lengths.items()
+    count = piece_count(rows.size, length, rows.lanes)
+    block = variable("block", 0, count - 1)
+    part = window(rows.size, length, count, Index.of(block))
+    axes = tuple(axis._replace(window=part) if axis.reduced else axis for axis in nest.axes)
+    resumed = tuple(reduction._replace(block=block) for reduction in nest.reductions)
+    return [Loop(Axis(block), regions.statements(Nest(axes, nest.stores, resumed)))]
 
 
 def _piece_lengths(nest: Nest, cost: float, tile: dict[Atom, int]) -> dict[Axis, int]:
     """How much of an axis each piece takes. Reduced axes are cut last, since that leaves partial totals."""
-    lengths = {} if nest.scans else _column_block(nest)
+    lengths = {} if nest.totals_in_order else _column_block(nest)
     if any(axis.size >= 2 * tile.get(axis.variable, axis.size) for axis in nest.axes[-1:]):
         lengths = {axis: min(tile.get(axis.variable, 1), axis.size) for axis in nest.axes}
     # Each piece has a start and an end to pay for, so a long job has longer pieces as well as more.
     grains = cost / PIECE_COST
     wanted = min(grains, 4 * math.sqrt(grains), MAX_PIECES) if cost >= MIN_PARALLEL_COST else 1
+    if _successive_rows(nest):
+        wanted = min(wanted, math.prod(a.size for a in nest.axes if not a.reduced) // MIN_ORDERED_COLUMNS)
     wanted /= math.prod(axis.size // length for axis, length in lengths.items())
     whole = [axis for axis in nest.axes if axis not in lengths and axis.window is None]
     for axis in sorted(whole, key=lambda axis: axis.reduced):
-        if wanted < 2 or (axis.reduced and nest.scans):
+        if wanted < 2 or (axis.reduced and nest.totals_in_order):
             break
         vectors = max(axis.size // axis.lanes, 1)
         lengths[axis] = math.ceil(vectors / min(wanted, vectors)) * axis.lanes

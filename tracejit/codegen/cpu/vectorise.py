@@ -95,10 +95,11 @@ class _Model:
         is_even = is_long and max(widths, default=9) <= 2 * min(
             x.dtype.itemsize for r in nest.reductions for x in r.values
         )
-        return is_even and not nest.scans and nest.cost <= MAX_WAITING_BODY and len(nest.reductions) == 1
+        is_light = nest.cost <= MAX_WAITING_BODY and len(nest.reductions) == 1
+        return is_even and is_light and not nest.totals_in_order
 
     def widths(self, axis: Axis) -> list[int]:
-        if self.nest.scans and axis.reduced and axis is not self.order[-1]:
+        if self.nest.totals_in_order and axis.reduced and axis is not self.order[-1]:
             return []  # the lanes would not be successive terms
         limit = min(
             self.max_lanes, axis.longest_run, MAX_ORDERED_LANES if self.nest.is_ordered else self.max_lanes
@@ -151,7 +152,7 @@ class _Model:
                 max(value.dtype.itemsize for value in reduction.values),
             )
             total += trips[-1] * max(cost * registers(itemsize), 4)  # each step waits for the last
-            if vector and vector.reduced and reduction.is_scan:
+            if vector and vector.reduced and reduction.in_order:
                 steps = math.log2(lanes) * registers(itemsize) if can_regroup(reduction) else lanes
                 total += trips[-1] * steps * (cost + 2)
             elif vector and vector.reduced:

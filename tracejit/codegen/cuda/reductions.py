@@ -66,6 +66,8 @@ def plan(nest: Nest, team_size: int, repeats: int = 1) -> tuple[Packing, Crews]:
     terms = reduced_axes(nest)
     packing = Packing(nest, terms) if is_columnar(nest) else pack(nest, terms, repeats)
     items, totals = size_of(packing.axes), nest.iterations // size_of(terms)
+    if nest.totals_in_order:
+        return packing, Crews(1)
     width = min(power_of_two(ceil_div(items, MIN_ITEMS)), team_size)
     enough = power_of_two(ceil_div(RESIDENT_THREADS, totals * repeats))
     if is_columnar(nest):

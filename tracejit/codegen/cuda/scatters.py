@@ -14,7 +14,7 @@ from tracejit.codegen.loops import Axis, Nest, Store
 from tracejit.codegen.partials import Space
 from tracejit.codegen.values import from_storage
 from tracejit.hlo.index import Index, variable
-from tracejit.ops.scans import plain_operation
+from tracejit.ops.reduction import plain_operation
 
 # One thread makes this many updates sooner than several launches would.
 MAX_SERIAL = 16

@@ -34,7 +34,7 @@ def _rounds(nest: Nest, workspace: Space) -> Rounds:
     if not nest.reductions:
         return [jobs] if (jobs := maps.jobs(nest)) else []
     packing, crews = reductions.plan(nest, BLOCK)
-    crews, later = crews.chunked(nest, size_of(packing.axes)), []
+    crews, later = crews if nest.totals_in_order else crews.chunked(nest, size_of(packing.axes)), []
     if crews.chunks > 1:
         used = Index(crews.chunks) if any(axis.window for axis in nest.axes) else None
         nest, final = split_totals(nest, Index.of(crews.chunk), crews.chunks, workspace, used)

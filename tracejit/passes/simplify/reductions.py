@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tracejit import ops
 from tracejit.hlo import Instruction
-from tracejit.ops.reduction import other_axes
+from tracejit.ops.reduction import is_in_order, other_axes
 from tracejit.ops.scalars import apply_to_arrays
 from tracejit.passes.patterns import spread
 from tracejit.passes.simplify.movement import before_transpose, sorting_order
@@ -33,17 +33,15 @@ def combine_single_elements(instruction: Instruction) -> Instruction | None:
 
 @simplifies(ops.reduce)
 def sink_transposes_below_reduce(instruction: Instruction) -> Instruction | None:
-    """This may change the order of the reduction, which is unspecified."""
+    """This may change the order of a reduction that has none specified."""
     arrays, initial = _arrays_and_initial_values(instruction)
     if (shared := before_transpose(arrays)) is None:
         return None
     (order, sources), axes = shared, instruction.attrs["dimensions"]
-    reduced = ops.reduce(
-        *sources,
-        *initial,
-        dimensions=tuple(sorted(order[axis] for axis in axes)),
-        to_apply=instruction.attrs["to_apply"],
-    )
+    moved = [order[axis] for axis in sorted(axes)]
+    if is_in_order(instruction) and moved != sorted(moved):
+        return None
+    reduced = ops.reduce(*sources, *initial, **{**instruction.attrs, "dimensions": tuple(sorted(moved))})
     kept = sorting_order(sorting_order([order[axis] for axis in other_axes(len(order), axes)]))
     results = (
         [reduced]
