@@ -79,13 +79,14 @@ def compile_program(
         *program.epilogue,
     ]
     after = [
+        *program.replay,
         f"if results is failed or (results is overlap and not has_an_array_twice({arguments})):",
         "  return owner.refused(results, args, kwargs)",
     ]
     return executable, program.script.build(
         body,
         after,
-        takes_turns=program.stores_where_it_read,
+        turns=program.turns,
         execute=executable.call,
         failed=Refusal.FAILED,
         overlap=Refusal.OVERLAP,

@@ -5,18 +5,22 @@ import contextlib
 import importlib
 import multiprocessing
 import os
+import queue
 import signal
 import sys
 import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from tests.trust.processes import isolated
-from tracejit import jit
+from tracejit import jit, ops
 from tracejit.rules import host
+from tracejit.tracing import turns
 
 LARGE = 400_000  # enough for the workers to take part
 
@@ -68,6 +72,100 @@ def test_eight_threads_call_and_compile_at_once():
     finally:
         sys.setswitchinterval(interval)
     assert shared.cache_info().misses == 3
+
+
+class Slotted:
+    __slots__ = ("calls",)
+
+
+def count_in_attribute(state, x):
+    state.calls += 1
+    return x * 2
+
+
+def count_in_item(state, x):
+    state[0] += 1
+    return x * 2
+
+
+@pytest.mark.parametrize("state", [SimpleNamespace(), Slotted(), [0], {0: 0}], ids=type)
+def test_threads_lose_no_counts(state):
+    has_items = type(state) in (list, dict)
+    jitted, x = jit(count_in_item if has_items else count_in_attribute, strict=True), np.ones(LARGE)
+    if not has_items:
+        state.calls = 0
+    jitted(state, x), jitted(state, x)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: jitted(state, x).size, range(200)))
+    assert (state[0] if has_items else state.calls) == 202
+
+
+def test_counts_that_two_functions_update_in_opposite_orders():
+    @jit(strict=True)
+    def transfer(source, target, x):
+        source.calls -= 1
+        target.calls += 2
+        return x * 2
+
+    pair, x = [SimpleNamespace(calls=0), SimpleNamespace(calls=0)], np.ones(LARGE)
+    transfer(*pair, x), transfer(*pair[::-1], x)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: transfer(*pair[:: (-1) ** n], x).size, range(200), timeout=30))
+    assert [each.calls for each in pair] == [101, 101]
+
+
+@pytest.mark.parametrize("shared", ["nothing", "the object", "the attribute"])
+def test_a_call_that_waits_for_a_queue_keeps_no_other_from_emptying_it(shared, monkeypatch):
+    @jit(strict=True)
+    def produce(state, items, x):
+        for i in range(300):
+            ops.outfeed(items, x + i)
+        state.sent += 300
+
+    @jit(strict=True)
+    def consume(state, name, x):
+        setattr(state, name, getattr(state, name) + x.sum())
+
+    monkeypatch.setattr(turns.OpenEndedTurn, "patience", 0.01 if shared == "the attribute" else -1)
+    items, first, second = queue.Queue(4), *(SimpleNamespace(sent=0.0, total=0.0) for _ in "ab")
+    second, name = first if shared != "nothing" else second, "sent" if shared == "the attribute" else "total"
+
+    def consume_all():
+        for _ in range(300):
+            consume(second, name, items.get())
+
+    threads = [started(lambda: produce(first, items, np.ones(3))), started(consume_all)]
+    for thread in threads:
+        thread.join(30)
+    assert not any(thread.is_alive() for thread in threads)
+    assert shared == "the attribute" or (first.sent, second.total) == (300, 3 * sum(range(1, 301)))
+
+
+def test_a_child_does_not_wait_for_the_turn_of_a_thread_that_it_lacks():
+    class Stalling:
+        def write(self, text):
+            if os.getpid() == parent:
+                inside.set()
+                finish.wait(30)
+
+    @jit(strict=True)
+    def shouting(state, x):
+        state.calls += 1.0
+        print(end="called")
+        return x * 2
+
+    parent, inside, finish, state = (
+        os.getpid(),
+        threading.Event(),
+        threading.Event(),
+        SimpleNamespace(calls=0.0),
+    )
+    with contextlib.redirect_stdout(Stalling()):
+        thread = started(lambda: shouting(state, np.ones(3)))
+        assert inside.wait(30)
+        assert holds_in_a_child(lambda: shouting(state, np.ones(3)).sum() == 6)
+        finish.set()
+        thread.join()
 
 
 def test_threads_that_trace_at_once_leave_the_warning_filters_alone(monkeypatch):

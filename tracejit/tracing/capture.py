@@ -21,6 +21,7 @@ from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
 from tracejit.tracing.script import Script, same
 from tracejit.tracing.tracer import Tracer
+from tracejit.tracing.turns import Turns
 from tracejit.tracing.values import Raised
 
 
@@ -34,9 +35,10 @@ class Program(NamedTuple):
     arguments: list[str]  # the script's name for each of the module's parameters
     draws: list[str]  # the lines that come before the run
     undo: list[str]  # and those that follow a refusal
+    replay: list[str]  # what serves a call that has failed after it communicated
     context: str | None  # what the run takes place inside of
     epilogue: list[str]  # from the tuple `results` to the return
-    stores_where_it_read: bool
+    turns: Turns | None
     layouts: dict[str, Hashable]
     compacts: bool  # the epilogue calls the builtins of `runtime.compaction`
     on_gpu: bool
@@ -160,8 +162,9 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     may_be_refused = bool(failure or module.aliases or outside.run_time_ints) or len(given) < len(layouts)
     before, undo = tracer.draws.lines(may_be_refused or outside.on_gpu)
     before += tracer.effects.lines()
-    undo += tracer.effects.replay()
-    effects = before, undo, tracer.effects.context, epilogue.lines, epilogue.stores_where_it_read
+    is_open_ended = tracer.has_uncounted_loop or bool(tracer.effects.exchanges)
+    turns = Turns(epilogue.updated, is_open_ended) if epilogue.updated else None
+    effects = before, undo, tracer.effects.replay(), tracer.effects.context, epilogue.lines, turns
     needs = outside.boundary.compacts, outside.on_gpu
     return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)
 

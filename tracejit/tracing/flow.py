@@ -21,6 +21,12 @@ class Flow:
                 advances = (at + 1 for at in (head, head + 1) if steps[at].action == "advance")
                 self.loops[next(advances, head)] = body
 
+    def has_early_exit(self, head: int) -> bool:
+        """Whether the loop can be left other than by running out of items."""
+        body = self.loops[head]
+        leaving = (at for at in body if not body.issuperset(self._successors(at)))
+        return any(self.steps[at].action != "advance" for at in leaving)
+
     def _successors(self, position: int) -> list[int]:
         action, argument, *_ = self.steps[position]
         following = (

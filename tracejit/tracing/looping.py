@@ -36,6 +36,8 @@ MAX_GUARDED_TRIPS = 64
 # How many first trips may be traced by themselves, and the longest rotation of arrays that is followed.
 MAX_PEELED, MAX_PERIOD = 2, 3
 MAX_ROUNDS = 8
+# A loop with more trips than this counts on something else to end it.
+MAX_REACHABLE_TRIPS = 1 << 32
 
 
 class _UnsettledError(Unsupported):
@@ -172,7 +174,8 @@ class _Roller:
         self.frame, self.tracer, self.head = loop.frame, loop.tracer, loop.head
         self.initial: dict[Instruction, Instruction] = {}  # by placeholder
         self.most_trips: int | None = None
-        if counter := loop.counter:
+        self.counter = loop.counter
+        if counter := self.counter:
             assert isinstance(counter.position, int)
             if not counter.rows.is_endless:
                 self.most_trips = -((counter.position - counter.rows.most) // period)
@@ -276,7 +279,7 @@ class _Roller:
         join = Join(region, exits, None)
         going_on = after.paths[self.head].when or ops.literal(True)
         may_start = ops.literal(True)
-        if (self.most_trips or inf) > 1 << 32 and (failed := any_of(tracer.failures)):
+        if (self.most_trips or inf) > MAX_REACHABLE_TRIPS and (failed := any_of(tracer.failures)):
             may_start = ops.not_(failed)  # what a failed run computes could keep a loop going for ever
         if after.failure is not None:
             failed = self._placeholder(ops.literal(False))
@@ -303,7 +306,16 @@ class _Roller:
             assert failed is not None
             tracer.fail_if(results[failed])
         tracer.rolled += 1
+        tracer.has_uncounted_loop |= not self._is_counted
         return changes.paths
+
+    @property
+    def _is_counted(self) -> bool:
+        """Whether the loop ends after a count that nothing outside can change, and that it can reach."""
+        counter = self.counter
+        if counter is None or self.frame.flow.has_early_exit(self.head):
+            return False
+        return not isinstance(counter.rows.count, int) or counter.rows.count <= MAX_REACHABLE_TRIPS
 
     def _varies(self, value: Instruction) -> bool:
         is_fixed = value.op is ops.constant or (value.op is ops.parameter and value not in self.initial)

@@ -9,16 +9,20 @@ from typing import Any
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar
 from tracejit.rules.bounded import data_of
+from tracejit.tracing import stores
 from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import blank, members_of, slots_of
 from tracejit.tracing.mapped import as_memmap, is_mapped
 from tracejit.tracing.outside import Mirror
 from tracejit.tracing.stacking import LateArray, recording_of, stacked
+from tracejit.tracing.stores import Store
 from tracejit.tracing.tapes import Tape, is_growing
 from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.values import Mixed, OpenRange, Stepped, Text, is_atom, is_builtin, type_of
 
 MAX_OBJECTS = 10_000
+# A list with more new items than this in old places is filled anew.
+MAX_REPLACED_ITEMS = 16
 
 
 class Epilogue:
@@ -31,14 +35,14 @@ class Epilogue:
         self._built: dict[int, tuple[Any, str | None]] = {}
         self._like = tracer.outside.gpu_array  # `deliver` gives results to this array's library
         self.lines = tracer.effects.finish()
-        self.stores_where_it_read = bool(self._outside.stores)
+        self.stores: list[Store] = []
+        self.updated: list[tuple[str, str]] = []  # each object and key that is read as well as stored to
         changed = {id(m.copy) for m in self._outside.mirrors.values() if self._write_back(m)}
         for (_, target), (owner, value) in self._outside.stores.items():
-            if isinstance(target, str):
-                self.lines.append(self._call(setattr, owner, target, value))
-            else:
-                self.lines.append(self._call(target.__set__, owner, value))
-                changed.add(id(owner))
+            how = setattr if isinstance(target, str) else stores.set_slot
+            self._store(how, self._name(owner), self._constant(target), self._name(value), was_read=True)
+            changed.update([] if how is setattr else [id(owner)])
+        self.lines += [f"{self._constant(how)}({', '.join(names)})" for how, *names in self.stores]
         self.lines += [f"{name}.flush()" for name in self._outside.flushed]
         later_prints = tracer.printing.finish()
         for strings, options in tracer.prints:
@@ -83,37 +87,51 @@ class Epilogue:
 
     # Effects
 
+    def _store(self, how: Any, owner: str, key: str, value: str, was_read: bool) -> None:
+        self.stores.append(Store(how, owner, key, value))
+        if was_read:
+            is_known = key in self._outside.script.constants
+            self.updated.append((owner, key if is_known else "None"))
+
     def _write_back(self, mirror: Mirror) -> bool:
         """Give the real object its mirror's final contents. True if those may ever have changed."""
-        name, now, before = mirror.place.name, mirror.copy, mirror.original
-        lines = []
+        now, count = mirror.copy, len(self.stores)
         if type(now) is CellType:
             if now != CellType():
-                lines.append(f"{name}.cell_contents = {self._name(now.cell_contents)}")
+                key, value = self._constant("cell_contents"), self._name(now.cell_contents)
+                self._store(setattr, mirror.place.name, key, value, bool(mirror.consulted))
         elif type(now) is set:
-            if before is not None and before != now:
+            if mirror.original is not None and mirror.original != now:
                 raise Unsupported("changing a set from outside cannot be compiled")
         elif type(now) in (list, deque):
-            before = before or []
-            if len(now) < len(before) or not all(map(operator.is_, now, before)):
-                lines.append(f"{name}.clear()")
-                before = []
-            if len(now) > len(before):
-                lines.append(f"{name}.extend({self._sequence(list(now)[len(before) :])})")
+            self._write_back_sequence(mirror)
         else:
-            before = before or {}
-            if len(now) < len(before) or not all(map(operator.is_, now, before)):
-                lines.append(f"{name}.clear()")
-                before = {}
-            for key, value in now.items():
-                if key not in before or before[key] is not value:
-                    lines.append(f"{name}[{self._name(key)}] = {self._name(value)}")
-        if lines and mirror.place.unchanging:
+            self._write_back_mapping(mirror)
+        if len(self.stores) > count and mirror.place.unchanging:
             raise Unsupported("changing the state of NumPy or of the builtins cannot be compiled")
-        if lines and (mirror.original is not None or any(k is None or k in now for k in mirror.consulted)):
-            self.stores_where_it_read = True
-        self.lines += lines
-        return bool(lines) or mirror.original is not None
+        return len(self.stores) > count or mirror.original is not None
+
+    def _write_back_sequence(self, mirror: Mirror) -> None:
+        name, now, before = mirror.place.name, list(mirror.copy), mirror.original or []
+        was_read = mirror.original is not None or bool(mirror.consulted)
+        replaced = [at for at, (new, old) in enumerate(zip(now, before)) if new is not old]
+        if len(now) - is_growing(now) < len(before) or len(replaced) > MAX_REPLACED_ITEMS:
+            self._store(stores.refill, name, "None", self._sequence(now), was_read)
+            return
+        for at in replaced:
+            self._store(operator.setitem, name, self._constant(at), self._name(now[at]), was_read)
+        if len(now) > len(before):
+            self._store(stores.extend, name, "None", self._sequence(now[len(before) :]), was_read)
+
+    def _write_back_mapping(self, mirror: Mirror) -> None:
+        name, now, before = mirror.place.name, mirror.copy, mirror.original or {}
+        if len(now) < len(before) or not all(map(operator.is_, now, before)):
+            self._store(stores.refill, name, "None", self._name(dict(now)), was_read=True)
+            return
+        for key, value in now.items():
+            if key not in before or before[key] is not value:
+                was_read = mirror.original is not None or not mirror.consulted.isdisjoint([key, None])
+                self._store(operator.setitem, name, self._name(key), self._name(value), was_read)
 
     def _keep_apart(self, changed: set[int]) -> None:
         """Objects that were changed must be as distinct from their peers as they were in the trace."""

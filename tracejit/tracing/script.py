@@ -1,20 +1,13 @@
 """Builds the Python function that serves the calls of one specialisation."""
 
-import os
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracejit.signals import is_from_handler
-
-# A program reads outside state before it runs and stores to it afterwards, and the GIL may be released
-# in between. Those that store where they have read take turns, or `self.calls += 1` would lose counts.
-_turn = [threading.RLock()]
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _turn.__setitem__(0, threading.RLock()))
+from tracejit.tracing.turns import Turns
 
 
 def same(first: Any, second: Any) -> bool:
@@ -79,7 +72,7 @@ class Script:
         self.miss_if(f"len({{*map(id, ({', '.join(names)}))}}) != {len(names)}")
 
     def build(
-        self, body: Sequence[str], after: Sequence[str] = (), takes_turns: bool = False, **names: Any
+        self, body: Sequence[str], after: Sequence[str] = (), turns: Turns | None = None, **names: Any
     ) -> Callable[..., Callable[..., Any]]:
         """Make `bind(miss, owner)`, which gives a function of the call's arguments.
 
@@ -94,10 +87,10 @@ class Script:
             "  except Exception as error:",
             "    if is_from_handler(error): raise",
             "    break",
-            *(f"  {line}" for line in body),
+            *(f"  {line}" for line in (*(turns.after_guards() if turns else ()), *body)),
         ]
-        if takes_turns:
-            attempt = [f"with {self.constant(_turn)}[0]:", *(f"  {line}" for line in attempt)]
+        if turns:
+            attempt, names = turns.around(attempt), names | turns.names
         lines = [
             "def bind(miss, owner):",
             "  def specialised(*args, **kwargs):",

@@ -98,7 +98,7 @@ class Tracer(Trace):
         self.frames: list[Frame] = []
         # For each loop or branch that is being traced, the iterators that it must leave alone.
         self.guarded_iterators: list[set[int]] = []
-        self.has_mixed = False
+        self.has_mixed = self.has_uncounted_loop = False
         self.rolled = self.branched = 0
         self.formulas = Formulas(outside)
         self.draws = Draws(self)
