@@ -1,6 +1,7 @@
 """What both ranks run: `mpiexec -n 2 python ranks.py NAME`."""
 
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -131,6 +132,56 @@ def disagrees():
 
 def disagrees_in_size():
     ops.all_reduce(np.zeros([2, 50_000][ops.replica_id()]))
+
+
+def beside_the_users_messages():
+    """On three ranks. The last only asks for its number, and exits at once."""
+    from mpi4py import MPI
+
+    comm, rank = MPI.COMM_WORLD, ops.replica_id()
+    if rank == 1:
+        ops.send(np.arange(3.0), 0)
+        comm.send("same tag", 0, 32766)
+        comm.recv()
+    elif rank == 0:
+        assert comm.recv() == "same tag"
+        assert ops.recv(np.zeros(3), 1).tolist() == [0, 1, 2]
+        comm.send("done", 1)
+        time.sleep(0.2)
+        assert not comm.iprobe()
+        print("passed")
+
+
+def in_a_ring():
+    """Each rank sends first, and takes part in the user's own collectives before it receives."""
+    from mpi4py import MPI
+
+    comm = MPI.COMM_WORLD
+    comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+    ops.send(comm.rank, (comm.rank + 1) % 3)
+    comm.Dup().Barrier()
+    assert ops.recv(0, (comm.rank - 1) % 3) == (comm.rank - 1) % 3
+    assert ops.all_reduce(1) == 3 and comm.Get_errhandler() == MPI.ERRORS_ARE_FATAL
+    print("passed")
+
+
+def in_a_ring_without_threads():
+    import mpi4py
+
+    mpi4py.rc.thread_level = "funneled"
+    in_a_ring()
+
+
+def finalised_before_the_receipt():
+    from mpi4py import MPI
+
+    if ops.replica_id() == 0:
+        ops.send(5, 2)
+    elif ops.replica_id() == 2:
+        time.sleep(0.2)
+        assert ops.recv(0, 0) == 5
+        print("passed")
+    MPI.Finalize()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Messages between the ranks of MPI's world.
+"""Messages between the ranks of MPI's world, on communicators that the user's own calls never meet.
 
-No call blocks inside MPI. A rank that waits keeps looking for Ctrl-C, and for the farewell that each rank
-sends as it exits, which says how much that rank has taken part in.
+No call blocks inside MPI. A rank that waits keeps looking for Ctrl-C, and for the notice that each rank
+leaves as it exits, which says how much that rank has taken part in.
 """
 
 import atexit
@@ -11,28 +11,29 @@ import os
 import sys
 import time
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.errors import RankError
+from tracejit.ops.mpi_links import Link, Notices
 
-# The highest tags that every MPI has.
-DATA_TAG, FAREWELL_TAG = 32766, 32767
 # A send waits while the earlier ones that have not been delivered hold more than this.
 MAX_UNDELIVERED_BYTES, MAX_UNDELIVERED_MESSAGES = 64 << 20, 1000
 _SPIN_SECONDS, _NAP_SECONDS = 1e-3, 1e-5
+_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.05, 1.0  # between looks for a rank that has exited
 _HEADER_WORDS = 66  # a dtype's code, the rank, and as many dimensions as NumPy allows
 _NUMERIC = "iufc"
 
 
-class _Farewell(NamedTuple):
-    reductions: int
-    sent: int  # to the rank that is told
-    received: int  # from it
+class _Traffic(NamedTuple):
+    """What a rank that has exited did with this one."""
+
+    sent: int = 0
+    received: int = 0
 
 
 class _Message(NamedTuple):
@@ -44,20 +45,30 @@ class _Message(NamedTuple):
 
 class World:
     def __init__(self, mpi: Any) -> None:
-        self._mpi, self._comm, self._process = mpi, mpi.COMM_WORLD, os.getpid()
-        self.rank: int = self._comm.rank
-        self.size: int = self._comm.size
-        self._reductions, self._sent, self._received = 0, [0] * self.size, [0] * self.size
-        self._farewells: dict[int, _Farewell] = {}
+        self._mpi, self._process = mpi, os.getpid()
+        self.rank: int = mpi.COMM_WORLD.rank
+        self.size: int = mpi.COMM_WORLD.size
+        self._reductions, self._sent, self._received = 0, Counter[int](), Counter[int]()
+        self._notices = Notices(mpi)
+        self._link = functools.cache(functools.partial(Link, mpi, self._notices))
+        self._comm: Any = None  # for reductions
+        self._has_left = False
         self._undelivered: deque[_Message] = deque()
         self._undelivered_bytes = 0
         # Requests that an error or Ctrl-C leaves here keep their buffers, which MPI may still write to.
         self._open: list[Any] = []
         self._combiner = functools.cache(self._make_combiner)
+        # `MPI.Finalize` deletes this attribute before all else.
+        mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self.leave()), None)
 
     def all_reduce(self, ufunc: np.ufunc, arrays: Sequence[NDArray[Any]]) -> Iterator[NDArray[Any]]:
         """All are under way at once. Each stays a message, so ranks need not group them alike."""
         self._require_in_step()
+        if self._comm is None:  # no sooner, since only here must every rank take part
+            comm, request = self._mpi.COMM_WORLD.Idup()
+            self._open.append((comm, request))
+            self._await_reduction(request)
+            self._comm, _ = self._open.pop()
         started = [self._start_reduction(ufunc, array) for array in arrays]
         for array, (marks, total, requests) in zip(arrays, started):
             self._await_reduction(requests[0])
@@ -92,27 +103,40 @@ class World:
         return self._mpi.Op.Create(combine, commute=True)
 
     def _await_reduction(self, request: Any) -> None:
-        self._wait([request], "all_reduce", range(self.size), lambda x: x.reductions <= self._reductions)
+        def absentee() -> int | None:
+            ranks = self._notices.read(f"reductions-{self._reductions}")
+            return ranks[0] if ranks else None
+
+        self._wait(request.Test, "all_reduce", absentee)
 
     def send(self, array: NDArray[Any], peer: int) -> None:
         self._require_in_step()
         self._deliver(MAX_UNDELIVERED_BYTES, MAX_UNDELIVERED_MESSAGES)
         header = np.array([ord(array.dtype.char), array.ndim, *array.shape], np.int64)
-        parts = header, np.array(array, order="C")
-        requests = [self._comm.Isend([part, self._mpi.BYTE], peer, DATA_TAG) for part in parts]
+        requests: list[Any] = []
+        for part in header, np.array(array, order="C"):
+            self._link(peer).send(part, requests)
         self._undelivered.append(_Message(requests, peer, self._sent[peer], array.nbytes))
         self._undelivered_bytes += array.nbytes
         self._sent[peer] += 1
 
     def _deliver(self, spare_bytes: int, spare_messages: int) -> None:
         while self._undelivered:
-            requests, peer, number, nbytes = self._undelivered[0]
+            message = self._undelivered[0]
+            is_delivered = functools.partial(self._is_delivered, message)
             if self._undelivered_bytes > spare_bytes or len(self._undelivered) > spare_messages:
-                self._wait(requests, "send", [peer], lambda x: x.received <= number)  # noqa: B023
-            elif not self._mpi.Request.Testall(requests):
+                self._wait(is_delivered, "send", functools.partial(self._absent_receiver, message))
+            elif not is_delivered():
                 return
             self._undelivered.popleft()
-            self._undelivered_bytes -= nbytes
+            self._undelivered_bytes -= message.nbytes
+
+    def _is_delivered(self, message: _Message) -> bool:
+        return self._link(message.peer).is_ready() and self._mpi.Request.Testall(message.requests)
+
+    def _absent_receiver(self, message: _Message) -> int | None:
+        traffic = self._last_traffic(message.peer)
+        return message.peer if traffic is not None and traffic.received <= message.number else None
 
     def recv(self, peer: int) -> NDArray[Any]:
         self._require_in_step()
@@ -126,46 +150,54 @@ class World:
         return array
 
     def _receive(self, array: NDArray[Any], peer: int) -> None:
-        self._open.append(self._comm.Irecv([array, self._mpi.BYTE], peer, DATA_TAG))
-        self._wait(self._open[-1:], "recv", [peer], lambda x: x.sent <= self._received[peer])
+        def absentee() -> int | None:
+            traffic = self._last_traffic(peer)
+            return peer if traffic is not None and traffic.sent <= self._received[peer] else None
+
+        self._wait(self._link(peer).is_ready, "recv", absentee)
+        self._open.append(request := self._link(peer).receive(array))
+        self._wait(request.Test, "recv", absentee)
 
     def _require_in_step(self) -> None:
         if self._open:
             raise RankError(f"rank {self.rank} cannot communicate, as an earlier exchange was cut short")
 
-    def _wait(
-        self, requests: list[Any], name: str, peers: Iterable[int], is_too_early: Callable[[_Farewell], bool]
-    ) -> None:
-        start = time.monotonic()
-        while not self._mpi.Request.Testall(requests):
-            if time.monotonic() - start < _SPIN_SECONDS:
+    def _wait(self, is_done: Callable[[], bool], name: str, absentee: Callable[[], int | None]) -> None:
+        """`absentee` gives a rank that has exited too early for this to be done."""
+        start, next_look = time.monotonic(), _FIRST_LOOK_SECONDS
+        while not is_done():
+            if (waited := time.monotonic() - start) < _SPIN_SECONDS:
                 continue
-            self._hear_farewells()
-            for peer in peers if self._farewells else ():
-                if peer in self._farewells and is_too_early(self._farewells[peer]):
+            if waited > next_look:
+                if (peer := absentee()) is not None and not is_done():
                     raise RankError(f"rank {peer} has exited, while rank {self.rank} waits for it in {name}")
+                next_look = waited + min(waited, _LONGEST_LOOK_SECONDS)
             time.sleep(_NAP_SECONDS)
 
-    def _hear_farewells(self) -> None:
-        status = self._mpi.Status()
-        while message := self._comm.improbe(tag=FAREWELL_TAG, status=status):
-            self._farewells[status.source] = _Farewell(*message.recv())
+    def _last_traffic(self, peer: int) -> _Traffic | None:
+        """None unless the peer has exited."""
+        if self._notices.read(f"exit-{peer}") is None:
+            return None
+        return _Traffic(*self._notices.read(f"traffic-{peer}-{self.rank}") or ())
 
     def leave(self) -> bool:
         """Whether all that this rank began has been finished."""
-        if os.getpid() != self._process:
+        if os.getpid() != self._process or self._has_left or self.size == 1:
             return True
-        if self._open:
-            return False
-        for peer in set(range(self.size)) - {self.rank}:
-            self._comm.send((self._reductions, self._sent[peer], self._received[peer]), peer, FAREWELL_TAG)
-        self._farewells[self.rank] = _Farewell(0, 0, self._received[self.rank])
+        self._has_left = True
         try:
+            if self._open:
+                return False
+            for peer in self._sent | self._received:
+                self._notices.post(f"traffic-{self.rank}-{peer}", self._sent[peer], self._received[peer])
+            self._notices.post(f"exit-{self.rank}")
+            self._notices.post(f"reductions-{self._reductions}", self.rank)
             self._deliver(0, 0)
         except RankError as error:
             print(f"tracejit: {error}", file=sys.stderr)
             return False
-        self._hear_farewells()
+        finally:
+            self._notices.close()
         return True
 
 
@@ -188,5 +220,5 @@ def _at_exit() -> None:
     if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() or mpi.COMM_WORLD.size == 1:
         return
     has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    if has_crashed or (world.cache_info().currsize and not world().leave()):
+    if has_crashed or not world().leave():
         importlib.import_module("mpi4py.run").set_abort_status(1)
