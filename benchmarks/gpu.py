@@ -25,7 +25,7 @@ from benchmarks.workloads import SIZES, WORKLOADS, Args
 from tracejit.comparison import arrays, snapshot
 from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of
 from tracejit.runtime.cuda import exports
-from tracejit.runtime.cuda.device import Memory, Queue
+from tracejit.runtime.cuda.queues import Memory, Queue
 
 COPY_BYTES = 1 << 30
 _OURS = DeviceArray(0, (0,), (1,), np.dtype(np.uint8), library="tracejit")

@@ -1,6 +1,6 @@
-"""Reads where another library's GPU array lies, through DLPack or `__cuda_array_interface__`.
+"""Reads where another library's GPU array lies, from that library, DLPack or `__cuda_array_interface__`.
 
-Nothing here calls CUDA or looks at an array's contents.
+Nothing here calls the driver or looks at an array's contents.
 """
 
 import ctypes
@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass, replace
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,7 @@ from tracejit.errors import DeviceError
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_DLPACK_READ_ONLY = 1
+_DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
 # How far into the containers among a call's arguments GPU arrays are looked for.
 MAX_DEPTH, MAX_ITEMS = 4, 1000
 _LIBRARIES = ("cupy", "torch", "numba", "tracejit")
@@ -33,12 +34,11 @@ class DeviceArray:
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
     writeable: bool = True
-    owner: Any = None  # keeps the memory alive
+    owner: Any = None  # keeps the memory alive. For PyTorch, CuPy and Numba it is an array of theirs
     ordinal: int | None = None  # of its GPU, where the protocol says
     stream: int = LEGACY_STREAM  # work that is queued here finds the contents ready
-    stream_owner: Any = None  # keeps the stream alive, whatever becomes of the array
     library: str | None = None  # one whose later work is known to follow `stream`
-    source: Any = None  # the library's own object
+    source: Any = None  # the object that it was read from
 
     @property
     def is_aligned(self) -> bool:
@@ -56,6 +56,17 @@ class DeviceArray:
         layout = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str, "version": 3}
         data = self.pointer or self.dtype.itemsize, False  # an empty array may have no address
         return np.asarray(SimpleNamespace(__array_interface__={"data": data, **layout}, owner=self.owner))
+
+    def interface(self) -> dict[str, Any]:
+        """Its `__cuda_array_interface__`."""
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": None if self.shadow().flags.c_contiguous else self.strides,
+            "typestr": self.dtype.str,
+            "data": (0 if 0 in self.shape else self.pointer, not self.writeable),
+            "stream": self.stream,
+        }
 
     def viewed(self, shadow: NDArray[Any]) -> "DeviceArray":
         layout: dict[str, Any] = {"shape": shadow.shape, "strides": shadow.strides, "dtype": shadow.dtype}
@@ -114,7 +125,7 @@ def opened(capsule: Any) -> tuple[Tensor, bool]:
     managed = _Versioned.from_address(address)
     if managed.version[0] != 1:
         raise DeviceError(f"a GPU array came in version {managed.version[0]} of DLPack, and only 1 is known")
-    return managed.tensor, not managed.flags & _DLPACK_READ_ONLY
+    return managed.tensor, not managed.flags & (_DLPACK_READ_ONLY | _DLPACK_COPIED)
 
 
 def may_be_on_device(kind: type) -> bool:
@@ -165,23 +176,21 @@ def borrow(obj: Any) -> DeviceArray:
     if not is_on_device(obj):
         raise DeviceError(f"this {type(obj).__name__} is not on a GPU")
     library = _library(type(obj))
-    if library == "torch":  # whose interface names no stream
-        if obj.is_neg():
-            raise DeviceError("a tensor has a pending negation: pass its resolve_neg()")
-        array = _from_dlpack(obj, -1)
-        array.stream_owner = sys.modules["torch"].cuda.current_stream(obj.device)
-        array.stream = array.stream_owner.cuda_stream or LEGACY_STREAM
+    if library == "torch":
+        array = _from_tensor(obj)
     elif library == "cupy":
         array = _from_interface(obj, obj.__cuda_array_interface__)
         array.ordinal = obj.device.id
-        array.stream_owner = sys.modules["cupy"].cuda.get_current_stream(array.ordinal)
-        array.stream = array.stream_owner.ptr or LEGACY_STREAM
+        array.stream = sys.modules["cupy"].cuda.get_current_stream(array.ordinal).ptr or LEGACY_STREAM
+    elif library == "numba":  # whose interface leaves out a broadcast's strides, and may name stream 0
+        told = obj.__cuda_array_interface__
+        array = _from_interface(obj, told | {"strides": obj.strides, "stream": told["stream"] or None})
     elif "stream" in (interface := getattr(obj, "__cuda_array_interface__", {})) or not hasattr(
         obj, "__dlpack__"
     ):
         array = _from_interface(obj, interface)
     else:
-        array = _from_dlpack(obj, LEGACY_STREAM)
+        array = _from_dlpack(obj)
         array.writeable &= not (interface and interface["data"][1])
     array.library, array.source = library, obj
     return array
@@ -205,11 +214,50 @@ def _from_interface(obj: Any, interface: dict[str, Any]) -> DeviceArray:
     return DeviceArray(pointer or 0, shape, strides, dtype, not read_only, obj, None, stream or LEGACY_STREAM)
 
 
-def _from_dlpack(obj: Any, stream: int) -> DeviceArray:
+@cache
+def _torch_dtypes(torch: Any) -> dict[Any, np.dtype[Any]]:
+    dtypes = map(np.dtype, "?bBhHiIlLefdFD")
+    return {getattr(torch, dtype.name): dtype for dtype in dtypes if hasattr(torch, dtype.name)}
+
+
+def _require_plain_tensor(torch: Any, tensor: Any) -> None:
+    """Raises for one that means more than the numbers in its memory."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise DeviceError(
+            "a tensor requires a gradient, which this call would not record:"
+            " pass its detach(), or call under torch.no_grad()"
+        )
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise DeviceError("a tensor is sparse or nested, and only dense ones are supported")
+    if tensor.dtype not in _torch_dtypes(torch):
+        raise DeviceError(f"NumPy has no dtype for a GPU array of {tensor.dtype}")
     try:
-        capsule = obj.__dlpack__(stream=stream, max_version=(1, 0))
+        has_memory = bool(tensor.data_ptr()) or 0 in tensor.shape
+    except RuntimeError:
+        has_memory = False
+    if not has_memory:
+        raise DeviceError("a tensor has no memory of its own, as inside a transform of torch.func")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise DeviceError("a tensor has a tangent, which this call would not carry: pass its detach()")
+
+
+def _from_tensor(tensor: Any) -> DeviceArray:
+    """Not through DLPack, which refuses parameters, conjugate views and tensors on another GPU."""
+    torch = sys.modules["torch"]
+    _require_plain_tensor(torch, tensor)
+    if is_copy := tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg()  # read-only, since a write to it would be lost
+    dtype, device = _torch_dtypes(torch)[tensor.dtype], tensor.device
+    layout = tuple(tensor.shape), tuple(step * dtype.itemsize for step in tensor.stride())
+    stream = torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM
+    return DeviceArray(tensor.data_ptr(), *layout, dtype, not is_copy, tensor, device.index, stream)
+
+
+def _from_dlpack(obj: Any) -> DeviceArray:
+    try:
+        capsule = obj.__dlpack__(stream=LEGACY_STREAM, max_version=(1, 0))
     except TypeError:  # it predates versions
-        capsule = obj.__dlpack__(stream=stream)
+        capsule = obj.__dlpack__(stream=LEGACY_STREAM)
     tensor, writeable = opened(capsule)
     try:
         dtype = np.dtype(f"{_DLPACK_KINDS[tensor.kind if tensor.lanes == 1 else -1]}{tensor.bits / 8:g}")

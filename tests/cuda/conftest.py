@@ -1,1 +1,1 @@
-from tests.cuda.gpu import driver, gpu  # noqa: F401
+from tests.cuda.gpu import driver, gpu, library, torch  # noqa: F401

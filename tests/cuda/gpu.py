@@ -1,17 +1,19 @@
 """The GPU that the tests run on: a stand-in, or with TRACEJIT_TEST_GPU=1 a real one."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import stand_in
+from tests.cuda import imitations, stand_in
 from tracejit.comparison import difference, snapshot
-from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of
-from tracejit.runtime.cuda import exports
-from tracejit.runtime.cuda.device import Queue
+from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of, reach
+from tracejit.runtime.cuda import exports, libraries
+from tracejit.runtime.cuda.device import device
 from tracejit.runtime.cuda.executable import Executable
+from tracejit.runtime.cuda.queues import Memory, Queue
 from tracejit.runtime.signature import Signature
 
 IS_REAL = os.environ.get("TRACEJIT_TEST_GPU") == "1"
@@ -32,6 +34,23 @@ def gpu(request):
     return None if IS_REAL else request.getfixturevalue("driver")
 
 
+@pytest.fixture(params=["torch", "cupy", "numba"])
+def library(request, driver, monkeypatch):
+    """Its current stream is not the default one."""
+    return imitations.install(request.param, driver, monkeypatch, new_stream())
+
+
+@pytest.fixture
+def torch(driver, monkeypatch):
+    return imitations.install("torch", driver, monkeypatch, new_stream())
+
+
+def new_stream(is_blocking=False):
+    with device(0):
+        flags = 0 if is_blocking else libraries.CU_STREAM_NON_BLOCKING
+        return libraries.made(libraries.driver().cuStreamCreate, flags)
+
+
 def compile_module(module):
     """For the op suite: every argument and result is a NumPy array."""
     kinds = (np.ndarray,) * len(module.entry.parameters), (np.ndarray,) * len(module.entry.results)
@@ -39,13 +58,17 @@ def compile_module(module):
 
 
 def placed(array, ordinal=0, stream=1):
-    """A copy on the GPU, with the same strides."""
+    """A copy on the GPU, with the same strides, whose contents arrive when that stream gets there."""
     where = DeviceArray(0, (0,), (1,), array.dtype, ordinal=ordinal, stream=stream, library="tracejit")
-    where.stream_owner = object()
+    low, high = reach(array.shape, array.strides, array.itemsize)
     with Queue([where]) as queue:
-        copy = queue.empty(array.shape, array.strides, array.dtype)
-        queue.upload(copy.pointer, array, is_ours=True)
-    return copy
+        memory = Memory(queue, high - low, stream)
+        queue.device.order(queue.stream, stream)
+        if high:
+            queue.api.cuMemcpyHtoDAsync(memory.pointer, array.ctypes.data + low, high - low, stream)
+    return replace(
+        where, pointer=memory.pointer - low, shape=array.shape, strides=array.strides, owner=memory
+    )
 
 
 def put(value):

@@ -13,6 +13,7 @@ import tracejit
 from tests.cuda import headers, stand_in
 from tests.cuda.gpu import get, placed, put
 from tests.cuda.test_programs import smooth, whole
+from tracejit.device_arrays import borrow
 from tracejit.runtime.cuda import libraries
 from tracejit.runtime.cuda.exports import Exported
 
@@ -55,7 +56,7 @@ def test_a_warm_call_on_gpu_arrays_neither_waits_nor_copies(driver):
     jitted(x)
     driver.calls.clear()
     result = jitted(x)
-    assert not [name for name in driver.calls if "Synchronize" in name or "Memcpy" in name or "Event" in name]
+    assert not [name for name in driver.calls if "Synchronize" in name or "Memcpy" in name]
     assert driver.calls["cuMemAllocFromPoolAsync"] == 2  # the arena and the result
     assert get(result).shape == (30, 30)
 
@@ -88,7 +89,13 @@ def test_all_memory_is_given_back(driver):
         jitted(x, np.arange(20, 23))
     del jitted, x, result
     gc.collect()
-    assert not driver.allocated and driver.calls["cuModuleUnload"] == driver.calls["cuModuleLoadData"] == 1
+    tracejit.release_memory()
+    assert not driver.allocated and not driver.resident
+
+
+def test_a_dropped_result_serves_the_next_call(driver):
+    jitted, x = tracejit.jit(bump, strict=True), put(whole(9))
+    assert len({borrow(jitted(x)).pointer for _ in range(5)}) == 1
 
 
 def no_driver():
@@ -135,9 +142,7 @@ def test_running_out_of_memory_loses_nothing(driver):
     np.testing.assert_array_equal(get(jitted(x, rng)), noisy(np.zeros(1000), np.random.default_rng(0)))
 
 
-@pytest.mark.parametrize(
-    "name", ["cuModuleLoadData", "cuMemcpyHtoDAsync", "cuLaunchKernel", "cuGraphInstantiateWithFlags"]
-)
+@pytest.mark.parametrize("name", ["cuModuleLoadData", "cuMemcpyHtoDAsync", "cuLaunchKernel", "cuGraphLaunch"])
 def test_a_failed_status_raises_and_the_next_call_works(driver, name):
     jitted, x = tracejit.jit(smooth, device="cuda"), whole(100)
     driver.failing[name] = stand_in.UNKNOWN

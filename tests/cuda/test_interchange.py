@@ -1,17 +1,11 @@
-"""Other libraries' arrays. With no GPU, small imitations of CuPy and PyTorch keep to the same protocols."""
-
-import contextlib
-import sys
-from types import SimpleNamespace
+"""Other libraries' arrays. These are known only by the protocols that they keep to."""
 
 import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda.gpu import IS_REAL, get, placed, put
-from tracejit.device_arrays import borrow, opened
-from tracejit.runtime.cuda import libraries
-from tracejit.runtime.cuda.device import device
+from tests.cuda.gpu import IS_REAL, get, new_stream, placed, put
+from tracejit.device_arrays import borrow
 from tracejit.runtime.cuda.exports import Exported
 
 VALUES = np.arange(12.0).reshape(3, 4)
@@ -20,11 +14,6 @@ VALUES = np.arange(12.0).reshape(3, 4)
 def bump(x):
     x += 1
     return x * 2
-
-
-def new_stream():
-    with device(0):
-        return libraries.made(libraries.driver().cuStreamCreate, 1)
 
 
 class ByInterface:
@@ -72,57 +61,6 @@ def test_later_work_on_an_arguments_stream_comes_after_the_call(driver):
     assert not driver.calls["cuStreamSynchronize"]
     for array in arrays:
         np.testing.assert_array_equal(get(Exported(array)), VALUES + 1)
-
-
-def imitation(name, stream):
-    current = SimpleNamespace(ptr=stream, cuda_stream=stream)
-
-    class Array(ByDLPack):
-        __module__ = name
-        is_cuda, device = True, type("Device", (contextlib.nullcontext,), {"id": 0})()
-
-        @property
-        def __cuda_array_interface__(self):
-            assert name == "cupy"
-            return self.exported.__cuda_array_interface__
-
-        def is_neg(self):
-            return False
-
-        def flip(self, axes):
-            return Array((array := self.exported._array).viewed(np.flip(array.shadow(), axes)))
-
-    def from_dlpack(exported):
-        tensor, _ = opened(capsule := exported.__dlpack__(stream=stream, max_version=(1, 0)))
-        assert capsule and (tensor.device_type, tensor.data) == (2, exported._array.pointer)
-        assert name == "cupy" or min(tensor.strides[: tensor.rank]) >= 0
-        return Array(exported._array)
-
-    cuda = SimpleNamespace(current_stream=lambda device: current, get_current_stream=lambda device: current)
-    return SimpleNamespace(Array=Array, from_dlpack=from_dlpack, cuda=cuda)
-
-
-@pytest.mark.parametrize("name", ["cupy", "torch"])
-def test_a_known_librarys_current_stream_does_the_work(driver, monkeypatch, name):
-    monkeypatch.setitem(sys.modules, name, library := imitation(name, stream := new_stream()))
-    jitted, x = (
-        tracejit.jit(lambda x: bump(x)[::-1], strict=True),
-        library.Array(placed(VALUES, stream=stream)),
-    )
-    jitted(x)
-    driver.calls.clear()
-    result = jitted(x)
-    assert type(result) is library.Array and driver.is_idle(1)
-    assert not [call for call in driver.calls if "Synchronize" in call or "Event" in call or "Memcpy" in call]
-    np.testing.assert_array_equal(get(result), 2 * VALUES[::-1] + 4)
-
-
-def test_a_tensor_on_the_cpu_does_not_hide_one_on_the_gpu(driver, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", torch := imitation("torch", 1))
-    on_gpu, on_cpu = (torch.Array(placed(VALUES)) for _ in range(2))
-    on_cpu.is_cuda = False
-    jitted = tracejit.jit(lambda x: x is not None and hasattr(x, "T"), strict=True)
-    assert (jitted(on_cpu), jitted(on_gpu)) == (False, True)
 
 
 def test_a_read_only_array_is_not_written(gpu):

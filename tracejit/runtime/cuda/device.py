@@ -1,21 +1,24 @@
-"""A GPU, its memory, and the stream that one call works on."""
+"""A GPU, with the code and the memory that we keep on it.
 
-import os
+Any stream may be captured at any time, by us or by the user. So nothing waits for the whole context, and no
+finaliser calls the driver.
+"""
+
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tracejit.device_arrays import LEGACY_STREAM, PER_THREAD_STREAM, DeviceArray, reach
-from tracejit.errors import DeviceError, DeviceMemoryError
+from tracejit.device_arrays import LEGACY_STREAM
+from tracejit.errors import DeviceError
 from tracejit.runtime.cuda import libraries as cu
 from tracejit.runtime.cuda import toolchain
 from tracejit.runtime.cuda.libraries import made
 
+T = TypeVar("T")
 MIN_CAPABILITY = (7, 0)
 # The pool keeps up to this share of the GPU's memory for later calls, and gives the rest back.
 KEPT_SHARE = 1 / 4
@@ -47,15 +50,40 @@ def architecture(ordinal: int) -> str:
     return f"sm_{major}{minor}"
 
 
+def _when_dropped(owner: object, pile: deque[T], item: T) -> None:
+    weakref.finalize(owner, pile.append, item).atexit = False
+
+
+def _taken(pile: deque[T]) -> Iterator[T]:
+    """What it holds now, less what other threads take meanwhile."""
+    with suppress(IndexError):
+        for _ in range(len(pile)):
+            yield pile.popleft()
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.capture_modes: list[c_int] = []  # to go back to
+
+
+_THREAD = _ThreadState()
+
+
 class Device:
-    """As a context, it makes the GPU's primary context current, which is the one that other libraries use."""
+    """As a context, it makes the GPU's primary context current, which is the one that other libraries use.
+
+    It also relaxes the thread's capture mode. Or else, to wait or allocate would ruin others' captures.
+    """
 
     def __init__(self, ordinal: int) -> None:
         self.api = api = cu.driver()
         self.ordinal, self.architecture = ordinal, architecture(ordinal)
         handle = made(api.cuDeviceGet, ordinal, kind=c_int)
-        self._context, self._process = made(api.cuDevicePrimaryCtxRetain, handle), os.getpid()
+        self._context = made(api.cuDevicePrimaryCtxRetain, handle)
         self.blas_lock, self._blas = threading.RLock(), 0
+        self.kept_for_graphs: set[object] = set()  # there is no telling when the user's graphs go
+        self._dropped: deque[tuple[Callable[[], Any], int | None]] = deque()
+        self._dropped_modules: deque[int] = deque()
         with self:
             properties = cu.PoolProperties(
                 cu.CU_MEM_ALLOCATION_TYPE_PINNED, 0, cu.CU_MEM_LOCATION_TYPE_DEVICE, ordinal
@@ -63,12 +91,21 @@ class Device:
             self.pool = made(api.cuMemPoolCreate, byref(properties))
             kept = c_uint64(int(KEPT_SHARE * made(api.cuDeviceTotalMem, handle, kind=c_size_t)))
             api.cuMemPoolSetAttribute(self.pool, cu.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, byref(kept))
+            # It is ordered after every call, so to wait for it is to wait for all our work and no other.
+            self.trailing_stream = made(api.cuStreamCreate, cu.CU_STREAM_NON_BLOCKING)
+            self._event = made(api.cuEventCreate, cu.CU_EVENT_DISABLE_TIMING)
+            self._event_lock = threading.RLock()
 
     def __enter__(self) -> None:
         self.api.cuCtxPushCurrent(self._context)
+        _THREAD.capture_modes.append(mode := c_int(cu.CU_STREAM_CAPTURE_MODE_RELAXED))
+        self.api.cuThreadExchangeStreamCaptureMode(byref(mode))
 
     def __exit__(self, *_: Any) -> None:
-        self.api.cuCtxPopCurrent(byref(c_void_p()))
+        try:
+            self.api.cuThreadExchangeStreamCaptureMode(byref(_THREAD.capture_modes.pop()))
+        finally:
+            self.api.cuCtxPopCurrent(byref(c_void_p()))
 
     def blas(self) -> int:
         """The cuBLAS handle. It has one stream at a time, so hold `blas_lock` while using it."""
@@ -76,30 +113,48 @@ class Device:
             self._blas = self._blas or made(cu.cublas().cublasCreate)
         return self._blas
 
-    def release_with(self, owner: object, release: Callable[..., Any], *args: Any) -> Callable[[], Any]:
-        """Calls `release` once: when `owner` goes, on whatever thread, or when the result is called."""
-        finalizer = weakref.finalize(owner, self._release, release, *args)
-        finalizer.atexit = False  # the driver may have shut down
-        return finalizer
+    def is_captured(self, stream: int) -> bool:
+        self.api.cuStreamIsCapturing(stream, byref(status := c_int()))
+        return bool(status.value)
 
-    def _release(self, release: Callable[..., Any], *args: Any) -> None:
-        if os.getpid() == self._process:
-            with self:
-                release(*args)
-
-    def release_memory(self) -> None:
-        with self:
-            self.api.cuCtxSynchronize()  # so that every queued free has happened
-            self.api.cuMemPoolTrimTo(self.pool, 0)
+    def _runs_work(self, stream: int) -> bool:
+        try:
+            return not self.is_captured(stream)
+        except cu.LegacyStreamError:
+            return False
 
     def order(self, earlier: int, later: int) -> None:
         """What is queued on one stream from now on waits for what the other has now. The host does not."""
-        event = made(self.api.cuEventCreate, cu.CU_EVENT_DISABLE_TIMING)
-        try:
-            self.api.cuEventRecord(event, earlier)
-            self.api.cuStreamWaitEvent(later, event, 0)
-        finally:
-            self.api.cuEventDestroy(event)
+        with self._event_lock:
+            self.api.cuEventRecord(self._event, earlier)
+            self.api.cuStreamWaitEvent(later, self._event, 0)
+
+    def load(self, owner: object, cubin: bytes, names: Iterable[str]) -> dict[str, int]:
+        """The kernels, which last as long as `owner`. Dropped ones make room for them."""
+        for module in _taken(self._dropped_modules):
+            self.api.cuStreamSynchronize(self.trailing_stream)
+            self.api.cuModuleUnload(module)
+        _when_dropped(owner, self._dropped_modules, module := made(self.api.cuModuleLoadData, cubin))
+        return {name: made(self.api.cuModuleGetFunction, module, name.encode()) for name in names}
+
+    def release_after(self, owner: object, release: Callable[[], Any], stream: int | None = None) -> None:
+        """`release_dropped` calls it once `owner` has gone. If it queues work, `stream` is where."""
+        _when_dropped(owner, self._dropped, (release, stream))
+
+    def release_dropped(self) -> None:
+        for release, stream in _taken(self._dropped):
+            if stream is None or self._runs_work(stream):
+                release()
+            else:
+                self._dropped.append((release, stream))
+
+    def release_memory(self) -> None:
+        with self:
+            self.release_dropped()
+            if self._runs_work(LEGACY_STREAM):  # where our own results are freed
+                self.order(LEGACY_STREAM, self.trailing_stream)
+            self.api.cuStreamSynchronize(self.trailing_stream)  # the pool keeps what is not seen to be free
+            self.api.cuMemPoolTrimTo(self.pool, 0)
 
 
 DEVICES: dict[int, Device] = {}
@@ -107,118 +162,3 @@ DEVICES: dict[int, Device] = {}
 
 def device(ordinal: int) -> Device:
     return DEVICES.get(ordinal) or DEVICES.setdefault(ordinal, Device(ordinal))
-
-
-def _ordinal(arrays: Sequence[DeviceArray]) -> int:
-    def find(array: DeviceArray) -> int:
-        attribute = cu.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        return made(cu.driver().cuPointerGetAttribute, attribute, array.pointer, kind=c_int)
-
-    known = {array.ordinal for array in arrays if array.ordinal is not None}
-    known.update(find(array) for array in arrays if array.ordinal is None and 0 not in array.shape)
-    if len(known) > 1:
-        names = " and ".join(f"GPU {ordinal}" for ordinal in sorted(known))
-        raise DeviceError(f"the arrays of one call must be on one device, and these are on {names}")
-    return known.pop() if known else current_ordinal()
-
-
-class Memory:
-    """It is freed in the order of its stream, when the last reference goes."""
-
-    __slots__ = ("__weakref__", "pointer")
-
-    def __init__(self, queue: "Queue", nbytes: int) -> None:
-        self.pointer = queue.allocate(nbytes)
-        api = queue.device.api
-        queue.device.release_with(self, _free, api, self.pointer, queue.stream, queue.stream_owner)
-
-
-def _free(api: Any, pointer: int, stream: int, stream_owner: Any) -> None:
-    api.cuMemFreeAsync(pointer, stream)
-
-
-class Queue:
-    """The stream for work on some arrays. As a context, it comes after their libraries' earlier work on them,
-    and before their later work.
-
-    It is the first array's own stream where that can be kept alive, so that usually nothing has to wait.
-    """
-
-    def __init__(self, arrays: Sequence[DeviceArray]) -> None:
-        self.device = device(_ordinal(arrays))
-        self.api = self.device.api
-        self.stream, self.stream_owner = LEGACY_STREAM, None
-        if arrays and arrays[0].stream_owner is not None and arrays[0].stream != PER_THREAD_STREAM:
-            self.stream, self.stream_owner = arrays[0].stream, arrays[0].stream_owner
-        self._others = {array.stream for array in arrays} - {self.stream}
-        # There is no telling when another library will next use its memory, or free it.
-        self._is_shared = any(array.library is None for array in arrays)
-        self._reads_host_memory = False
-
-    def __enter__(self) -> "Queue":
-        self.device.__enter__()
-        try:
-            for other in self._others:
-                self.device.order(other, self.stream)
-        except BaseException:
-            self.device.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        try:
-            for other in self._others:
-                self.device.order(self.stream, other)
-            if self._is_shared or self._reads_host_memory:
-                self.wait()
-        finally:
-            self.device.__exit__()
-
-    def wait(self) -> None:
-        self._reads_host_memory = False
-        self.api.cuStreamSynchronize(self.stream)
-
-    def allocate(self, nbytes: int) -> int:
-        request = (
-            self.api.cuMemAllocFromPoolAsync,
-            min(max(nbytes, 1), 1 << 62),
-            self.device.pool,
-            self.stream,
-        )
-        try:
-            try:
-                return made(*request)
-            except DeviceMemoryError:
-                self.device.release_memory()
-                return made(*request)
-        except DeviceMemoryError:
-            raise DeviceMemoryError(
-                f"GPU {self.device.ordinal} is out of memory: {nbytes:,} more bytes are needed"
-            ) from None
-
-    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        low, high = reach(shape, strides, dtype.itemsize)
-        memory, where = Memory(self, high - low), (self.device.ordinal, self.stream, self.stream_owner)
-        return DeviceArray(memory.pointer - low, shape, strides, dtype, True, memory, *where, "tracejit")
-
-    def upload(self, pointer: int, array: NDArray[Any], is_ours: bool = False) -> None:
-        """Copies the array with its strides. `pointer` is where its first element goes.
-
-        The driver takes ordinary memory at once, but the caller's may be page-locked, and is then read later.
-        """
-        low, high = reach(array.shape, array.strides, array.itemsize)
-        if high:
-            self._reads_host_memory |= not is_ours
-            self.api.cuMemcpyHtoDAsync(pointer + low, array.ctypes.data + low, high - low, self.stream)
-
-    def download(self, array: NDArray[Any], pointer: int) -> None:
-        """Overwrites the array, and any gaps between its elements. The contents are there after `wait`."""
-        low, high = reach(array.shape, array.strides, array.itemsize)
-        if high:
-            self.api.cuMemcpyDtoHAsync(array.ctypes.data + low, pointer + low, high - low, self.stream)
-
-
-def host_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Ordinary memory with any strides."""
-    low, high = reach(shape, strides, dtype.itemsize)
-    return np.ndarray(shape, dtype, np.empty(high - low, np.uint8), -low, strides)

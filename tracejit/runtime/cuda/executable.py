@@ -14,11 +14,11 @@ from tracejit.passes import buffers, cost_analysis, dot_lowering, pipeline, row_
 from tracejit.passes.bodies import everywhere
 from tracejit.passes.cost_analysis import CostAnalysis
 from tracejit.runtime.cuda import device as devices
-from tracejit.runtime.cuda import libraries as cu
 from tracejit.runtime.cuda import toolchain
-from tracejit.runtime.cuda.device import Device, Memory, Queue
+from tracejit.runtime.cuda.device import Device
 from tracejit.runtime.cuda.frame import Frame, packed
-from tracejit.runtime.cuda.plan import Plan
+from tracejit.runtime.cuda.plan import Plan, needs_host
+from tracejit.runtime.cuda.queues import Memory, Queue
 from tracejit.runtime.cuda.runner import Failed, Runner
 from tracejit.runtime.executable import MemoryAnalysis, memory_analysis
 from tracejit.runtime.signature import Refusal, Signature
@@ -39,24 +39,14 @@ class _Loaded:
     """The kernels and the constants on one GPU, and the runners that no call is using."""
 
     def __init__(self, queue: Queue, cubin: bytes, plan: Plan, frame: Frame) -> None:
-        device, api = queue.device, queue.api
-        self.functions: dict[str, int] = {}
+        device, names = queue.device, {launch.name for launch in plan.launches}
         self.idle: list[Runner] = []
-        self.constants = Memory(queue, frame.constants.size)
+        self.constants = Memory(queue, frame.constants.size, device.trailing_stream)
         queue.upload(self.constants.pointer, frame.constants)
         if plan.library_calls:
             device.blas()  # now, so that it cannot fail halfway through a call
-        module = cu.made(api.cuModuleLoadData, cubin) if plan.launches else 0
-        device.release_with(self, _unload, device, module, self.constants)
-        for name in {launch.name for launch in plan.launches}:
-            self.functions[name] = cu.made(api.cuModuleGetFunction, module, name.encode())
+        self.functions = device.load(self, cubin, names) if names else {}
         queue.wait()  # later calls may be on other streams
-
-
-def _unload(device: Device, module: int, constants: Memory) -> None:
-    device.api.cuCtxSynchronize()  # any stream may still be using the code and the constants
-    if module:
-        device.api.cuModuleUnload(module)
 
 
 class Executable:
@@ -75,6 +65,7 @@ class Executable:
         numbers = [n for n, kind in enumerate(signature.arguments) if kind not in (np.ndarray, DeviceArray)]
         self._plan = plan = Plan(assignment, numbers)
         self._frame = Frame(module, self.optimised, signature, assignment.temp_bytes, list(plan.cells))
+        self._needs_host = self._frame.needs_host or needs_host(plan.actions)
         self._ir = plan.kernels.ir()
         if folder is not None:
             (folder / "kernels.ll").write_text(self._ir, encoding="utf-8")
@@ -90,6 +81,7 @@ class Executable:
         return self._cubins[architecture]
 
     def _load(self, queue: Queue) -> _Loaded:
+        queue.require_uncaptured("its code is not loaded yet, so call it once before the capture")
         with self._lock:
             if queue.device not in self._loaded:
                 cubin = self._cubin(queue.device.architecture)
@@ -102,16 +94,20 @@ class Executable:
         if refusal := frame.refusal(arguments):
             return refusal
         with Queue([arguments[slot] for slot in frame.on_device]) as queue:
+            if self._needs_host:
+                queue.require_uncaptured()
             loaded = self._loaded.get(queue.device) or self._load(queue)
+            if queue.is_captured:
+                queue.device.kept_for_graphs.add(loaded)
             try:
                 runner = loaded.idle.pop()
             except IndexError:
                 runner = Runner(self._plan, queue.device, loaded.functions)
             arena = queue.allocate(frame.nbytes) if frame.nbytes else 0
             try:
-                results = frame.enter(queue, arena, loaded.constants.pointer, arguments, runner.cells)
+                entered = frame.enter(queue, arena, loaded.constants.pointer, arguments, runner.cells)
                 runner.run(queue, arguments)
-                return frame.leave(queue, arena, arguments, results)
+                return frame.leave(queue, arena, arguments, entered)
             except Failed:
                 return Refusal.FAILED
             finally:

@@ -1,6 +1,5 @@
-"""Gives results back as arrays of the library that the arguments came from, without a copy."""
+"""Gives results back as arrays of the library that the arguments came from."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,8 @@ from numpy.typing import NDArray
 
 from tracejit import device_arrays
 from tracejit.device_arrays import DLPACK_CUDA, LEGACY_STREAM, DeviceArray
-from tracejit.runtime.cuda.device import Queue, host_array
+from tracejit.runtime.cuda.makers import MAKERS
+from tracejit.runtime.cuda.queues import Queue, device_of, host_array
 
 
 class Exported:
@@ -20,19 +20,11 @@ class Exported:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        array = self._array
-        return {
-            "version": 3,
-            "shape": array.shape,
-            "strides": None if array.shadow().flags.c_contiguous else array.strides,
-            "typestr": array.dtype.str,
-            "data": (0 if 0 in array.shape else array.pointer, not array.writeable),
-            "stream": array.stream,
-        }
+        return self._array.interface()
 
     def __dlpack_device__(self) -> tuple[int, int]:
         ordinal = self._array.ordinal
-        return DLPACK_CUDA, Queue([self._array]).device.ordinal if ordinal is None else ordinal
+        return DLPACK_CUDA, device_of([self._array]).ordinal if ordinal is None else ordinal
 
     def __dlpack__(
         self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
@@ -42,28 +34,35 @@ class Exported:
         if copy or (dl_device is not None and tuple(dl_device) != where):
             raise BufferError("this array can only be exported where it is, with no copy")
         if stream != -1 and (consumer := stream or LEGACY_STREAM) != self._array.stream:
-            with (device := Queue([self._array]).device):
-                device.order(self._array.stream, consumer)
+            with Queue([self._array]) as queue:
+                if queue.device.is_captured(consumer):  # a graph cannot wait for work outside it
+                    queue.wait()
+                else:
+                    queue.device.order(queue.stream, consumer)
         capsule = self._array.shadow().__dlpack__(max_version=max_version)
         tensor, _ = device_arrays.opened(capsule)
         tensor.device_type, tensor.device_id = where
         return capsule
 
 
-def export(array: DeviceArray, like: DeviceArray) -> Any:
-    if like.library == "torch":  # which has no negative strides
-        flipped = [axis for axis, stride in enumerate(array.strides) if stride < 0]
-        forwards = array.viewed(np.flip(array.shadow(), tuple(flipped))) if flipped else array
-        tensor = sys.modules["torch"].from_dlpack(Exported(forwards))
-        return tensor.flip(flipped) if flipped else tensor
-    if like.library == "cupy":
-        with like.source.device:
-            return sys.modules["cupy"].from_dlpack(Exported(array))
-    if like.library == "numba":
-        return sys.modules["numba.cuda"].as_cuda_array(Exported(array), sync=False)
+def _lent(array: DeviceArray, like: DeviceArray) -> Any:
+    """For a library that cannot be asked to allocate an array, or to make a view of one."""
     if hasattr(like.source, "__array_namespace__"):
         return like.source.__array_namespace__().from_dlpack(Exported(array))
     return Exported(array)
+
+
+def _whole(array: DeviceArray, like: DeviceArray) -> Any:
+    return _lent(array, like) if array.source is None else array.source
+
+
+def export_view(view: DeviceArray, like: DeviceArray) -> Any:
+    """It is of the library that its base is of."""
+    if (maker := MAKERS.get(view.library)) is None:
+        return _lent(view, like if view.source is None else view)
+    with device_of([view]):
+        theirs = maker.view(view)
+    return to_device(to_host(view), view) if theirs is None else theirs
 
 
 def to_host(array: DeviceArray) -> NDArray[Any]:
@@ -82,7 +81,7 @@ def to_device(array: NDArray[Any], like: DeviceArray) -> Any:
     with Queue([like]) as queue:
         copy = queue.empty(dense.shape, dense.strides, dense.dtype)
         queue.upload(copy.pointer, dense, is_ours=True)
-    return export(copy, like)
+    return _whole(copy, like)
 
 
 def deliver(
@@ -96,7 +95,9 @@ def deliver(
     if like and is_view and not any(type(value) is DeviceArray for value in more):
         if type(whole) is not DeviceArray:
             return finish(*values) if finish else whole
-        return export(whole.viewed(finish(whole.shadow(), *more)) if finish else whole, like)
+        if finish is None:
+            return _whole(whole, like)
+        return export_view(whole.viewed(finish(whole.shadow(), *more)), like)
     copies = [to_host(value) if type(value) is DeviceArray else value for value in values]
     result = finish(*copies) if finish else copies[0]
     return to_device(result, like) if like and type(result) is np.ndarray else result

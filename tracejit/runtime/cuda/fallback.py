@@ -2,14 +2,17 @@
 
 import operator
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.device_arrays import MAX_DEPTH, DeviceArray, borrow, items_of, on_device
-from tracejit.runtime.cuda.device import Queue
-from tracejit.runtime.cuda.exports import export, to_device
+from tracejit.runtime.cuda import write_back
+from tracejit.runtime.cuda.exports import export_view, to_device
+from tracejit.runtime.cuda.makers import note_write
+from tracejit.runtime.cuda.queues import Queue
 
 
 class _Region(NamedTuple):
@@ -50,6 +53,23 @@ def _refilled(container: Any, items: list[Any]) -> Any:
     return getattr(container, "_make", type(container))(items)
 
 
+def _update_list(original: list[Any], before: list[Any], after: list[Any]) -> None:
+    for place, (old, new) in enumerate(zip(before, after)):
+        if new is not old:
+            original[place] = new
+    del original[len(after) : len(before)]
+    original.extend(after[len(before) :])
+
+
+def _update_dict(original: dict[Any, Any], before: dict[Any, Any], after: dict[Any, Any]) -> None:
+    """A key that was removed and added again has moved to the end, as have all that follow it."""
+    earlier = iter(before)
+    unmoved = set(takewhile(lambda key: key in earlier, after))
+    for key in before.keys() - unmoved:
+        original.pop(key, None)
+    original.update({key: new for key, new in after.items() if key not in unmoved or new is not before[key]})
+
+
 class _Copies:
     """The arguments on the host. A container is copied only if it holds a GPU array."""
 
@@ -60,17 +80,21 @@ class _Copies:
         # For each object on the host, by its id: itself, and what it is to the caller.
         self._theirs = {id(view := self._hosted[id(x.source)]): (view, x.source) for x in self.arrays}
         self._numpy_arguments: list[NDArray[Any]] = []
-        self._mutable: list[tuple[Any, Any]] = []
+        self._mutable: list[tuple[Any, Any, Any]] = []  # the copy, the original, and what that held
         self.values = [self._inward(value, MAX_DEPTH) for value in values]
 
     def _inward(self, obj: Any, depth: int) -> Any:
         if id(obj) not in self._hosted and depth and on_device([obj], depth):
-            copy = self._hosted[id(obj)] = _refilled(obj, [self._inward(x, depth - 1) for x in items_of(obj)])
+            before = obj.copy() if type(obj) in (list, dict) else obj
+            copy = _refilled(before, [self._inward(item, depth - 1) for item in items_of(before)])
+            self._hosted[id(obj)] = copy
             self._theirs[id(copy)] = copy, obj
-            self._mutable += [(copy, obj)] * (type(obj) in (list, dict))
+            if before is not obj:
+                self._mutable.append((copy, obj, before))
         elif id(obj) not in self._hosted:
             self._theirs[id(obj)] = obj, obj
-            self._numpy_arguments += [obj] * (type(obj) is np.ndarray)
+            if type(obj) is np.ndarray:
+                self._numpy_arguments.append(obj)
         return self._hosted.get(id(obj), obj)
 
     def outward(self, obj: Any, depth: int = MAX_DEPTH) -> Any:
@@ -91,23 +115,30 @@ class _Copies:
         like = self.arrays[0]
         for start, copy, _ in self._regions:
             if np.may_share_memory(array, copy):
-                source = next(each for each in self.arrays if 0 <= each.pointer - start < copy.size)
-                view = source.viewed(array)
-                view.pointer += start - copy.ctypes.data
-                return export(view, like)
+                return export_view(self._on_device(array, start - copy.ctypes.data), like)
         if any(np.may_share_memory(array, argument) for argument in self._numpy_arguments):
             return array
         return to_device(array, like)
 
+    def _on_device(self, view: NDArray[Any], shift: int) -> DeviceArray:
+        """Its base is the argument that covers most of it, since a library keeps a view within its base."""
+        low, high = (bound + shift for bound in np.lib.array_utils.byte_bounds(view))
+        base = max(self.arrays, key=lambda each: min(high, each.reach[1]) - max(low, each.reach[0]))
+        found = base.viewed(view)
+        found.pointer += shift
+        return found
+
     def write_back(self) -> None:
         with Queue(self.arrays) as queue:
             for start, copy, before in self._regions:
-                if not np.array_equal(copy, before):
-                    queue.upload(start, copy, is_ours=True)
-        for copy, original in self._mutable:
-            contents = _refilled(copy, [self.outward(item) for item in items_of(copy)])
-            original.clear()
-            (original.update if type(original) is dict else original.extend)(contents)
+                write_back.to_device_memory(queue, start, copy, changed := copy != before)
+                for array in self.arrays:
+                    low, high = (bound - start for bound in array.reach)
+                    if low >= 0 and changed[low:high].any():
+                        note_write(array)
+        for copy, original, contents in self._mutable:
+            update: Callable[..., None] = _update_dict if type(original) is dict else _update_list
+            update(original, contents, _refilled(copy, [self.outward(item) for item in items_of(copy)]))
 
 
 def run_on_host(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

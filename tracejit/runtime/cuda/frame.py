@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.device_arrays import DeviceArray, reach
@@ -15,7 +16,9 @@ from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.control import inlined
 from tracejit.ops.leaves import parameter_strides
 from tracejit.passes.buffers import Allocation
-from tracejit.runtime.cuda.device import Queue, host_array
+from tracejit.runtime.cuda import write_back
+from tracejit.runtime.cuda.makers import note_write
+from tracejit.runtime.cuda.queues import Queue, host_array
 from tracejit.runtime.launch import overlap_refusal
 from tracejit.runtime.signature import Refusal, Signature
 
@@ -55,6 +58,13 @@ class _Value(NamedTuple):
         if strides == self.strides or 0 in self.dims:
             return True
         return all(size == 1 or a == b for size, a, b in zip(self.dims, strides, self.strides))
+
+
+class _Entered(NamedTuple):
+    """By slot."""
+
+    results: dict[int, Any]
+    sent: dict[int, NDArray[Any]]  # what the NumPy arguments that may be written held at first
 
 
 def _parameters(module: Module, signature: Signature) -> list[_Value]:
@@ -97,6 +107,7 @@ class Frame:
         self._reads_numbers = any(
             each.slot - len(self._parameters) != self._failure for each in self._numbers_out
         )
+        self.needs_host = self._reads_numbers or any(each.kind is np.ndarray for each in values)
         for each in (each for each in values if each.kind is np.ndarray):
             low, high = reach(each.dims, each.strides, each.dtype.itemsize)
             self._offsets[each.slot] = self._take(high - low) - low
@@ -145,11 +156,12 @@ class Frame:
 
     def enter(
         self, queue: Queue, arena: int, constants: int, arguments: Sequence[Any], cells: Any
-    ) -> dict[int, Any]:
-        """Allocates the results, queues the copies in and fills in the cells. Gives the results by slot."""
+    ) -> _Entered:
+        """Allocates the results, queues the copies in and fills in the cells."""
         bases = self._offsets + arena
         bases[-1] = constants
         results: dict[int, Any] = {}
+        sent: dict[int, NDArray[Any]] = {}
         for number, each in enumerate(self._results):
             if number in self._aliases:
                 results[each.slot] = arguments[self._aliases[number]]
@@ -161,35 +173,36 @@ class Frame:
                 results[each.slot] = np.empty([each.dims[axis] for axis in order], each.dtype)
                 if order != sorted(order):
                     results[each.slot] = np.empty_like(results[each.slot].transpose(np.argsort(order)))
-        if self._numbers_in:
+        if queue.is_captured:
+            for each in self._numbers_in:
+                queue.fill(bases.item(each.slot), np.array(arguments[each.slot], each.dtype).tobytes())
+        elif self._numbers_in:
             numbers = np.array(tuple(arguments[each.slot] for each in self._numbers_in), self._record)
             queue.upload(arena, numbers, is_ours=True)
         for each, given in zip(self._parameters, arguments):
             if each.kind is DeviceArray:
                 bases[each.slot] = given.pointer
+            elif each.kind is np.ndarray and each.slot in self._written:
+                sent[each.slot] = copy = host_array(each.dims, each.strides, each.dtype)
+                copy[...] = given
+                queue.upload(bases.item(each.slot), copy, is_ours=True)
             elif each.kind is np.ndarray:
                 queue.upload(
                     bases.item(each.slot), given if each.has_strides(given.strides) else given.copy()
                 )
         cells[:] = bases[self._cell_slots] + self._cell_offsets
-        return results
+        return _Entered(results, sent)
 
-    def leave(
-        self, queue: Queue, arena: int, arguments: Sequence[Any], results: dict[int, Any]
-    ) -> tuple[Any, ...]:
+    def leave(self, queue: Queue, arena: int, arguments: Sequence[Any], entered: _Entered) -> tuple[Any, ...]:
         """Fetches what the host needs, and waits only if there is any."""
+        results, sent = entered
         fetched = [
             (results[each.slot], each.slot)
             for number, each in enumerate(self._results)
             if each.kind is np.ndarray and number not in self._aliases
         ]
-        staged = []
-        for each in (self._parameters[slot] for slot in self._written):
-            if each.kind is np.ndarray:
-                array = given = arguments[each.slot]
-                if not each.has_strides(given.strides):
-                    staged.append((given, array := host_array(each.dims, each.strides, each.dtype)))
-                fetched.append((array, each.slot))
+        received = {slot: host_array(x.shape, x.strides, x.dtype) for slot, x in sent.items()}
+        fetched += [(array, slot) for slot, array in received.items()]
         numbers = np.zeros((), self._returned)
         if self._reads_numbers:
             fetched.append((numbers, self._numbers_out[0].slot))
@@ -197,8 +210,11 @@ class Frame:
             queue.download(array, arena + self._offsets.item(slot))
         if fetched:
             queue.wait()
-        for given, array in staged:
-            given[...] = array
+        for slot, after in received.items():
+            write_back.to_host_array(arguments[slot], sent[slot], after)
+        for slot in self._written:
+            if type(arguments[slot]) is DeviceArray:
+                note_write(arguments[slot])
         for each in self._numbers_out:
             value = numbers[str(each.slot)][()]
             results[each.slot] = value if type(value) is each.kind else each.kind(value)

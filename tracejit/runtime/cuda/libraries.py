@@ -18,6 +18,7 @@ NEEDS_EXTRA = (
 CUDA_ERROR_OUT_OF_MEMORY = 2
 CUDA_ERROR_NOT_INITIALIZED = 3
 CUDA_ERROR_NO_DEVICE = 100
+CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
@@ -42,7 +43,6 @@ DRIVER: Mapping[str, Sequence[Any]] = {
     "cuCtxGetDevice": [_P],
     "cuCtxPushCurrent_v2": [_P],
     "cuCtxPopCurrent_v2": [_P],
-    "cuCtxSynchronize": [],
     "cuPointerGetAttribute": [_P, c_int, _P],
     "cuModuleLoadData": [_P, _P],
     "cuModuleUnload": [_P],
@@ -56,14 +56,16 @@ DRIVER: Mapping[str, Sequence[Any]] = {
     "cuMemcpyDtoHAsync_v2": [_P, _P, c_size_t, _P],
     "cuMemcpyDtoDAsync_v2": [_P, _P, c_size_t, _P],
     "cuMemsetD8Async": [_P, c_ubyte, c_size_t, _P],
+    "cuMemsetD32Async": [_P, c_uint, c_size_t, _P],
     "cuStreamCreate": [_P, c_uint],
     "cuStreamDestroy_v2": [_P],
     "cuStreamSynchronize": [_P],
     "cuStreamWaitEvent": [_P, _P, c_uint],
     "cuEventCreate": [_P, c_uint],
     "cuEventRecord": [_P, _P],
-    "cuEventDestroy_v2": [_P],
     "cuLaunchKernel": [_P, *[c_uint] * 7, _P, _P, _P],
+    "cuThreadExchangeStreamCaptureMode": [_P],
+    "cuStreamIsCapturing": [_P, _P],
     "cuStreamBeginCapture_v2": [_P, c_int],
     "cuStreamEndCapture": [_P, _P],
     "cuGraphInstantiateWithFlags": [_P, _P, c_uint64],
@@ -77,8 +79,13 @@ GEMMS = {char: f"cublas{letter}gemmStridedBatched_64" for char, letter in zip("f
 CUBLAS: Mapping[str, Sequence[Any]] = {
     "cublasCreate_v2": [_P],
     "cublasSetStream_v2": [_P, _P],
+    "cublasSetWorkspace_v2": [_P, _P, c_size_t],
     **dict.fromkeys(GEMMS.values(), _GEMM),
 }
+
+
+class LegacyStreamError(DeviceError):
+    """The legacy stream is out of use, for as long as a stream that it is ordered with is captured."""
 
 
 class PoolProperties(ctypes.Structure):
@@ -146,6 +153,10 @@ def _check_driver(library: Any, name: str, status: int, *_: Any) -> None:
     failure = f"{name} failed with {(text.value or b'an unknown status').decode()} ({status})"
     if status == CUDA_ERROR_OUT_OF_MEMORY:
         raise DeviceMemoryError(f"the GPU is out of memory: {failure}")
+    if status == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        raise LegacyStreamError(
+            f"the default stream cannot be used while a blocking one is captured: {failure}"
+        )
     causes = {
         CUDA_ERROR_NO_DEVICE: "no GPU can be used: the driver finds none, or CUDA_VISIBLE_DEVICES hides it. ",
         CUDA_ERROR_NOT_INITIALIZED: "CUDA does not survive a fork: start processes with 'spawn'. ",

@@ -23,6 +23,8 @@ from tracejit.runtime.cuda import counting, products, sorts
 
 # A loop of a known length that has at most this many launches in all is queued like straight code.
 MAX_UNROLLED_LAUNCHES = 256
+# The most that NVIDIA recommends for any GPU.
+BLAS_WORKSPACE_BYTES = 32 << 20
 
 
 @dataclass(eq=False)
@@ -105,6 +107,16 @@ def launches(actions: Iterable[Action]) -> float:
     return total
 
 
+def needs_host(actions: Iterable[Action]) -> bool:
+    """Whether the host has to wait for the GPU on the way."""
+    return any(
+        action.trips is None or needs_host(action.body)
+        if isinstance(action, Loop)
+        else isinstance(action, HostCall | Check | Branch)
+        for action in actions
+    )
+
+
 def _in_runs(actions: Sequence[Action]) -> list[Action]:
     grouped: list[Action] = []
     for action in actions:
@@ -134,6 +146,8 @@ class Plan:
         # Scratch for one action at a time: a kernel's workspace, and the operands that cuBLAS needs copied.
         self.workspace, self._staged = Allocation(), (Allocation(), Allocation())
         self.cell(self.workspace)
+        # Without this, cuBLAS would allocate its own inside each graph.
+        self.blas_workspace = Allocation(nbytes=BLAS_WORKSPACE_BYTES)
         self.launches: list[Launch] = []
         self.host_calls: list[Instruction] = []
         self.library_calls = 0
@@ -194,6 +208,7 @@ class Plan:
         if is_small_product(step):
             return self._launched(self.kernels.matmul(step))
         self.library_calls += 1
+        self.cell(self.blas_workspace)
         actions, places, layouts = [], [], []
         for place, spare in zip(step.operands, self._staged):
             if products.matrices(place) is None:

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from ctypes import c_uint, c_void_p
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tracejit.errors import DeviceError
 from tracejit.passes.buffers import Place
 from tracejit.runtime.cuda import libraries as cu
 from tracejit.runtime.cuda import plan
-from tracejit.runtime.cuda.device import Device, Queue, host_array
+from tracejit.runtime.cuda.device import Device
 from tracejit.runtime.cuda.libraries import made
 from tracejit.runtime.cuda.plan import Action
 from tracejit.runtime.cuda.products import Factor
+from tracejit.runtime.cuda.queues import Queue, host_array
 
 MIN_GRAPH_LAUNCHES = 8
 # A counted loop's graph holds about this many launches, and is used if it can be launched a few times.
@@ -34,7 +37,12 @@ class _Graph:
     def __init__(self, device: Device, graph: int, cells_after: bytes) -> None:
         self.handle = made(device.api.cuGraphInstantiateWithFlags, graph, 0)
         self.cells_after = np.frombuffer(cells_after, np.uint64)
-        device.release_with(self, device.api.cuGraphExecDestroy, self.handle)
+        device.release_after(self, partial(device.api.cuGraphExecDestroy, self.handle))
+
+
+class _NoGraph(Enum):
+    SEEN_ONCE = auto()
+    UNRECORDABLE = auto()
 
 
 class Runner:
@@ -45,7 +53,7 @@ class Runner:
         self.cells = np.zeros(len(planned.cells), np.uint64)
         self._stream = c_void_p()
         self._launches = {launch: self._packed(launch, functions) for launch in planned.launches}
-        self._graphs: dict[Hashable, _Graph | None] = {}  # None for what has been seen once
+        self._graphs: dict[Hashable, _Graph | _NoGraph] = {}
         self._is_recording = False
         self._queue: Queue
         self._factors: dict[int, float] = {}
@@ -109,9 +117,11 @@ class Runner:
         blas, dtype = cu.cublas(), product.places[2].shape.dtype
         (a, b, c), (left, right) = map(self._address, product.places), product.layouts
         batch, rows, columns, depth = product.sizes
-        factors = np.array([alpha, beta], dtype)
+        factors, workspace = np.array([alpha, beta], dtype), self._plan.blas_workspace
         with self._device.blas_lock:
             blas.cublasSetStream(handle := self._device.blas(), self._stream)
+            # Setting the stream has made it forget the workspace.
+            blas.cublasSetWorkspace(handle, self.cells.item(self._plan.cells[workspace]), workspace.nbytes)
             getattr(blas, cu.GEMMS[dtype.char])(
                 *(handle, right.is_transposed, left.is_transposed, columns, rows, depth),
                 *(factors.ctypes.data, b, right.leading, right.batch_step, a, left.leading, left.batch_step),
@@ -197,16 +207,19 @@ class Runner:
 
     def _as_graph(self, name: Hashable, work: Callable[[], None]) -> None:
         """A graph is recorded when the same work comes again at the same addresses, as is likely."""
-        if self._is_recording:
+        if self._is_recording or self._queue.is_captured:
             return work()
         key = name, self.cells.tobytes(), *self._factors.values()
         if key not in self._graphs:
             if len(self._graphs) == MAX_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
-            self._graphs[key] = None
+            self._graphs[key] = _NoGraph.SEEN_ONCE
             # What is inside is not worth a graph of its own, since this will have one.
             return self._recording(work)
-        graph = self._graphs[key] = self._graphs.pop(key) or self._record(work)
+        graph = self._graphs.pop(key)
+        graph = self._graphs[key] = self._record(work) if graph is _NoGraph.SEEN_ONCE else graph
+        if isinstance(graph, _NoGraph):
+            return self._recording(work)
         self._api.cuGraphLaunch(graph.handle, self._stream)
         self.cells[:] = graph.cells_after
         return None
@@ -218,7 +231,16 @@ class Runner:
         finally:
             self._is_recording = False
 
-    def _record(self, work: Callable[[], None]) -> _Graph:
+    def _record(self, work: Callable[[], None]) -> _Graph | _NoGraph:
+        """Another thread can ruin a capture. Nothing has run then, and a lasting fault will show again."""
+        cells_before = self.cells.copy()
+        try:
+            return self._capture(work)
+        except DeviceError:
+            self.cells[:] = cells_before
+            return _NoGraph.UNRECORDABLE
+
+    def _capture(self, work: Callable[[], None]) -> _Graph:
         """On a stream of its own, since the default stream cannot be captured and others may be in use."""
         api, graph = self._api, c_void_p()
         self._stream.value = made(api.cuStreamCreate, cu.CU_STREAM_NON_BLOCKING)

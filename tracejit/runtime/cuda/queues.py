@@ -1,0 +1,146 @@
+"""The stream that one call works on, and the memory that it allocates and copies there."""
+
+from collections.abc import Callable, Sequence
+from ctypes import c_int
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracejit.device_arrays import LEGACY_STREAM, DeviceArray, reach
+from tracejit.errors import DeviceError, DeviceMemoryError
+from tracejit.runtime.cuda import libraries as cu
+from tracejit.runtime.cuda.device import Device, current_ordinal, device
+from tracejit.runtime.cuda.libraries import made
+from tracejit.runtime.cuda.makers import MAKERS
+
+T = TypeVar("T")
+
+
+def device_of(arrays: Sequence[DeviceArray]) -> Device:
+    def find(array: DeviceArray) -> int:
+        attribute = cu.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return made(cu.driver().cuPointerGetAttribute, attribute, array.pointer, kind=c_int)
+
+    known = {array.ordinal for array in arrays if array.ordinal is not None}
+    known.update(find(array) for array in arrays if array.ordinal is None and 0 not in array.shape)
+    if len(known) > 1:
+        names = " and ".join(f"GPU {ordinal}" for ordinal in sorted(known))
+        raise DeviceError(f"the arrays of one call must be on one device, and these are on {names}")
+    return device(known.pop() if known else current_ordinal())
+
+
+class Memory:
+    """Once the last reference has gone, it is freed in the order of a stream that outlives it."""
+
+    __slots__ = ("__weakref__", "pointer")
+
+    def __init__(self, queue: "Queue", nbytes: int, stream: int = LEGACY_STREAM) -> None:
+        self.pointer = queue.allocate(nbytes)
+        queue.device.release_after(self, partial(queue.api.cuMemFreeAsync, self.pointer, stream), stream)
+
+
+class Queue:
+    """The stream for work on some arrays. As a context, it comes after their libraries' earlier work on them,
+    and before their later work.
+
+    If the first array's library allocates the results, it is that array's stream, and else the legacy one.
+    """
+
+    def __init__(self, arrays: Sequence[DeviceArray]) -> None:
+        self.device = device_of(arrays)
+        self.api = self.device.api
+        self._like = arrays[0] if arrays and arrays[0].library in MAKERS else None
+        self.stream = self._like.stream if self._like else LEGACY_STREAM
+        self._others = {array.stream for array in arrays} - {self.stream}
+        # There is no telling when another library will next use its memory, or free it.
+        self._is_shared = any(array.library is None for array in arrays)
+        self._reads_host_memory = False
+        self.is_captured = False  # by the user: what is queued goes into a graph, and does not run yet
+
+    def __enter__(self) -> "Queue":
+        self.device.__enter__()
+        try:
+            self.is_captured = any(map(self.device.is_captured, (self.stream, *self._others)))
+            if self._others or self._is_shared:
+                self.require_uncaptured("its arrays are on several streams, or are of an unknown library")
+            self.device.release_dropped()
+            for other in self._others:
+                self.device.order(other, self.stream)
+        except BaseException:
+            self.device.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        try:
+            for later in () if self.is_captured else (*self._others, self.device.trailing_stream):
+                self.device.order(self.stream, later)
+            if self._is_shared or self._reads_host_memory:
+                self.wait()
+        finally:
+            self.device.__exit__()
+
+    def require_uncaptured(self, reason: str = "the host would have to wait for the GPU") -> None:
+        """To raise here, and not in the driver, leaves the user's capture valid."""
+        if self.is_captured:
+            raise DeviceError(f"a stream is being captured, and a CUDA graph cannot hold this call: {reason}")
+
+    def wait(self) -> None:
+        self.require_uncaptured()
+        self._reads_host_memory = False
+        self.api.cuStreamSynchronize(self.stream)
+
+    def _making_room(self, nbytes: int, allocate: Callable[..., T], *args: Any) -> T:
+        try:
+            try:
+                return allocate(*args)
+            except DeviceMemoryError:
+                self.device.release_memory()
+                return allocate(*args)
+        except DeviceMemoryError:
+            raise DeviceMemoryError(
+                f"GPU {self.device.ordinal} is out of memory: {nbytes:,} more bytes are needed"
+            ) from None
+
+    def allocate(self, nbytes: int) -> int:
+        request = min(max(nbytes, 1), 1 << 62), self.device.pool, self.stream
+        return self._making_room(nbytes, made, self.api.cuMemAllocFromPoolAsync, *request)
+
+    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        """For a result."""
+        low, high = reach(shape, strides, dtype.itemsize)
+        if like := self._like:
+            return self._making_room(high, MAKERS[like.library].empty, like, shape, strides, dtype)
+        memory, where = Memory(self, high - low), (self.device.ordinal, self.stream)
+        return DeviceArray(memory.pointer - low, shape, strides, dtype, True, memory, *where, "tracejit")
+
+    def fill(self, pointer: int, data: bytes) -> None:
+        """Writes a few whole words. A graph keeps their values, where of a copy it keeps the address."""
+        for number, word in enumerate(np.frombuffer(data + bytes(-len(data) % 4), np.uint32).tolist()):
+            self.api.cuMemsetD32Async(pointer + 4 * number, word, 1, self.stream)
+
+    def upload(self, pointer: int, array: NDArray[Any], is_ours: bool = False) -> None:
+        """Copies the array with its strides. `pointer` is where its first element goes.
+
+        The driver takes ordinary memory at once, but the caller's may be page-locked, and is then read later.
+        """
+        self.require_uncaptured()
+        low, high = reach(array.shape, array.strides, array.itemsize)
+        if high:
+            self._reads_host_memory |= not is_ours
+            self.api.cuMemcpyHtoDAsync(pointer + low, array.ctypes.data + low, high - low, self.stream)
+
+    def download(self, array: NDArray[Any], pointer: int) -> None:
+        """Overwrites the array, and any gaps between its elements. The contents are there after `wait`."""
+        self.require_uncaptured()
+        low, high = reach(array.shape, array.strides, array.itemsize)
+        if high:
+            self.api.cuMemcpyDtoHAsync(array.ctypes.data + low, pointer + low, high - low, self.stream)
+
+
+def host_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Ordinary memory with any strides."""
+    low, high = reach(shape, strides, dtype.itemsize)
+    return np.ndarray(shape, dtype, np.empty(high - low, np.uint8), -low, strides)
