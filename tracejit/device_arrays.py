@@ -196,6 +196,14 @@ def borrow(obj: Any) -> DeviceArray:
     return array
 
 
+def can_borrow(obj: Any) -> bool:
+    try:
+        borrow(obj)
+    except DeviceError:
+        return False
+    return True
+
+
 def _c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     strides = [itemsize]
     for size in shape[:0:-1]:

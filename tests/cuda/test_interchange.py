@@ -1,11 +1,13 @@
 """Other libraries' arrays. These are known only by the protocols that they keep to."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
 import tracejit
 from tests.cuda.gpu import IS_REAL, get, new_stream, placed, put
-from tracejit.device_arrays import borrow
+from tracejit.device_arrays import borrow, opened
 from tracejit.runtime.cuda.exports import Exported
 
 VALUES = np.arange(12.0).reshape(3, 4)
@@ -68,6 +70,18 @@ def test_a_read_only_array_is_not_written(gpu):
     with pytest.raises(ValueError, match="read-only"):
         tracejit.jit(bump)(ByInterface(array, data=(array.pointer, True)))
     np.testing.assert_array_equal(get(Exported(array)), VALUES)
+
+
+def test_a_copy_that_dlpack_made_is_not_written(gpu):
+    class Copying(ByDLPack):
+        def __dlpack__(self, stream, max_version):
+            capsule = Exported(placed(VALUES)).__dlpack__(stream=stream, max_version=max_version)
+            flags = ctypes.c_uint64.from_address(ctypes.addressof(opened(capsule)[0]) - 8)
+            flags.value |= 2
+            return capsule
+
+    with pytest.raises(ValueError, match="read-only"):
+        tracejit.jit(bump)(Copying(placed(VALUES)))
 
 
 def test_a_misaligned_array_falls_back(gpu):

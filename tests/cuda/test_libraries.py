@@ -144,6 +144,21 @@ def test_a_tensor_that_needs_a_gradient_is_taken_only_where_none_is_recorded(tor
     assert not jitted.cache_info().fallbacks
 
 
+def test_an_attribute_that_needs_a_gradient_is_left_to_the_plain_function(torch):
+    class Model:
+        @tracejit.jit
+        def kind(self):
+            return type(self.weight)
+
+    model = Model()
+    model.weight = torch.put(VALUES)
+    model.weight.requires_grad = True
+    with pytest.warns(tracejit.FallbackWarning, match="requires a gradient"):
+        assert {model.kind() for _ in range(100)} == {imitations.Tensor}
+    torch.grad_is_enabled = False
+    assert model.kind() is np.ndarray
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from tracejit import signals
-from tracejit.device_arrays import DeviceArray, borrow, is_on_device, may_be_on_device
-from tracejit.errors import Unsupported
+from tracejit.device_arrays import DeviceArray, borrow, can_borrow, is_on_device, may_be_on_device
+from tracejit.errors import DeviceError, Unsupported
 from tracejit.hlo import ELEMENT_TYPES, Instruction
 from tracejit.rules import Abstract, Boundary, ShapedArray, find_rule, is_constant
 from tracejit.tracing.places import Place, is_library, is_unchanging, is_unchanging_class
@@ -263,9 +263,16 @@ class Outside:
 
     def _admit_gpu_array(self, real: Any, place: Place) -> Abstract:
         self._guard_type(real, place)
+        try:
+            array = borrow(real)
+        except DeviceError as error:
+            self._miss_if(place, "{1}({0})", can_borrow)
+            if type(place.path) is tuple:  # it is no argument, so the plain function may use it as it is
+                raise Unsupported(str(error)) from None
+            raise
         name = self.script.read(f"{self.script.constant(borrow)}({place.name})")
         self.on_gpu, self.gpu_array = True, self.gpu_array or name
-        return self._input(name, borrow(real))
+        return self._input(name, array)
 
     def _admit_object(self, real: Any, place: Place) -> tuple[Any, Place]:
         kind = type(real)
