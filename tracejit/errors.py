@@ -13,6 +13,10 @@ class Unsupported(BaseException):
     """Ends a trace. It is no `Exception`, so that the user's `except` clauses never see it."""
 
 
+class Warns(Unsupported):
+    """Ends a trace where the plain function gives a warning, which the filters may turn into an error."""
+
+
 class DeviceError(RuntimeError):
     """The GPU cannot be used as it was asked to be."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import logging
@@ -82,6 +83,7 @@ class Jitted(Wrapper, Generic[P, R]):
         """Forget every specialisation, and reset the counts."""
         self.hits = self._fallbacks = 0
         self._cache = Cache()
+        self._may_warn = False
         self._warned: set[tuple[str, Source | None]] = set()
         self._last_guards: tuple[Any, ...] | None = None
         self._latest: Entry | None = None
@@ -189,6 +191,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def _install(self, cache: Cache, key: Key, program: Program) -> Callable[..., Any]:
         executable, bind = compile_program(program)
         cache.from_disk += executable.from_disk
+        self._may_warn |= program.may_warn
         cache.add(key, entry := self._entry(bind, is_refusal=False))
         self._put_in_front(cache, entry)
 
@@ -220,13 +223,13 @@ class Jitted(Wrapper, Generic[P, R]):
         """The trace raised. If the plain function does too, that is the user's error and no fallback."""
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._remember(cache, key, refused, self._run_then_report)
-        self._report(refused.cause, refused.source)
+        self._report_afterwards(refused.cause, refused.source)
         self._fallbacks += 1
         return result
 
     def _run_then_report(self, cause: str, source: Source | None, /, *args: Any, **kwargs: Any) -> Any:
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
-        self._report(cause, source)
+        self._report_afterwards(cause, source)
         self._fallbacks += 1
         return result
 
@@ -242,10 +245,11 @@ class Jitted(Wrapper, Generic[P, R]):
             return self._fall_back("an array that it writes overlaps another", None, *args, **kwargs)
         # This raises the error, unless the function catches it.
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
-        if not self._strict:
-            self._report(
-                "it handles an error that depends on the data, NumPy warns of a slice without numbers,"
-                " a length differs from the traced one, or an int needs more than 64 bits",
+        # If it has failed so that NumPy can warn, a warning of ours would be one too many.
+        if not self._strict and not self._may_warn:
+            self._report_afterwards(
+                "it handles an error that depends on the data, a length differs from the traced one,"
+                " or an int needs more than 64 bits",
                 None,
             )
         self._fallbacks += 1
@@ -262,6 +266,11 @@ class Jitted(Wrapper, Generic[P, R]):
     def _message(self, cause: str, source: Source | None) -> str:
         file, line = source or self._definition()
         return f"{self._name} is not compiled: {cause} ({file}, line {line})"
+
+    def _report_afterwards(self, cause: str, source: Source | None) -> None:
+        """The call has had its effects, so no filter may turn the warning into its outcome."""
+        with contextlib.suppress(FallbackWarning):
+            self._report(cause, source)
 
     def _report(self, cause: str, source: Source | None) -> None:
         if self._strict:

@@ -113,7 +113,7 @@ def _observe(function, args):
     memories = {}
     args = _copied(args, memories, {})
     result = error = None
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, np.errstate(all="ignore"):
         warnings.simplefilter("always")
         try:
             result = function(*args)
@@ -128,7 +128,7 @@ def _observe_jitted(function, args, native):
     jitted = tracejit.jit(function, strict=True)
     if native:
         return _observe(jitted, args), jitted
-    with mock.patch.object(executable, "Executable", _Evaluated):
+    with mock.patch.object(executable, "Executable", Evaluated):
         return _observe(jitted, args), jitted
 
 
@@ -194,7 +194,7 @@ def _assert_same_value(got, want, ulp, slack):
             assert_same(part(got), part(want), ulp if want.dtype.kind in "fc" else 0)
 
 
-class _Evaluated:
+class Evaluated:
     """Stands in for an `Executable`, for the one call that it was traced for."""
 
     from_disk = False

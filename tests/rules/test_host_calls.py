@@ -18,6 +18,7 @@ from tests.rules.strategies import arrays, shapes
 from tracejit import ops
 from tracejit.hlo import Module, Shape
 from tracejit.hlo.parser import ParseError, parse_module
+from tracejit.hlo.printer import module_text
 from tracejit.ops import host_call, pure_routines
 from tracejit.rules.sorting import MAX_MEDIAN_LENGTH, MIN_ROWS
 
@@ -129,6 +130,50 @@ def test_warnings_come_once_and_name_the_users_line():
     with warnings.catch_warnings(), pytest.raises(RuntimeWarning):
         warnings.simplefilter("error")
         jitted(x)
+
+
+def test_a_warning_comes_once_when_the_call_then_fails():
+    jitted = tracejit.jit(program("np.nanmedian(a * 2) + a[b]"), strict=True)
+    with pytest.warns(RuntimeWarning) as seen, pytest.raises(IndexError):
+        jitted(np.full(3, np.nan), np.array([7]))
+    assert len(seen) == 1
+
+
+@pytest.mark.parametrize(("action", "fallbacks"), [("ignore", 0), ("default", 1)])
+def test_a_warning_that_would_not_be_shown_costs_no_plain_run(action, fallbacks):
+    jitted = tracejit.jit(lambda x: np.nanmedian(x * 2, axis=0), strict=True)
+    with warnings.catch_warnings(record=True, action=action) as seen:
+        for _ in range(3):
+            jitted(np.full((3, 1), np.nan))
+    assert len(seen) == jitted.cache_info().fallbacks == fallbacks
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["a, a", "a, y=a", "a, b", "a, a.copy()", "a, a[:]", "(c := a.T * 2), c", "np.asarray(a), a"],
+)
+def test_arguments_keep_their_identity(arguments):
+    function = program(f"import scipy.signal\n2 * scipy.signal.csd({arguments}, nperseg=4)[1]")
+    jitted = tracejit.jit(function, strict=True)
+    for b in (MATRIX.copy(), MATRIX, MATRIX.copy()):
+        np.testing.assert_array_equal(jitted(MATRIX, b), function(MATRIX, b), strict=True)
+    assert jitted.cache_info().fallbacks == 0
+    text = jitted.lower(MATRIX, MATRIX).as_text()
+    assert module_text(parse_module(text)) == text
+
+
+@pytest.mark.parametrize("needs_copy", [False, True])
+def test_a_result_that_turns_out_to_be_the_argument(monkeypatch, needs_copy):
+    def same_if_positive(a):
+        if needs_copy and not a.flags.writeable:
+            raise ValueError("buffer source array is read-only")
+        return a if a[0] > 0 else -a
+
+    monkeypatch.setitem(pure_routines._TARGETS, id(same_if_positive), "scipy.linalg.same")
+    monkeypatch.setitem(pure_routines._ROUTINES, "scipy.linalg.same", same_if_positive)
+    jitted, a = tracejit.jit(lambda a: (same_if_positive(a), a + 1), strict=True), np.ones(2)
+    assert jitted(-a)[0].tolist() == [1, 1] and jitted.cache_info().fallbacks == 0
+    assert jitted(a)[0] is a
 
 
 @pytest.fixture

@@ -168,24 +168,27 @@ def test_a_child_does_not_wait_for_the_turn_of_a_thread_that_it_lacks():
         thread.join()
 
 
-def test_threads_that_trace_at_once_leave_the_warning_filters_alone(monkeypatch):
-    """The first to enter `catch_warnings` would also be the first to leave it."""
-    inside, real = threading.Event(), host._try
+def test_other_threads_keep_their_warnings_and_filters_during_a_trace(monkeypatch):
+    inside, done, real = threading.Event(), threading.Event(), host._try
 
-    def slowly(*args):
+    def waiting(*args):
+        warnings.warn("the trace's own", stacklevel=1)
         inside.set()
-        time.sleep(0.1)
+        assert done.wait(10)
         return real(*args)
 
-    monkeypatch.setattr(host, "_try", slowly)
-    jit(partitioned).lower(np.ones(200))
-    before = list(warnings.filters)
-    inside.clear()
-    thread = started(lambda: jit(partitioned).lower(np.ones(300)))
-    assert inside.wait(10)
-    jit(partitioned).lower(np.ones(400))
-    thread.join()
-    assert warnings.filters == before
+    monkeypatch.setattr(host, "_try", waiting)
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        filters, before = warnings.filters, list(warnings.filters)
+        thread = started(lambda: jit(partitioned).lower(np.ones(300)))
+        assert inside.wait(10)
+        assert warnings.filters is filters and filters == before
+        warnings.warn("another thread's", stacklevel=1)
+        warnings.simplefilter("error", BytesWarning)
+        done.set()
+        thread.join()
+        assert warnings.filters == [("error", None, BytesWarning, None, 0), *before]
+    assert [str(each.message) for each in seen] == ["another thread's"]
 
 
 def test_a_trace_can_import_a_module_that_another_thread_is_compiling_in(tmp_path, monkeypatch):

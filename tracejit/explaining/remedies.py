@@ -7,7 +7,7 @@ _REMEDIES = {
     r"different signatures": "Pad or group the arrays into fewer shapes, and mark fewer arguments static",
     r"compiling it raised": "That is a fault in tracejit: please report it",
     r"tracing it raised": "If it raises without @jit too, fix that error first",
-    r"error state|errstate": "Keep NumPy's error modes at 'ignore' or 'warn' around the call",
+    r"seterr|errstate": "Use `with np.errstate(...)`",
     r"nothing but call": "Compiling cannot make that faster: remove @jit, or put it on the caller",
     r"overlap|same memory|same file": "Pass a copy of one of the arrays",
     r"read-only or misaligned": "Pass a copy of the array",

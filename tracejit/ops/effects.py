@@ -23,6 +23,7 @@ import numpy as np
 from tracejit.hlo import Instruction
 
 PREFIX = "tracejit.effect."
+LIST = f"{PREFIX}list"  # a pure function of a list that has grown
 # Functions of NumPy's C interface that take the bit generator and doubles, and give a double.
 DISTRIBUTIONS = (
     "standard_uniform",

@@ -5,11 +5,16 @@ Their `backend_config` spells out the call and the form of its result, in Python
     x0.transpose(1, 0), number(x1), axis=0 -> array(1, 0)
 
 `x0` is the first operand. An array's operand or result has its axes in the order of its memory, slowest
-first. The last result is a pred[], true if the routine raised or gave anything of another form.
+first. `(a0 := x0.transpose(1, 0)), a0` passes one object twice. A last keyword `errstate='divide over'`
+is not passed, but names the floating-point errors that raise.
+
+The last result is a pred[], true if the routine raised, gave anything of another form, or would have shown
+a warning. The plain function then runs, and gives that warning once.
 """
 
 import ast
 import math
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -23,6 +28,7 @@ from numpy.typing import NDArray
 from tracejit.hlo import Shape, ShapeError, Source
 from tracejit.ops import effects
 from tracejit.ops.checks import require
+from tracejit.ops.local_warnings import Filtered, as_errors
 from tracejit.ops.pure_routines import find_routine
 
 Arrays = Sequence[NDArray[Any]]
@@ -37,12 +43,35 @@ IN_PLACE: dict[str, Callable[..., None]] = {
     "numpy.partition": np.ndarray.partition,
 }
 
+# These neither warn nor compute.
+SILENT = frozenset(
+    f"numpy.{x}" for x in ("sort", "partition", "argsort", "argpartition", "lexsort", "flatnonzero")
+)
+
 _ERROR_STATE = vars(umath)["_extobj_contextvar"]
-_QUIET = vars(umath)["_make_extobj"](all="ignore")
+_ERRSTATE = re.compile(r"(.*?)(?:(?:, )?errstate='((?:(?:divide|over|under|invalid) ?)+)')?", re.DOTALL)
+
+
+class _Copy(np.ndarray):
+    """Owns the memory of a copied operand, which tells its views from a routine's new arrays."""
+
+
+def _writable(operand: NDArray[Any]) -> NDArray[Any]:
+    copy = _Copy(operand.shape, operand.dtype).view(np.ndarray)
+    copy[...] = operand
+    return copy
+
+
+def _is_of_copy(value: Any) -> bool:
+    while isinstance(value, np.ndarray) and type(value) is not _Copy:
+        value = value.base
+    return type(value) is _Copy
+
+
 _NAMES = {
     "number": np.ndarray.item,
     "scalar": lambda x: x[()],
-    "writable": np.array,  # a copy, for the routines that refuse read-only memory
+    "writable": _writable,  # a copy, for the routines that refuse read-only memory
     "chosen": lambda mask, x: x.compress(mask),
     "dtype": np.dtype,
     "typed": lambda dtype, value: np.dtype(dtype).type(value),
@@ -53,6 +82,7 @@ _NAMES = {
     **{kind.__name__: kind for kind in (bool, int, float, complex, slice, range)},
 }
 _SYNTAX = (ast.Call, ast.keyword, ast.Constant, ast.Tuple, ast.List, ast.UnaryOp, ast.USub, ast.Load)
+_ALIASING = (ast.NamedExpr, ast.Store)
 
 
 def is_in_order(strides: Sequence[int], dims: Sequence[int]) -> bool:
@@ -68,9 +98,12 @@ def _parse(text: str, names: Sequence[str]) -> ast.expr:
     except SyntaxError as error:
         raise ShapeError(f"backend_config has a syntax error in {text!r}") from error
     for node in ast.walk(tree):
-        named = isinstance(node, ast.Name) and node.id in names
+        named = isinstance(node, ast.Name) and (node.id in names or bool(re.fullmatch(r"a\d+", node.id)))
         transposes = isinstance(node, ast.Attribute) and node.attr == "transpose"
-        require(named or transposes or isinstance(node, _SYNTAX), f"backend_config cannot hold {text!r}")
+        require(
+            named or transposes or isinstance(node, _SYNTAX + _ALIASING),
+            f"backend_config cannot hold {text!r}",
+        )
     return tree
 
 
@@ -80,22 +113,21 @@ def caller(target: str, arguments: str, count: int, source: Source | None = None
 
 
 def bound(routine: Any, arguments: str, count: int, source: Source | None = None) -> Callable[..., Any]:
-    """The routine as a function of the operands. Its warnings name the user's line."""
-    operands = [f"x{number}" for number in range(count)]
-    _parse(f"routine({arguments})", ["routine", *operands, *_NAMES])
-    tree = ast.parse(f"lambda {', '.join(operands)}: routine({arguments})", mode="eval")
+    """The routine as a function of the operands. To `warnings`, the user's own line calls it."""
+    operands, names = [f"x{number}" for number in range(count)], {**_NAMES, "routine": routine}
+    _parse(f"routine({arguments})", [*operands, *names])
+    text = f"lambda {', '.join(names)}: lambda {', '.join(operands)}: routine({arguments})"
     file, line = source or Source("<host call>", 1)
-    code = compile(ast.increment_lineno(tree, max(line - 1, 0)), file, "eval")
-    return eval(code, {**_NAMES, "routine": routine, "__name__": _module_name(source)})
+    code = compile(ast.increment_lineno(ast.parse(text, mode="eval"), max(line - 1, 0)), file, "eval")
+    return eval(code, _globals_of(source))(**names)
 
 
-def _module_name(source: Source | None) -> str:
-    """Warning filters can name a module."""
-    modules = tuple(sys.modules.items()) if source else ()
-    spaces = ((name, vars(module)) for name, module in modules if type(module) is ModuleType)
-    return next(
-        (name for name, space in spaces if source and space.get("__file__") == source.file), "__main__"
-    )
+def _globals_of(source: Source | None) -> dict[str, Any]:
+    """They have the name that filters match, and the record of the warnings that have been shown."""
+    modules = tuple(sys.modules.values()) if source else ()
+    spaces = (vars(module) for module in modules if type(module) is ModuleType)
+    found = (space for space in spaces if source and space.get("__file__") == source.file)
+    return next(found, {"__name__": "__main__"})
 
 
 class _Stores:
@@ -116,7 +148,9 @@ class _Stores:
             # Operands are read-only, and so is any view of one.
             if type(value) is not np.ndarray or value.dtype != out.dtype or not value.flags.writeable:
                 return False
-            if value.base is not None and any(np.may_share_memory(value, arrays[n]) for n in operands):
+            if value.base is not None and (
+                _is_of_copy(value) or any(np.may_share_memory(value, arrays[n]) for n in operands)
+            ):
                 return False
             value = value.transpose(order) if order else value
             if value.shape != out.shape:
@@ -178,6 +212,12 @@ class _Stores:
 def callback(target: str, config: str, count: int, shape: Shape, source: Source | None = None) -> Any:
     """A function that takes `count` read-only operands and then the results, which it fills in."""
     arguments, _, form = config.rpartition(" -> ")
+    parts = _ERRSTATE.fullmatch(arguments)
+    assert parts is not None
+    arguments, raising = parts[1], dict.fromkeys((parts[2] or "").split(), "raise")
+    error_state = vars(umath)["_make_extobj"](all="ignore", **raising)
+    # Other effects cannot be done again, so their warnings go out at once.
+    may_warn = target == effects.LIST if target.startswith(effects.PREFIX) else target not in SILENT
     in_place, stores = form == "in_place()", _Stores(count)
     require(
         not in_place or (target in IN_PLACE and count > 0), f"{target} is no pure routine that works in place"
@@ -195,11 +235,16 @@ def callback(target: str, config: str, count: int, shape: Shape, source: Source 
     require(results[-1] == Shape(np.dtype(bool)), "a host call's last result is a pred[]")
 
     def run(*arrays: NDArray[Any]) -> None:
-        state = _ERROR_STATE.set(_QUIET)
+        state = _ERROR_STATE.set(error_state)
         try:
             if in_place:
                 arrays[count][...] = arrays[0]
-            done = store(call(arrays[count], *arrays[1:count]) if in_place else call(*arrays[:count]), arrays)
+                done = store(call(arrays[count], *arrays[1:count]), arrays)
+            elif may_warn:
+                with Filtered(as_errors):
+                    done = store(call(*arrays[:count]), arrays)
+            else:
+                done = store(call(*arrays[:count]), arrays)
         except Exception:
             done = False  # the plain function will raise it again
         except BaseException as interruption:

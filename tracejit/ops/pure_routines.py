@@ -63,6 +63,9 @@ _ALL_BUT = {
     "scipy.fft": "get_workers register_backend set_backend set_global_backend set_workers skip_backend",
 }
 
+# Where ufuncs are known to be pure, unlike those that `np.frompyfunc` makes.
+UFUNC_LIBRARIES = ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
+
 _ROUTINES: dict[str, Callable[..., Any]] = {}
 _TARGETS: dict[Hashable, str] = {}
 _unread = {*_ONLY, *_ALL_BUT}
@@ -108,6 +111,10 @@ def target_of(callee: Any) -> str | None:
 
 def find_routine(target: str) -> Callable[..., Any]:
     _read_new_modules()
+    library, _, name = target.rpartition(".")
+    members = vars(sys.modules[library]) if library in UFUNC_LIBRARIES and library in sys.modules else {}
+    if isinstance(ufunc := members.get(name), np.ufunc):
+        return ufunc
     if target not in _ROUTINES:
         raise ShapeError(f"custom-call target {target!r} is not a pure routine of an imported module")
     return _ROUTINES[target]

@@ -18,6 +18,7 @@ from tracejit.rules.moves import Dims
 from tracejit.rules.strides import agreed_order, stride_order
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
+from tracejit.rules.watching import only_where
 
 NO_VALUE: Any = np._NoValue
 
@@ -173,7 +174,8 @@ def as_output(out: Any) -> Array | None:
 
 def store(out: Array, value: Instruction, mask: Array | None = None) -> Array:
     """Write a value that broadcasts to `out`, where `mask` is true."""
-    value = stretched(cast(value, out.dtype), out.shape)
+    with only_where(None if mask is None else mask.read()):
+        value = stretched(cast(value, out.dtype), out.shape)
     out.write(value if mask is None else ops.select(stretched(mask.read(), out.shape), value, out.read()))
     return out
 

@@ -56,7 +56,7 @@ def _flags(a: Array) -> Record:
     c, f = a.is_contiguous("C"), a.is_contiguous("F")
     flags = {"c_contiguous": c, "contiguous": c, "f_contiguous": f, "fortran": f, "fnc": f and not c}
     # No call checks these of an argument.
-    if a.storage.parameter is None:
+    if a.storage.parameter is None and not a.warns_of_writes:
         flags.update(writeable=a.writeable, aligned=True)
     return Record(type(np.empty(0).flags), forc=c or f, **flags)
 
@@ -111,6 +111,7 @@ def set_attribute(abstract: Abstract, name: str, value: Any) -> None:
         raise Unsupported(f"assigning to {abstract.python_type.__name__}.{name}")
     if abstract.storage.parameter is not None and abstract.owner is None:
         raise Unsupported("assigning to the shape of an array from outside the function")
+    np.empty(0).shape = (0,)  # where NumPy warns of this, the trace hears it
     view = abstract.reshape(value)
     if view.storage is not abstract.storage:
         raise Unsupported("assigning a shape that needs a copy")

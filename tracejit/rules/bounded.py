@@ -27,6 +27,7 @@ from tracejit.rules.registry import RULES, Overriding, Rule, rule
 from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.values import Array, Number, Scalar
 from tracejit.rules.views import Window
+from tracejit.rules.watching import watched
 
 R = TypeVar("R", bound=Rule)
 Sizes = tuple[Size, ...]
@@ -227,6 +228,12 @@ def filled(operand: Any, padding: Any, axes: Sequence[int] | None = None) -> Any
     result = data.copy("K")
     result.write(ops.select(mask, data.read(), moves.full(data.shape, padding, data.dtype)))
     return result
+
+
+def tamed(operand: Any) -> Any:
+    """The operand with zeros as its padding, if other numbers there could set off a check for errors."""
+    needs_zeros = isinstance(operand, Bounded) and operand.dtype.kind in "fc" and watched()
+    return Bounded(filled(operand, 0), operand.sizes) if needs_zeros else operand
 
 
 def agreed(sizes: Sequence[Size]) -> Size:

@@ -21,6 +21,7 @@ from tracejit.rules.bounded import (
     for_bounded_too,
     owning,
     sizes_of,
+    tamed,
     view_of,
 )
 from tracejit.rules.einsum import parse_subscripts
@@ -63,6 +64,7 @@ def _cross(_: Rule, a: Any, b: Any, **options: Any) -> Any:
     if any(as_axis(options.get("axis", -1), x.ndim) != x.ndim - 1 for x in pair):
         return NotImplemented
     sizes = broadcast_sizes([sizes_of(x) for x in pair])
+    pair = [tamed(x) for x in pair]
     return owning(call(np.cross, *(fitted(x, sizes) for x in pair)), sizes)
 
 

@@ -27,6 +27,7 @@ from tracejit.rules.bounded import (
     mapped,
     owning,
     sizes_of,
+    tamed,
     view_of,
 )
 from tracejit.rules.extents import Selection
@@ -39,6 +40,7 @@ from tracejit.rules.registry import Rule, call
 from tracejit.rules.slicing import WHOLE, sliced
 from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.values import Array, Value
+from tracejit.rules.watching import only_where
 
 
 def _both(*names: str) -> list[Any]:
@@ -64,7 +66,8 @@ def _converted(ordinary: Rule, a: Any, *args: Any, **options: Any) -> Any:
         return ordinary(call(np.ndarray.copy, call(np.stack, rows)))
     if (added := operator.index(options.pop("ndmin", 0)) - a.ndim) > 0:
         return sliced(_converted(ordinary, a, *args, **options), [None] * added)
-    data = ordinary(a.data, *args, **options)
+    with only_where(counted(a.sizes)):
+        data = ordinary(a.data, *args, **options)
     if data is a.data:
         return a
     return view_of(data, a.sizes) if data.storage is a.data.storage else owning(data, a.sizes)
@@ -79,7 +82,8 @@ def _fill(ordinary: Rule, a: Any, value: Any) -> Any:
 def _copyto(ordinary: Rule, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
     src, where = as_padded(src), as_padded(where)
     sizes = broadcast_sizes([sizes_of(src), sizes_of(where)], sizes_of(dst))
-    return ordinary(fitted(dst, sizes), fitted(src, sizes), casting, fitted(where, sizes))
+    with only_where(counted(sizes)):
+        return ordinary(fitted(dst, sizes), fitted(src, sizes), casting, fitted(where, sizes))
 
 
 # Elementwise functions
@@ -93,12 +97,14 @@ def _elementwise(function: Any, operands: Sequence[Any], out: Any = None, harmle
     operands = [None if x is None else as_padded(x) for x in operands]
     sizes = broadcast_sizes([sizes_of(x) for x in operands], None if out is None else sizes_of(out))
     data = [fitted(x, sizes) for x in operands]
-    if not harmless and (counts := counted(sizes)) is not None:
+    counts = counted(sizes)
+    if not harmless and counts is not None:
         data = [call(np.where, Array.holding(counts), x, x.dtype.type(1)) if _varies(x) else x for x in data]
-    if out is not None:
-        function(*data, out=fitted(out, sizes))
-        return out
-    result = function(*data)
+    with only_where(counts):
+        if out is not None:
+            function(*data, out=fitted(out, sizes))
+            return out
+        result = function(*data)
     return tuple(owning(x, sizes) for x in result) if type(result) is tuple else owning(result, sizes)
 
 
@@ -159,7 +165,8 @@ def _clip(ordinary: Rule, *operands: Any, out: Any = None, **options: Any) -> An
 
 @bounded_rule(*_both("round", "around"))
 def _round(ordinary: Rule, a: Any, decimals: Any = 0) -> Any:
-    return mapped(a, lambda data: ordinary(data, decimals))
+    with only_where(counted(sizes_of(a))):
+        return mapped(a, lambda data: ordinary(data, decimals))
 
 
 def _by_element(function: Any, place: int, most: int, _: Rule, *args: Any, **options: Any) -> Any:
@@ -243,7 +250,7 @@ def _where_counted(function: Any, _: Rule, a: Any, *args: Any, **kwargs: Any) ->
     axes = as_axes(options.get("axis"), a.ndim)
     if (counts := counted(a.sizes, axes)) is not None:
         options["where"] = Array.holding(counts, order_like(a.data))
-    return _left(a.sizes, axes, call(function, _quiet(function, a, axes).data, **options))
+    return _left(a.sizes, axes, call(function, _quiet(function, tamed(a), axes).data, **options))
 
 
 def _extreme(function: Any, largest: bool, _: Rule, a: Any, *args: Any, **kwargs: Any) -> Any:
@@ -331,7 +338,7 @@ def _norm(_: Rule, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = Fa
     axes = as_axes(axis, x.ndim)
     if ord is not None and (len(axes) > 1 or static(ord) not in (1, 2, math.inf)):
         return NotImplemented
-    return _left(x.sizes, axes, call(np.linalg.norm, filled(x, 0, axes), ord, axis, keepdims))
+    return _left(x.sizes, axes, call(np.linalg.norm, filled(tamed(x), 0, axes), ord, axis, keepdims))
 
 
 @bounded_rule(sum)
@@ -340,7 +347,7 @@ def _sum(_: Rule, items: Any, /, start: Any = 0) -> Any:
         return NotImplemented
     _fail_if_empty(items, [0])  # the result would be `start`, which has another type
     counts = counted(items.sizes, [0])
-    total = added_up(items.data, start, None if counts is None else Array.holding(counts))
+    total = added_up(tamed(items).data, start, None if counts is None else Array.holding(counts))
     return owning(total, items.sizes[1:])
 
 
@@ -367,7 +374,7 @@ def _product(ordinary: Rule, a: Any, b: Any) -> Any:
     left, right = sizes_of(a), sizes_of(b)
     inner = agreed([left[-1], right[0]])
     left, right = (*left[:-1], inner), (inner, *right[1:])
-    a, b = view_of(fitted(a, left), left), view_of(fitted(b, right), right)
+    a, b = tamed(view_of(fitted(a, left), left)), tamed(view_of(fitted(b, right), right))
     return owning(ordinary(filled(a, 0, [a.ndim - 1]), filled(b, 0, [0])), (*left[:-1], *right[1:]))
 
 
@@ -383,5 +390,5 @@ def _vector_product(ordinary: Rule, a: Any, b: Any) -> Any:
 def _accumulated(ordinary: Rule, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     if axis is None and a.ndim > 1:
         a = call(np.ndarray.flatten, a)
-    a = compacted(a, [axis := as_axis(0 if axis is None else axis, a.ndim)])
+    a = tamed(compacted(a, [axis := as_axis(0 if axis is None else axis, a.ndim)]))
     return owning(ordinary(a.data, axis, None if dtype is None else as_dtype(dtype)), a.sizes)

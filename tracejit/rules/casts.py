@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Warns
 from tracejit.hlo import Instruction
+from tracejit.rules.float_errors import check, check_cast
 from tracejit.rules.terms import Term, fail_if, select
+from tracejit.rules.trace import Errors
 from tracejit.rules.values import Array, Number, Value, supported
+from tracejit.rules.watching import on_constants
 
 DType = np.dtype[Any]
 # NumPy leaves floats that do not fit an integer to the processor: Arm saturates, and x86 gives the
@@ -35,7 +38,7 @@ def widened(x: Term) -> Term:
 
 def _keep_imaginary_part(source: DType, target: DType) -> None:
     if source.kind == "c" and target.kind not in "bc":
-        raise Unsupported(f"casting {source} to {target} discards the imaginary part")
+        raise Warns(f"casting {source} to {target} discards the imaginary part")
 
 
 def cast(x: Instruction, dtype: DType) -> Instruction:
@@ -44,8 +47,13 @@ def cast(x: Instruction, dtype: DType) -> Instruction:
         return x
     _keep_imaginary_part(x.dtype, dtype)
     if x.dtype.kind == "f" and dtype.kind in "iu":
+        register = dtype if dtype.itemsize >= 4 or _SATURATES else np.dtype(np.int32)
+        check({Errors.INVALID: lambda: out_of_range(Term(x), register)})
         return _truncated(widened(Term(x)), dtype).value
-    return ops.convert(x, dtype=dtype)
+    result = ops.convert(x, dtype=dtype)
+    if dtype.kind in "fc":
+        check_cast(x, result)
+    return result
 
 
 def out_of_range(x: Term, dtype: DType) -> Term:
@@ -63,7 +71,7 @@ def packed(item: Any, dtype: DType) -> Instruction:
         _keep_imaginary_part(item.dtype, dtype)
     if not isinstance(item, Value):
         cell = np.empty((), supported(dtype))
-        with np.errstate(all="ignore"):
+        with on_constants():
             cell[()] = item
         return ops.constant(literal=cell)
     x = item.read()
@@ -81,7 +89,7 @@ def converted(operand: Any, dtype: DType) -> Instruction:
     """An operand as a ufunc converts it: a Python number must fit, and all else is cast."""
     if isinstance(operand, np.generic):
         _keep_imaginary_part(operand.dtype, dtype)
-        with np.errstate(all="ignore"):
+        with on_constants():
             return ops.literal(operand.astype(supported(dtype)))
     if isinstance(operand, Value) and not isinstance(operand, Number):
         return cast(operand.read(), dtype)

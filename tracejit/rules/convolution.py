@@ -10,10 +10,12 @@ from tracejit.errors import Unsupported
 from tracejit.rules.arguments import as_array, common_dtype
 from tracejit.rules.registry import call, rule
 from tracejit.rules.values import Array
+from tracejit.rules.watching import unwatched
 
 _INTERNALS = vars(np._core._multiarray_umath)  # type: ignore[attr-defined]
 
 
+@unwatched()
 def _correlate(flips_back: bool, a: Any, v: Any, mode: Any = "valid") -> Array:
     a, v = as_array(a), as_array(v)
     if a.ndim != 1 or v.ndim != 1 or not (a.size and v.size) or mode not in ("valid", "same", "full"):

@@ -12,7 +12,9 @@ from tracejit.rules.arguments import as_array, common_dtype, dtype_of, is_scalar
 from tracejit.rules.registry import call, rule
 from tracejit.rules.searching import FLOAT, entries_before, require_all, require_ascending
 from tracejit.rules.tables import looked_up, tallied
+from tracejit.rules.total_errors import check_total
 from tracejit.rules.values import Array
+from tracejit.rules.watching import only_where
 
 # Integers below this are floats too.
 EXACT = 2.0**53
@@ -101,11 +103,13 @@ def _equal_bins(a: Any, count: int, given: Any) -> tuple[Any, Any]:
     edges = as_array(call(np.linspace, first, last, count + 1, dtype=dtype))
     require_all(edges[:-1] < edges[1:])
     x = a.astype(dtype)
-    guess = ((x - first) / call(np.subtract, last, first) * count).astype(np.intp).clip(0, count - 1)
+    is_inside = (a >= first) & (a <= last)
+    with only_where(is_inside.read()):
+        guess = ((x - first) / call(np.subtract, last, first) * count).astype(np.intp).clip(0, count - 1)
     # A value that moves down is below the edge above it, so both tests can start from the guess.
     below = x < looked_up(edges.read(), guess)
     above = (x >= looked_up(edges[1:].read(), guess)) & (guess != count - 1)
-    return np.where((a >= first) & (a <= last), guess + 1 - below + above, 0), edges
+    return np.where(is_inside, guess + 1 - below + above, 0), edges
 
 
 def _as_sample(a: Any) -> Any:
@@ -126,6 +130,8 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
         places = _searched_places(a, edges)
     else:
         places, edges = _equal_bins(a, count, range)
+    if weights is not None:
+        check_total(np.add, weights.read(), [0], weights.read())
     totals = _totals(places, edges.size, weights)[1:].astype(np.intp if weights is None else weights.dtype)
     return totals / (edges[1:] - edges[:-1]).astype(float) / totals.sum() if density else totals, edges
 

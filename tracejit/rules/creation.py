@@ -29,6 +29,7 @@ from tracejit.rules.slicing import is_integer
 from tracejit.rules.terms import Term, select
 from tracejit.rules.values import Array, supported
 from tracejit.rules.views import Retype
+from tracejit.rules.watching import on_constants
 
 
 def _on_the_host(device: Any, like: Any = None) -> None:
@@ -132,7 +133,8 @@ def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = Non
         numbers = range(*bounds)
         size, head = len(numbers), np.array(numbers[:2], np.intp if dtype is None else dtype)
     else:
-        real = np.arange(*bounds, dtype=dtype, **named)
+        with on_constants():
+            real = np.arange(*bounds, dtype=dtype, **named)
         size, head = len(real), real[:2]
     if size <= 2 or supported(head.dtype).kind == "b":
         return as_array(list(np.arange(*bounds, dtype=dtype, **named)), head.dtype)

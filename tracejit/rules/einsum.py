@@ -23,6 +23,7 @@ from tracejit.rules.registry import rule
 from tracejit.rules.strides import agreed_order
 from tracejit.rules.values import Array
 from tracejit.rules.views import Window
+from tracejit.rules.watching import unwatched
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _INTERNALS = vars(einsumfunc)
@@ -71,6 +72,7 @@ def _arranged(a: Array, term: Sequence[Label], labels: Sequence[Label]) -> Array
     return a.through(Window((0,) * a.ndim, tuple(sizes.get(label, 1) for label in labels), motions))
 
 
+@unwatched()
 def _summed_product(factors: Sequence[Array], kept: int, dtype: DType) -> Instruction:
     """The factors broadcast together, and all axes but the first `kept` are summed over."""
     axes = range(factors[0].ndim)

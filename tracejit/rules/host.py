@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,14 +18,16 @@ from tracejit.ops import host_call
 from tracejit.ops.control import elements
 from tracejit.ops.effects import effect_name
 from tracejit.ops.local_warnings import swallowed
-from tracejit.ops.pure_routines import target_of
+from tracejit.ops.pure_routines import find_routine, target_of
 from tracejit.ops.ufunc_call import FLAG, is_host_call
 from tracejit.rules import examples, moves
 from tracejit.rules.arguments import NO_VALUE, type_of
 from tracejit.rules.known import concrete, constant_value
+from tracejit.rules.loop_errors import reports_special_errors
 from tracejit.rules.strides import stride_order
 from tracejit.rules.trace import CURRENT
 from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
+from tracejit.rules.watching import are_watched, host_errstate, noted_errors
 
 __all__ = ["is_wrapper", "on_host", "sole_routine", "target_of"]
 
@@ -48,7 +51,9 @@ def sole_routine(module: Module) -> str | None:
     work = [node for node in module.entry.instructions if node.op not in _PLUMBING]
     if len(work) != 1 or not is_host_call(work[0]) or work[0].attrs["backend_config"].endswith("counted()"):
         return None
-    return None if effect_name(work[0]) else work[0].attrs["custom_call_target"]
+    target = work[0].attrs["custom_call_target"]
+    # A ufunc is a host call only for the sake of its errors.
+    return None if effect_name(work[0]) or isinstance(find_routine(target), np.ufunc) else target
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,9 @@ class Arguments:
     ) -> None:
         self.operands: list[Instruction] = []
         self._copied, self._first, self._specialises = copied, first, specialises
+        # An effect does not look at the identity of its arguments.
+        self._aliases = _aliases([*args, *kwargs.values()]) if specialises else {}
+        self._bound: set[str] = set()
         named = (f"{name}={self._spell(value)}" for name, value in kwargs.items())
         self.text = ", ".join([*map(self._spell, args), *named])
 
@@ -80,6 +88,14 @@ class Arguments:
         return f"x{self._first + len(self.operands) - 1}"
 
     def _spell(self, value: Any) -> str:
+        if (alias := self._aliases.get(id(value))) is None:
+            return self._spell_anew(value)
+        if alias in self._bound:
+            return alias
+        self._bound.add(alias)
+        return f"({alias} := {self._spell_anew(value)})"
+
+    def _spell_anew(self, value: Any) -> str:
         if isinstance(value, Array):
             order = _memory_order(value.strides, value.shape)
             name = self._operand(moves.transpose(value.read(), order))
@@ -98,6 +114,34 @@ class Arguments:
         if type(value) is slice:
             return f"slice{self._spell((value.start, value.stop, value.step))}"
         return _spell_constant(value)
+
+
+def _mutable(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, Array) or type(value) is list:
+            yield value
+        if type(value) in (tuple, list):
+            yield from _mutable(value)
+
+
+def _is_one_object(a: Any, b: Any) -> bool:
+    if a is b or list in (type(a), type(b)) or (a.dtype, a.shape, a.strides) != (b.dtype, b.shape, b.strides):
+        return a is b
+    # Only a loop's first trip could be given one array twice, and its other trips must be like it.
+    return not (a.storage.lender or b.storage.lender) and CURRENT.get().call(operator.is_, a, b)
+
+
+def _aliases(values: Sequence[Any]) -> dict[int, str]:
+    """By their ids, a name for the arrays and lists that are passed more than once."""
+    firsts: list[Any] = []
+    names = {}
+    for value in _mutable(values):
+        number = next((n for n, first in enumerate(firsts) if _is_one_object(first, value)), None)
+        if number is None:
+            firsts.append(value)
+        else:
+            names[id(value)] = names[id(firsts[number])] = f"a{number}"
+    return names
 
 
 def _spell_constant(value: Any) -> str:
@@ -224,7 +268,7 @@ def _try(target: str, arguments: Arguments, values: Sequence[NDArray[Any]]) -> t
 
 def _learn(target: str, arguments: Arguments) -> _Lesson:
     errors = []
-    with swallowed() as caught:
+    with swallowed() as caught, noted_errors() as met:
         for values in examples.candidates(arguments.operands):
             try:
                 form, needs_copies = _try(target, arguments, values)
@@ -233,9 +277,14 @@ def _learn(target: str, arguments: Arguments) -> _Lesson:
                 continue
             small = sum(leaf.size for leaf in form.leaves) <= MAX_FOLDED
             constant = small and all(constant_value(x) is not None for x in arguments.operands)
-            return _Lesson(form, needs_copies, constant and not errors and not caught)
+            is_quiet = constant and not (errors or caught or are_watched(met))
+            return _Lesson(form, needs_copies, is_quiet and not _reports_errors(target))
     # Other data may do better, so the user's handlers must not see this error while tracing.
     raise AssertionError(f"{target} raised {type(errors[0]).__name__}")
+
+
+def _reports_errors(target: str) -> bool:
+    return target.startswith("scipy.") and reports_special_errors()
 
 
 def _is_copied_in_order(arguments: Arguments, given: dict[str, Any]) -> bool:
@@ -256,8 +305,9 @@ def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
     form, needs_copies, is_constant = _learn(target, arguments)
     if is_constant:
         return form.build(ops.literal(leaf.copy()) for leaf in form.leaves)
-    if needs_copies:
-        arguments = Arguments(args, kwargs, copied=True)
+    errstate = {} if target in host_call.SILENT else host_errstate()
+    if needs_copies or errstate:
+        arguments = Arguments(args, kwargs | errstate, copied=needs_copies)
     in_place = target in host_call.IN_PLACE and _is_copied_in_order(arguments, given)
     call = ops.custom_call(
         *arguments.operands,

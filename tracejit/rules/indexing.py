@@ -29,6 +29,7 @@ from tracejit.rules.bounded import (
     as_padded,
     bounded_rule,
     broadcast_sizes,
+    counted,
     data_of,
     fitted,
     sizes_of,
@@ -42,6 +43,7 @@ from tracejit.rules.registry import Rule, method, rule
 from tracejit.rules.slicing import is_basic, is_integer, sliced
 from tracejit.rules.trace import Abstract
 from tracejit.rules.values import Array, Number, Scalar, Value
+from tracejit.rules.watching import only_where
 
 
 def index_items(index: Any) -> list[Any]:
@@ -93,7 +95,8 @@ def _write_view(view: Any, value: Any, is_element: bool) -> None:
     if isinstance(view, Bounded) or isinstance(value, Bounded):
         sizes = broadcast_sizes([sizes_of(as_padded(value))], sizes_of(view))
         target, source = fitted(view, sizes), fitted(value, sizes)
-    update = assigned(source, target.dtype)
+    with only_where(counted(sizes) if isinstance(value, Bounded) else None):
+        update = assigned(source, target.dtype)
     if len(update.dims) > target.ndim and (is_element or not isinstance(source, Array)):
         raise Unsupported("setting an array element with a sequence")
     require_safe_copy(target, source)
@@ -111,7 +114,8 @@ def _write_places(a: Any, items: list[Any], value: Any) -> None:
             require_apart(data, data_of(item))
     # Unlike a store to a view, this one casts a NumPy scalar whether or not it fits.
     is_cast = isinstance(value, Scalar | np.generic) and not _picks_element(a, items)
-    update = Array.holding(converted(value, a.dtype) if is_cast else assigned(source, a.dtype))
+    with only_where(counted(value.sizes) if isinstance(value, Bounded) else None):
+        update = Array.holding(converted(value, a.dtype) if is_cast else assigned(source, a.dtype))
     places = locate(a, items)
     if update.ndim > len(places.sizes()) and (
         len(items) == 1 or not isinstance(source, Array) or not places.sizes()

@@ -14,6 +14,7 @@ from tracejit.rules.examples import MAX_REMEMBERED, calls_library, is_reached
 from tracejit.rules.strides import stride_order
 from tracejit.rules.trace import CURRENT, Abstract
 from tracejit.rules.values import Array, Number, Scalar, Value, supported
+from tracejit.rules.watching import on_constants
 
 # The most elements that an integer array from outside may have and still be specialised on.
 MAX_SPECIALISED = 16
@@ -118,5 +119,5 @@ def lifted(obj: Any) -> Any:
 
 def fold(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a pure function now, on the real values of its arguments."""
-    with np.errstate(all="ignore"):
+    with on_constants():
         return lifted(function(*static(args), **static(kwargs)))

@@ -21,9 +21,11 @@ from tracejit.rules.host import on_host
 from tracejit.rules.known import static
 from tracejit.rules.registry import rule
 from tracejit.rules.strides import agreed_order
+from tracejit.rules.total_errors import check_ordinary, check_sums_of_products
 from tracejit.rules.trace import CURRENT
 from tracejit.rules.ufuncs import loop_dtypes
 from tracejit.rules.values import supported
+from tracejit.rules.watching import unwatched
 
 # These never fail. The others report a matrix that they cannot handle through the invalid flag.
 _TOTAL = ("det", "slogdet")
@@ -45,6 +47,8 @@ def _lapack(ufunc: np.ufunc, /, *operands: Any, signature: str) -> Any:
     shapes = [Shape(dtype, (*batch, *(sizes[label] for label in core))) for dtype, core in zip(dtypes, cores)]
     inputs = [moves.broadcast(cast(a.read(), to.dtype), to.dims) for a, to in zip(arrays, shapes)]
     values = _call_lapack(name, inputs, shapes[ufunc.nin :])
+    if name in _TOTAL:  # the others run under an error state of their own
+        check_ordinary(*inputs, *values)
     order = agreed_order(len(batch), stacks)
     results = tuple(result(x, (*order, *range(len(batch), len(x.dims)))) for x in values)
     return results if ufunc.nout > 1 else results[0]
@@ -57,7 +61,9 @@ def _call_lapack(name: str, inputs: Sequence[Instruction], shapes: Sequence[Shap
         target, shape = f"{_umath_linalg.__name__}.{name}", Shape.tuple_of([*shapes, *flags])
         return elements(ops.custom_call(*operands[: len(inputs)], custom_call_target=target, shape=shape))
 
-    if attempt := elimination.attempt(name, inputs):
+    with unwatched():
+        attempt = elimination.attempt(name, inputs)
+    if attempt:
         given = [*inputs, attempt.value]
         taken = [x.shape.without_layout() for x in given]
         kept = ops.computation("eliminated", taken, lambda *x: [x[-1], *(ops.literal(False) for _ in flags)])
@@ -84,6 +90,7 @@ def _transform(ufunc: np.ufunc, a: Any, factor: Any, /, *, axes: Any, out: Any) 
         custom_call_target=f"numpy.fft._pocketfft_umath.{ufunc.__name__}",
         shape=Shape(dtypes[2], (*batch, out.shape[axis])),
     )
+    check_sums_of_products([value.operands[0]], a.shape[axis], value)
     return store(out, moves.transpose(value, moves.inverse(order)))
 
 

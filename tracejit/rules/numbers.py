@@ -98,6 +98,8 @@ def arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) ->
     wide = any(type(x) is int and not _LOWEST <= x < -_LOWEST for x in operands)
     if wide or (float in kinds and function in _ON_INTS_ONLY) or ufunc.signature:
         return fold(function, *operands)
+    if function is operator.invert and kinds == {bool}:
+        function(True)  # where Python warns of this, the trace hears it
     if function is operator.pow:
         return _power(*operands)
     kind: type = float if float in kinds or function is operator.truediv else int

@@ -22,12 +22,15 @@ from tracejit.rules.arguments import (
 from tracejit.rules.casts import cast, converted, widened
 from tracejit.rules.complex_numbers import SCALAR_OPERATORS, complex_arithmetic
 from tracejit.rules.known import concrete, work_out
+from tracejit.rules.loop_errors import WRAPS, check_loop
 from tracejit.rules.numbers import arithmetic
 from tracejit.rules.registry import call, method, rule
-from tracejit.rules.terms import Term
+from tracejit.rules.terms import Term, fail_if
+from tracejit.rules.trace import Errors
 from tracejit.rules.transcendental import c_power
 from tracejit.rules.ufuncs import loop_dtypes
 from tracejit.rules.values import Array, Number, Scalar, Value
+from tracejit.rules.watching import watched
 
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -82,22 +85,29 @@ def _is_complex_arithmetic(function: Callable[..., Any], operands: tuple[Any, ..
     return complex in kinds and all(map(is_python_number, operands))
 
 
-def _on_complex_scalars(function: Callable[..., Any], operands: tuple[Any, ...]) -> Scalar | None:
+def _on_complex_scalars(
+    function: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]
+) -> Scalar | None:
     """NumPy's scalars have arithmetic of their own, unless both have to be promoted."""
     if function not in SCALAR_OPERATORS or not any(dtype_of(x).kind == "c" for x in operands):
         return None
     dtype = common_dtype(*operands)
     if not any(dtype_of(x) == dtype and not is_python_number(x) for x in operands):
         return None
-    return Scalar(SCALAR_OPERATORS[function](*(Term(converted(x, dtype)) for x in operands)).value)
+    inputs = [converted(x, dtype) for x in operands]
+    value = SCALAR_OPERATORS[function](*map(Term, inputs)).value
+    check_loop(ufunc, inputs, value)
+    return Scalar(value)
 
 
 def _power(base: Any, exponent: Any, **out: Any) -> Any:
     if not isinstance(base, Array) and not isinstance(exponent, (Array, *_SEQUENCES)) and is_scalar(base):
         *_, dtype = loop_dtypes(np.power, (base, exponent), [None], None, "same_kind")
         if dtype.kind == "f":
-            power = c_power(*(widened(Term(converted(x, dtype))) for x in (base, exponent)))
-            return Scalar(power.to(dtype).value)
+            inputs = [converted(x, dtype) for x in (base, exponent)]
+            power = c_power(*(widened(Term(x)) for x in inputs)).to(dtype).value
+            check_loop(np.power, inputs, power)
+            return Scalar(power)
     if isinstance(base, Array) and base.dtype.char in "eFD" and type_of(exponent) in _SHORTCUTS:
         return _power_with_shortcuts(base, exponent, **out)
     if isinstance(base, Array) and base.dtype.char in "?qQ" and type_of(exponent) is int and exponent == 2:
@@ -131,10 +141,14 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -
             return function(*stand_in(operands))
         if sequences and function is operator.mul:
             return operator.mul(sequences[0], operator.index(numeric[0]))
-        if not sequences and (scalar := _on_complex_scalars(function, operands)) is not None:
+        if not sequences and (scalar := _on_complex_scalars(function, ufunc, operands)) is not None:
             return scalar
     value = _power(*operands) if ufunc is np.power else call(ufunc, *operands)
-    return value if sequences or any(isinstance(x, Array) for x in numeric) else _typed_like(value, operands)
+    if sequences or any(isinstance(x, Array) for x in numeric):
+        return value
+    if function in WRAPS and value.dtype.kind in "iu" and Errors.OVER in watched():
+        fail_if(WRAPS[function](Term(value.read()), *(Term(converted(x, value.dtype)) for x in operands)))
+    return _typed_like(value, operands)
 
 
 def _typed_like(value: Any, operands: tuple[Any, ...]) -> Any:

@@ -1,5 +1,6 @@
 """Matrix and vector products."""
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -14,16 +15,20 @@ from tracejit.rules.arguments import as_array, as_output, common_dtype, result, 
 from tracejit.rules.casts import cast
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.strides import agreed_order
+from tracejit.rules.total_errors import check_sums_of_products
 from tracejit.rules.ufuncs import loop_dtypes, split_outputs
 from tracejit.rules.values import Array
+from tracejit.rules.watching import unwatched
 
 Labels = Sequence[Hashable]
+_COUNT = np.dtype(np.float32)
 
 
 def contract(a: Instruction, left: Labels, b: Instruction, right: Labels, wanted: Labels) -> Instruction:
     """The product whose axes have the `wanted` labels. It sums over the others, which both sides have."""
     if a.dtype.kind == "b":
-        counts = contract(cast(a, np.dtype(np.float32)), left, cast(b, np.dtype(np.float32)), right, wanted)
+        with unwatched():
+            counts = contract(cast(a, _COUNT), left, cast(b, _COUNT), right, wanted)
         return cast(counts, a.dtype)
     batch = [label for label in left if label in right and label in wanted]
     summed = [label for label in left if label not in wanted]
@@ -33,7 +38,9 @@ def contract(a: Instruction, left: Labels, b: Instruction, right: Labels, wanted
         if batch:
             attrs[f"{side}_batch_dims"] = tuple(map(labels.index, batch))
     found = batch + [label for label in (*left, *right) if label not in batch and label not in summed]
-    return moves.transpose(ops.dot(a, b, **attrs), [found.index(label) for label in wanted])
+    product = ops.dot(a, b, **attrs)
+    check_sums_of_products([a, b], math.prod(a.dims[left.index(label)] for label in summed), product)
+    return moves.transpose(product, [found.index(label) for label in wanted])
 
 
 # The labels of the core axes of each operand.

@@ -25,9 +25,11 @@ from tracejit.rules.operators import truth_of
 from tracejit.rules.reductions import first_extreme, total_in_order
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, emit, fail_if
+from tracejit.rules.total_errors import check_integer_sum, check_total
 from tracejit.rules.transcendental import c_power
 from tracejit.rules.ufuncs import run_loop
 from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Value
+from tracejit.rules.watching import unwatched
 
 
 def _is_real(x: Any) -> bool:
@@ -84,6 +86,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     return np.round(number, ndigits) if isinstance(number, Scalar) else fold(round, number, ndigits)
 
 
+@unwatched()
 def _round_to_digits(number: Number, scale: float) -> Number:
     """Python rounds the exact product. The rounded one does as well, unless it is huge or falls on a tie."""
     x = Scalar(number.read())
@@ -140,9 +143,11 @@ def added_up(items: Array, start: Any, mask: Array | None = None) -> Any:
     """`sum` of the rows that count. Python adds them in order, and rounds each total."""
     dtype = common_dtype(items, start)
     if dtype.kind not in "fc":
+        check_integer_sum(cast(items.read(), dtype), converted(start, dtype), mask)
         return start + items.sum(axis=0, dtype=dtype, where=True if mask is None else mask)
     first = None if type(start) is int and start == 0 else converted(start, dtype)
-    total = total_in_order(np.add, cast(items.read(), dtype), (0,), first, mask)
+    total = total_in_order(np.add, terms := cast(items.read(), dtype), (0,), first, mask)
+    check_total(np.add, terms, (0,), total, first, mask)
     return result(total, result_order(items.ndim - 1, [items[0]]))
 
 
@@ -168,7 +173,8 @@ def _through(ufunc: np.ufunc, *numbers: Any) -> Any:
         return NotImplemented
     terms = [as_term(x, float) for x in numbers]
     *_, dtype = ufunc.resolve_dtypes((*(term.dtype for term in terms), None))
-    value = Term(run_loop(ufunc, [term.value for term in terms], [dtype])[0])
+    with unwatched():
+        value = Term(run_loop(ufunc, [term.value for term in terms], [dtype])[0])
     if dtype.kind != "f" or ufunc in (np.hypot, np.degrees):  # these two overflow quietly
         return Number(value.value)
     fail_if(abs(terms[0]).eq(np.inf) & value.is_nan() & terms[-1].eq(terms[-1]))

@@ -35,8 +35,10 @@ from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
 from tracejit.rules.registry import method, rule
 from tracejit.rules.terms import Term, select
+from tracejit.rules.total_errors import check_total
 from tracejit.rules.ufuncs import qualified_name, run_loop
 from tracejit.rules.values import Array, supported
+from tracejit.rules.watching import unwatched
 
 _WITH_IDENTITY = (np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.hypot, np.logaddexp)
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor)
@@ -73,7 +75,8 @@ def shared_computation(name: str, dtypes: list[DType], combine: Any) -> Computat
     """A computation that every trace shares, and that therefore has no source line."""
 
     def body(*parameters: Instruction) -> Any:
-        combined = combine(*map(Term, parameters))
+        with unwatched():
+            combined = combine(*map(Term, parameters))
         return combined.value if isinstance(combined, Term) else [term.value for term in combined]
 
     token = SOURCE.set(None)
@@ -231,6 +234,8 @@ def reduce(
         value = _folded(ufunc, x, start, axes[0])
     else:
         raise Unsupported(f"{ufunc.__name__}.reduce is compiled for one axis of up to {MAX_FOLDED} elements")
+    if ufunc in REORDERABLE:
+        check_total(ufunc, x, axes, value, start, mask)
     order = result_order(a.ndim, [a, mask])
     if _flag(keepdims):
         return result(moves.reshape(value, kept_as_ones(a.shape, axes)), order, out)

@@ -14,11 +14,14 @@ from tracejit.rules import moves
 from tracejit.rules.arguments import as_array, as_axis, as_dtype, as_output, result, result_order
 from tracejit.rules.casts import cast, widened
 from tracejit.rules.known import constant_value
+from tracejit.rules.loop_errors import check_loop
+from tracejit.rules.loops import LOOPS
 from tracejit.rules.reductions import MAX_FOLDED, REORDERABLE, combiner, exact_identity, reduce
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.searching import require_all
 from tracejit.rules.tables import looked_up, tallied
 from tracejit.rules.terms import Term, select
+from tracejit.rules.total_errors import check_segments
 from tracejit.rules.ufuncs import qualified_name, run_loop
 from tracejit.rules.values import Array, supported
 
@@ -71,7 +74,12 @@ def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
 def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     a = as_array(array)
     x, out = _prepared(ufunc, a, dtype, out)
-    return result(_running(ufunc, x, as_axis(axis, a.ndim)), result_order(a.ndim, [a]), out)
+    totals = _running(ufunc, x, axis := as_axis(axis, a.ndim))
+    if (length := x.dims[axis]) > 1 and (ufunc, x.dtype.kind) in LOOPS:
+        earlier = moves.slice_along(totals, axis, 0, length - 1)
+        terms, later = (moves.slice_along(each, axis, 1, length) for each in (x, totals))
+        check_loop(ufunc, [earlier, terms], later)
+    return result(totals, result_order(a.ndim, [a]), out)
 
 
 def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
@@ -172,6 +180,7 @@ def _reduceat(
         value = moves.transpose(
             _ascending_segments(ufunc, moves.transpose(x, order), starts), moves.inverse(order)
         )
+        check_segments(ufunc, x, axis, value)
     else:
         return NotImplemented
     # The array's stride along the axis has no say in the result's order.

@@ -19,6 +19,7 @@ from tracejit.rules.registry import method, rule
 from tracejit.rules.tables import looked_up
 from tracejit.rules.terms import Term, fail_if, select
 from tracejit.rules.values import Array, supported
+from tracejit.rules.watching import unwatched
 
 # Comparing with this many entries, which stay in registers, costs less than looking up the same levels.
 MAX_PIVOTS = 20
@@ -37,6 +38,7 @@ def require_ascending(table: Any) -> None:
     require_all((table[:-1] <= table[1:]).all() & (table[:1] == table[:1]).all())
 
 
+@unwatched()
 def entries_before(table: Array, keys: Array, inclusive: bool) -> Any:
     """How many entries of a sorted table are less than each key, or else at most it. NaN is neither."""
     dtype = supported(np.result_type(table.dtype, keys.dtype, np.uint8 if table.dtype == bool else bool))
@@ -129,6 +131,7 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     return result(places.read())
 
 
+@unwatched()
 def _between(x: Any, xp: Any, fp: Any) -> Any:
     """The line through the points on either side of x, with NumPy's remedies for infinite ones."""
     place = entries_before(xp[1:], x, inclusive=True)

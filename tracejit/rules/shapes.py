@@ -146,6 +146,7 @@ def _broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Array, ...]:
     views = [a if a.shape == shape else _broadcast_to(a, shape) for a in arrays]
     for view, a in zip(views, arrays):
         view.writeable = a.writeable
+        view.warns_of_writes |= view is not a
     return tuple(views)
 
 

@@ -18,6 +18,7 @@ from tracejit.rules.host import on_host
 from tracejit.rules.known import static
 from tracejit.rules.registry import method, rule
 from tracejit.rules.terms import Term, emit, select
+from tracejit.rules.total_errors import check_total
 from tracejit.rules.values import Array
 
 MIN_ROWS = 256
@@ -96,7 +97,10 @@ def _median_of_short_rows(a: Array, axes: tuple[int, ...], length: int) -> Any:
         others = [at for at in range(a.ndim) if at not in axes]
         a, axis = a.transpose(*others, *axes).reshape(*(a.shape[at] for at in others), length), len(others)
     middle = _network(a, axis, _nan_spreading)[(length - 1) // 2 : length // 2 + 1]
-    return Array.holding(moves.concatenate([item.value for item in middle], axis), order_like(a)).mean(axis)
+    median = Array.holding(moves.concatenate([item.value for item in middle], axis), order_like(a)).mean(axis)
+    if len(middle) > 1:  # NumPy adds two numbers even in a row that has a NaN
+        check_total(np.add, a.read(), [axis], median.read())
+    return median
 
 
 @method("sort")

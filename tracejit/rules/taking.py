@@ -10,7 +10,7 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Kind
 from tracejit.rules.advanced import locate
 from tracejit.rules.arguments import as_array, as_axis, as_output, result
-from tracejit.rules.bounded import Bounded, as_bounded, data_of, for_bounded_too, mapped
+from tracejit.rules.bounded import Bounded, as_bounded, data_of, filled, for_bounded_too, mapped
 from tracejit.rules.casts import DType, cast
 from tracejit.rules.indexing import assigned, index_items
 from tracejit.rules.known import fold
@@ -20,6 +20,7 @@ from tracejit.rules.registry import call, method, rule
 from tracejit.rules.selection import within
 from tracejit.rules.slicing import INDEX, WHOLE, is_basic
 from tracejit.rules.terms import Term
+from tracejit.rules.total_errors import check_updates
 from tracejit.rules.ufuncs import loop_dtypes, qualified_name, run_loop
 from tracejit.rules.values import Array
 
@@ -107,7 +108,9 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, /, *b: Any) -> None:
     values = mapped(operands[0] if operands else as_array(0), lambda data: as_array(data, dtypes[0]))
     if values.ndim > len(places.sizes()):
         raise Unsupported(f"{ufunc.__name__}.at with more dimensions than the index gives")
+    before = data_of(work).read()
     places.write(values, _step(ufunc, dtypes, a.dtype))
+    check_updates(ufunc, before, filled(values, 1).read(), data_of(work).read())
     if (written := data_of(work)).storage is not a.storage:
         a.write(cast(written.storage.value, a.dtype))
 

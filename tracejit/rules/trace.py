@@ -1,11 +1,24 @@
 """What rules need from the trace that they run in."""
 
+import enum
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
 from tracejit.hlo import Instruction
+
+
+class Errors(enum.Flag):
+    """NumPy's floating-point errors, with the bits that it gives them."""
+
+    DIVIDE, OVER, UNDER, INVALID = 1, 2, 4, 8
+
+    @property
+    def keyword(self) -> str:
+        """Its name in `np.errstate`."""
+        return str(self.name).lower()
 
 
 class Abstract(ABC):
@@ -27,6 +40,14 @@ class Trace(ABC):
     def ignores(self, warning: str) -> bool:
         """Whether the function itself filters out a RuntimeWarning with this message."""
         return False
+
+    @abstractmethod
+    def watched_errors(self) -> Errors:
+        """Those that NumPy would raise or report here, in this call and in all that its program serves."""
+
+    @abstractmethod
+    def observe(self, function: Callable[[], Any]) -> Any:
+        """What a function gives in this call. Later calls must match it."""
 
     @abstractmethod
     def obstacles(self) -> list[Instruction]:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import Instruction, Shape
 from tracejit.ops.elementwise import DIRECTIONS
+from tracejit.ops.pure_routines import UFUNC_LIBRARIES
 from tracejit.rules import moves
 from tracejit.rules.arguments import (
     as_array,
@@ -27,19 +28,19 @@ from tracejit.rules.arguments import (
 from tracejit.rules.casts import DType, converted, out_of_range
 from tracejit.rules.half_loops import formula_for
 from tracejit.rules.known import fold, static
+from tracejit.rules.loop_errors import check_loop, is_scipys, loop_on_host, needs_host, reports_special_errors
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
 from tracejit.rules.registry import method
 from tracejit.rules.terms import Term, select
 from tracejit.rules.values import Array, Number, Value, supported
+from tracejit.rules.watching import computed, only_where
 
-# Where ufuncs are known to be pure, unlike those that `np.frompyfunc` makes.
-LIBRARIES = ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
 _COMPARISONS = frozenset(DIRECTIONS.values())
 
 
 def qualified_name(ufunc: np.ufunc) -> str:
-    for library in LIBRARIES:
+    for library in UFUNC_LIBRARIES:
         if library in sys.modules and vars(sys.modules[library]).get(ufunc.__name__) is ufunc:
             return f"{library}.{ufunc.__name__}"
     raise Unsupported(f"the ufunc {ufunc.__name__} is not one of NumPy's or SciPy's")
@@ -71,10 +72,17 @@ def loop_dtypes(
 
 def run_loop(ufunc: np.ufunc, inputs: Sequence[Instruction], dtypes: Sequence[DType]) -> list[Instruction]:
     """The results, of these dtypes, of the inner loop on converted and broadcast inputs."""
-    if (ufunc, inputs[0].dtype.kind) in LOOPS:
+    is_on_host = needs_host(ufunc, [x.dtype for x in inputs])
+    if (ufunc, inputs[0].dtype.kind) in LOOPS and not is_on_host:
         terms = formula_for(ufunc, inputs[0].dtype)(*map(Term, inputs))
-        return [term.value for term in terms] if ufunc.nout > 1 else [terms.value]
+        values = [term.value for term in terms] if ufunc.nout > 1 else [terms.value]
+        check_loop(ufunc, inputs, values[0])
+        return values
+    if (mask := computed(inputs[0].dims)) is not None:  # a library must not see what NumPy would skip
+        inputs = [select(Term(mask), Term(x), 1).value for x in inputs]
     shapes = [Shape(dtype, inputs[0].dims) for dtype in dtypes]
+    if is_on_host:
+        return loop_on_host(qualified_name(ufunc), inputs, shapes)
     shape = Shape.tuple_of(shapes) if ufunc.nout > 1 else shapes[0]
     value = ops.custom_call(*inputs, custom_call_target=qualified_name(ufunc), shape=shape)
     return [ops.get_tuple_element(value, index=n) for n in range(ufunc.nout)] if ufunc.nout > 1 else [value]
@@ -124,11 +132,14 @@ def apply(
     name = qualified_name(ufunc)
     if ufunc.signature or type(subok) is not bool:
         raise Unsupported(f"{name} is not compiled")
+    if len(args) > ufunc.nin and ufunc in (np.maximum, np.minimum):
+        ufunc(0, 0, None)  # where NumPy warns of an output that is passed by position, the trace hears it
     (operands, outs), mask = split_outputs(ufunc, args, out), as_mask(where)
     if mask is not None and any(target is None for target in outs):
-        raise Unsupported(f"{name} with where= and no out= leaves elements undefined")
+        raise Warns(f"{name} with where= and no out= leaves elements undefined")
     everything = [*operands, *(x for x in (*outs, mask) if x is not None)]
-    if out is not ... and not any(isinstance(x, Value) for x in everything):
+    is_constant = out is not ... and not any(isinstance(x, Value) for x in everything)
+    if is_constant and not (is_scipys(ufunc) and reports_special_errors()):
         return fold(ufunc, *operands, dtype=dtype, casting=casting, order=order)
     dtypes = loop_dtypes(ufunc, operands, outs, dtype, casting)
     shape, own_shape = common_shape(everything), common_shape(operands)
@@ -143,8 +154,10 @@ def apply(
     if ufunc in _COMPARISONS and (compared := _compared_with_int(ufunc, operands, own_shape)):
         values = [compared]
     else:
+        own_shape = own_shape if mask is None else common_shape([*operands, mask])
         inputs = [moves.broadcast(converted(x, to), own_shape) for x, to in zip(operands, dtypes)]
-        values = run_loop(ufunc, inputs, dtypes[ufunc.nin :])
+        with only_where(None if mask is None else mask.read()):
+            values = run_loop(ufunc, inputs, dtypes[ufunc.nin :])
     # The mask may be an output too, so it is read before any is written.
     mask = None if mask is None else Array.holding(mask.read())
     results = []

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import Instruction
 from tracejit.hlo.module import next_serial
 from tracejit.rules.moves import Dims
@@ -162,6 +162,7 @@ class Array(Value):
         self.steps: tuple[Step, ...] = ()
         self.owner: Array | None = None  # for a view, the array that it was first taken from
         self.writeable = True
+        self.warns_of_writes = False  # as the results of `np.broadcast_arrays` do
         self.is_memmap = False
         self.is_joined = False  # it stands for one of several views, which may also go by other names
         self._last_read: tuple[Instruction, Instruction] | None = None
@@ -185,7 +186,7 @@ class Array(Value):
         view.shape, view.strides, view.dtype = shape, strides, self.dtype if dtype is None else dtype
         view.steps = self.steps if step is None else extended(self.steps, step)
         view.owner, view.writeable = self if self.owner is None else self.owner, self.writeable
-        view.offset = self.offset
+        view.offset, view.warns_of_writes = self.offset, self.warns_of_writes
         view.is_memmap = self.is_memmap and self.storage.parameter is not None and 0 not in shape
         if isinstance(step, Window) and view.offset is not None:
             view.offset += sum(map(operator.mul, step.starts, self.strides))
@@ -208,6 +209,8 @@ class Array(Value):
         storage = self.storage
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
+        if self.warns_of_writes:
+            raise Warns("NumPy warns of a write to a result of np.broadcast_arrays")
         if storage.tapes:
             raise Unsupported(
                 "changing an array that a rolled loop has appended to a list cannot be compiled"

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.device_arrays import DeviceArray
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import Module, Source
 from tracejit.locks import COMPILING
+from tracejit.ops.local_warnings import swallowed
 from tracejit.rules import CURRENT, ShapedArray, host
-from tracejit.tracing.library import ERROR_STATE, QUIET_MODES
 from tracejit.tracing.mapped import is_mapped, map_one_file_twice
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.places import Place
@@ -42,6 +42,7 @@ class Program(NamedTuple):
     layouts: dict[str, Hashable]
     compacts: bool  # the epilogue calls the builtins of `runtime.compaction`
     on_gpu: bool
+    may_warn: bool = False  # it may fail in order that the plain function warns
 
     def refused(self, cause: str) -> "Refused":
         return _refusal(self.script, self.layouts, cause, None)
@@ -53,18 +54,7 @@ class Refused(NamedTuple):
     script: Script
     cause: str
     source: Source | None
-    raised: bool  # the trace met an exception, so the plain function probably raises too
-
-
-_last_quiet_state = [ERROR_STATE.get()]
-
-
-def _is_quiet() -> bool:
-    """Whether NumPy lets floating-point errors pass, with at most a warning."""
-    quiet = all(mode in QUIET_MODES for mode in np.geterr().values())
-    if quiet:
-        _last_quiet_state[0] = ERROR_STATE.get()
-    return quiet
+    raised: bool  # the trace met an exception or a warning, so the plain function may well raise
 
 
 def capture(
@@ -101,16 +91,20 @@ def _attempt(
     static: Collection[int | str],
 ) -> Program | Refused:
     CURRENT.set(tracer)
+    heard: list[type[Warning]] = []
     try:
-        _guard_error_state(tracer.outside.script)
+        tracer.errors.take_over_from_caller()
         np.seterr(all="ignore")  # for this context alone
         values, named = _admit_arguments(tracer.outside, args, kwargs, static)
-        result = tracer.call(tracer.outside.known(function), *values, **named)
+        with swallowed() as heard:
+            result = tracer.call(tracer.outside.known(function), *values, **named)
+        if heard:
+            raise Warns(f"a {heard[0].__name__} that does not depend on the data cannot be compiled")
         return _finish(tracer, result, getattr(function, "__name__", type(function).__name__))
     except Raised as stop:
         cause, raised = _describe_error(stop.error), True
     except Unsupported as stop:
-        cause, raised = str(stop), False
+        cause, raised = str(stop), isinstance(stop, Warns) or bool(heard)
     except Exception as error:
         cause, raised = _describe_error(error), True
     return _refusal(tracer.outside.script, _layouts(tracer.outside), cause, tracer.source, raised)
@@ -119,14 +113,6 @@ def _attempt(
 def _describe_error(error: Any) -> str:
     texts = [part for part in getattr(error, "args", ()) if type(part) is str]
     return ": ".join([f"tracing it raised {type(error).__name__}", *texts[:1]])
-
-
-def _guard_error_state(script: Script) -> None:
-    state, last, is_quiet = map(script.constant, (ERROR_STATE.get, _last_quiet_state, _is_quiet))
-    if not _is_quiet():
-        script.miss_if(f"{is_quiet}()")
-        raise Unsupported("NumPy's error state has a mode other than 'ignore' and 'warn'")
-    script.miss_if(f"{state}() is not {last}[0] and not {is_quiet}()")
 
 
 def _admit_arguments(
@@ -164,8 +150,9 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     before += tracer.effects.lines()
     is_open_ended = tracer.has_uncounted_loop or bool(tracer.effects.exchanges)
     turns = Turns(epilogue.updated, is_open_ended) if epilogue.updated else None
-    effects = before, undo, tracer.effects.replay(), tracer.effects.context, epilogue.lines, turns
-    needs = outside.boundary.compacts, outside.on_gpu
+    after = [*tracer.errors.lines(), *epilogue.lines]
+    effects = before, undo, tracer.effects.replay(), tracer.effects.context, after, turns
+    needs = outside.boundary.compacts, outside.on_gpu, tracer.errors.may_warn
     return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)
 
 

@@ -15,12 +15,10 @@ import operator
 import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from contextvars import ContextVar
 from types import BuiltinMethodType, FunctionType, GeneratorType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy._core import umath
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, BoundRule, find_rule
@@ -37,9 +35,6 @@ if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
 
 Conversion = Callable[["Tracer", Any], Any]
-
-ERROR_STATE: ContextVar[Any] = vars(umath)["_extobj_contextvar"]
-QUIET_MODES = ("ignore", "warn")
 
 # Pure when all their arguments are known.
 PURE = {
@@ -383,28 +378,3 @@ def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
 
 def _checks(metaclass: Any) -> tuple[Any, Any]:
     return metaclass.__instancecheck__, metaclass.__subclasscheck__
-
-
-# `np.errstate` is stepped into, down to these. Compiled code is quiet, so the quiet modes do nothing.
-
-
-@model(vars(umath)["_make_extobj"])
-def _error_state(tracer: Tracer, /, **modes: Any) -> None:
-    if type(handler := modes.get("call")) is FunctionType and handler.__module__ == "numpy.linalg._linalg":
-        return  # the rules for its ufuncs make the call fail where this handler would raise
-    for name, mode in modes.items():
-        if name == "call" or (mode is not None and tracer.plain(mode) not in QUIET_MODES):
-            raise Unsupported(f"np.errstate({name}=...) is compiled only for the modes 'ignore' and 'warn'")
-
-
-@family(np.geterr, np.seterr)
-def _error_state_outside_with(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Stepping into these would blame a private function of NumPy's."""
-    raise Unsupported(f"{describe(function)} cannot be compiled")
-
-
-@family(ContextVar.set, ContextVar.reset)
-def _set_error_state(tracer: Tracer, method: Any, variable: Any, value: Any, /) -> Any:
-    if variable is not ERROR_STATE:
-        raise Unsupported(f"{describe(method)} cannot be compiled")
-    return ERROR_STATE  # stands for the token, which `errstate` compares with None

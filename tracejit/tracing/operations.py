@@ -20,6 +20,7 @@ from tracejit.rules.casts import converted
 from tracejit.rules.known import static, steers, work_out
 from tracejit.rules.registry import method
 from tracejit.rules.values import NUMBER_DTYPES
+from tracejit.rules.watching import unwatched
 from tracejit.signals import relayed
 from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import Survey, items_of
@@ -77,7 +78,8 @@ def _computation(
     reachable = [each.container for each in Survey(tracer.outside, [function]).containers.values()]
     stored = _stored(tracer.outside, reachable)
     inputs = [placeholder(shape) for shape in shapes]
-    root = _instruction(tracer.call(function, *map(_value, inputs)))
+    with unwatched():
+        root = _instruction(tracer.call(function, *map(_value, inputs)))
     SOURCE.set(source)
     if len(tracer.failures) > failures:
         raise Unsupported(f"{describe(function)} may raise, so it cannot be a computation")

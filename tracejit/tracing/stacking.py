@@ -20,6 +20,7 @@ from tracejit.rules.intervals import narrowed
 from tracejit.rules.numbers import as_term
 from tracejit.rules.registry import Overriding
 from tracejit.rules.terms import Term, fail_if
+from tracejit.rules.watching import host_errstate
 from tracejit.tracing import filters, tallies
 from tracejit.tracing.effects import shaped
 from tracejit.tracing.tapes import Recording, Tail, Tape, example
@@ -90,7 +91,8 @@ def applied(tracer: Tracer, function: Any, items: list[Any], /, *args: Any, **kw
         pass  # opens the lists
     args, kwargs = tracer.plain(args), tracer.plain(kwargs)
     effects, length = tracer.effects, known_length(tail)
-    arguments = effects.arguments([head, Number(as_term(length, int).value), *args], kwargs)
+    given = [head, Number(as_term(length, int).value), *args]
+    arguments = effects.arguments(given, kwargs)
     few = len(tail.tape.forms) + 1
     first, second = (_tried(function, tail.tape, arguments, count) for count in (few, few + 1))
     form, size, tracer.operations = Form(first), None, tracer.operations + 1
@@ -122,6 +124,8 @@ def applied(tracer: Tracer, function: Any, items: list[Any], /, *args: Any, **kw
     constant = tracer.outside.script.constant
     call = constant(Recording.applied if size is None else functools.partial(_applied_like, first[:0]))
     action = f"{constant(functools.partial)}({call}, {recording_of(tracer, tail.tape)}, {constant(function)})"
+    if function not in (*_STACKS, min, max):
+        arguments = effects.arguments(given, kwargs | host_errstate())
     result = effects.emit(effects.lists, "list", action, arguments, form)
     tracer.fail_if(effects.lists.token.value)
     return result if size is None else owning(result, [size, *result.shape[1:]])

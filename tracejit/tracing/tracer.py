@@ -13,7 +13,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.device_arrays import DeviceArray
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import SOURCE, Instruction, Op, ShapeError, Source
 from tracejit.rules import (
     Abstract,
@@ -27,9 +27,12 @@ from tracejit.rules import (
     find_rule,
     host,
 )
+from tracejit.rules.trace import Errors
+from tracejit.rules.watching import on_constants
 from tracejit.tracing import attributes, filters, library, mapped
 from tracejit.tracing.draws import Draws
 from tracejit.tracing.effects import Effects
+from tracejit.tracing.error_state import ErrorState
 from tracejit.tracing.formulas import Formulas
 from tracejit.tracing.frame import Frame
 from tracejit.tracing.growing import Lists
@@ -101,6 +104,8 @@ class Tracer(Trace):
         self.has_mixed = self.has_uncounted_loop = False
         self.rolled = self.branched = 0
         self.formulas = Formulas(outside)
+        self.errors = ErrorState(self)
+        self.filter_blocks: list[Any] = []  # each `catch_warnings` that has been entered
         self.draws = Draws(self)
         self.effects = Effects(self)
         self.printing = Printing(self)
@@ -136,6 +141,13 @@ class Tracer(Trace):
 
     def ignores(self, warning: str) -> bool:
         return filters.ignores(self, warning)
+
+    def watched_errors(self) -> Errors:
+        return self.errors.watched()
+
+    def observe(self, function: Callable[[], Any]) -> Any:
+        self.outside.guard_call(function)
+        return function()
 
     def has_failure(self, condition: Instruction) -> bool:
         return condition in self.failures
@@ -212,7 +224,7 @@ class Tracer(Trace):
             if not host.is_wrapper(target):
                 return self._trace_call(callee, *args, **kwargs)
         except Unsupported as stop:
-            if type(stop) not in (Unsupported, Raised):
+            if type(stop) not in (Unsupported, Raised, Warns):
                 raise
         except Exception as error:
             if self.is_expected(error):
@@ -286,6 +298,8 @@ class Tracer(Trace):
                 if not kwargs:
                     self.formulas.record(result, function, args)
                 return mapped.typed(self, result, function, args, kwargs)
+            with on_constants():
+                return self.native(function, *self.plain(args), **self.plain(kwargs))
         return self.native(function, *self.plain(args), **self.plain(kwargs))
 
     def native(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.rules.arguments import as_array
+from tracejit.rules.casts import widened
+from tracejit.rules.float_errors import check
 from tracejit.rules.registry import call, rule
+from tracejit.rules.terms import Term
+from tracejit.rules.total_errors import check_ordinary
+from tracejit.rules.trace import Errors
 from tracejit.tracing.models import stepped
 
 
@@ -24,6 +30,14 @@ def _refuse() -> None:
     raise Unsupported("np.vectorize is compiled for one result, without signature= or cache=")
 
 
+def _check_errors(*arrays: Any) -> None:
+    """NumPy reports the errors that Python's own arithmetic has met. That is not checked step by step."""
+    numbers = [widened(Term(a.read())) for a in arrays if a.dtype.kind in "fc"]
+    check_ordinary(*((x * x).value for x in numbers))
+    check({Errors.UNDER: lambda: Term(ops.literal(True))})
+
+
+rule(_check_errors)(_check_errors)
 rule(_layout)(_layout)
 rule(_refuse)(_refuse)
 
@@ -45,6 +59,7 @@ def _mapped(self: Any, func: Any, args: Any) -> Any:
     results = np.empty(len(vectors[0]), dtype)
     for position in range(len(results)):
         results[position] = func(*[vector[position].item() for vector in vectors])
+    _check_errors(results, *vectors)
     return results.reshape(shape)
 
 
