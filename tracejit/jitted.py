@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterable
 from types import MethodType, SimpleNamespace
@@ -18,6 +19,7 @@ from tracejit.errors import CompileError, DeviceError, FallbackWarning, Recompil
 from tracejit.explaining.remedies import remedy
 from tracejit.hlo import Source
 from tracejit.locks import COMPILING
+from tracejit.reloading import follow_reloads
 from tracejit.runtime.signature import Refusal
 from tracejit.stages import Lowered, compile_program, plain
 from tracejit.tracing import Program, Refused, Wrapper, capture
@@ -39,6 +41,14 @@ def _miss(args: Args, kwargs: Keywords) -> Any:
     return MISS
 
 
+def _forwarded(name: str) -> property:
+    """An attribute that belongs to the plain function, where the guards see it change."""
+    return property(
+        lambda self: getattr(self.__wrapped__, name),
+        lambda self, value: setattr(self.__wrapped__, name, value),
+    )
+
+
 class Jitted(Wrapper, Generic[P, R]):
     """A function that is compiled for each signature that it is called with."""
 
@@ -46,6 +56,7 @@ class Jitted(Wrapper, Generic[P, R]):
     __slots__ = ("__call__", "__dict__", "__weakref__", "hits")
     if TYPE_CHECKING:
         __call__: Callable[P, R]
+    __code__, __defaults__, __kwdefaults__ = map(_forwarded, ("__code__", "__defaults__", "__kwdefaults__"))
 
     def __init__(
         self, function: Callable[P, R], static: frozenset[int | str], strict: bool, device: str | None
@@ -55,6 +66,7 @@ class Jitted(Wrapper, Generic[P, R]):
         self._strict = strict
         self._device = device
         self.cache_clear()
+        follow_reloads()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -222,8 +234,9 @@ class Jitted(Wrapper, Generic[P, R]):
     def _run_doubtful(self, cache: Cache, key: Key, refused: Refused, /, *args: Any, **kwargs: Any) -> Any:
         """The trace raised. If the plain function does too, that is the user's error and no fallback."""
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
-        self._remember(cache, key, refused, self._run_then_report)
-        self._report_afterwards(refused.cause, refused.source)
+        if refused.awaited_module not in sys.modules:
+            self._remember(cache, key, refused, self._run_then_report)
+            self._report_afterwards(refused.cause, refused.source)
         self._fallbacks += 1
         return result
 

@@ -1,6 +1,9 @@
 """Arrays as callers really have them."""
 
+import ctypes
 import itertools
+import mmap
+from multiprocessing import shared_memory
 
 import numpy as np
 import pytest
@@ -185,3 +188,30 @@ def test_large_temporaries_give_their_order(source):
 def test_the_order_of_a_temporary_reaches_machine_code():
     f, a = program("a.T * 2 + a"), ramp(400, 400)
     assert tracejit.jit(f, strict=True)(a).strides == f(a).strides
+
+
+def test_two_mappings_of_one_file_or_block(tmp_path):
+    def story(jit):
+        f = jit(program("a[:] = 1\nb.sum()"))
+        (path := tmp_path / "shared").write_bytes(bytes(2 * mmap.PAGESIZE))
+        with path.open("r+b") as file:
+            whole, late = mmap.mmap(file.fileno(), 0), mmap.mmap(file.fileno(), 0, offset=mmap.PAGESIZE)
+        tail = np.frombuffer(whole, offset=mmap.PAGESIZE)
+        yield f(np.zeros(4), np.zeros(4))
+        yield f(tail[:4], np.frombuffer(late)[2:6])
+        yield f(np.ctypeslib.as_array((ctypes.c_double * 4).from_buffer(late, 64)), tail[8:12])
+        block = shared_memory.SharedMemory(create=True, size=32)
+        blocks = block, shared_memory.SharedMemory(block.name)
+        block.unlink()
+        yield f(*(np.ndarray(4, buffer=each.buf) for each in blocks))
+
+    compare(story, compiles=False)
+
+
+def test_mappings_that_do_not_overlap_are_compiled(new_map):
+    def story(jit):
+        f, a = jit(program("a += 1\nb * 2")), new_map(ramp(8))
+        yield f(a[:4], np.memmap(a.filename, float)[4:]), f(a[:4], new_map(ramp(4)))
+        yield f(*(np.frombuffer(mmap.mmap(-1, 32)) for _ in "ab"))
+
+    compare(story, compiles=True)

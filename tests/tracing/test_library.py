@@ -224,3 +224,21 @@ def test_caches_whose_misses_are_ordered(jit):
         yield f(np.ones(2)), g(np.ones(2))
         scale.cache_clear()
         noisy.cache_clear()
+
+
+@faithful
+def test_guards_fill_no_cache_that_the_function_would_not(jit):
+    scale = [2.0]
+    table = functools.lru_cache(lambda n: np.arange(n) * scale[0])
+
+    def checked(x):
+        assert x[0] > 0
+        return x + table(len(x))
+
+    for f in map(jit, (lambda x: x + table(len(x)), checked)):
+        yield f(np.ones(3))
+        table.cache_clear()
+        yield f(np.ones(4)), table.cache_info().currsize
+        yield outcome(f, np.zeros(5)), table.cache_info().currsize
+        scale[0] += 1
+        yield f(np.ones(3)), f(np.ones(5))

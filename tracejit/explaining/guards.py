@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from tracejit.tracing.capture import layout_of
+from tracejit.tracing.layouts import layout_of
 from tracejit.tracing.script import Script
 
 # Guards that read these only make sure that a name still leads to the same Python.

@@ -16,6 +16,8 @@ _REMEDIES = {
     r"unrolling|rolled loop": "Put @jit on the loop's body, or carry only numbers and arrays of one shape",
     r"depends on (the contents|a random|data|the data)": "Compute that value first, and pass it in",
     r"dtype|Masked|DataFrame|Series|subclass": "Pass plain arrays of numbers, as from np.asarray(x, float)",
+    r"has been patched": "It compiles again once the patch is undone",
+    r"for the first time": "Import it before the call",
     r"handles an error": "Check the data before the call",
 }
 _OTHERWISE = "Move that step out of the function, or put @jit on the parts around it"

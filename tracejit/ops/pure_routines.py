@@ -7,7 +7,7 @@ those on the last line of `_NUMPY`, whose rules deal with that length.
 
 import sys
 from collections.abc import Callable, Hashable
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -76,8 +76,19 @@ def _identity(callee: Any) -> Hashable:
     return (id(callee.__self__), id(callee.__func__)) if type(callee) is MethodType else id(callee)
 
 
+def _is_patch(routine: Any) -> bool:
+    """Whether a test has put this in the place of the library's own."""
+    function = routine.__func__ if type(routine) is MethodType else routine
+    home = (
+        function.__globals__.get("__name__") if type(function) is FunctionType else type(function).__module__
+    )
+    return not str(home).startswith(
+        ("numpy", "scipy", "builtins", "contextlib", "functools", "uarray", "_cython")
+    )
+
+
 def _add(target: str, routine: Any) -> None:
-    if callable(routine) and not isinstance(routine, type | np.ufunc):
+    if callable(routine) and not isinstance(routine, type | np.ufunc) and not _is_patch(routine):
         _ROUTINES[target] = routine
         _TARGETS.setdefault(_identity(routine), target)
 

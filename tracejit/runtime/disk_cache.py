@@ -5,6 +5,7 @@ from where nobody but this user can write.
 """
 
 import hashlib
+import io
 import marshal
 import os
 import re
@@ -41,7 +42,7 @@ def _source_digest() -> bytes | None:
         for folder, folders, names in os.walk(_PACKAGE):
             folders[:] = sorted(set(folders) - {"__pycache__", *(_FRONT_END if folder == _PACKAGE else ())})
             for name in sorted(name for name in names if name.endswith(".py")):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                with io.FileIO(os.path.join(folder, name)) as file:
                     digest.update(name.encode() + b"\0" + file.read() + b"\0")
                 found = True
     except OSError:
@@ -147,7 +148,7 @@ def _open(directory: int, name: str, mode: str) -> BinaryIO:
     def opener(name: str, flags: int) -> int:
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=directory)
 
-    return cast(BinaryIO, open(name, mode, opener=opener))
+    return cast(BinaryIO, io.open(name, mode, opener=opener))  # noqa: UP020 (tests mock the builtin)
 
 
 def _replace(directory: int, name: str, contents: bytes) -> None:

@@ -27,7 +27,7 @@ from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_
 from tracejit.tracing import mapped
 from tracejit.tracing.heap import is_instance
 from tracejit.tracing.outside import ABSENT
-from tracejit.tracing.places import Place
+from tracejit.tracing.places import Place, is_unchanging, is_unchanging_class
 from tracejit.tracing.values import (
     ATOMS,
     C_METHODS,
@@ -111,6 +111,10 @@ def load(tracer: Tracer, owner: Any, name: str) -> Any:
         return getattr(owner, name)
     if is_constant(owner):
         return tracer.native(getattr, owner, name)
+    if _watches_patches(tracer):
+        for base in (owner if issubclass(kind, type) else kind).__mro__:
+            if not is_builtin(base) and is_unchanging_class(base):
+                tracer.outside.watch(vars(base), name)
     if isinstance(owner, Stepped | BoundRule | TracebackType) or special(tracer, owner, "__getattribute__"):
         raise Unsupported(f"reading attributes of a {type_of(owner).__name__} cannot be compiled")
     try:
@@ -121,15 +125,32 @@ def load(tracer: Tracer, owner: Any, name: str) -> Any:
         raise
 
 
-def _load_from_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
+def _watches_patches(tracer: Tracer) -> bool:
+    """Whether the code that is being traced is the user's or another library's, and not NumPy's or ours."""
+    return not tracer.frames or not is_unchanging(tracer.frames[-1].function.__globals__)
+
+
+def member(tracer: Tracer, namespace: dict[str, Any], name: str) -> Any:
+    """A module's variable or a builtin, or ABSENT."""
     outside = tracer.outside
-    members = outside.namespace(vars(module))
-    if (found := outside.item(members, name)) is not ABSENT:
+    members = outside.namespace(namespace)
+    if is_unchanging(namespace) and name not in members and _watches_patches(tracer):
+        return outside.patchable(namespace, name)
+    return outside.item(members, name)
+
+
+def _load_from_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
+    members = vars(module)
+    is_lazy = is_unchanging(members) and name not in members and "__getattr__" in members
+    if is_lazy and hasattr(module, name) and name not in members:  # NumPy imports its parts on demand
+        tracer.outside.patchable(members, name)
+        return tracer.outside.known(getattr(module, name), unchanging=True)
+    if (found := member(tracer, members, name)) is not ABSENT:
         return found
-    if (fallback := outside.item(members, "__getattr__")) is ABSENT:
+    if is_lazy:
+        return tracer.native(getattr, module, name)
+    if (fallback := member(tracer, members, "__getattr__")) is ABSENT:
         raise _missing(tracer, module, name)
-    if outside.mirrors[id(members)].place.unchanging:
-        return outside.known(tracer.native(getattr, module, name), unchanging=True)
     return tracer.call(fallback, name)
 
 

@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit import ops
-from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import Module, Source
 from tracejit.locks import COMPILING
 from tracejit.ops.local_warnings import swallowed
 from tracejit.rules import CURRENT, ShapedArray, host
-from tracejit.tracing.mapped import is_mapped, map_one_file_twice
+from tracejit.tracing.imports import FirstImport
+from tracejit.tracing.layouts import guard_layouts, layouts_of
+from tracejit.tracing.mappings import keep_mappings_apart
 from tracejit.tracing.outside import Outside
+from tracejit.tracing.patches import require_no_patch
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
-from tracejit.tracing.script import Script, same
+from tracejit.tracing.script import Script
 from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.turns import Turns
 from tracejit.tracing.values import Raised
@@ -55,6 +57,7 @@ class Refused(NamedTuple):
     cause: str
     source: Source | None
     raised: bool  # the trace met an exception or a warning, so the plain function may well raise
+    awaited_module: str | None = None  # once the plain function has imported it, the refusal is over
 
 
 def capture(
@@ -93,6 +96,7 @@ def _attempt(
     CURRENT.set(tracer)
     heard: list[type[Warning]] = []
     try:
+        require_no_patch(tracer.outside)
         tracer.errors.take_over_from_caller()
         np.seterr(all="ignore")  # for this context alone
         values, named = _admit_arguments(tracer.outside, args, kwargs, static)
@@ -103,11 +107,14 @@ def _attempt(
         return _finish(tracer, result, getattr(function, "__name__", type(function).__name__))
     except Raised as stop:
         cause, raised = _describe_error(stop.error), True
+    except FirstImport as stop:
+        refusal = _refusal(tracer.outside.script, layouts_of(tracer.outside), str(stop), tracer.source, True)
+        return refusal._replace(awaited_module=stop.module)
     except Unsupported as stop:
         cause, raised = str(stop), isinstance(stop, Warns) or bool(heard)
     except Exception as error:
         cause, raised = _describe_error(error), True
-    return _refusal(tracer.outside.script, _layouts(tracer.outside), cause, tracer.source, raised)
+    return _refusal(tracer.outside.script, layouts_of(tracer.outside), cause, tracer.source, raised)
 
 
 def _describe_error(error: Any) -> str:
@@ -134,17 +141,17 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     if any(not frame.finished and frame.in_try_block for frame in tracer.generators):
         raise Unsupported("a generator is left unfinished inside its try block")
     outside, epilogue = tracer.outside, Epilogue(tracer, result)
-    _keep_maps_apart(outside)
+    keep_mappings_apart(outside)
     failure = functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
     if (routine := host.sole_routine(module)) and not (outside.on_gpu and routine.endswith("sort")):
         raise Unsupported(f"it does nothing but call {routine}, which has no kernel")
     names = [name for name, _ in outside.inputs]
-    layouts = _layouts(outside)
+    layouts = layouts_of(outside)
     given = {name: layout for name, layout in layouts.items() if layout is not ShapedArray}
     if tracer.draws:  # the compiled code's own check comes after the draws, and undoing those is slow
-        _guard_layouts(outside.script, given)
+        guard_layouts(outside.script, given)
     may_be_refused = bool(failure or module.aliases or outside.run_time_ints) or len(given) < len(layouts)
     before, undo = tracer.draws.lines(may_be_refused or outside.on_gpu)
     before += tracer.effects.lines()
@@ -156,47 +163,9 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)
 
 
-def _keep_maps_apart(outside: Outside) -> None:
-    if len(outside.maps) > 1 and any(x.attrs["number"] in outside.maps for x in outside.boundary.written):
-        reals = {
-            place.name: outside.origin(value)[1] for value, place in outside.objects() if is_mapped(value)
-        }
-        test = f"{outside.script.constant(map_one_file_twice)}({', '.join(reals)})"
-        if map_one_file_twice(*reals.values()):
-            outside.script.miss_if(f"not {test}")
-            raise Unsupported("it writes to a memmap, and has another map of what may be the same file")
-        outside.script.miss_if(test)
-
-
-def layout_of(value: Any) -> Any:
-    if type(value) is np.ndarray:
-        return value.dtype, value.shape, value.strides, value.flags.writeable, value.flags.aligned
-    if type(value) is DeviceArray:
-        return [value.dtype, value.shape, value.strides, value.writeable, value.is_aligned]
-    return type(value)
-
-
-def _layouts(outside: Outside) -> dict[str, Hashable]:
-    inputs = filter(None, [*outside.inputs, outside.refused_array])
-    return {name: layout_of(real) for name, real in inputs if name not in outside.drawn}
-
-
-def _guard_layouts(script: Script, layouts: dict[str, Hashable]) -> None:
-    for name, layout in layouts.items():
-        if type(layout) is tuple and all(layout[3:]):  # the usual array is spared a call
-            kind, shape, strides = map(script.constant, (np.ndarray, *layout[1:3]))
-            script.miss_if(f"type({name}) is not {kind} or {name}.shape != {shape}")
-            script.miss_if(f"{name}.strides != {strides} or not {name}.flags.behaved")
-        else:
-            script.miss_if(f"{script.constant(layout_of)}({name}) != {script.constant(layout)}")
-        if type(layout) is tuple:  # `==` overlooks metadata, and takes `long` for `longlong`
-            dtype, is_same = map(script.constant, (layout[0], same))
-            script.miss_if(f"{name}.dtype is not {dtype} and not {is_same}({name}.dtype, {dtype})")
-
-
 def _refusal(
     script: Script, layouts: dict[str, Hashable], cause: str, source: Source | None, raised: bool = False
 ) -> Refused:
     """With no compiled code to check the parameters, the guards must."""
-    _guard_layouts(script, layouts)
+    guard_layouts(script, layouts)
     return Refused(script, cause, source, raised)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
@@ -13,13 +11,11 @@ from typing import TYPE_CHECKING, Any
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo.module import next_serial
-from tracejit.locks import letting_others_compile
-from tracejit.ops.local_warnings import Filtered
 from tracejit.rules import Abstract
 from tracejit.rules.intervals import interval
 from tracejit.rules.known import constant_value, steers, work_out
 from tracejit.rules.terms import Term, fail_if, select
-from tracejit.tracing import attributes, operators, prelude
+from tracejit.tracing import attributes, imports, operators, prelude
 from tracejit.tracing.branching import Branch, follow
 from tracejit.tracing.bytecode import EMPTY, decode, only_raises, variable_names
 from tracejit.tracing.counting import Counter, Rows, composed, rows_of
@@ -241,7 +237,7 @@ class Frame:
         value = outside.item(self.globals, name)
         if value is ABSENT:
             function: Any = self.function  # the stubs have `__builtins__` only for some versions
-            value = outside.item(outside.namespace(function.__builtins__), name)
+            value = attributes.member(self.tracer, function.__builtins__, name)
         if value is ABSENT:
             raise self.tracer.expected(NameError(f"name {name!r} is not defined", name=name))
         self.stack.append(value)
@@ -254,18 +250,8 @@ class Frame:
         self.stack.append(attributes.load(self.tracer, definite(self.stack.pop()), name))
 
     def import_module(self, name: str) -> None:
-        # A first import runs the module's body now, rather than on this call's way through it.
         level, members = self._take(2)
-        outside, request = self.tracer.outside, (name, self.function.__globals__, None, members, level)
-        try:
-            with letting_others_compile(), Filtered(None):
-                module = importlib.__import__(*request)
-        except ModuleNotFoundError as error:
-            outside.guard_call(_missing_module, *request)
-            raise self.tracer.expected(error, verbatim=True) from None
-        if outside.item(outside.namespace(sys.modules), module.__name__) is not module:
-            raise Unsupported(f"the module {name} is not registered under its own name")
-        self.stack.append(module)
+        self.stack.append(imports.imported(self, name, members, level))
 
     def import_member(self, name: str) -> None:
         member = attributes.find(self.tracer, self.stack[-1], name)
@@ -469,14 +455,6 @@ class Frame:
     def exit_context(self, _: None) -> None:
         leave, error = self._take(2)
         self.stack.append(self.tracer.call(leave, type(error), error, error.__traceback__))
-
-
-def _missing_module(*request: Any) -> str | None:
-    try:
-        importlib.__import__(*request)
-    except ModuleNotFoundError as error:
-        return error.name
-    return None
 
 
 _ACTIONS: dict[str, Callable[[Frame, Any], Any]] = dict(vars(Frame))

@@ -39,12 +39,6 @@ def as_memmap(array: NDArray[Any], origin: NDArray[Any] | None) -> NDArray[Any]:
     return mapped
 
 
-def map_one_file_twice(*maps: np.memmap[Any, Any]) -> bool:
-    """Such arrays may overlap though their addresses do not."""
-    files = {id(vars(each)["_mmap"]): each.filename for each in maps}
-    return len(set(files.values())) < len(files)
-
-
 def method_of(owner: Any, name: str) -> Any:
     """A method in a form whose call shows the real callee, or None if the attribute is plain data."""
     if name == "flush" and isinstance(owner, Array):

@@ -9,9 +9,11 @@ Functions, classes, modules and instances represent themselves.
 import dis
 import enum
 import functools
+import operator
+import sys
 import types
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -23,7 +25,13 @@ from tracejit.device_arrays import DeviceArray, borrow, can_borrow, is_on_device
 from tracejit.errors import DeviceError, Unsupported
 from tracejit.hlo import ELEMENT_TYPES, Instruction
 from tracejit.rules import Abstract, Boundary, ShapedArray, find_rule, is_constant
-from tracejit.tracing.places import Place, is_library, is_unchanging, is_unchanging_class
+from tracejit.tracing.places import (
+    Place,
+    is_library,
+    is_unchanging,
+    is_unchanging_class,
+    is_unchanging_object,
+)
 from tracejit.tracing.script import Script, same
 from tracejit.tracing.values import (
     ATOMS,
@@ -34,6 +42,7 @@ from tracejit.tracing.values import (
     is_method_in_c,
     is_numpy_value,
     is_simple_key,
+    parts,
 )
 
 ABSENT: Any = object()
@@ -49,6 +58,10 @@ def _handles_exceptions(code: CodeType) -> bool:
     return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
 
 
+def _holds_names(real: Any) -> bool:
+    return type(real) is CellType or real is sys.modules or (type(real) is dict and "__name__" in real)
+
+
 @dataclass
 class Mirror:
     real: Any
@@ -56,6 +69,12 @@ class Mirror:
     place: Place
     original: Any = None  # the contents when opened
     consulted: set[Hashable] = field(default_factory=set)  # keys read while closed, or None for other parts
+
+    def is_changed(self) -> bool:
+        if type(self.copy) is CellType:
+            return self.copy != CellType()
+        now, before = (list(parts(each) or ()) for each in (self.copy, self.original))
+        return len(now) != len(before) or not all(map(operator.is_, now, before))
 
 
 class Outside:
@@ -99,6 +118,18 @@ class Outside:
 
     def objects(self) -> Iterator[tuple[Any, Place]]:
         return ((value, place) for value, place, _ in self._places.values())
+
+    def has_read_data(self) -> bool:
+        """Whether the trace depends on more than its arguments, and which code the names lead to."""
+        if not all(callable(value) or isinstance(value, ModuleType) for value in self._reads.values()):
+            return True
+        looked_into = (m.real for m in self.mirrors.values() if m.consulted or m.original is not None)
+        return not all(map(_holds_names, looked_into))
+
+    def is_changed(self, real: Any) -> bool:
+        """Whether the trace has stored to this container."""
+        seen = self._seen.get(id(real))
+        return seen is not None and self.mirrors[id(seen[1])].is_changed()
 
     # Guards
 
@@ -173,6 +204,21 @@ class Outside:
     def namespace(self, real: dict[str, Any]) -> dict[str, Any]:
         seen = self._seen.get(id(real))
         return seen[1] if seen and self._is_known(seen[2]) else self.known(real, is_unchanging(real))
+
+    def watch(self, members: Mapping[str, Any], name: str) -> None:
+        """Serve only calls at which this name, in one of NumPy's modules or classes, has not been patched."""
+        owner, key = self.script.constant(members), self.script.constant(name)
+        if name in members:
+            self.script.miss_if(f"{owner}[{key}] is not {self.script.constant(members[name])}")
+        else:
+            self.script.miss_if(f"{key} in {owner}")
+
+    def patchable(self, members: dict[str, Any], name: str) -> Any:
+        """A name in a module that counts as unchanging, or ABSENT. What a patch has put there may change."""
+        if name in members and not is_unchanging_object(members[name]):
+            return self.read(Place(self.script.constant(members), id(members)), "{}[{}]", members[name], name)
+        self.watch(members, name)
+        return self.known(members[name], unchanging=True) if name in members else ABSENT
 
     def read(self, owner: Place, route: str, real: Any, key: Hashable = None) -> Any:
         """The value for `real`, which is what `route.format(owner, key)` gives."""

@@ -1,14 +1,16 @@
 """Where outside objects are found, and which of them count as unchanging."""
 
+import functools
 import os
 import sys
 import sysconfig
 from collections.abc import Hashable
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.tracing.values import is_builtin
+from tracejit.tracing.values import ATOMS, is_builtin, is_c_callable, is_method_in_c
 
 _UNCHANGING = {"numpy", "builtins", "math", "cmath", "operator", "functools", "itertools", "tracejit"}
 _LIBRARIES = (
@@ -30,8 +32,22 @@ def is_unchanging(namespace: dict[str, Any]) -> bool:
     return getattr(sys.modules.get(name), "__dict__", None) is namespace
 
 
+def _is_numpys(cls: type) -> bool:
+    return str(cls.__module__).partition(".")[0] == "numpy"
+
+
 def is_unchanging_class(cls: type) -> bool:
-    return is_builtin(cls) or str(cls.__module__).partition(".")[0] == "numpy"
+    return is_builtin(cls) or _is_numpys(cls)
+
+
+def is_unchanging_object(real: Any) -> bool:
+    """Whether guarding its identity is enough, as it is for nearly all that those modules hold."""
+    kind = type(real)
+    if kind is FunctionType:
+        return is_unchanging(real.__globals__)
+    if isinstance(real, np.ndarray) or kind in (MethodType, functools.partial) or is_method_in_c(real):
+        return False
+    return kind in ATOMS or issubclass(kind, type | ModuleType) or _is_numpys(kind) or is_c_callable(real)
 
 
 class Place(NamedTuple):

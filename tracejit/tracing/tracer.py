@@ -116,7 +116,7 @@ class Tracer(Trace):
         self.generators: list[Frame] = []
         self.handling: BaseException | None = None
         self.source: Source | None = None
-        self.pure_calls: set[Any] = set()  # of functions behind `lru_cache`
+        self.pure_calls: dict[Any, bool] = {}  # of functions behind `lru_cache`: whether each reads data
         self.operations = 0
         self.steps = 0
         self._expected: dict[int, tuple[BaseException, bool]] = {}
