@@ -16,6 +16,8 @@ from tests.cuda.test_programs import converge, smooth, whole
 from tracejit.runtime.cuda import libraries
 from tracejit.runtime.cuda.libraries import made
 
+ON_HOST = whole(9)
+
 
 def as_the_user(driver, name, *args):
     """Another library's call of the driver, in the capture mode that it has left its thread in."""
@@ -161,21 +163,21 @@ def test_a_call_is_recorded_in_the_users_graph_which_outlives_the_function(drive
 @pytest.mark.parametrize(
     "rest",
     [
-        lambda x, other: x.sum(),
-        lambda x, other: x + other,
-        lambda x, other: x[x.astype(int) % 5],
-        lambda x, other: converge(x)[0],
-        lambda x, other: np.fft.fft(x),
-        lambda x, other: eval("x"),
+        lambda x: x.sum(),
+        lambda x: x + ON_HOST,
+        lambda x: x[x.astype(int) // 3],
+        lambda x: converge(x)[0],
+        lambda x: np.fft.fft(x),
+        lambda x: eval("x"),
     ],
     ids=["scalar", "host array", "check", "loop", "host routine", "fallback"],
 )
 def test_a_call_that_needs_the_host_raises_and_records_nothing(driver, torch, rest):
-    jitted = tracejit.jit(lambda x, other: rest(bump(x), other))
-    jitted(torch.put(whole(9)), whole(9))
+    jitted = tracejit.jit(lambda x: rest(bump(x)))
+    jitted(torch.put(whole(9)))
     x = torch.put(whole(9))
     with capturing(driver, torch.stream) as replay, pytest.raises(tracejit.DeviceError, match="captured"):
-        jitted(x, whole(9))
+        jitted(x)
     replay()
     np.testing.assert_array_equal(get(x), whole(9))
 
@@ -213,12 +215,12 @@ def test_a_result_of_our_own_can_be_taken_during_a_capture(driver, torch):
     np.testing.assert_array_equal(get(tensor), 2 * VALUES + 2)
 
 
-def test_dropped_code_is_unloaded_only_after_its_work(driver, torch):
+def test_dropped_code_and_constants_last_until_their_work_is_done(driver, torch):
     jitted, x = tracejit.jit(lambda x: x + np.array([1.0, 5.0, 2.0, 9.0]), strict=True), torch.put(VALUES)
     jitted(x)
     result = jitted(x)
     del jitted
     gc.collect()
-    tracejit.jit(bump, strict=True)(put(VALUES))
+    tracejit.jit(bump, strict=True)(put(get(put(VALUES))))  # the default stream runs ahead
     assert driver.calls["cuModuleUnload"] == 1
     np.testing.assert_array_equal(get(result), VALUES + [1, 5, 2, 9])
