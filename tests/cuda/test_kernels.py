@@ -1,5 +1,6 @@
 """Each kind of kernel, at sizes that take it through its edges, and faults that must not go unnoticed."""
 
+import math
 import re
 
 import numpy as np
@@ -93,6 +94,11 @@ def windows(x, at):
     x[at[0] : at[1], at[2] :] = part.cumsum(axis=1) + part.sum(axis=0) - part.max(initial=0)
 
 
+def scalar_math(x):
+    t = abs(float(x[0]))
+    return x * math.log(t, 10) + math.asinh(t) + math.hypot(t, 2) + t**2 + t**0.3 + np.float32(t) ** 3
+
+
 def places(count, limit):
     return whole(count, "i8", -limit, limit)
 
@@ -104,6 +110,7 @@ CASES = {
     "row sums": (lambda x: x.sum(axis=1), [whole((37, 1028))], 1),
     "column sums": (lambda x: x.sum(axis=0), [whole((700, 45), "i1")], 2),
     "few columns": (lambda x: (x > 8).any(axis=0), [whole((5001, 5))], 2),
+    "math of scalars": (scalar_math, [real(3, "f8")], None),
     "full product": (lambda x: np.prod(1 + x / 64), [real(40_003)], 1),
     "ordered totals": (
         lambda x: (x.prod(axis=0), x / x.prod(axis=1)[:, None], sum(x)),

@@ -14,6 +14,7 @@ from tests.ops.arrays import DTYPES, dtypes_of, random_values, scattered
 from tracejit import ops
 from tracejit.hlo import OPS, Kind, Shape
 from tracejit.ops.elementwise import DIRECTIONS
+from tracejit.ops.libm import ARITIES, libm
 from tracejit.passes.patterns import full_like
 
 PRIMITIVES = [op for op in OPS.values() if not op.is_composite]
@@ -107,6 +108,12 @@ def directions_for(dtype):
 def _complex(graph, x):
     x = ops.convert(x, dtype=np.promote_types(x.dtype, np.float32))
     return ops.complex_(x, graph.value(x.dtype, x.dims))
+
+
+@builds(libm)
+def _libm(graph, x):
+    x, name = ops.convert(x, dtype=np.promote_types(x.dtype, np.float32)), graph.rng.choice(sorted(ARITIES))
+    return libm(x, *(graph.value(x.dtype, x.dims) for _ in range(ARITIES[name] - 1)), c_function=name)
 
 
 @builds(ops.select)

@@ -11,6 +11,7 @@ import numpy as np
 from tests.ops import windows
 from tracejit import ops
 from tracejit.hlo import Shape
+from tracejit.ops.libm import libm
 from tracejit.ops.scans import is_scan
 from tracejit.ops.ufunc_call import find_ufunc
 
@@ -228,6 +229,7 @@ OTHER = {
     ops.check: lambda failed: failed,
     ops.compare: lambda a, b, direction: _by_element(getattr(operator, direction.lower()), bool, a, b),
     ops.select: lambda p, a, b: np.choose(p, [b, a]),
+    libm: lambda *xs, c_function: getattr(np, c_function)(*(x.astype(np.longdouble) for x in xs)),
     ops.convert: _convert,
     ops.complex_: lambda a, b: _by_element(complex, np.result_type(a, 1j), a, b),
     ops.bitcast_convert: lambda x, dtype: np.frombuffer(x.tobytes(), dtype).reshape(x.shape),
@@ -266,6 +268,8 @@ OTHER = {
 
 def ulp_of(instruction):
     """The error allowed in each part. Complex functions that are not fused are NumPy's, to the bit."""
+    if instruction.op is libm:
+        return 4  # the C library's own error
     if instruction.dtype.kind == "c":
         return 3 * (instruction.op in (ops.exponential, ops.sqrt))
     return instruction.op.ulp if instruction.dtype.kind == "f" else 0

@@ -18,7 +18,7 @@ from tracejit.hlo.attributes import declared
 from tracejit.hlo.printer import module_text
 from tracejit.passes.patterns import full_like
 
-ELEMENTWISE = [op for op in PRIMITIVES if op.kind is Kind.ELEMENTWISE]
+ELEMENTWISE = [op for op in PRIMITIVES if op.kind is Kind.ELEMENTWISE and op.arity]
 # The evaluator's functions are NumPy's, which keep to this bound instead of ours.
 NUMPY_ULP = 4
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.ops.arrays import special_values
-from tests.rules.harness import MATH_ULP, check, program
+from tests.rules.harness import check, program
 from tests.rules.strategies import FLOATS, arrays, numbers, numpy_scalars, shapes
 from tracejit.rules.python import MATH
 
@@ -17,16 +17,20 @@ def is_huge(x):
     return bool(np.any(np.abs(np.asarray(x, complex)) >= 2.0**63))
 
 
+def is_tiny(name, *numbers):
+    return name == "hypot" and all(abs(complex(x)) < 1e-307 for x in numbers)
+
+
 @pytest.mark.parametrize("name", sorted(MATH.keys() - OF_TWO))
 def test_math_of_one_number(name):
     for x in special_values(np.dtype(float))[::2].tolist() + [-1.0, 0.0, -0.0, math.inf, -math.inf]:
-        check(program(f"math.{name}(a)"), x, ulp=MATH_ULP, may_refuse=is_huge(x), compiled=False)
+        check(program(f"math.{name}(a)"), x, may_refuse=is_huge(x), compiled=False)
 
 
 @pytest.mark.parametrize("name", sorted(OF_TWO | {"log"}))
 @given(FLOATS, FLOATS | numpy_scalars())
 def test_math_of_two_numbers(name, a, b):
-    check(program(f"math.{name}(a, b)"), a, b, ulp=MATH_ULP)
+    check(program(f"math.{name}(a, b)"), a, b, may_refuse=is_tiny(name, a, b))
 
 
 @pytest.mark.parametrize("source", ["int(a)", "float(a)", "round(a)", "math.floor(a)", "math.ceil(a)"])
@@ -49,7 +53,7 @@ def test_builtins_over_an_array(name, a):
 
 @given(arrays(shape=shapes(1, 2), values="whole"), st.sampled_from([0, 1.0]))
 def test_builtin_sum(a, start):
-    check(program(f"sum(a, {start})"), a, slack=2)
+    check(program(f"sum(a, {start})"), a)
 
 
 @given(FLOATS, FLOATS, arrays(shape=(2,)))

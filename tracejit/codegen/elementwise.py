@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from tracejit.codegen.llvm import Type, Value
-from tracejit.codegen.math import conversion, exponential, integer, logarithm, power, remainder, trigonometry
+from tracejit.codegen.math import (
+    conversion,
+    exponential,
+    integer,
+    libm,
+    logarithm,
+    power,
+    remainder,
+    trigonometry,
+)
 from tracejit.codegen.math.real import Real
 
 Emitter = Callable[..., Value]
@@ -26,6 +35,11 @@ def emit(opcode: str, operands: Sequence[Value], attrs: Mapping[str, Any], fma: 
     if type.bits == 16:
         result = emit(opcode, [conversion.widen_half(operand) for operand in operands], attrs, fma)
         return result.convert(type) if result.type.kind == "f" else result
+    if opcode == "libm":
+        name = attrs["c_function"]
+        return (
+            power.c_power(_real(type.bits, fma), *operands) if name == "pow" else libm.call(name, *operands)
+        )
     if opcode in _MATH:
         return _MATH[opcode](_real(type.bits, fma), *operands)
     return _FLOAT[opcode](*operands, **attrs)

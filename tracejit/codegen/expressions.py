@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.hlo import OPS, Computation, Instruction, Kind, post_order
 from tracejit.hlo.index import Atom, Index, data, weighted_sum
+from tracejit.ops.costs import MULTIPLIED_OUT_COST, factor_count
 
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
 _T = TypeVar("_T")
@@ -54,6 +55,9 @@ class Expr:
 
     @property
     def cost(self) -> int:
+        is_fixed_power = self.opcode == "power" and self.operands[1].opcode == "constant"
+        if is_fixed_power and factor_count(self.operands[1].number) is not None:
+            return MULTIPLIED_OUT_COST
         return OPS[self.opcode].cost if self.opcode in OPS else 0 if self.opcode == "constant" else 1
 
     def __repr__(self) -> str:

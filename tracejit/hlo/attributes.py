@@ -8,10 +8,10 @@ from tracejit.hlo.module import Computation, Instruction, Op
 
 # These restate the result's shape, so the text leaves them out.
 IMPLIED = frozenset({"dtype", "sizes", "shape"})
+# These decide a result's bits, so even text that is not trusted keeps them.
+EXACTING = frozenset({"in_order", "c_function"})
 # XLA has no such attributes, so the text keeps them among its `frontend_attributes`.
-FRONTEND = frozenset(
-    {"strides", "row_rank", "max_trips", "block_length", "aliases", "in_order", "turn", "in_place"}
-)
+FRONTEND = EXACTING | {"strides", "row_rank", "max_trips", "block_length", "aliases", "turn", "in_place"}
 
 
 @cache

@@ -82,6 +82,8 @@ class Op:
 
     # Takes the calls that are not on instructions alone. The tracer sets it, as it may trace functions.
     apply: ClassVar[Callable[[Op, Sequence[Any], Mapping[str, Any]], Any]]
+    # Computes an inexact instruction on arrays with machine code. The runtime sets it, as it compiles.
+    run_compiled: ClassVar[Callable[[Instruction, Sequence[Any]], Any]]
 
     def __post_init__(self) -> None:
         OPS[self.opcode] = self

@@ -33,6 +33,8 @@ Screen = Callable[[Op, Sequence[Shape], dict[str, Any]], dict[str, Any]]
 
 
 def _frontend_value(value: Scanner, annotation: object) -> Any:
+    if annotation is str:
+        return value.string()
     if annotation is bool:
         return value.string() == "true"
     return value.quoted_integer() if annotation in (int, int | None) else value.quoted_integers()
@@ -180,6 +182,8 @@ class _Parser(Scanner):
             raise self.error(f"{opcode} takes at least {attributes.fewest_operands(op)} operands", at)
         self.fields(lambda field, at: attrs.update(self.instruction_field(op, field, at)))
         source = attrs.pop("metadata", None)
+        if "c_function" in attrs:
+            opcode, op, attrs = "libm", OPS["libm"], {"c_function": attrs["c_function"]}
         self.count_copies(opcode, operands, attrs, at)
         with self.blaming(at), from_source(source):
             value = self.respelled(opcode, self.stated[name], names, attrs)
@@ -251,6 +255,7 @@ class _Parser(Scanner):
             return {name: Source(record["source_file"].string(), record["source_line"].integer())}
         if name == "frontend_attributes":
             record = self.record(",")
+            declared = attributes.declared(OPS["libm"]) if "c_function" in record else declared
             is_check = op.opcode == "copy" and "check" in record
             declared = attributes.declared(OPS["check"]) if is_check else declared
             return {

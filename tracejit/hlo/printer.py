@@ -16,6 +16,12 @@ _KEYWORD = re.compile(
     r"(bf|[sufc])\d\w*|pred|token|opaque|buffer|true|false|inf|nan|maximal|manual|unknown|[A-Z]\w*"
     r"|replicated|unreduced|shard_\w+|last_tile\w+"
 )
+# XLA's opcodes for the functions of the C library that it has too.
+_XLA_FUNCTIONS = {
+    **{name: name for name in ("atan2", "cbrt", "log", "tan", "tanh")},
+    **{"exp": "exponential", "expm1": "exponential-minus-one", "log1p": "log-plus-one"},
+    **{"sin": "sine", "cos": "cosine", "pow": "power"},
+}
 
 
 def module_text(module: Module) -> str:
@@ -90,6 +96,10 @@ class _Printer:
         fields, frontend = [], []
         if opcode == "check":  # to XLA it is a copy
             opcode, frontend = "copy", ['check="1"']
+        if opcode == "libm":
+            function = instruction.attrs["c_function"]
+            opcode = _XLA_FUNCTIONS.get(function, "custom-call")
+            fields = [] if function in _XLA_FUNCTIONS else [f'custom_call_target="libm.{function}"']
         if opcode == "bitcast" and instruction.operands[0].shape.layout:  # XLA's would follow that layout
             opcode = "reshape"
         for name in declared(instruction.op):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracejit.hlo import Computation, Op, Shape
-from tracejit.hlo.attributes import FRONTEND
+from tracejit.hlo.attributes import EXACTING, FRONTEND
 from tracejit.hlo.scanner import MAX_ELEMENTS
 from tracejit.ops import effects
 from tracejit.ops.checks import require
@@ -25,7 +25,8 @@ _LINEAR_ALGEBRA = re.compile(
 
 def screen(op: Op, operands: Sequence[Shape], attrs: dict[str, Any], trusted: bool) -> dict[str, Any]:
     """The attributes to keep. A `trusted` module may call any ufunc, and pure routines through Python."""
-    kept = {name: value for name, value in attrs.items() if name not in FRONTEND and name != "check"}
+    hints = FRONTEND - EXACTING | {"check"}
+    kept = {name: value for name, value in attrs.items() if name not in hints}
     for name, value in kept.items():
         require(
             isinstance(value, Shape) or all(abs(number) <= MAX_ELEMENTS for number in _integers(value)),

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
-from tracejit.ops.evaluator import evaluate_instruction
+from tracejit.ops.evaluator import fold_instruction
 from tracejit.passes.patterns import spread, uniform_value
 from tracejit.passes.rewrite import rewrite_module
 
@@ -42,7 +42,7 @@ class _Folder:
         if op is ops.broadcast or op is ops.iota:
             known[instruction] = None
             return None
-        value = evaluate_instruction(instruction, [self.value(operand) for operand in instruction.operands])
+        value = fold_instruction(instruction, [self.value(operand) for operand in instruction.operands])
         # Arithmetic on iotas stays visible, since it tells later passes how indices move.
         from_table = any(operand.op is ops.constant and operand.dims for operand in instruction.operands)
         if value.dtype.kind in "iu" and not from_table and not _is_uniform(value):
@@ -56,7 +56,7 @@ class _Folder:
             pending.append(pending[-1].operands[0])
         for each in reversed(pending):
             if self.known[each] is None:
-                self.known[each] = evaluate_instruction(each, [self.known[x] for x in each.operands])
+                self.known[each] = fold_instruction(each, [self.known[x] for x in each.operands])
         return self.known[instruction]
 
     def constant(self, value: NDArray[Any]) -> Instruction:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
+from tracejit.ops.costs import cost_of
 from tracejit.passes.access import VIEWS, base_of, view_strides
 from tracejit.passes.bodies import is_invariant, passed_operands
 from tracejit.passes.reopening import overwriters, reopened, rewrite_control
@@ -50,6 +51,6 @@ def _patterns(computation: Computation) -> Mapping[Instruction, int]:
         if node.op in (ops.constant, ops.iota):
             costs[node] = 0
         elif made and all(x in costs and (x.op is not ops.constant or not x.dims) for x in node.operands):
-            cost = node.op.cost + sum(costs[operand] for operand in node.operands)
+            cost = cost_of(node) + sum(costs[operand] for operand in node.operands)
             costs |= {node: cost} if cost <= MAX_PATTERN_COST and node.shape.size > 1 else {}
     return costs

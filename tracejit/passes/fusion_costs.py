@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.ops.costs import cost_of
 from tracejit.ops.reads import Read
 from tracejit.ops.reduction import is_in_order
 from tracejit.passes.access import VIEWS, base_of, is_view, update_of
@@ -84,7 +85,7 @@ def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:
     for node in entry.instructions:
         inherited, total = (
             0,
-            node.op.cost
+            cost_of(node)
             + (node.op.kind is Kind.MOVEMENT and not is_view(node) and node.op is not ops.set_dimension_size),
         )
         for operand in set(node.operands):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.ops.costs import cost_of
 from tracejit.ops.ufunc_call import is_host_call
 from tracejit.passes.access import VIEWS, origin
 from tracejit.passes.bodies import is_control, is_invariant
@@ -46,7 +47,7 @@ def _without_invariants(loop: Instruction, _: Computation) -> Sequence[Instructi
         parts = [invariant[operand] for operand in node.operands]
         making = _Making(
             frozenset().union(*(part.sources for part in parts)),
-            sum(part.cost for part in parts) + node.op.cost,
+            sum(part.cost for part in parts) + cost_of(node),
         )
         if origin(node)[0] in hoisted or _pays(node, making):
             hoisted.add(node)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.ops.control import inlined
+from tracejit.ops.costs import cost_of
 from tracejit.passes.bodies import bodies_of, passed_operands
 from tracejit.passes.patterns import full_like, spread
 from tracejit.passes.reopening import rewrite_control
@@ -32,7 +33,7 @@ def _selected(node: Instruction, _: Computation) -> Sequence[Instruction] | None
         return None
     # A lone read at a moving index is often what the branch protects, and its check folds away inside it.
     reads = any(each.op is ops.dynamic_slice for each in work)
-    if sum(each.op.cost for each in work) > MAX_COST or len(stores) > 1 or (reads and not stores):
+    if sum(cost_of(each) for each in work) > MAX_COST or len(stores) > 1 or (reads and not stores):
         return None
     pred = node.operands[0]
     then, otherwise = (

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from tracejit import ops
 from tracejit.ops.complex_formulas import divided, textbook_product
 from tracejit.rules.arguments import is_scalar, type_of
+from tracejit.rules.c_math import c_math
 from tracejit.rules.complex_loops import MAX_MULTIPLIED_POWER, is_finite, repeated_product
+from tracejit.rules.complex_math import FORMULAS, Formula
 from tracejit.rules.known import fold, has_abstract
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.numbers import as_term, check_domain
 from tracejit.rules.registry import rule
-from tracejit.rules.terms import Term, emit, fail_if, select
-from tracejit.rules.ufuncs import run_loop
+from tracejit.rules.terms import Term, fail_if, select
 from tracejit.rules.values import Number
 
 # Before this, Python makes a real operand complex first, which can change a zero's sign.
@@ -30,7 +30,7 @@ _KEEPS_REALS = sys.version_info >= (3, 14)
 
 
 def _modulus(z: Term) -> Term:
-    return LOOPS[np.hypot, "f"](*z.parts)
+    return c_math("hypot", *z.parts)
 
 
 def _scalar_order(function: Callable[[Term, Term], Term], x: Term, y: Term) -> Term:
@@ -104,24 +104,24 @@ def complex_arithmetic(function: Callable[..., Any], *operands: Any) -> Any:
     return Number(_OPERATORS[function](*(as_term(x, complex) for x in operands)).value)
 
 
-def _through(ufunc: np.ufunc, z: Term) -> Term:
-    return _finite(Term(run_loop(ufunc, [z.value], [z.dtype])[0]), z)
+def _through(formula: Formula, z: Term) -> Term:
+    real, imag = formula(*z.parts)
+    return _finite(real.with_imag(imag), z)
 
 
 def _phase(z: Term) -> Term:
     real, imag = z.parts
-    angle = emit(ops.atan2, imag, real)
+    angle = c_math("atan2", imag, real)
     fail_if(angle.eq(0) & imag.ne(0))  # some versions of Python raise at an underflow
     return angle
 
 
 def _rect(modulus: Term, angle: Term) -> Term:
-    return _finite((modulus * emit(ops.cosine, angle)).with_imag(modulus * emit(ops.sine, angle)))
+    return _finite((modulus * c_math("cos", angle)).with_imag(modulus * c_math("sin", angle)))
 
 
-_SAME_AS_NUMPY = "acos acosh asin asinh atan atanh cos cosh exp log log10 sin sinh sqrt tan tanh"
 _CMATH: dict[str, Callable[..., Any]] = {
-    **{name: partial(_through, getattr(np, name)) for name in _SAME_AS_NUMPY.split()},
+    **{name: partial(_through, formula) for name, formula in FORMULAS.items()},
     **{name: LOOPS[getattr(np, name), "c"] for name in ("isfinite", "isinf", "isnan")},
     "phase": _phase,
     "polar": lambda z: (_OPERATORS[operator.abs](z), _phase(z)),

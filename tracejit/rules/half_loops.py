@@ -7,7 +7,7 @@ import numpy as np
 from tracejit.rules.casts import DType, widened
 from tracejit.rules.loops import CLIP, LOOPS, Loop
 from tracejit.rules.terms import Term, select
-from tracejit.rules.transcendental import c_power
+from tracejit.rules.transcendental import plain_power
 
 
 def _maximum(a: Term, b: Term) -> Term:
@@ -25,7 +25,7 @@ _DIFFERENT: dict[np.ufunc, Loop] = {
     np.fmax: lambda a, b: select((a >= b) | b.is_nan(), a, b),
     np.fmin: lambda a, b: select((a <= b) | b.is_nan(), a, b),
     CLIP: lambda x, low, high: _minimum(_maximum(x, low), high),
-    np.power: c_power,
+    np.power: plain_power,
 }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
-from tracejit.ops.evaluator import evaluate_instruction
+from tracejit.ops.evaluator import fold_instruction
 from tracejit.rules.examples import MAX_REMEMBERED, calls_library, is_reached
 from tracejit.rules.strides import stride_order
 from tracejit.rules.trace import CURRENT, Abstract
@@ -60,7 +60,7 @@ def work_out(root: Instruction, may_specialise: Callable[[Instruction], bool]) -
         if instruction.op is ops.parameter:
             values[instruction] = np.array(trace.specialise(instruction), instruction.dtype)
         else:
-            values[instruction] = evaluate_instruction(instruction, [values[o] for o in instruction.operands])
+            values[instruction] = fold_instruction(instruction, [values[o] for o in instruction.operands])
         if instruction.shape.size <= MAX_REMEMBERED:
             known[instruction] = values[instruction]
     return values[root]

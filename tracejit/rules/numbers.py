@@ -11,12 +11,13 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.rules.arguments import type_of
+from tracejit.rules.c_math import c_power
 from tracejit.rules.casts import converted, out_of_range
 from tracejit.rules.intervals import exact
 from tracejit.rules.known import concrete, fold
 from tracejit.rules.loops import LOOPS, integer_power
 from tracejit.rules.terms import Term, emit, fail_if
-from tracejit.rules.transcendental import c_power
+from tracejit.rules.transcendental import plain_power
 from tracejit.rules.values import NUMBER_DTYPES, Number
 
 _LOWEST = -(2**63)
@@ -86,7 +87,7 @@ def _power(base: Any, exponent: Any) -> Any:
         if not isinstance(base, Number):
             return base**exponent
         if exponent >= 0:
-            fail_if(_too_large(c_power(as_term(base, float), as_term(exponent, float))))
+            fail_if(_too_large(plain_power(as_term(base, float), as_term(exponent, float))))
             return Number(integer_power(as_term(base, int), as_term(exponent, int)).value)
     x, y = as_term(base, float), as_term(exponent, float)
     return Number(check_domain(c_power(x, y), x, y).value)

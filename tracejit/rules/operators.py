@@ -19,6 +19,7 @@ from tracejit.rules.arguments import (
     stand_in,
     type_of,
 )
+from tracejit.rules.c_math import c_power
 from tracejit.rules.casts import cast, converted, widened
 from tracejit.rules.complex_numbers import SCALAR_OPERATORS, complex_arithmetic
 from tracejit.rules.known import concrete, work_out
@@ -27,7 +28,6 @@ from tracejit.rules.numbers import arithmetic
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.trace import Errors
-from tracejit.rules.transcendental import c_power
 from tracejit.rules.ufuncs import loop_dtypes
 from tracejit.rules.values import Array, Number, Scalar, Value
 from tracejit.rules.watching import watched

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.ops.libm import ARITIES
 from tracejit.rules.arguments import (
     common_dtype,
     dtype_of,
@@ -18,16 +19,16 @@ from tracejit.rules.arguments import (
     stand_in,
     type_of,
 )
+from tracejit.rules.c_math import c_math, c_power, rounded_norm
 from tracejit.rules.casts import cast, converted
 from tracejit.rules.known import fold, has_abstract
+from tracejit.rules.loops import LOOPS
 from tracejit.rules.numbers import as_term, check_domain, whole_number
 from tracejit.rules.operators import truth_of
 from tracejit.rules.reductions import first_extreme, total_in_order
 from tracejit.rules.registry import call, method, rule
 from tracejit.rules.terms import Term, emit, fail_if
 from tracejit.rules.total_errors import check_integer_sum, check_total
-from tracejit.rules.transcendental import c_power
-from tracejit.rules.ufuncs import run_loop
 from tracejit.rules.values import NUMBER_DTYPES, Array, Number, Scalar, Value
 from tracejit.rules.watching import unwatched
 
@@ -168,17 +169,26 @@ def _all(items: Any, /) -> Any:
     return _bool(items.all()) if isinstance(items, Array) and items.ndim == 1 else NotImplemented
 
 
+def _checked(value: Term, terms: list[Term]) -> Number:
+    fail_if(abs(terms[0]).eq(np.inf) & value.is_nan() & terms[-1].eq(terms[-1]))
+    return Number(check_domain(value, *terms).value)
+
+
 def _through(ufunc: np.ufunc, *numbers: Any) -> Any:
+    """For the functions that are exact, and so the same in NumPy."""
     if len(numbers) != ufunc.nin:
         return NotImplemented
     terms = [as_term(x, float) for x in numbers]
-    *_, dtype = ufunc.resolve_dtypes((*(term.dtype for term in terms), None))
-    with unwatched():
-        value = Term(run_loop(ufunc, [term.value for term in terms], [dtype])[0])
-    if dtype.kind != "f" or ufunc in (np.hypot, np.degrees):  # these two overflow quietly
-        return Number(value.value)
-    fail_if(abs(terms[0]).eq(np.inf) & value.is_nan() & terms[-1].eq(terms[-1]))
-    return Number(check_domain(value, *terms).value)
+    value = LOOPS[ufunc, "f"](*terms)
+    overflows_quietly = ufunc is np.degrees
+    return Number(value.value) if value.dtype.kind != "f" or overflows_quietly else _checked(value, terms)
+
+
+def _in_c(name: str, *numbers: Any) -> Any:
+    if len(numbers) != ARITIES[name]:
+        return NotImplemented
+    terms = [as_term(x, float) for x in numbers]
+    return _checked(c_math(name, *terms), terms)
 
 
 def _rounded(ufunc: np.ufunc, x: Any) -> Any:
@@ -188,7 +198,7 @@ def _rounded(ufunc: np.ufunc, x: Any) -> Any:
 
 
 def _log(x: Any, *base: Any) -> Any:
-    return _through(np.log, x) / call(math.log, *base) if base else _through(np.log, x)
+    return _in_c("log", x) / call(math.log, *base) if base else _in_c("log", x)
 
 
 def _pow(x: Any, y: Any) -> Any:
@@ -204,12 +214,11 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any
     return Number((x.eq(y) | (near & emit(ops.is_finite, x) & emit(ops.is_finite, y))).value)
 
 
-_SAME_AS_NUMPY = (
-    "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod hypot "
-    "isfinite isinf isnan log10 log1p log2 radians sin sinh sqrt tan tanh"
-)
+_EXACT = "copysign degrees fabs fmod isfinite isinf isnan radians sqrt"
 MATH: dict[str, Callable[..., Any]] = {
-    **{name: partial(_through, getattr(np, name)) for name in _SAME_AS_NUMPY.split()},
+    **{name: partial(_through, getattr(np, name)) for name in _EXACT.split()},
+    **{name: partial(_in_c, name) for name in ARITIES},
+    "hypot": lambda *numbers: Number(rounded_norm(*(as_term(x, float) for x in numbers)).value),
     "floor": partial(_rounded, np.floor),
     "ceil": partial(_rounded, np.ceil),
     "trunc": lambda x: call(int, x) if type_of(x) in (bool, int, float, np.float64) else NotImplemented,

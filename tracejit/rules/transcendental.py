@@ -8,8 +8,17 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Op
-from tracejit.rules.loops import copysign, loop
+from tracejit.rules.loops import L, copysign, loop
 from tracejit.rules.terms import Term, emit, select
+
+# The ufuncs whose last bits may not be NumPy's. Those of `sqrt` may for complex numbers.
+INEXACT: set[np.ufunc] = {np.sqrt}
+
+
+def _inexact(ufunc: np.ufunc) -> Callable[[L], L]:
+    INEXACT.add(ufunc)
+    return loop(ufunc, "f")
+
 
 for _ufunc, _op in [
     (np.exp, ops.exponential),
@@ -23,81 +32,85 @@ for _ufunc, _op in [
     (np.cbrt, ops.cbrt),
     (np.arctan2, ops.atan2),
 ]:
-    loop(_ufunc, "f")(partial(emit, _op))
+    _inexact(_ufunc)(partial(emit, _op))
 
 _sqrt = partial(emit, ops.sqrt)
-# Three roundings at most, and no step overflows or underflows unless the result does.
+# Each of these rounds once.
 _POWERS: dict[float, Callable[[Term], Term]] = {
-    -2: lambda x: (inverse := 1 / x) * inverse,
-    -1.5: lambda x: 1 / x / _sqrt(x),
     -1: lambda x: 1 / x,
-    -0.5: lambda x: 1 / _sqrt(x),
     0: lambda x: x.filled(1),
-    0.5: _sqrt,
     1: lambda x: x,
-    1.5: lambda x: x * _sqrt(x),
     2: lambda x: x * x,
-    3: lambda x: x * x * x,
-    4: lambda x: (square := x * x) * square,
 }
 
 
-@loop(np.float_power, "f")
-def c_power(base: Term, exponent: Term) -> Term:
-    """C's `pow`, which scalars use."""
+@_inexact(np.float_power)
+def plain_power(base: Term, exponent: Term) -> Term:
+    """It has the special values of C's `pow`."""
     known = exponent.constant()
-    if known not in _POWERS:
-        return emit(ops.power, base, exponent)
-    # A fractional power ignores the sign of a zero and of an infinity.
-    return _POWERS[known](select(base.eq(-np.inf), np.inf, base + 0) if known % 1 else base)
+    if known in _POWERS:
+        return _POWERS[known](base)
+    return emit(ops.power, base, exponent if known is None else known)
 
 
-@loop(np.power, "f")
+@_inexact(np.power)
 def _power(base: Term, exponent: Term) -> Term:
     """NumPy takes a square root where one exponent of 0.5 serves the whole array."""
     scalar, known = exponent.uniform(), exponent.constant()
     if known == 0.5:
         return _sqrt(base)
-    power = c_power(base, exponent)
+    power = plain_power(base, exponent)
     if scalar is None or known is not None:
         return power
     root = select(base.eq(0), base, select(base < 0, np.nan, power))
     return select(scalar.eq(0.5).spread(base), root, power)
 
 
-@loop(np.exp2, "f")
+@_inexact(np.exp2)
 def _exp2(x: Term) -> Term:
     return emit(ops.power, 2, x)
 
 
-def _split_log(x: Term) -> tuple[Term, Term]:
-    """A whole number n, and the natural logarithm of x / 2**n, which is small."""
+def _split_log(x: Term, lowest: Term) -> tuple[Term, Term]:
+    """A whole number n, and the natural logarithm of x / 2**n, which is from `lowest` to twice that."""
     info = np.finfo(x.dtype)
     tiny = x < info.smallest_normal
     bits = select(tiny, x * 2.0**info.nmant, x).bits("i")
-    exponent = (bits - x.filled(math.sqrt(0.5)).bits("i")) >> info.nmant
+    exponent = (bits - lowest.bits("i")) >> info.nmant
     ordinary = (x > 0) & (x < np.inf)
     fraction = select(ordinary, (bits - (exponent << info.nmant)).bits("f"), x)
     whole = select(tiny, exponent - info.nmant, exponent).to(np.int32).to(x.dtype)
     return whole, emit(ops.log, fraction)
 
 
-@loop(np.log2, "f")
+@_inexact(np.log2)
 def _log2(x: Term) -> Term:
-    whole, rest = _split_log(x)
+    whole, rest = _split_log(x, x.filled(math.sqrt(0.5)))
     return whole + rest * math.log2(math.e)
 
 
-@loop(np.log10, "f")
+# With AVX-512, NumPy's float64 `log10` nearly always rounds correctly. Otherwise it is the C library's, which
+# may reduce its argument less far, and then misses by an ulp for one integer in 60 and for this power of two.
+_LOG10_IS_ROUNDED = np.log10(2.0**-11) == -3.3113299523037933
+
+
+@_inexact(np.log10)
 def _log10(x: Term) -> Term:
     """Only the last sum rounds much, so powers of ten give whole numbers."""
-    whole, rest = _split_log(x)
-    leading = 1233 / 4096  # so few bits of log10(2) that its product is exact
-    trailing = 4.605038981195214e-06
+    # The leading part has so few bits of log10(2) that its product is exact.
+    if x.dtype == np.float32 or _LOG10_IS_ROUNDED:
+        lowest, leading, trailing = x.filled(math.sqrt(0.5)), 1233 / 4096, 4.605038981195214e-06
+    else:
+        lowest, leading, trailing = (
+            select(x < 1, 0.5, x.filled(1)),
+            0.30102999566361177,
+            3.694239077158931e-13,
+        )
+    whole, rest = _split_log(x, lowest)
     return whole * leading + (whole * trailing + rest * math.log10(math.e))
 
 
-@loop(np.arctanh, "f")
+@_inexact(np.arctanh)
 def _arctanh(x: Term) -> Term:
     a = abs(x)
     ratio = (a + a) / (1 - a)
@@ -111,29 +124,29 @@ def _area(x: Term, less_one: Term) -> Term:
     return emit(ops.log_plus_one, select(huge, x, less_one)) + select(huge, math.log(2), x.filled(0))
 
 
-@loop(np.arcsinh, "f")
+@_inexact(np.arcsinh)
 def _arcsinh(x: Term) -> Term:
     a, square = abs(x), x * x
     return copysign(_area(a, a + square / (1 + _sqrt(1 + square))), x)
 
 
-@loop(np.arccosh, "f")
+@_inexact(np.arccosh)
 def _arccosh(x: Term) -> Term:
     t = x - 1
     return select(x < 1, np.nan, _area(x, t + _sqrt(t + t + t * t)))
 
 
-@loop(np.arctan, "f")
+@_inexact(np.arctan)
 def _arctan(x: Term) -> Term:
     return emit(ops.atan2, x, 1)
 
 
-@loop(np.arcsin, "f")
+@_inexact(np.arcsin)
 def _arcsin(x: Term) -> Term:
     return emit(ops.atan2, x, _other_leg(x))
 
 
-@loop(np.arccos, "f")
+@_inexact(np.arccos)
 def _arccos(x: Term) -> Term:
     return emit(ops.atan2, _other_leg(x), x)
 
@@ -153,29 +166,31 @@ def _hyperbolic(x: Term, exponential: Op, formula: Callable[[Term], Term]) -> Te
     return select(large, e + e * math.expm1(shift - math.log(2)), formula(e))
 
 
-@loop(np.cosh, "f")
+@_inexact(np.cosh)
 def _cosh(x: Term) -> Term:
     return _hyperbolic(x, ops.exponential, lambda e: 0.5 * e + 0.5 / e)
 
 
-@loop(np.sinh, "f")
+@_inexact(np.sinh)
 def _sinh(x: Term) -> Term:
     return copysign(_hyperbolic(x, ops.exponential_minus_one, lambda e: 0.5 * (e + e / (e + 1))), x)
 
 
-@loop(np.hypot, "f")
+def scales_for_squaring(size: Term) -> tuple[Term, Term]:
+    """A power of two that keeps squares of this size clear of overflow and of subnormals, and its inverse."""
+    reach, one = np.finfo(size.dtype).maxexp, size.filled(1)
+    huge, tiny, step = size > 2.0 ** (reach // 3), size < 2.0 ** -(reach // 3), 2.0 ** (reach * 3 // 4)
+    return select(huge, 1 / step, select(tiny, step, one)), select(huge, step, select(tiny, 1 / step, one))
+
+
+@_inexact(np.hypot)
 def _hypot(a: Term, b: Term) -> Term:
-    reach = np.finfo(a.dtype).maxexp
-    total = abs(a) + abs(b)
-    # Powers of two that keep the squares clear of overflow and of subnormals.
-    huge, tiny, step = total > 2.0 ** (reach // 3), total < 2.0 ** -(reach // 3), 2.0 ** (reach * 3 // 4)
-    scale = select(huge, 1 / step, select(tiny, step, a.filled(1)))
-    unscale = select(huge, step, select(tiny, 1 / step, a.filled(1)))
+    scale, unscale = scales_for_squaring(abs(a) + abs(b))
     x, y = a * scale, b * scale
     return select(abs(a).eq(np.inf) | abs(b).eq(np.inf), np.inf, _sqrt(x * x + y * y) * unscale)
 
 
-@loop(np.logaddexp, "f")
+@_inexact(np.logaddexp)
 def _logaddexp(a: Term, b: Term) -> Term:
     gap = select(a.eq(b), 0, abs(a - b))
     return emit(ops.maximum, a, b) + emit(ops.log_plus_one, emit(ops.exponential, -gap))

@@ -27,14 +27,15 @@ from tracejit.rules.arguments import (
 )
 from tracejit.rules.casts import DType, converted, out_of_range
 from tracejit.rules.half_loops import formula_for
-from tracejit.rules.known import fold, static
+from tracejit.rules.known import constant_value, fold, static
 from tracejit.rules.loop_errors import check_loop, is_scipys, loop_on_host, needs_host, reports_special_errors
 from tracejit.rules.loops import LOOPS
 from tracejit.rules.moves import Dims
 from tracejit.rules.registry import method
 from tracejit.rules.terms import Term, select
-from tracejit.rules.values import Array, Number, Value, supported
-from tracejit.rules.watching import computed, only_where
+from tracejit.rules.transcendental import INEXACT
+from tracejit.rules.values import DTYPES, Array, Number, Value, supported
+from tracejit.rules.watching import computed, only_where, unwatched
 
 _COMPARISONS = frozenset(DIRECTIONS.values())
 
@@ -107,6 +108,15 @@ def _compared_with_int(ufunc: np.ufunc, operands: Sequence[Any], shape: Dims) ->
     return select(out_of_range(n, dtype).spread(x), beyond.spread(x), within).value
 
 
+def _with_compiled_bits(ufunc: np.ufunc, constants: Sequence[Any], value: Any) -> Any:
+    """NumPy's value of a ufunc, or what compiled code would give for the same numbers as data."""
+    if ufunc not in INEXACT or not isinstance(value, np.inexact) or value.dtype not in DTYPES:
+        return value
+    with unwatched():  # NumPy's own call has reported any error
+        (compiled,) = run_loop(ufunc, [converted(x, value.dtype) for x in constants], [value.dtype])
+    return constant_value(compiled)[()]
+
+
 def split_outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[list[Any], list[Array | None]]:
     """A call's operands, and one output or None for each result."""
     outs = list(args[ufunc.nin :])
@@ -140,7 +150,8 @@ def apply(
     everything = [*operands, *(x for x in (*outs, mask) if x is not None)]
     is_constant = out is not ... and not any(isinstance(x, Value) for x in everything)
     if is_constant and not (is_scipys(ufunc) and reports_special_errors()):
-        return fold(ufunc, *operands, dtype=dtype, casting=casting, order=order)
+        value = fold(ufunc, *operands, dtype=dtype, casting=casting, order=order)
+        return _with_compiled_bits(ufunc, operands, value)
     dtypes = loop_dtypes(ufunc, operands, outs, dtype, casting)
     shape, own_shape = common_shape(everything), common_shape(operands)
     for target in outs:

@@ -1,7 +1,13 @@
 """Runs compiled modules: arguments, memory and threads."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.hlo import Instruction, Op
+
 # Imported now, so that it hashes the source that is being loaded and not a later upgrade.
 from tracejit.runtime import disk_cache as disk_cache
+from tracejit.signals import uninterrupted
 
 
 def release_memory() -> None:
@@ -14,3 +20,13 @@ def release_memory() -> None:
     native.unload_unused()
     for device in list(DEVICES.values()):
         device.release_memory()
+
+
+def _run_compiled(instruction: Instruction, operands: Sequence[Any]) -> Any:
+    with uninterrupted():
+        from tracejit.runtime import constants  # loads LLVM, which is slow
+
+    return constants.run(instruction, operands)
+
+
+Op.run_compiled = _run_compiled

@@ -8,12 +8,13 @@ from tracejit.codegen import llvm
 from tracejit.codegen.cuda.threads import BLOCK, VECTOR_BYTES
 from tracejit.codegen.llvm import F32, F64, POINTER, Function, Type, Value
 from tracejit.codegen.math.real import from_bits, to_bits
+from tracejit.ops.libm import ARITIES
 
 _LIBDEVICE = ("floor", "ceil", "rint", "sqrt", "fma")
 # These work on the bits, since the GPU's own instructions leave the sign of a NaN unspecified.
 _SIGNS = ("fneg", "fabs", "copysign")
 _EXTREMA = {"smax": ("i", "GT"), "smin": ("i", "LT"), "umax": ("u", "GT"), "umin": ("u", "LT")}
-_LIBM = {"sin": 1, "cos": 1, "tan": 1, "fmod": 2}
+_LIBM = {**ARITIES, "fmod": 2}
 _TYPE = r"<[^>]*>|\w+"
 _REWRITES = [
     (re.compile(pattern, re.MULTILINE), replacement)

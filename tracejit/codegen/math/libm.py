@@ -1,6 +1,23 @@
-"""Calls to the C library, for the few inputs that inline code does not cover."""
+"""Calls to the C library: for Python's own math, and for the few inputs that inline code does not cover."""
 
 from tracejit.codegen.llvm import Function, Value, Variable
+from tracejit.ops.libm import symbol
+
+# LLVM must not put its own formulas in place of a call, such as x * x for pow(x, 2), but may move or drop it.
+_ATTRIBUTES = "nobuiltin nounwind willreturn memory(none)"
+
+
+def call(name: str, *operands: Value) -> Value:
+    """The C function `name`, of each lane."""
+    function, result = operands[0].function, operands[0]
+    element = result.type.with_lanes(1)
+    callee = symbol(name, element.bits)
+    function.module.declare(callee, element, [element] * len(operands), _ATTRIBUTES)
+    for lane in range(result.type.lanes):
+        result = result.insert(
+            lane, function.call(element, callee, *(x.lane(lane) for x in operands), pure=True)
+        )
+    return result
 
 
 def patch(result: Value, wanted: Value, name: str, *operands: Value) -> Value:
@@ -18,10 +35,7 @@ def patch(result: Value, wanted: Value, name: str, *operands: Value) -> Value:
 
 def _define(function: Function, name: str) -> None:
     result, wanted, *operands = function.parameters
-    patched, element = Variable(result), result.type.with_lanes(1)
-    symbol = f"{name}f" if element.bits == 32 else name
-    flags = wanted.convert(result.type.with_kind("u"))
+    patched, flags = Variable(result), wanted.convert(result.type.with_kind("u"))
     with function.for_(0, result.type.lanes, empty=False) as lane, function.if_(flags.lane(lane).ne(0)):
-        exact = function.call(element, symbol, *(operand.lane(lane) for operand in operands))
-        patched.set(patched.get().insert(lane, exact))
+        patched.set(patched.get().insert(lane, call(name, *(operand.lane(lane) for operand in operands))))
     function.return_(patched.get())

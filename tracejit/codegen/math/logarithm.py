@@ -10,6 +10,10 @@ from tracejit.codegen.math.real import Real, from_bits, to_bits
 
 
 def log(real: Real, x: Value) -> Value:
+    """In float64 it nearly always rounds correctly, as NumPy's does: people truncate ratios of these."""
+    if real.width == 64:
+        high, low = extended_log(real, x, precise=False)
+        return _with_special_values(x, high + low)
     n, mantissa = _decompose(real, x)
     return _with_special_values(x, _combine(real, n, mantissa - 1))
 

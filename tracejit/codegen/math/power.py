@@ -1,52 +1,76 @@
 """Powers and cube roots."""
 
+import platform
 from math import inf, log, nan
 
 from tracejit.codegen.llvm import Value, Variable
+from tracejit.codegen.math import libm
 from tracejit.codegen.math.coefficients import EXPM1, INVERSE_CBRT
 from tracejit.codegen.math.exponential import count_doublings, exponent_limit, split_power_of_two
+from tracejit.codegen.math.fixed_powers import multiplied_out
 from tracejit.codegen.math.logarithm import extended_log
 from tracejit.codegen.math.real import Real, from_bits, magnitude, to_bits
+from tracejit.ops.costs import factor_count
 
-# Constant exponents up to these sizes get shorter code.
-_LARGEST_MULTIPLIED_OUT = 64
-_LARGEST_MILD_EXPONENT = 8
 # Centres the error of the first guess at a cube root, which is then within 3.5%.
 _GUESS_OFFSET = 0.067
+# Since 2.28, glibc's `pow` errs by less than 0.52 ulp where the exponent and the result are moderate.
+_LIBC, _LIBC_VERSION = platform.libc_ver()
+_POW_IS_SHARP = _LIBC == "glibc" and [int(part) for part in _LIBC_VERSION.split(".")[:2]] >= [2, 28]
+_MODERATE_EXPONENT, _MODERATE_RESULT = 4, {32: 2.0**64, 64: 2.0**256}
+_ROUNDING_MARGIN = 0.5 / 0.48
 
 
 def power(real: Real, x: Value, y: Value) -> Value:
+    """Both ways round correctly nearly always, so it rarely shows whether the exponent is a constant."""
     known = nan if y.number is None else real.round(y.number)
-    if known.is_integer() and abs(known) <= _LARGEST_MULTIPLIED_OUT:
-        return _whole_power(real, x, int(known))
-    if known in (0.5, -0.5, 1.5):
-        return _half_power(x, known)
-    return _any_power(real, x, y, mild=abs(known) <= _LARGEST_MILD_EXPONENT)
+    if factor_count(known) is None:
+        return _any_power(real, x, y)
+    return multiplied_out(real, x, known).rounded().high
 
 
-def _any_power(real: Real, x: Value, y: Value, mild: bool) -> Value:
-    """exp(y log |x|). A `mild` exponent is too small to magnify the logarithm's error much.
+def c_power(real: Real, x: Value, y: Value) -> Value:
+    """The C library's `pow`. Only a power that lies near the middle between two floats needs the call."""
+    known = nan if y.number is None else real.round(y.number)
+    if not (_POW_IS_SHARP and 0 < abs(known) <= _MODERATE_EXPONENT and factor_count(known)):
+        return libm.call("pow", x, y)
+    nearest, rest, _ = multiplied_out(real, x, known).rounded()
+    if rest is None:
+        return nearest
+    size, limit = magnitude(nearest), _MODERATE_RESULT[real.width]
+    is_clear = (nearest + rest * _ROUNDING_MARGIN).eq(nearest) & (size < limit) & (size > 1 / limit)
+    return libm.patch(nearest, ~(is_clear | x.eq(0)), "pow", x, y)
 
-    Special cases would take a third of the time, so vectors with none skip them.
-    """
-    high, low = extended_log(real, magnitude(x), precise=not mild)
+
+def _any_power(real: Real, x: Value, y: Value) -> Value:
+    """exp(y log |x|). Special cases would take a third of the time, so vectors with none skip them."""
+    high, low = extended_log(real, magnitude(x), precise=True)
     product = y * high
     product_low = real.mul_add(y, low, real.residual(y, high, -product))
-    estimate = product if mild else y * (high + low)
+    estimate = y * (high + low)
     n, exponent = count_doublings(real, estimate, real.bias)
-    # The reduced argument stays in two parts, so that 10.0 ** 2.0 is exact.
     r_high = real.mul_add(n, -real.ln2_parts[0], product)
     r_low = real.mul_add(n, -real.ln2_parts[1], product_low)
-    r = r_high + r_low
-    growth = r_high + real.mul_add(r * r, real.polynomial(r, EXPM1), r_low)
-    scale = from_bits(exponent << real.fraction_bits)
-    result = Variable(real.mul_add(growth, scale, scale))
+    fraction = _rounded_exp(real, r_high, r_low)
+    result = Variable(fraction * from_bits(exponent << real.fraction_bits))
     ordinary = (x > 0) & (x < inf) & (magnitude(estimate) < (real.bias - 2) * log(2))
     with x.function.if_((~ordinary).any(), rare=True):
         first, second = split_power_of_two(real, exponent + real.bias)
         in_range = magnitude(estimate) < exponent_limit(real)
-        result.set(_with_special_values(x, y, real.mul_add(growth, first, first) * second, in_range))
+        result.set(_with_special_values(x, y, fraction * first * second, in_range))
     return result.get()
+
+
+def _rounded_exp(real: Real, high: Value, low: Value) -> Value:
+    """Of a small sum. What rounding takes from the first terms is put back, so only the last sum rounds."""
+    r = high + low
+    head = r + 1
+    lost, terms = real.mul_add(high - r + low, head, 1 - head + r), EXPM1[real.width]
+    if real.width == 64:  # with r^2 / 2 among those, 10.0 ** -17 is 1e-17
+        half, linear, terms = r * 0.5, head, (terms[0] - 0.5, *terms[1:])
+        head = real.mul_add(half, r, linear)
+        lost = real.mul_add(high - r + low, head - linear, lost + real.residual(half, r, linear - head))
+    return head + real.mul_add(r * r, real.polynomial(r, {real.width: terms}), lost)
 
 
 def _with_special_values(x: Value, y: Value, result: Value, in_range: Value) -> Value:
@@ -58,42 +82,6 @@ def _with_special_values(x: Value, y: Value, result: Value, in_range: Value) -> 
     result = (whole & half.intrinsic("rint").ne(half)).select(result.intrinsic("copysign", x), result)
     undefined = (x < 0) & (size < inf) & ~whole | x.ne(x) & y.ne(0) | y.ne(y) & x.ne(1)
     return undefined.select(nan, result)
-
-
-def _half_power(x: Value, exponent: float) -> Value:
-    x = x.eq(-inf).select(inf, x + 0)  # unlike sqrt, pow takes -0 for 0 and -inf for inf
-    root = x.intrinsic("sqrt")
-    return root if exponent == 0.5 else 1 / root if exponent < 0 else x * root
-
-
-def _whole_power(real: Real, x: Value, exponent: int) -> Value:
-    """The product of two well-rounded factors, which overflows only where the power does."""
-    if exponent == 0:
-        return x.like(1)
-    step = 1 if exponent > 0 else -1
-    if exponent == step:
-        return _rounded_power(real, x, step)
-    part = exponent - step if exponent % 2 else exponent // 2
-    return _rounded_power(real, x, part) * _rounded_power(real, x, exponent - part)
-
-
-def _rounded_power(real: Real, x: Value, exponent: int) -> Value:
-    """Squares and multiplies, carrying the rounding errors along to add them at the end."""
-    base = x if exponent > 0 else 1 / x
-    if exponent in (-1, 1, 2):
-        return base * base if exponent == 2 else base
-    base_error = None if exponent > 0 else real.residual(-x, base, x.like(1)) * base
-    result, error = base, base_error
-    for bit in f"{abs(exponent):b}"[1:]:
-        square = result * result
-        lost = real.residual(result, result, -square)
-        result, error = square, lost if error is None else real.mul_add(result + result, error, lost)
-        if bit == "1":
-            result = square * base
-            error = real.mul_add(base, error, real.residual(square, base, -result))
-            error = error if base_error is None else real.mul_add(square, base_error, error)
-    assert error is not None
-    return (magnitude(error) < magnitude(result)).select(result + error, result)
 
 
 def cbrt(real: Real, x: Value) -> Value:

@@ -26,21 +26,15 @@ def cos(real: Real, x: Value) -> Value:
 
 
 def tan(real: Real, x: Value) -> Value:
-    """The quotient adds its terms' errors, so r is kept in two parts."""
+    """The quotient would add its terms' errors, so it is corrected by what they leave over."""
     quadrant, n = _count_quadrants(real, x)
-    first, second, third = real.parts(_HALF_PI, 3)
-    rough, step = real.residual(n, -first, magnitude(x)), n * second
-    r = rough - step
-    r_low = real.mul_add(n, -third, rough - r - step - real.residual(n, second, -step))
-    z = r * r
-    curve = real.polynomial(z, COS)
-    cosine = real.mul_add(z, curve, 1)
-    # The sine makes up for r_low and for the cosine's rounding, with weights that need only be rough.
-    correction = real.mul_add(real.residual(z, curve, 1 - cosine), -r, r_low)
-    correction = real.mul_add(z * 0.5, correction, correction)
-    sine = r + real.mul_add(r * z, real.polynomial(z, SIN), correction)
-    odd = (quadrant & 1).ne(0)
-    ratio = odd.select(cosine, sine) / odd.select(sine, cosine)
+    odd, (sine, cosine) = (quadrant & 1).ne(0), _in_two_parts(real, x, n)
+    top, top_tail = map(odd.select, cosine, sine)
+    bottom, bottom_tail = map(odd.select, sine, cosine)
+    inverse = 1 / (bottom + bottom_tail)
+    rough = (top + top_tail) * inverse
+    rest = real.mul_add(-rough, bottom_tail, real.residual(-rough, bottom, top) + top_tail)
+    ratio = real.mul_add(rest, inverse, rough)
     return _with_huge_arguments(real, "tan", x, _flip(ratio, quadrant << real.width - 1 ^ to_bits(x)))
 
 
@@ -65,11 +59,29 @@ def _count_quadrants(real: Real, x: Value) -> tuple[Value, Value]:
 def _sine_and_cosine(real: Real, x: Value) -> tuple[Value, Value, Value, Value]:
     """The low bits of n, whether n is odd, sin(r) and cos(r)."""
     quadrant, n = _count_quadrants(real, x)
+    odd = (quadrant & 1).ne(0)
+    if real.width == 64:  # so that special angles, such as 120 degrees, give NumPy's bits
+        sine, cosine = (head + tail for head, tail in _in_two_parts(real, x, n))
+        return quadrant, odd, sine, cosine
     first, second, third = real.parts(_HALF_PI, 3)
     r = real.mul_add(n, -third, real.residual(n, -second, real.residual(n, -first, magnitude(x))))
     z = r * r
     sine = real.mul_add(r * z, real.polynomial(z, SIN), r)
-    return quadrant, (quadrant & 1).ne(0), sine, real.mul_add(z, real.polynomial(z, COS), 1)
+    return quadrant, odd, sine, real.mul_add(z, real.polynomial(z, COS), 1)
+
+
+def _in_two_parts(real: Real, x: Value, n: Value) -> tuple[tuple[Value, Value], tuple[Value, Value]]:
+    """sin(r) and cos(r), each as a head and a far smaller tail."""
+    first, second, third = real.parts(_HALF_PI, 3)
+    rough, step = real.residual(n, -first, magnitude(x)), n * second
+    r = rough - step
+    r_low = real.mul_add(n, -third, rough - r - step - real.residual(n, second, -step))
+    z, half = r * r, r * -0.5
+    head = real.mul_add(half, r, 1)
+    lost = real.mul_add(-r, r_low, real.residual(half, r, 1 - head))
+    beyond_half = {width: terms[1:] for width, terms in COS.items()}  # the first term is -1/2
+    cosine_tail = real.mul_add(z * z, real.polynomial(z, beyond_half), lost)
+    return (r, real.mul_add(r * z, real.polynomial(z, SIN), r_low * head)), (head, cosine_tail)
 
 
 def _flip(x: Value, signs: Value) -> Value:
