@@ -62,20 +62,21 @@ def test_no_fused_loop_misses_an_error(dtype):
             continue  # NumPy's own loop is called, or NumPy raises ValueError
         operands = [values] if ufunc.nin == 1 else [rng.choice(values, 600) for _ in range(ufunc.nin)]
         met = [numpys_errors(ufunc, *numbers) for numbers in zip(*operands)]
-        for error in Errors:
+        for error in (*Errors, Errors.DIVIDE | Errors.OVER | Errors.INVALID):
             with np.errstate(all="ignore"):
-                flagged = flagged_elements(ufunc, risks if can_fail else None, error, operands)
-            missed = [n for n, errors in enumerate(met) if error in errors and not flagged[n]]
+                flagged = flagged_elements(ufunc, can_fail, error, operands)
+            missed = [n for n, errors in enumerate(met) if error & errors and not flagged[n]]
             assert not missed, (ufunc, error, [x[missed[0]] for x in operands])
     CURRENT.reset(token)
 
 
-def flagged_elements(ufunc, risks, error, operands):
+def flagged_elements(ufunc, can_fail, error, operands):
     def flags(*parameters):
         terms = list(map(Term, parameters))
         result = formula_for(ufunc, terms[0].dtype)(*terms)
-        found = risks(result[0] if ufunc.nout > 1 else result, *terms) if risks else {}
-        tests = [test() for errors, test in found.items() if error in errors]
+        first = result[0] if ufunc.nout > 1 else result
+        found = loop_errors.risks_of(ufunc, error, first, *terms) if can_fail else {}
+        tests = [test() for errors, test in found.items() if error & errors]
         return either(tests).value if tests else ops.literal(np.zeros(len(operands[0]), bool))
 
     return ops.evaluate(
@@ -220,6 +221,20 @@ def test_pythons_arithmetic_in_a_vectorized_function():
     jitted = tracejit.jit(lambda a: vectorized(a), strict=True)
     assert outcome(jitted, [np.ones(2)], **USUAL) == (None, None) and jitted.cache_info().fallbacks == 0
     assert "overflow" in outcome(jitted, [np.array([1, 1e200])], **USUAL)[0]
+
+
+@pytest.mark.parametrize("dtype", "efd")
+def test_machine_code_tells_new_special_values_from_those_that_it_is_given(dtype):
+    function = program("np.log(a) * b, np.sqrt(a) - b, a / b, np.sin(b), np.log10(a)")
+    jitted = tracejit.jit(function, strict=True)
+    a, b = np.array([[2, np.nan, np.inf, 1] * 9, [np.inf, 1, 2, np.nan] * 9], dtype)
+    b[::4] = 3
+    assert outcome(jitted, [a, b], **USUAL) == (None, None) and jitted.cache_info().fallbacks == 0
+    for value in special_values(np.dtype(dtype)):
+        for place in (0, 34):
+            args = [a.copy(), b.copy()]
+            args[0][place], args[1][place] = value, value
+            assert outcome(jitted, args, **USUAL) == outcome(function, args, **USUAL)
 
 
 def test_machine_code_stops_a_loop_with_the_writes_so_far():

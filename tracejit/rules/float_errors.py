@@ -60,14 +60,31 @@ def is_below(x: Term, limit: float) -> Term:
     return (abs(x) < limit) & x.ne(0)
 
 
+def _magnitude(x: Term) -> Term:
+    """Integers in the order of the sizes, which is followed by infinity, signalling NaNs and quiet ones."""
+    return (bits := x.bits("i")) & np.iinfo(bits.dtype).max
+
+
+def _infinity(x: Term) -> int:
+    return int(np.array(np.inf, x.dtype).view(f"i{x.dtype.itemsize}"))
+
+
 def is_signalling(x: Term) -> Term:
     """Arithmetic on such a NaN is invalid. One can only have come from outside, or from a view of bits."""
     source = x.value.operands[0] if x.value.op is ops.broadcast else x.value
     is_known = source.op is ops.constant and not np.isnan(source.attrs["literal"]).any()
     if is_known or source.op in _QUIETING:
         return Term(moves.full(x.value.dims, False, bool))
-    quiet_bit = 1 << (np.finfo(x.dtype).nmant - 1)
-    return x.is_nan() & (x.bits("u") & quiet_bit).eq(0)
+    count = (1 << (np.finfo(x.dtype).nmant - 1)) - 1
+    return (_magnitude(x) - (_infinity(x) + 1)).bits("u") < count
+
+
+def is_new_special(result: Term, *operands: Term) -> Term:
+    """Where finite numbers have led to an infinity, or numbers to a NaN."""
+    worst = _magnitude(result).filled(_infinity(result) - 1)
+    for x in operands:
+        worst = worst.apply(ops.maximum, _magnitude(x))
+    return either([_magnitude(result) > worst, *map(is_signalling, operands)])
 
 
 def check_cast(source: Instruction, result: Instruction) -> None:

@@ -6,6 +6,7 @@ to NumPy, as a host call that fails if it meets one.
 
 import math
 import operator
+import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,6 +27,7 @@ from tracejit.rules.float_errors import (
     every,
     is_below,
     is_finite,
+    is_new_special,
     is_signalling,
     largest,
     parts_of,
@@ -47,8 +49,13 @@ def _named(names: str) -> list[np.ufunc]:
 # These only move or look at bits, or else NumPy clears the flags after them.
 _SAFE = set(_named("negative positive conjugate isnan isinf isfinite signbit copysign fabs"))
 _SAFE_ON_REALS = {*_named("absolute maximum minimum fmax fmin"), *DIRECTIONS.values(), CLIP}
-# These of SciPy's take a count, and warn from inside their loops when it is a float.
-_TRUNCATING = "bdtr bdtrc bdtri expn kn nbdtr nbdtrc nbdtri pdtri smirnov smirnovi yn".split()  # noqa: SIM905
+_USUAL = DIVIDE | OVER | INVALID
+# These meet one of the usual errors just where they make an infinity or a NaN.
+_PLAIN = set(_named("add subtract multiply divide square reciprocal sqrt log log2 log10 log1p sin cos"))
+# Whatever the error state is, these loops of SciPy's may raise or warn, which needs the calling thread.
+_RAISING = re.compile(r"_\w+_(pdf|pmf|cdf|sf|ppf|isf)|(obl|pro)_\w+|pb[dv]v")
+# So may these, when the count that they take is a float.
+_TRUNCATING = re.compile(r"n?bdtr[ci]?|expn|kn|yn|pdtri|_?smirnov\w*")
 
 # By the ufunc and the kind of its operands: the risks, given its first result and then its operands.
 _RISKS: dict[tuple[np.ufunc, str], Callable[..., Risks]] = {}
@@ -62,8 +69,17 @@ def can_fail(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
 
 def check_loop(ufunc: np.ufunc, operands: Sequence[Instruction], result: Instruction) -> None:
     dtype = operands[0].dtype
-    if can_fail(ufunc, dtype) and result.shape.size and watched():
-        check(_RISKS.get((ufunc, dtype.kind), unless_ordinary)(Term(result), *map(Term, operands)))
+    if can_fail(ufunc, dtype) and result.shape.size and (errors := watched()):
+        check(risks_of(ufunc, errors, Term(result), *map(Term, operands)))
+
+
+def risks_of(ufunc: np.ufunc, errors: Errors, result: Term, *operands: Term) -> Risks:
+    """The usual errors need not be told apart if all are watched, which takes half of the instructions."""
+    risks = _RISKS.get((ufunc, operands[0].dtype.kind), unless_ordinary)(result, *operands)
+    if ufunc not in _PLAIN or result.dtype.kind != "f" or _USUAL not in errors:
+        return risks
+    others = {error: test for error, test in risks.items() if error not in _USUAL}
+    return {_USUAL: partial(is_new_special, result, *operands), **others}
 
 
 def reports_special_errors() -> bool:
@@ -79,8 +95,10 @@ def is_scipys(ufunc: np.ufunc) -> bool:
 
 def needs_host(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> bool:
     if is_scipys(ufunc):
-        truncates = ufunc.__name__ in _TRUNCATING and all(dtype.kind == "f" for dtype in dtypes)
-        return truncates or reports_special_errors() or bool(watched())
+        name, has_only_floats = ufunc.__name__, all(dtype.kind == "f" for dtype in dtypes)
+        if _RAISING.fullmatch(name) or (has_only_floats and _TRUNCATING.fullmatch(name)):
+            return True
+        return reports_special_errors() or bool(watched())
     key = ufunc, dtypes[0].kind
     return (key not in LOOPS or key not in _RISKS) and can_fail(ufunc, dtypes[0]) and bool(watched())
 

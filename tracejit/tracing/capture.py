@@ -159,7 +159,7 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     turns = Turns(epilogue.updated, is_open_ended) if epilogue.updated else None
     after = [*tracer.errors.lines(), *epilogue.lines]
     effects = before, undo, tracer.effects.replay(), tracer.effects.context, after, turns
-    needs = outside.boundary.compacts, outside.on_gpu, tracer.errors.may_warn
+    needs = outside.boundary.compacts, outside.on_gpu, tracer.may_warn or tracer.errors.is_watching
     return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)
 
 

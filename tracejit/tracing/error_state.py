@@ -55,7 +55,7 @@ class _Guard:
 class ErrorState:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._script = tracer, tracer.outside.script
-        self.may_warn = False  # whether the program may fail in order that the plain function warns
+        self.is_watching = False  # whether the program looks for any
         self._outer_modes: Modes = {}
         self._outer_filters: list[Filter] | None = None
         self._set: dict[str, str] = {}  # by `np.seterr`, outside of any `np.errstate`
@@ -72,7 +72,7 @@ class ErrorState:
         found = _watched(own, loud)
         if left := [error.keyword for error in Errors if error.keyword not in own]:
             found |= self._ask_modes((*left, loud), lambda modes: _watched(_only(modes, left), loud))
-        self.may_warn |= bool(found)
+        self.is_watching |= bool(found)
         return found
 
     def _scopes(self) -> list[dict[str, str]]:

@@ -107,7 +107,7 @@ def added(tracer: Tracer) -> tuple[tuple[Filter, ...], tuple[Filter, ...]]:
 def ignores(tracer: Tracer, text: str) -> bool:
     own = [entry for entry in added(tracer)[0] if issubclass(RuntimeWarning, entry[2])]
     is_ignored = not _is_asked_for([*own, ("default", None, Warning, None, 0)], text)
-    tracer.errors.may_warn |= not is_ignored
+    tracer.may_warn |= not is_ignored
     return is_ignored
 
 
@@ -171,7 +171,7 @@ def _warn(tracer: Tracer, /, *args: Any, **kwargs: Any) -> None:
     """A call whose data lead here runs as plain NumPy, which gives the warning."""
     if not tracer.guarded_iterators:
         raise Warns("a warning that does not depend on the data cannot be compiled")
-    tracer.errors.may_warn = True
+    tracer.may_warn = True
     tracer.fail_if(ops.literal(True))
 
 

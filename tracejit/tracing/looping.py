@@ -230,6 +230,7 @@ class _Roller:
             self.most_trips * max(operations, 1) <= MAX_SHORT_OPERATIONS
             and self.tracer.rolled == rolled
             and not loop.has_grown
+            and not self.tracer.errors.is_watching  # the checks would keep every trip's arrays alive
         )
         return is_known and has_one_exit and cheap
 

@@ -106,6 +106,7 @@ class Tracer(Trace):
         self.formulas = Formulas(outside)
         self.errors = ErrorState(self)
         self.filter_blocks: list[Any] = []  # each `catch_warnings` that has been entered
+        self.may_warn = False  # whether it fails where the plain function calls `warnings.warn`
         self.draws = Draws(self)
         self.effects = Effects(self)
         self.printing = Printing(self)
