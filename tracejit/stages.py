@@ -61,7 +61,8 @@ def compile_program(
     That function counts in `owner.hits`, and leaves to `owner.refused(refusal, args, kwargs)` a
     call that has the right signature and yet cannot be run.
     """
-    with COMPILING:
+    # The compiler's own arithmetic is none of the business of the caller's error state.
+    with COMPILING, np.errstate(all="ignore"):
         with uninterrupted():
             from tracejit.runtime import compaction  # loads LLVM, which is slow
         executable, names = _executable(program, arch)
@@ -146,7 +147,8 @@ class Compiled:
         )
         raise TypeError(
             f"this code was compiled for the parameters ({wanted}), and does not fit the arguments ({given}):"
-            " a type, a shape, a memory layout or a value that it was specialised on differs."
+            " a type, a shape, a memory layout, a value that it was specialised on, or the floating-point"
+            " errors that are to be reported differ."
             " Lower the function again, or call it directly."
         )
 

@@ -264,6 +264,15 @@ def test_scipys_error_state_holds_for_large_arrays_and_comes_before_later_writes
     assert (len(seen), log[0], jitted.cache_info().fallbacks) == (1, 7, 1)
 
 
+def test_a_warning_from_inside_one_of_scipys_loops():
+    jitted, x = tracejit.jit(lambda x: scipy.special.yn(x, 1.0), strict=True), np.ones(100_000)
+    jitted(x)
+    x[-1] = 1.5
+    with np.errstate(all="ignore"), pytest.warns(RuntimeWarning, match="truncated") as seen:
+        jitted(x)
+    assert len(seen) == jitted.cache_info().fallbacks == 1
+
+
 def test_scipy_is_not_given_what_a_mask_leaves_out():
     jitted = tracejit.jit(lambda x: scipy.special.gamma(x, out=np.zeros_like(x), where=x > 0), strict=True)
     with scipy.special.errstate(all="raise"):

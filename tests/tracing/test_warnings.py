@@ -1,7 +1,9 @@
 """Error states and warning filters, around a function and inside it, and the warnings that NumPy gives."""
 
 import contextlib
+import functools
 import io
+import operator
 import warnings
 
 import numpy as np
@@ -163,6 +165,23 @@ def test_the_functions_own_settings(function):
     warnings.simplefilter("error")
     warnings.simplefilter("ignore", RuntimeWarning)
     assert plain_runs(function, CLEAN, CLEAN + 1, ZERO, NEGATIVE) == 1
+
+
+@pytest.mark.parametrize("action", ["always", "error"])
+def test_a_condition_on_numpys_scalars(action):
+    function = program("1 if a / b > 1 else 'small'")
+    jitted = tracejit.jit(function)
+    warnings.simplefilter(action)
+    for b in map(np.float64, (0.5, 0, 0, 4)):
+        calls = (functools.partial(each, np.float64(1), b) for each in (jitted, function))
+        assert operator.eq(*map(observed, calls))
+    assert jitted.cache_info().misses == 1
+
+
+def test_an_error_in_a_function_that_has_a_cache():
+    table = functools.cache(lambda n: np.log(np.arange(n)))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        tracejit.jit(lambda x: x + table(len(x)))(CLEAN)
 
 
 def test_a_function_that_silences_an_error_stays_compiled():

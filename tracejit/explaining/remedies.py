@@ -8,6 +8,7 @@ _REMEDIES = {
     r"compiling it raised": "That is a fault in tracejit: please report it",
     r"tracing it raised": "If it raises without @jit too, fix that error first",
     r"seterr|errstate": "Use `with np.errstate(...)`",
+    r"[wW]arn|imaginary part": "Follow the advice of the warning that it gives",
     r"nothing but call": "Compiling cannot make that faster: remove @jit, or put it on the caller",
     r"overlap|same memory|same file": "Pass a copy of one of the arrays",
     r"read-only or misaligned": "Pass a copy of the array",

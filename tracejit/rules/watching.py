@@ -12,6 +12,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction
+from tracejit.ops.local_warnings import Filtered, as_errors
 from tracejit.rules import moves
 from tracejit.rules.trace import CURRENT, Errors
 
@@ -78,6 +79,14 @@ def on_constants() -> Iterator[None]:
         yield
     if are_watched(met):
         CURRENT.get().fail_if(ops.literal(True))
+
+
+@contextmanager
+def raising() -> Iterator[None]:
+    """For code that runs for real: it raises where the plain function would raise, report or warn."""
+    modes: dict[str, Any] = {error.keyword: "raise" for error in watched()}
+    with np.errstate(**modes), Filtered(as_errors):
+        yield
 
 
 def host_errstate() -> dict[str, str]:

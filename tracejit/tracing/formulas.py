@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tracejit.rules import Number, Scalar
+from tracejit.rules.watching import watched
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.values import is_atom
 
@@ -30,7 +31,10 @@ class Formulas:
     def record(self, result: Any, function: Callable[..., Any], operands: tuple[Any, ...]) -> None:
         """Note that a pure function gave this result."""
         is_new = isinstance(result, Number | Scalar) and not self.covers(result)
-        if is_new and all(is_atom(operand) or self.covers(operand) for operand in operands):
+        if not is_new or not all(is_atom(operand) or self.covers(operand) for operand in operands):
+            return
+        # A guard must not be the one to raise or report NumPy's error.
+        if not (isinstance(result, Scalar) and result.dtype != bool and watched()):
             self._terms[id(result)] = result, function, operands
 
     def covers(self, value: Any) -> bool:

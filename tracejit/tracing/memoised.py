@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
 from tracejit.rules import CURRENT, ShapedArray
+from tracejit.rules.watching import raising
 from tracejit.tracing.layouts import guard_layouts, layouts_of
 from tracejit.tracing.outside import Mirror, Outside
 from tracejit.tracing.values import describe
@@ -46,7 +47,9 @@ def call_memoised(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> 
         guard_layouts(
             tracer.outside.script, {name: each for name, each in layouts if each is not ShapedArray}
         )
-    return tracer.outside.read_call(callee, args, kwargs, callee(*args, **kwargs))
+    with raising():  # or the cache would keep a result whose warning nobody has seen
+        result = callee(*args, **kwargs)
+    return tracer.outside.read_call(callee, args, kwargs, result)
 
 
 def _reads_data(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
