@@ -156,14 +156,15 @@ class Boundary:
                 return self._compacted("true_places", sizes[0].chosen)
             finish = partial(unpadding.coordinate, sizes[0].coordinates.index(value), data.strides[0])
             return Output(False, self._result(sizes[0].chosen, np.ndarray), finish)
-        in_order = list(order_like(data)) == list(range(data.ndim))
+        has_gaps = not is_dense(data.shape, data.strides, data.dtype.itemsize, order_like(data))
+        in_order = not has_gaps and list(order_like(data)) == list(range(data.ndim))
         if unpadding.padded_axes(sizes) == (0,) and isinstance(sizes[0], Selection) and in_order:
             rows = moves.reshape(value, (*sizes[0].chosen.dims, *value.dims[1:]))
             return self._compacted("chosen_rows", rows, sizes[0].chosen)
         extents = tuple(
             self._result(x, np.ndarray if x.dims else int) for x in unpadding.extent_values(sizes)
         )
-        copier = unpadding.copier(data.shape, order_like(data), sizes)
+        copier = unpadding.copier(data.shape, order_like(data), sizes, data.strides if has_gaps else None)
         source = value.operands[0] if value.op is ops.reshape else value
         if self._is_argument(source):
             return Output(True, source.attrs["number"], copier, extents)

@@ -22,6 +22,7 @@ from tracejit.ops.pure_routines import find_routine, target_of
 from tracejit.ops.ufunc_call import FLAG, is_host_call
 from tracejit.rules import examples, moves
 from tracejit.rules.arguments import NO_VALUE, type_of
+from tracejit.rules.gaps import holding_with_strides
 from tracejit.rules.known import concrete, constant_value
 from tracejit.rules.loop_errors import reports_special_errors
 from tracejit.rules.strides import stride_order
@@ -167,21 +168,6 @@ def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...
     return () if host_call.is_in_order(strides, dims) else stride_order(tuple(strides))
 
 
-def _is_part_of_complex(value: NDArray[Any]) -> bool:
-    """As are the real results of `eig`."""
-    base = value.base
-    return (
-        type(base) is np.ndarray
-        and base.dtype.kind == "c"
-        and base.nbytes == 2 * value.nbytes
-        and (value.dtype.char in "fd" and all(stride % base.itemsize == 0 for stride in value.strides))
-    )
-
-
-def _among_complex(value: Instruction, order: Sequence[int] | None) -> Any:
-    return Array.holding(ops.complex_(value, moves.full(value.dims, 0, value.dtype)), order).real
-
-
 class Form:
     """What a real result is made of. `leaves` are the custom-call's results that would give it."""
 
@@ -195,8 +181,10 @@ class Form:
             order = _memory_order(value.strides, value.shape)
             self.leaves.append(value.transpose(order) if order else value)
             back = moves.inverse(order)
-            hold = _among_complex if _is_part_of_complex(value) else Array.holding
-            return f"array{order}", lambda rest: hold(moves.transpose(next(rest), back), order or None)
+            strides = value.strides
+            return f"array{order}", lambda rest: holding_with_strides(
+                moves.transpose(next(rest), back), strides
+            )
         if kind in NUMBER_DTYPES:
             self.leaves.append(np.array(value, NUMBER_DTYPES[kind]))
             return "number()", lambda rest: Number(next(rest))

@@ -36,16 +36,29 @@ def trimmed(axes: Dims, array: NDArray[Any], extents: Sequence[Any]) -> NDArray[
     return array
 
 
-def _copied(dims: Dims, order: Dims, axes: Dims, array: NDArray[Any], *extents: Any) -> NDArray[Any]:
+def _with_strides(array: NDArray[Any], strides: Dims) -> NDArray[Any]:
+    """A copy that is a view, with gaps or backwards, as the real array is."""
+    reaches = [max(size - 1, 0) * stride for size, stride in zip(array.shape, strides)]
+    memory = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
+    view = np.ndarray(array.shape, array.dtype, memory, -sum(min(reach, 0) for reach in reaches), strides)
+    view[...] = array
+    return view
+
+
+def _copied(
+    dims: Dims, order: Dims, axes: Dims, strides: Dims | None, array: NDArray[Any], *extents: Any
+) -> NDArray[Any]:
     in_memory = array.reshape(dims).transpose(order)
     result = trimmed(tuple(map(order.index, axes)), in_memory, extents)
+    if strides is not None:
+        return _with_strides(result.transpose(moves.inverse(order)), strides)
     result = result if result.base is None else result.copy()
     return result if list(order) == sorted(order) else result.transpose(moves.inverse(order))
 
 
-def copier(dims: Dims, order: Dims, sizes: Sizes) -> Finish:
-    """Takes the padded data and the `extent_values`. Its result has no more memory than it needs."""
-    return partial(_copied, dims, order, padded_axes(sizes))
+def copier(dims: Dims, order: Dims, sizes: Sizes, strides: Dims | None) -> Finish:
+    """Takes the padded data and the `extent_values`. Its result is dense, unless it has these strides."""
+    return partial(_copied, dims, order, padded_axes(sizes), strides)
 
 
 def coordinate(axis: int, stride: int, mask: NDArray[Any]) -> NDArray[Any]:
@@ -55,8 +68,4 @@ def coordinate(axis: int, stride: int, mask: NDArray[Any]) -> NDArray[Any]:
         positions //= math.prod(mask.shape[axis + 1 :])
     if axis:
         positions -= positions // mask.shape[axis] * mask.shape[axis]  # quicker than %
-    if stride <= positions.itemsize:
-        return positions
-    column = np.empty((positions.size, stride // positions.itemsize), positions.dtype)[:, 0]
-    column[...] = positions
-    return column
+    return positions if stride <= positions.itemsize else _with_strides(positions, (stride,))
