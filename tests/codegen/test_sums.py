@@ -35,6 +35,14 @@ def test_small_terms_after_a_large_one_count():
     assert abs(compiled(lambda x: x.sum(axis=0), x)(x) - (2.0**24 + 19_999)).max() <= 16
 
 
+@pytest.mark.parametrize("length", [1000, 30_000, 1_000_000])
+def test_terms_that_all_round_away_lose_no_more_than_in_numpy(length):
+    x = np.full(length, np.finfo(np.float32).eps / 2, np.float32)
+    x[0] = 1
+    exact = x.sum(dtype=np.float64)
+    assert abs(compiled(lambda x: x.sum(), x)(x) - exact) <= abs(x.sum() - exact)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("rows", [3, 21, 20_001])
 def test_special_values(rows, dtype):

@@ -11,8 +11,8 @@ from tracejit.hlo import Instruction
 from tracejit.hlo.index import Atom
 from tracejit.ops.reduction import plain_operation
 
-# A float sum adds this many terms plainly, as NumPy's does, and then carries them without loss.
-RUN_LENGTH = 16
+# A float sum adds this many terms plainly, half as many as NumPy's does, and then carries them without loss.
+RUN_LENGTH = 8
 
 
 class Accumulator:
