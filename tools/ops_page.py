@@ -11,7 +11,16 @@ from tracejit.ops.composite import Shorthand
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 HEAD = "| Function | Attributes | Result |\n|---|---|---|\n"
 # The compiler's own, which users have no need of.
-INTERNAL = {"bitcast", "check", "evaluate", "fusion", "parameter", "running_totals", "set_dimension_size"}
+INTERNAL = {
+    "bitcast",
+    "check",
+    "evaluate",
+    "fusion",
+    "parameter",
+    "running_totals",
+    "safepoint",
+    "set_dimension_size",
+}
 
 
 def operands(op):

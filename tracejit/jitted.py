@@ -252,12 +252,12 @@ class Jitted(Wrapper, Generic[P, R]):
         self._fallbacks += 1
         return result
 
-    def refused(self, refusal: Refusal, args: Args, kwargs: Keywords) -> Any:
+    def refused(self, refusal: Refusal, args: Args, kwargs: Keywords, rest: Callable[..., Any] | None) -> Any:
         """Serve a call that fits a specialisation whose code would not run it."""
         if refusal is Refusal.OVERLAP:
             return self._fall_back("an array that it writes overlaps another", None, *args, **kwargs)
         # This raises the error, unless the function catches it.
-        result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
+        result = (rest or plain(self.__wrapped__, args, kwargs))(*args, **kwargs)
         # If it has failed so that NumPy can warn, a warning of ours would be one too many.
         if not self._strict and not self._may_warn:
             self._report_afterwards(

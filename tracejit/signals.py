@@ -72,6 +72,75 @@ def uninterrupted() -> Iterator[None]:
                 late.callback(handlers[number], number, frame)
 
 
+class Deferral:
+    """Puts off all handlers, for code that runs them itself whenever its state is fit to be seen."""
+
+    innermost: "Deferral | None" = None  # the main thread's, while its handlers are put off
+
+    def __init__(self) -> None:
+        self.received: dict[int, FrameType | None] = {}
+        self._receiver, self._thread = self.received.__setitem__, threading.get_ident()
+        self._handlers: dict[int, Handler] = {}
+        self._has_begun = False
+
+    def begin(self) -> None:
+        """A handler's exception may cut this short. It can then be called again."""
+        if not self._has_begun:
+            for number, handler in _handlers().items():
+                if handler is not self._receiver:
+                    self._handlers[number], Deferral.innermost = handler, self
+                    _exchange(number, handler, self._receiver)
+            self._has_begun = True
+
+    def _restore(self) -> None:
+        with ExitStack() as undo:
+            for number, handler in self._handlers.items():
+                undo.callback(_exchange, number, self._receiver, handler)
+            if self._handlers:
+                Deferral.innermost = None
+            self._has_begun = False
+
+    def end(self, frame: FrameType | None) -> None:
+        """Runs the handlers of the signals that have come, as if they had interrupted this frame."""
+        with ExitStack() as late:
+            try:
+                self._restore()
+            finally:
+                while self.received:
+                    number, _ = self.received.popitem()
+                    late.callback(self._handlers[number], number, frame)
+
+    def deliver(self, frame: FrameType | None) -> None:
+        if self.received:
+            try:
+                self.end(frame)  # a handler may look at the handlers, or replace itself
+            finally:
+                self.begin()
+
+
+@contextmanager
+def undeferred() -> Iterator[None]:
+    """For a wait, which nothing but a handler's exception may ever end."""
+    deferral = Deferral.innermost
+    if deferral is None or deferral._thread != threading.get_ident():
+        yield
+        return
+    try:
+        deferral.end(None)
+        yield
+    finally:
+        deferral.begin()
+
+
+def _end_deferral_of_lost_thread() -> None:
+    if (deferral := Deferral.innermost) and deferral._thread != threading.get_ident():
+        deferral._restore()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_deferral_of_lost_thread)
+
+
 def aside(work: Callable[[], R]) -> R:
     """Does long work in C on another thread, which finishes it alone if a handler raises meanwhile."""
     outcome, running = Future[R](), threading.Lock()  # the waits in `threading` break if they are cut short

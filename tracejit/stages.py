@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -13,9 +15,11 @@ from tracejit.device_arrays import DeviceArray, on_device
 from tracejit.errors import DeviceError
 from tracejit.hlo.printer import module_text
 from tracejit.locks import COMPILING
+from tracejit.ops import safepoints
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.signals import relayed, uninterrupted
 from tracejit.tracing import Program
+from tracejit.tracing.pausing import PAUSED, Stopped
 
 if TYPE_CHECKING:
     from tracejit.passes.cost_analysis import CostAnalysis
@@ -52,40 +56,94 @@ def _executable(program: Program, arch: str | None) -> tuple[Executable | GpuExe
     return Executable(program.module, signature), {}
 
 
+def _call(program: Program, line: str) -> list[str]:
+    lines = [f"with {program.context}: {line}" if program.context else line]
+    if program.on_gpu and program.undo:
+        return ["try:", *_indented(lines), "except DeviceError:", *_indented([*program.undo, "raise"])]
+    return lines
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _run(program: Program, arguments: str) -> list[str]:
+    return [
+        *_call(program, f"results = execute({arguments})"),
+        "if type(results) is not tuple:",
+        *_indented([*program.undo, "break"]),
+        "owner.hits += 1",
+        *program.epilogue,
+        "return result",
+    ]
+
+
+def _careful_run(program: Program, arguments: str) -> list[str]:
+    """A signal that arrives during the run must not keep the epilogue from following it.
+
+    Python runs handlers after a call but not after unpacking, so they wait for the call of `id`.
+    """
+    epilogue = ["if pause: result = pause.finish(results)", "else:", *_indented(program.epilogue)]
+    undo = ["if results is not None:", *_indented(program.undo)] if program.undo else []
+    ending = [
+        "pause = paused and paused.pop(this_frame(), None)",
+        "if type(results) is tuple:",
+        *_indented(["owner.hits += 1", *epilogue]),
+        "else:",
+        *_indented([*undo, "if pause: pause.close()"]),
+    ]
+    return [
+        "try:",
+        *_indented([*_call(program, f"[results] = starmap(execute, (({arguments}),))"), "id(None)"]),
+        "except Stopped: pass",
+        "finally:",
+        *_indented(ending),
+        "if type(results) is tuple: return result",
+        "break",
+    ]
+
+
+def without_safepoints(program: Program) -> Program:
+    """For readers and back ends that know nothing of them."""
+    if program.pauses is None:
+        return program
+    from tracejit.passes.safepoints import removed
+
+    return program._replace(
+        module=removed(program.module), result_types=program.result_types[:-1], pauses=None
+    )
+
+
 @relayed
 def compile_program(
     program: Program, arch: str | None = None
 ) -> tuple[Executable | GpuExecutable, Callable[..., Callable[..., Any]]]:
     """The machine code, and `bind(miss, owner)`, which makes a function that calls it.
 
-    That function counts in `owner.hits`, and leaves to `owner.refused(refusal, args, kwargs)` a
-    call that has the right signature and yet cannot be run.
+    That function counts in `owner.hits`, and leaves to `owner.refused(refusal, args, kwargs, rest)` a
+    call that has the right signature and yet cannot be run. If a part of it has been, `rest` serves the rest.
     """
     # The compiler's own arithmetic is none of the business of the caller's error state.
     with COMPILING, np.errstate(all="ignore"):
         with uninterrupted():
             from tracejit.runtime import compaction  # loads LLVM, which is slow
+        if program.on_gpu or arch is not None:
+            program = without_safepoints(program)
         executable, names = _executable(program, arch)
-    arguments = ", ".join(program.arguments)
-    run = [f"{f'with {program.context}: ' if program.context else ''}results = execute({arguments})"]
-    if program.on_gpu and program.undo:
-        run = ["try:", f"  {run[0]}", "except DeviceError:", *(f"  {x}" for x in (*program.undo, "raise"))]
-    body = [
-        *program.draws,
-        *run,
-        "if type(results) is not tuple:",
-        *(f"  {line}" for line in program.undo),
-        "  break",
-        "owner.hits += 1",
-        *program.epilogue,
-    ]
+    arguments = "".join(f"{name}, " for name in program.arguments)
+    is_careful = program.must_finish or program.pauses is not None
+    body = _careful_run(program, arguments) if is_careful else _run(program, arguments)
     after = [
+        "rest = pause.resume if pause and pause.checkpoint else None",
+        "if rest and results is None:",
+        "  owner.hits += 1",
+        "  return rest()",
         *program.replay,
         f"if results is failed or (results is overlap and not has_an_array_twice({arguments})):",
-        "  return owner.refused(results, args, kwargs)",
+        "  return owner.refused(results, args, kwargs, rest)",
     ]
     return executable, program.script.build(
-        body,
+        [*program.draws, *body],
         after,
         turns=program.turns,
         execute=executable.call,
@@ -93,6 +151,11 @@ def compile_program(
         overlap=Refusal.OVERLAP,
         has_an_array_twice=_has_an_array_twice,
         DeviceError=DeviceError,
+        starmap=itertools.starmap,
+        paused=PAUSED,
+        this_frame=sys._getframe,
+        Stopped=Stopped,
+        **{safepoints.HANDLER: program.pauses},
         **names,
         **(compaction.builtins() if program.compacts else {}),
     )
@@ -110,7 +173,7 @@ class Lowered:
 
     def as_text(self) -> str:
         """The HLO module, in XLA's text syntax."""
-        return module_text(self._program.module)
+        return module_text(without_safepoints(self._program).module)
 
     def compile(self, arch: str | None = None) -> Compiled:
         """An `arch` such as "sm_90" compiles for CUDA, and needs no GPU."""
@@ -136,8 +199,10 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(*args, **kwargs)
 
-    def refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return plain(self._function, args, kwargs)(*args, **kwargs)
+    def refused(
+        self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any], rest: Callable[..., Any] | None
+    ) -> Any:
+        return (rest or plain(self._function, args, kwargs))(*args, **kwargs)
 
     def _reject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         wanted = ", ".join(str(parameter.shape) for parameter in self._executable.optimised.entry.parameters)

@@ -17,7 +17,7 @@ from tracejit.ops.elementwise import DIRECTIONS
 from tracejit.ops.libm import ARITIES, libm
 from tracejit.passes.patterns import full_like
 
-PRIMITIVES = [op for op in OPS.values() if not op.is_composite]
+PRIMITIVES = [op for op in OPS.values() if not op.is_composite and op is not ops.safepoint]
 BUILDERS = {}
 
 

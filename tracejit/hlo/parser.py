@@ -164,7 +164,7 @@ class _Parser(Scanner):
         self.expect("=")
         shape = self.stated[name] = self.shape()
         at, opcode = self.at, self.name("an opcode")
-        if opcode == "check" or (opcode not in OPS and opcode != "opt-barrier"):
+        if opcode in ("check", "safepoint") or (opcode not in OPS and opcode != "opt-barrier"):
             raise self.error(f"{opcode} is not a supported opcode", at)
         op = OPS.get(opcode, OPS["copy"])
         declared = attributes.declared(op)

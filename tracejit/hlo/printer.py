@@ -100,6 +100,8 @@ class _Printer:
             function = instruction.attrs["c_function"]
             opcode = _XLA_FUNCTIONS.get(function, "custom-call")
             fields = [] if function in _XLA_FUNCTIONS else [f'custom_call_target="libm.{function}"']
+        if opcode == "safepoint":  # and this a copy of its token
+            opcode, inside = "copy", self.names.get(instruction.operands[0], "<undefined>")
         if opcode == "bitcast" and instruction.operands[0].shape.layout:  # XLA's would follow that layout
             opcode = "reshape"
         for name in declared(instruction.op):

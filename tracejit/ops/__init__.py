@@ -81,6 +81,7 @@ from tracejit.ops.movement import (
     transpose,
 )
 from tracejit.ops.reduction import dot, reduce
+from tracejit.ops.safepoints import safepoint
 from tracejit.ops.sorting import sort, topk
 from tracejit.ops.structure import computation, fusion, get_tuple_element, tuple_
 from tracejit.ops.triangular import cholesky, triangular_solve
@@ -170,6 +171,7 @@ __all__ = [
     "round_nearest_even",
     "rsqrt",
     "running_totals",
+    "safepoint",
     "scan",
     "scatter",
     "select",

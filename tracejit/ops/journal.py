@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from tracejit.signals import undeferred
+
 # A longer journal is dropped, so that a stream of any length runs in bounded memory.
 MAX_BYTES = 32 << 20
 _ENTRY_BYTES = 256
@@ -22,7 +24,7 @@ Perform = Callable[[Any, Sequence[Any]], Iterable[Arrays]]
 
 class _Entry(NamedTuple):
     perform: Perform
-    outcome: Arrays | Exception
+    outcome: Arrays | BaseException
 
 
 class _StoppedError(Exception):
@@ -43,7 +45,7 @@ def exchange(perform: Perform, target: Any, requests: Sequence[Any]) -> Iterator
         entry = replayed.popleft()
         if entry.perform is not perform:
             raise _diverged()
-        if isinstance(entry.outcome, Exception):
+        if isinstance(entry.outcome, BaseException):
             raise entry.outcome
         done += 1
         yield entry.outcome
@@ -68,11 +70,12 @@ class Journal:
             raise _StoppedError
         arrays: Arrays = []
         try:
-            for outcome in exchange(perform, target, requests):
-                self._bytes += _ENTRY_BYTES + sum(array.nbytes for array in outcome)
-                self._entries.append(_Entry(perform, outcome))
-                arrays += outcome
-        except Exception as error:
+            with undeferred():
+                for outcome in exchange(perform, target, requests):
+                    self._bytes += _ENTRY_BYTES + sum(array.nbytes for array in outcome)
+                    self._entries.append(_Entry(perform, outcome))
+                    arrays += outcome
+        except BaseException as error:
             self._is_stopped = True
             # The frames hold views of the call's memory.
             self._entries.append(_Entry(perform, error.with_traceback(None)))
@@ -81,9 +84,14 @@ class Journal:
             self._entries.clear()
         return arrays
 
+    def forget(self) -> None:
+        """The call will not start again from before this moment."""
+        self._entries.clear()
+        self._bytes = 0
+
     def replay(self, run: Callable[..., Any], *args: Any) -> Any:
         if self._bytes > MAX_BYTES:
-            if self._entries and isinstance(error := self._entries[-1].outcome, Exception):
+            if self._entries and isinstance(error := self._entries[-1].outcome, BaseException):
                 raise error
             raise RuntimeError(
                 "the compiled call met an error that depends on the data, and has communicated too much to"

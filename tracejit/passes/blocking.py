@@ -51,7 +51,9 @@ def _plans(loop: Instruction, computation: Computation) -> Iterator["_Plan"]:
     ):
         return
     if any(
-        node.op is ops.custom_call for each in computations(loop.attrs["body"]) for node in each.instructions
+        node.op in (ops.custom_call, ops.safepoint)
+        for each in computations(loop.attrs["body"])
+        for node in each.instructions
     ):
         return
     used = {x.attrs["index"]: x for x in users(computation)[loop]}

@@ -14,9 +14,10 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops.leaves import parameter_strides
+from tracejit.ops.safepoints import holds_safepoint
 from tracejit.passes.access import VIEWS, base_of, calls_library, can_overwrite, origin, view_strides
 from tracejit.passes.blocking import ROW_UNIT
-from tracejit.passes.bodies import bodies_of, is_control, needs_dense_arrays, updated_slots
+from tracejit.passes.bodies import Body, bodies_of, is_control, needs_dense_arrays, updated_slots
 from tracejit.passes.carrying import MIN_EXCHANGED_BYTES
 from tracejit.passes.hazards import is_test
 
@@ -24,7 +25,7 @@ ALIGNMENT = 64
 PAGE = 4096
 # Holds the temporaries of a block, of which each thread has its own.
 PRIVATE_SLOT = -1
-_STEP_OPS = (ops.fusion, ops.custom_call, ops.while_, ops.conditional, ops.check, ops.bitcast)
+_STEP_OPS = (ops.fusion, ops.custom_call, ops.while_, ops.conditional, ops.check, ops.safepoint, ops.bitcast)
 
 Value = tuple[Instruction, int]  # an instruction and the number of one of its results
 
@@ -138,7 +139,8 @@ class _Assigner:
             moved = node.attrs["aliases"] if node.op is ops.while_ else ()
             self.dense.update((node, number) for number, start in enumerate(moved) if start != number)
             self.dense.update((node, number) for number in range(len(node.shape.arrays)) if needs_dense)
-        tests = filter(is_test, self.nodes) if module.failure is not None else ()
+        tests = [x for x in self.nodes if is_test(x) and module.failure is not None]
+        tests += [] if isinstance(module, Body) else filter(holds_safepoint, self.nodes)
         self.checked = max(map(self.time.__getitem__, tests), default=-1)
         self.places: dict[Value, Place] = {(p, 0): place for p, place in zip(entry.parameters, arguments)}
         self.overwritable = {

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.ops.costs import cost_of
+from tracejit.ops.safepoints import holds_safepoint
 from tracejit.passes.access import VIEWS, base_of, view_strides
-from tracejit.passes.bodies import is_invariant, passed_operands
-from tracejit.passes.reopening import overwriters, reopened, rewrite_control
+from tracejit.passes.bodies import bodies_of, is_invariant, passed_operands
+from tracejit.passes.reopening import overwriters, reopened, rewrite_control, users
 from tracejit.passes.rewrite import per_computation
 
 # The most that one element of a pattern such as `np.eye` may cost, to be computed again on each trip.
@@ -26,9 +27,17 @@ def _with_constants(node: Instruction, computation: Computation) -> Sequence[Ins
         while _is_worth_viewing(value, node, computation):
             sunk.add(value)
             value = value.operands[0]
-        if value in _patterns(computation):
+        if value in _patterns(computation) and (value.op is ops.constant or not _is_shown(node, slot)):
             sunk.update(post_order([value]))
     return reopened(node, sunk) if sunk else None
+
+
+def _is_shown(node: Instruction, slot: int) -> bool:
+    """Whether a safepoint needs this operand in memory."""
+    bodies = (body.entry for body in bodies_of(node).values())
+    return any(
+        holds_safepoint(user) for body in bodies for user in users(body).get(body.parameters[slot], ())
+    )
 
 
 def _is_worth_viewing(view: Instruction, user: Instruction, computation: Computation) -> bool:

@@ -43,6 +43,8 @@ def _copy(node: Instruction) -> Instruction:
 def _prepare_operands(node: Instruction) -> Instruction | None:
     if is_control(node) and needs_dense_arrays(node):
         return node.with_operands(o if _is_dense(o) else _copy(o) for o in node.operands)
+    if node.op is ops.safepoint:
+        return node.with_operands(_copy(o) if _strides(o) is None else _private(o) for o in node.operands)
     if node.op is not ops.custom_call:
         return None
     if is_host_call(node):

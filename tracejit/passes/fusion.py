@@ -126,7 +126,7 @@ class _Planner:
             group.outputs.append(node)
             for operand in node.operands:
                 self._keep_in_memory(operand, group)
-        elif node in self.in_memory or not self._is_recomputed(node, uses):
+        elif node in self.in_memory or node.op is ops.copy or not self._is_recomputed(node, uses):
             nest = self._nest_for(node, Domain(node.dims), uses)
             self.owners[node] = nest
             nest.outputs.append(node)

@@ -12,6 +12,7 @@ from operator import or_
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction
 from tracejit.hlo.attributes import computations
+from tracejit.ops.safepoints import holds_safepoint
 from tracejit.ops.ufunc_call import find_ufunc, is_host_call
 from tracejit.passes.bodies import bodies_of, is_control, is_in_place
 from tracejit.passes.rewrite import per_computation
@@ -61,4 +62,5 @@ def hazards_behind(computation: Computation) -> dict[Instruction, int]:
 
 def fences(computation: Computation) -> Mapping[Instruction, int]:
     """Only values with equal fences may share a kernel, or a check could have to wait for its hazard."""
-    return hazards_behind(computation) if any(map(is_test, computation.instructions)) else defaultdict(int)
+    stops = any(is_test(node) or holds_safepoint(node) for node in computation.instructions)
+    return hazards_behind(computation) if stops else defaultdict(int)

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.ops.costs import cost_of
+from tracejit.ops.safepoints import MAX_FLAGS
 from tracejit.ops.ufunc_call import is_host_call
 from tracejit.passes.access import VIEWS, origin
 from tracejit.passes.bodies import is_control, is_invariant
@@ -39,8 +40,14 @@ def _without_invariants(loop: Instruction, _: Computation) -> Sequence[Instructi
     body: Computation = loop.attrs["body"]
     steady = [parameter for slot, parameter in enumerate(body.parameters) if is_invariant(loop, slot)]
     invariant, hoisted = {node: _Making(frozenset([node])) for node in steady}, set()
+    flags = _flag_reads(loop)
     for node in body.instructions:
-        if not _can_move(node) or node is body.root or not all(x in invariant for x in node.operands):
+        if (
+            node in flags
+            or not _can_move(node)
+            or node is body.root
+            or not all(x in invariant for x in node.operands)
+        ):
             continue
         if is_risky_call(node) and any(origin(cause)[0] is not node for cause in _causes_of_failure(body)):
             continue
@@ -56,8 +63,25 @@ def _without_invariants(loop: Instruction, _: Computation) -> Sequence[Instructi
     return reopened_loop(loop, hoisted=hoisted) if hoisted else None
 
 
+def _flag_reads(loop: Instruction) -> set[Instruction]:
+    """The small reads that decide whether the loop goes on, where another thread may write to the array."""
+    body: Computation = loop.attrs["body"]
+    if not any(node.op is ops.safepoint and node.attrs["rereads"] for node in body.instructions):
+        return set()
+    deciding = post_order([body.results[loop.attrs["condition"].root.attrs["number"]]])
+    return {
+        node
+        for node in deciding
+        if node.operands
+        and all(x.size <= MAX_FLAGS for x in node.shape.arrays)
+        and (node.op.kind is Kind.MOVEMENT or all(x.shape.nbytes <= 8 * MAX_FLAGS for x in node.operands))
+    }
+
+
 def _can_move(node: Instruction) -> bool:
-    return not (node.op in (ops.parameter, ops.check) or is_control(node) or is_host_call(node))
+    return not (
+        node.op in (ops.parameter, ops.check, ops.safepoint) or is_control(node) or is_host_call(node)
+    )
 
 
 def _causes_of_failure(body: Computation) -> Iterator[Instruction]:

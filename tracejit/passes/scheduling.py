@@ -10,15 +10,19 @@ from collections.abc import Mapping
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, post_order
+from tracejit.ops.safepoints import holds_safepoint
 from tracejit.passes.access import base_of
 from tracejit.passes.bodies import updated_slots
 from tracejit.passes.hazards import is_test, makes_risky_call
+from tracejit.passes.patterns import requirements
 from tracejit.passes.rewrite import with_entry
 
 
 def run(module: Module) -> Module:
     entry = module.entry
-    tests = sorted(filter(is_test, entry.instructions), key=lambda node: node.attrs.get("turn", 0))
+    tests = _with_safepoints(
+        sorted(filter(is_test, entry.instructions), key=lambda x: x.attrs.get("turn", 0)), entry
+    )
     nodes = post_order([*entry.parameters, *tests, entry.root])
     place = {node: number for number, node in enumerate(nodes)}
     users: dict[Instruction, list[Instruction]] = defaultdict(list)
@@ -56,6 +60,24 @@ def run(module: Module) -> Module:
     return with_entry(module, Computation(entry.name, entry.parameters, entry.root, order))
 
 
+def _with_safepoints(tests: list[Instruction], entry: Computation) -> list[Instruction]:
+    """A safepoint has the failures so far as an operand. It comes right after the checks of those."""
+    order, position = tests[:], 0
+    holders = list(filter(holds_safepoint, entry.instructions))
+    for holder in sorted(holders, key=lambda node: node.op is not ops.safepoint):
+        if holder not in order:
+            earlier = set(post_order([holder]))
+            after = (at + 1 for at, test in enumerate(order) if not earlier.isdisjoint(_causes(test)))
+            order.insert(max(position, *after, 0), holder)
+        position = order.index(holder) + 1
+    return order
+
+
+def _causes(test: Instruction) -> list[Instruction]:
+    flags = requirements(test.operands[0], False) if test.op is ops.check else ()
+    return [test, *(flag for flag, _ in flags)]
+
+
 def _add_stage(
     stages: dict[Instruction, int],
     stage: int,
@@ -80,7 +102,7 @@ def _can_go_before(reader: Instruction, update: Instruction, staged: Mapping[Ins
         if (node := pending.pop()) is update:
             return False
         if node not in staged and node not in seen:
-            if is_test(node) or makes_risky_call(node) or node.op is ops.tuple_:
+            if is_test(node) or holds_safepoint(node) or makes_risky_call(node) or node.op is ops.tuple_:
                 return False
             seen.add(node)
             pending += node.operands

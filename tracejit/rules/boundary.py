@@ -82,6 +82,18 @@ class Boundary:
         self._unpadded: set[Storage] = set()
         self.compacts = False
 
+    def fork(self) -> "Boundary":
+        """One with the same parameters and no results yet, for a state in the middle of the trace."""
+        other = Boundary()
+        other.parameters, other._argument_types = self.parameters, self._argument_types
+        other._outside = self._outside
+        return other
+
+    @property
+    def arrays(self) -> list[Storage]:
+        """The memory that comes from outside."""
+        return self._outside
+
     def input(self, obj: Any) -> Value:
         """The next parameter. An array counts as writeable: a call checks that if it is written."""
         kind = type(obj)

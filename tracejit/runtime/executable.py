@@ -11,8 +11,9 @@ from tracejit import settings
 from tracejit.codegen.cpu import native, symbols
 from tracejit.hlo import Instruction, Module
 from tracejit.locks import COMPILING
+from tracejit.ops.safepoints import site_numbers
 from tracejit.ops.ufunc_call import is_host_call
-from tracejit.runtime import disk_cache, host_calls, launch, loop_support, threads, tuning
+from tracejit.runtime import disk_cache, host_calls, launch, loop_support, safepoints, threads, tuning
 from tracejit.runtime.fingerprint import fingerprint
 from tracejit.runtime.signature import Signature
 from tracejit.signals import uninterrupted
@@ -40,6 +41,7 @@ class _Image(NamedTuple):
     imports: dict[str, symbols.Recipe]
     has_control_flow: bool
     calls_host: bool
+    has_safepoints: bool
     failure: int | None  # the passes may prove that a program cannot fail
     temp_bytes: int
     release_gil: bool
@@ -60,7 +62,7 @@ def _generate(module: Module) -> _Stages:
     choose = partial(tuning.fastest, build=lambda *trial: Executable(*trial).call)
     optimised = pipeline.optimise(module, pipeline.tuned(choose), folder)
     assignment = buffers.assign(optimised)
-    made = program.generate(assignment)
+    made = program.generate(assignment, bool(site_numbers(module.entry.instructions)))
     if folder is not None:
         (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
         (folder / "program.ll").write_text(made.ir + made.control_ir, encoding="utf-8")
@@ -84,6 +86,7 @@ class Executable:
         imports = {name: address for name, (address, _) in made.items()} | threads.imports()
         imports |= loop_support.imports() if image.has_control_flow else {}
         imports |= host_calls.imports() if image.calls_host else {}
+        imports |= safepoints.imports() if image.has_safepoints else {}
         code = native.load(image.code, ["main"], imports)
         self.call = launch.launcher(
             dataclasses.replace(module, failure=image.failure),
@@ -103,6 +106,7 @@ class Executable:
             imports=made.imports,
             has_control_flow=bool(made.control_ir),
             calls_host="@tracejit_host_call" in made.ir + made.control_ir,
+            has_safepoints=bool(site_numbers(self.optimised.entry.instructions)),
             failure=self.optimised.failure,
             temp_bytes=int(made.temp_bytes),
             release_gil=bool(made.cost >= MIN_UNLOCKED_COST),

@@ -1,4 +1,4 @@
-"""Decodes CPython's bytecode into version-neutral steps. Nothing else knows about versions.
+"""Decodes CPython's bytecode into version-neutral steps. Only `resuming` knows about versions too.
 
 A step names a method of `Frame` and its argument. The stack is laid out as in CPython, so that the
 depths in the exception table hold.
@@ -36,11 +36,19 @@ class Handler(NamedTuple):
     pushes_position: bool
 
 
+class Span(NamedTuple):
+    """The offsets of an instruction, with its prefixes and its caches."""
+
+    start: int
+    end: int
+
+
 class Step(NamedTuple):
     action: str
     argument: Any
     source: Source
     handler: Handler | None
+    span: Span
 
 
 def _apply(function: Callable[..., Any], count: int) -> list[Action]:
@@ -72,8 +80,9 @@ _FUNCTION_PARTS = {
 _CONVERSIONS = (None, str, repr, ascii)
 
 _NULL: list[Action] = [("constant", EMPTY)]
+_NO_RECEIVER = _NULL if VERSION >= (3, 13) else [*_NULL, ("swap", 2)]  # for the callee on the stack
 # From 3.15 on, an iterator has a second slot above it.
-_EXTRA_SLOTS = int(VERSION >= (3, 15))
+EXTRA_SLOTS = int(VERSION >= (3, 15))
 _BURY_VALUE: list[Action] = [("swap", 2), ("swap", 3)]  # value, owner, key -> owner, key, value
 _STORE_ITEM = [*_BURY_VALUE, *_perform(operator.setitem, 3)]
 
@@ -81,9 +90,9 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     **dict.fromkeys(("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "END_SEND"), []),
     "NOT_TAKEN": [],
     "SET_FUNCTION_ATTRIBUTE": [],  # folded into MAKE_FUNCTION
-    "END_FOR": _NULL * ((VERSION >= (3, 13)) + _EXTRA_SLOTS),  # for the next instruction to pop
+    "END_FOR": _NULL * ((VERSION >= (3, 13)) + EXTRA_SLOTS),  # for the next instruction to pop
     "POP_TOP": [("pop", None)],
-    "POP_ITER": [("pop", None)] * (1 + _EXTRA_SLOTS),
+    "POP_ITER": [("pop", None)] * (1 + EXTRA_SLOTS),
     "PUSH_NULL": _NULL,
     "RETURN_VALUE": [("finish", None)],
     "RETURN_GENERATOR": [("make_generator", None)],
@@ -99,7 +108,7 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "STORE_SUBSCR": _STORE_ITEM,
     "STORE_SLICE": [("pack_slice", 2), *_STORE_ITEM],
     "DELETE_SUBSCR": _perform(operator.delitem, 2),
-    "GET_ITER": [("begin_loop", None)] + _NULL * _EXTRA_SLOTS,
+    "GET_ITER": [("begin_loop", None)] + _NULL * EXTRA_SLOTS,
     "GET_YIELD_FROM_ITER": _apply(iter, 1),
     "GET_LEN": [("copy", 1), *_apply(len, 1)],
     "MATCH_SEQUENCE": [("copy", 1), *_apply(prelude.matches_sequence, 1)],
@@ -183,7 +192,7 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
         case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST":
             first, _, second, _ = name.lower().split("_")
             return [(f"{first}_local", number >> 4), (f"{second}_local", number & 15)]
-        case "FOR_ITER" | "SEND" if not _EXTRA_SLOTS:
+        case "FOR_ITER" | "SEND" if not EXTRA_SLOTS:
             return [("advance", value), ("take", None)] if name == "FOR_ITER" else [("delegate", value)]
         case "FOR_ITER":
             return [("pop", None), ("advance", value), ("take", None), *_NULL, ("swap", 2)]
@@ -201,11 +210,11 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
             load, null = [("load_global", value)], _NULL * (number & 1)
             return load + null if VERSION >= (3, 13) else null + load
         case "LOAD_ATTR":
-            return [("load_attribute", value), *_NULL * (VERSION >= (3, 12) and number & 1)]
+            return [("load_attribute", value), *_NO_RECEIVER * (VERSION >= (3, 12) and number & 1)]
         case "LOAD_METHOD":
-            return [("load_attribute", value), *_NULL]
+            return [("load_attribute", value), *_NO_RECEIVER]
         case "LOAD_SUPER_ATTR":
-            return [*_apply(operator.call, 3), ("load_attribute", value), *_NULL * (number & 1)]
+            return [*_apply(operator.call, 3), ("load_attribute", value), *_NO_RECEIVER * (number & 1)]
         case "STORE_ATTR":
             return [("constant", value), *_BURY_VALUE, *_perform(setattr, 3)]
         case "DELETE_ATTR":
@@ -287,13 +296,15 @@ def decode(code: CodeType, file: str) -> tuple[Step, ...]:
         for offset in range(entry.start, entry.end, 2)
     }
 
-    steps, source = [], Source(file, code.co_firstlineno)
-    for instruction, actions in zip(instructions, translated):
+    steps, source, start = [], Source(file, code.co_firstlineno), 0
+    ends = [*(instruction.offset for instruction in instructions[1:]), len(code.co_code)]
+    for instruction, actions, end in zip(instructions, translated, ends):
         if instruction.positions.lineno not in (None, source.line):
             source = Source(file, instruction.positions.lineno)
         for action, argument in actions:
             argument = positions[argument] if action in _JUMPS else argument
-            steps.append(Step(action, argument, source, handlers.get(instruction.offset)))
+            steps.append(Step(action, argument, source, handlers.get(instruction.offset), Span(start, end)))
+        start = start if instruction.opname == "EXTENDED_ARG" else end
     return tuple(steps)
 
 

@@ -19,6 +19,7 @@ from tracejit.tracing.layouts import guard_layouts, layouts_of
 from tracejit.tracing.mappings import keep_mappings_apart
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.patches import require_no_patch
+from tracejit.tracing.pausing import Pauses
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
 from tracejit.tracing.script import Script
@@ -39,8 +40,10 @@ class Program(NamedTuple):
     undo: list[str]  # and those that follow a refusal
     replay: list[str]  # what serves a call that has failed after it communicated
     context: str | None  # what the run takes place inside of
-    epilogue: list[str]  # from the tuple `results` to the return
+    epilogue: list[str]  # from the tuple `results` to the call's `result`
+    must_finish: bool  # the run has effects that would be ahead of the epilogue's
     turns: Turns | None
+    pauses: Pauses | None  # if the module has safepoints
     layouts: dict[str, Hashable]
     compacts: bool  # the epilogue calls the builtins of `runtime.compaction`
     on_gpu: bool
@@ -100,8 +103,9 @@ def _attempt(
         tracer.errors.take_over_from_caller()
         np.seterr(all="ignore")  # for this context alone
         values, named = _admit_arguments(tracer.outside, args, kwargs, static)
+        tracer.callee = tracer.outside.known(function)
         with swallowed() as heard:
-            result = tracer.call(tracer.outside.known(function), *values, **named)
+            result = tracer.call(tracer.callee, *values, **named)
         if heard:
             raise Warns(f"a {heard[0].__name__} that does not depend on the data cannot be compiled")
         return _finish(tracer, result, getattr(function, "__name__", type(function).__name__))
@@ -147,6 +151,8 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     module, arguments, results = outside.boundary.module(title, failure)
     if (routine := host.sole_routine(module)) and not (outside.on_gpu and routine.endswith("sort")):
         raise Unsupported(f"it does nothing but call {routine}, which has no kernel")
+    module, pauses = tracer.safepoints.finish(module, epilogue)
+    results += (bool,) if pauses else ()
     names = [name for name, _ in outside.inputs]
     layouts = layouts_of(outside)
     given = {name: layout for name, layout in layouts.items() if layout is not ShapedArray}
@@ -157,8 +163,10 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     before += tracer.effects.lines()
     is_open_ended = tracer.has_uncounted_loop or bool(tracer.effects.exchanges)
     turns = Turns(epilogue.updated, is_open_ended) if epilogue.updated else None
-    after = [*tracer.errors.lines(), *epilogue.lines]
-    effects = before, undo, tracer.effects.replay(), tracer.effects.context, after, turns
+    closing = epilogue.effects()
+    must_finish = bool(closing and (module.aliases or tracer.effects or tracer.draws))
+    after = [*epilogue.lines, *closing, f"result = {epilogue.result}"]
+    effects = before, undo, tracer.effects.replay(), tracer.effects.context, after, must_finish, turns, pauses
     needs = outside.boundary.compacts, outside.on_gpu, tracer.may_warn or tracer.errors.is_watching
     return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)
 

@@ -17,7 +17,7 @@ from tracejit.rules.numbers import as_term, whole_number
 from tracejit.rules.terms import Term, emit, fail_if, select
 from tracejit.tracing.models import model
 from tracejit.tracing.tapes import is_growing
-from tracejit.tracing.values import OpenRange
+from tracejit.tracing.values import OpenRange, Text
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -30,10 +30,15 @@ ENDLESS, _MAX_ENDLESS_STEP = 2**62, 2**10
 
 
 class Rows:
-    """A sequence of `count` items. `nonempty` may say more than that: guards can often decide it."""
+    """A sequence of `count` items. `nonempty` may say more than that: guards can often decide it.
 
-    def __init__(self, count: Count, item: Callable[[Count], Any], nonempty: Any = None) -> None:
-        self.count, self.item, self.nonempty = count, item, nonempty
+    `rest` gives the late call that makes a real iterator over the items from some position on.
+    """
+
+    def __init__(
+        self, count: Count, item: Callable[[Count], Any], rest: Callable[[Count], Text], nonempty: Any = None
+    ) -> None:
+        self.count, self.item, self.rest, self.nonempty = count, item, rest, nonempty
 
     @property
     def is_endless(self) -> bool:
@@ -68,6 +73,29 @@ class Counter(NamedTuple):
         return Counter(self.rows, Number((Term(inside) + 1).value)), self.rows.item(Number(inside))
 
 
+def late(function: Callable[..., Any], *args: Any) -> Callable[[Count], Text]:
+    return lambda position: Text(function, (*args, position), {})
+
+
+def items_from(sequence: Any, position: int) -> Any:
+    (iterator := iter(sequence)).__setstate__(position)
+    return iterator
+
+
+def _items_back_from(items: Any, position: int) -> Any:
+    """`items` is a new iterator over the sequence."""
+    (sequence,) = items.__reduce__()[1]
+    return reversed(sequence[: len(sequence) - position])
+
+
+def _numbered_from(items: Any, start: int, position: int) -> Any:
+    return enumerate(items, start + position)
+
+
+def _counted_from(start: int, step: int, position: int) -> Any:
+    return itertools.count(start + step * position, step)
+
+
 def _term(value: Any) -> Term:
     return as_term(value, int)
 
@@ -90,20 +118,21 @@ def _range(tracer: Tracer, /, *bounds: Any) -> Any:
 def rows_of(tracer: Tracer, value: Any) -> Rows | None:
     if is_growing(value):
         return tracer.lists.rows(value)
+    rest = late(items_from, value)
     if type(value) is Array and value.shape:
-        return Rows(len(value), lambda position: tracer.call(operator.getitem, value, position))
+        return Rows(len(value), lambda position: tracer.call(operator.getitem, value, position), rest)
     if type(value) is Bounded:
         value = tracer.consult(compacted, value, [0])
         size = value.sizes[0]
         rows = size if isinstance(size, int) else Number(narrowed(size.length, 0, bound_of(size)))
-        return Rows(rows, lambda position: tracer.call(operator.getitem, value, position))
+        return Rows(rows, lambda position: tracer.call(operator.getitem, value, position), rest)
     if type(value) not in (range, OpenRange):
         return None
     start, stop, step = value.start, value.stop, value.step
     if any(type(x) is int and abs(x) > _FARTHEST for x in (start, step)):
         return None
     if type(value) is range and abs(stop) <= _FARTHEST:
-        return Rows(len(value), lambda position: _element(start, stop, step, position))
+        return Rows(len(value), lambda position: _element(start, stop, step, position), rest)
     for bound in (x for x in (start, step) if isinstance(x, Number)):
         fail_if((_term(bound) > _FARTHEST) | (_term(bound) < -_FARTHEST))
     known_direction = isinstance(step, int)
@@ -115,7 +144,7 @@ def rows_of(tracer: Tracer, value: Any) -> Rows | None:
     stride = _term(abs(step)) if known_direction else emit(ops.maximum, abs(_term(step)), 1)
     count = distance if known_direction and abs(step) == 1 else (distance + stride - 1) / stride
     total = Number(emit(ops.maximum, count, 0).value)
-    return Rows(total, lambda position: _element(start, stop, step, position), nonempty)
+    return Rows(total, lambda position: _element(start, stop, step, position), rest, nonempty)
 
 
 def _element(start: Count, stop: Count, step: Count, position: Count) -> Count:
@@ -139,7 +168,12 @@ def composed(
     if not parts or (rows := parts[0]) is None:
         return None
     if callee is reversed:
-        return Rows(rows.count, lambda position: rows.item(_backwards(rows, position)), rows.nonempty)
+        return Rows(
+            rows.count,
+            lambda position: rows.item(_backwards(rows, position)),
+            late(_items_back_from, rows.rest(0)),
+            rows.nonempty,
+        )
     if callee is enumerate:
         start = (*args[1:], *named.values(), 0)[0]
         if type(start) is not int:
@@ -147,6 +181,7 @@ def composed(
         return Rows(
             rows.count,
             lambda at: (tracer.call(operator.add, at, start) if start else at, rows.item(at)),
+            lambda at: Text(_numbered_from, (rows.rest(at), start, at), {}),
             rows.nonempty,
         )
     each = [part for part in parts if part is not None]
@@ -154,7 +189,11 @@ def composed(
     if len(each) < len(parts) or (named and (len(counts) < len(each) or len(set(counts)) > 1)):
         return None
     count = min(counts) if len(counts) == len(each) else tracer.call(min, [part.count for part in each])
-    return Rows(count, lambda position: tuple(part.item(position) for part in each))
+    return Rows(
+        count,
+        lambda position: tuple(part.item(position) for part in each),
+        lambda position: Text(zip, tuple(part.rest(position) for part in each), {}),
+    )
 
 
 def _endless(start: Any = 0, step: Any = 1) -> Rows | None:
@@ -162,7 +201,11 @@ def _endless(start: Any = 0, step: Any = 1) -> Rows | None:
         return None
     if abs(start) > _FARTHEST or not 0 < abs(step) <= _MAX_ENDLESS_STEP:
         return None
-    return Rows(ENDLESS, lambda position: _element(start, ENDLESS if step > 0 else -ENDLESS, step, position))
+    return Rows(
+        ENDLESS,
+        lambda position: _element(start, ENDLESS if step > 0 else -ENDLESS, step, position),
+        late(_counted_from, start, step),
+    )
 
 
 def _backwards(rows: Rows, position: Count) -> Count:

@@ -31,11 +31,11 @@ MAX_EARLIER_BYTES = 2**27
 _NOT_DRAWS = {"bit_generator", "spawn", "get_state", "set_state"}
 
 
-def _save(*generators: Any) -> list[Any]:
+def save_states(*generators: Any) -> list[Any]:
     return [g.bit_generator.state if type(g) is Generator else g.get_state(legacy=False) for g in generators]
 
 
-def _restore(states: list[Any], *generators: Any) -> None:
+def restore_states(states: list[Any], *generators: Any) -> None:
     for generator, state in zip(generators, states):
         if type(generator) is Generator:
             generator.bit_generator.state = state
@@ -52,7 +52,7 @@ class Draws:
         self._tracer = tracer
         self._script = tracer.outside.script
         self._calls: dict[str, str] = {}  # a variable -> the expression that gives it
-        self._generators: dict[str, None] = {}  # those that outlive a refused call
+        self.generators: dict[str, None] = {}
         self._bytes = 0
         self._arguments_vary = False  # so that a later draw may raise, or have another shape
 
@@ -64,8 +64,8 @@ class Draws:
         draws = [f"{name} = {call}" for name, call in self._calls.items()]
         if not self or not (may_be_refused or self._arguments_vary):
             return draws, []
-        save, restore = map(self._script.constant, (_save, _restore))
-        generators = ", ".join(self._generators)
+        save, restore = map(self._script.constant, (save_states, restore_states))
+        generators = ", ".join(name for name in self.generators if name not in self._calls)
         undo = f"{restore}(states, {generators})"
         attempt = ["try:", *(f"  {draw}" for draw in draws), "except Exception as error:", f"  {undo}"]
         attempt += ["  if is_from_handler(error): raise", "  break"]
@@ -74,7 +74,8 @@ class Draws:
     def draw(self, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Once the program has made a draw it makes all later ones, as generators may share a stream."""
         tracer = self._tracer
-        if not (tracer.guarded_iterators or tracer.effects.draws or self._bytes > MAX_EARLIER_BYTES):
+        is_too_late = tracer.guarded_iterators or tracer.effects.draws or tracer.safepoints
+        if not (is_too_late or self._bytes > MAX_EARLIER_BYTES):
             with contextlib.suppress(_ComputedError):
                 return self.make(method, generator, *args, **kwargs)
         scratch = _scratch(type(generator) is RandomState)
@@ -82,8 +83,7 @@ class Draws:
 
     def _name(self, generator: Any) -> str:
         name, _ = self._tracer.outside.origin(generator)
-        if name not in self._calls:
-            self._generators[name] = None
+        self.generators[name] = None
         return name
 
     def make(self, function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -37,14 +37,18 @@ class Effects:
         self._chains = [Chain() for _ in range(5)]
         self.draws, self.prints, self.lists, self.exchanges, self.c_calls = self._chains
         self.journal = ""  # the script's name for the call's `Journal`
+        self.run = ""  # and for its `Run`
         self.locks: dict[str, None] = {}
         self._objects: list[str] = []  # the lines that make them, for each call
         self._actions: dict[str, int] = {}
         self._words: dict[str, tuple[str, Instruction]] = {}  # parameters, by their expressions
-        self._run = ""
 
     def __bool__(self) -> bool:
         return any(self._chains)
+
+    @property
+    def tokens(self) -> list[Instruction]:
+        return [chain.token.value for chain in self._chains if chain]
 
     def per_call(self, expression: str) -> str:
         """The name of an object that each call makes before its program runs."""
@@ -71,8 +75,8 @@ class Effects:
         address: str | None = None,
     ) -> Any:
         """Have the program call `action`, a script's expression. The chain's token then says if it failed."""
-        self._run = self._run or self._script.variable()
-        words = [self._word(word) for word in (f"{self._run}.handle", address) if word]
+        self.run = self.run or self._script.variable()
+        words = [self._word(word) for word in (f"{self.run}.handle", address) if word]
         number = self._actions.setdefault(action, len(self._actions))
         call = ops.custom_call(
             chain.token.value,
@@ -90,7 +94,7 @@ class Effects:
         """Keep every chain alive, and give the lines that follow a successful run."""
         for chain in filter(None, self._chains):
             self._tracer.outside.boundary.output(Number(chain.token.value))
-        return [f"{self._run}.finish()"] if self else []
+        return [f"{self.run}.finish()"] if self else []
 
     def lines(self) -> list[str]:
         """Those that come before the run. Loops that were not rolled after all may have left parameters."""
@@ -99,19 +103,19 @@ class Effects:
         actions, locks = ("".join(f"{each}, " for each in group) for group in (self._actions, self.locks))
         return [
             *self._objects,
-            f"{self._run} = {self._script.constant(Run)}(({actions}), ({locks}))",
+            f"{self.run} = {self._script.constant(Run)}(({actions}), ({locks}))",
             *(f"{name} = {expression}" for expression, (name, _) in self._words.items()),
         ]
 
     def replay(self) -> list[str]:
         """The lines that serve a call that has failed after it communicated."""
-        run = f"{self.journal}.replay(owner.refused, results, args, kwargs)"
+        run = f"{self.journal}.replay(owner.refused, results, args, kwargs, rest)"
         return [f"if results is not None and {self.journal}: return {run}"] if self.exchanges else []
 
     @property
     def context(self) -> str | None:
         """What the program has to run inside of."""
-        return self._run if self.draws and self.locks else None
+        return self.run if self.draws and self.locks else None
 
 
 def shaped(dtype: np.dtype[Any], dims: Sequence[int]) -> Form:

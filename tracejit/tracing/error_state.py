@@ -118,6 +118,9 @@ class ErrorState:
         self._entered.pop(id(owner), None)
         self._entered[id(owner)] = owner, modes
 
+    def modes_of(self, owner: Any) -> dict[str, str]:
+        return dict(self._entered[id(owner)][1])
+
     def set(self, modes: Modes) -> None:
         self._tracer.require_unconditional("numpy.seterr")
         self._scopes()[-1].update(modes)

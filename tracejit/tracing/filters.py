@@ -60,7 +60,7 @@ def _matches(message: Any, text: str) -> bool:
     return message is None or bool(message == text if isinstance(message, str) else message.match(text))
 
 
-class _Block:
+class Block:
     """Stands for a `catch_warnings` object."""
 
     def __init__(self, depth: int) -> None:
@@ -89,7 +89,7 @@ def entered(tracer: Tracer, manager: Any) -> Any:
     return manager
 
 
-def blocks(tracer: Tracer) -> list[_Block]:
+def blocks(tracer: Tracer) -> list[Block]:
     """The outermost comes first."""
     if not tracer.filter_blocks:
         return []
@@ -133,7 +133,7 @@ def _detailed(
     return (action, patterns[0], category, patterns[1], lineno), bool(append)
 
 
-def _add(tracer: Tracer, block: _Block, entry: Filter, goes_last: bool) -> None:
+def _add(tracer: Tracer, block: Block, entry: Filter, goes_last: bool) -> None:
     if block.depth != len(tracer.guarded_iterators):
         if entry[0] != "ignore":
             tracer.require_unconditional("adding a warning filter")
@@ -144,17 +144,17 @@ def _add(tracer: Tracer, block: _Block, entry: Filter, goes_last: bool) -> None:
 
 
 @model(warnings.catch_warnings)
-def _catch_warnings(tracer: Tracer, /, *, action: Any = None, **options: Any) -> _Block:
+def _catch_warnings(tracer: Tracer, /, *, action: Any = None, **options: Any) -> Block:
     if options.keys() - {"category", "lineno", "append"}:
         raise Unsupported("recording warnings cannot be compiled")
-    block = _Block(len(tracer.guarded_iterators))
+    block = Block(len(tracer.guarded_iterators))
     if action is not None:
         _add(tracer, block, *_simple(tracer.plain(action), **tracer.plain(options)))
     return block
 
 
-@model(_Block.__enter__)
-def _enter(tracer: Tracer, block: _Block, /) -> None:
+@model(Block.__enter__)
+def _enter(tracer: Tracer, block: Block, /) -> None:
     tracer.filter_blocks.append(entered(tracer, block))
 
 

@@ -57,10 +57,11 @@ class Flow:
         live, changed = [always] * len(self.steps), True
         while changed:
             changed = False
-            for position, (action, argument, _, handler) in reversed(list(enumerate(self.steps))):
+            for position, (action, argument, _, handler, _) in reversed(list(enumerate(self.steps))):
                 needed = 0
-                for successor in self._successors(position):
-                    needed |= live[successor]
+                # CPython goes on past what the tracer refuses, if it has taken the call over.
+                for successor in [position + 1] if action == "refuse" else self._successors(position):
+                    needed |= live[successor] if successor < len(live) else 0
                 if action == "store_local":
                     needed &= ~(1 << argument)
                 elif action in ("load_local", "take_local"):

@@ -56,6 +56,7 @@ class Frame:
         self.is_users = tracer.source is None or not is_library(self.code.co_filename)
         self.position = 0
         self.finished = False
+        self.callee: Any = None  # what it is calling with a call in its own code
         self.stack: list[Any] = []
         self.variables = self._bind(args, kwargs)
         self.variables += [EMPTY] * (len(variable_names(self.code)) - len(self.variables) - len(closure))
@@ -116,7 +117,7 @@ class Frame:
     def step(self) -> Any:
         """None, or True to suspend, or else the `Branch` or the `Mixed` on which the way on depends."""
         tracer, position = self.tracer, self.position
-        action, argument, source, _ = self.steps[position]
+        action, argument, source, _, _ = self.steps[position]
         self.position += 1
         if self.is_users and source is not tracer.source:
             tracer.move_to(source)
@@ -309,7 +310,7 @@ class Frame:
         elif callee is globals:
             self.stack.append(self.globals)
             return
-        self.stack.append(result := self.tracer.call(callee, *args, **named))
+        self.stack.append(result := self._call(callee, args, named))
         if callee is zip or callee is enumerate or callee is reversed or callee is itertools.count:
             parts = [self._rows(value) for value in (args if callee is zip else args[:1])]
             if rows := composed(self.tracer, callee, parts, args, named):
@@ -317,6 +318,13 @@ class Frame:
         elif self._unshared:
             for value in (*args, *named.values()):
                 self._unshared.pop(id(value), None)
+
+    def _call(self, callee: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
+        self.callee = callee
+        try:
+            return self.tracer.call(callee, *args, **named)
+        finally:
+            self.callee = None
 
     def _implicit_super_arguments(self) -> list[Any]:
         contents = self.tracer.outside.cell_contents
@@ -328,7 +336,7 @@ class Frame:
         named = {} if (keywords := self.stack.pop()) is EMPTY else keywords
         args = self.tracer.call(tuple, self.stack.pop())
         (callee,) = (value for value in self._take(2) if value is not EMPTY)
-        self.stack.append(self.tracer.call(callee, *args, **named))
+        self.stack.append(self._call(callee, args, named))
 
     def make_function(self, names: list[str]) -> None:
         code = self.stack.pop()

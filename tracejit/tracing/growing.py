@@ -20,7 +20,7 @@ from tracejit.rules.numbers import as_term
 from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.values import NUMBER_DTYPES, supported
 from tracejit.tracing import prelude, stacking
-from tracejit.tracing.counting import Rows
+from tracejit.tracing.counting import Rows, items_from, late
 from tracejit.tracing.effects import shaped
 from tracejit.tracing.heap import Survey
 from tracejit.tracing.models import model
@@ -61,7 +61,9 @@ class Lists:
     def rows(self, items: list[Any]) -> Rows:
         tracer = self._tracer
         tracer.outside.open(items)[-1].tape.is_gone_through = True
-        return Rows(_length(tracer, items), lambda position: _item(tracer, items, position))
+        return Rows(
+            _length(tracer, items), lambda position: _item(tracer, items, position), late(items_from, items)
+        )
 
 
 def _append(tracer: Tracer, items: list[Any], item: Any, /) -> None:

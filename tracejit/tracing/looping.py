@@ -6,7 +6,7 @@ which is found by joining the state before a trip with the one after, until they
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,8 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, post_order
 from tracejit.hlo.module import next_serial
 from tracejit.ops.control import build_while, placeholder
+from tracejit.ops.durations import LONG, duration
+from tracejit.ops.safepoints import reads_flags
 from tracejit.rules import Array, Number, concrete
 from tracejit.rules.arguments import dtype_of, is_scalar
 from tracejit.tracing.branching import Order, identity, only_at, run_to, zeros_like
@@ -132,7 +134,8 @@ class Loop:
         region = Region(frame, frame.here())
         self.old = self.old or region.start
         try:
-            return _Roller(self, region, period, mixes).roll()
+            with tracer.outside.watching():
+                return _Roller(self, region, period, mixes).roll()
         except (Unsupported, _ShortError) as stop:
             region.rewind()
             frame.enter(self.head, start)
@@ -163,7 +166,9 @@ class Loop:
                 count = concrete(count)
             except Unsupported:
                 raise refusal from None
-            self.frame.stack[-1] = Counter(Rows(count, counter.rows.item), counter.position)
+            self.frame.stack[-1] = Counter(
+                Rows(count, counter.rows.item, counter.rows.rest), counter.position
+            )
 
 
 class _Roller:
@@ -174,7 +179,7 @@ class _Roller:
         self.frame, self.tracer, self.head = loop.frame, loop.tracer, loop.head
         self.initial: dict[Instruction, Instruction] = {}  # by placeholder
         self.most_trips: int | None = None
-        self.counter = loop.counter
+        self.counter, self.first_watch = loop.counter, 0
         if counter := self.counter:
             assert isinstance(counter.position, int)
             if not counter.rows.is_endless:
@@ -193,7 +198,7 @@ class _Roller:
         for round_number in range(MAX_ROUNDS):
             region.apply(state)
             tracer.operations, rolled = operations, tracer.rolled
-            before = region.outcome(state.paths)
+            before, self.first_watch = region.outcome(state.paths), len(tracer.outside.watches)
             after = region.run(lambda: self._trips(state.paths))._replace(born=range(region.serial, 1 << 62))  # noqa: B023
             region.rewind()
             if self.head not in after.paths or (
@@ -205,7 +210,7 @@ class _Roller:
             join = Join(region, before, again, set(self.loop.old.containers), self.mixes, self.most_trips)
             self._require_settled(join, before, after, round_number)
             if (following := self._following(join)) is not None:
-                return self._build(following, self._failing(after, join.overflows))
+                return self._build(following, before, self._failing(after, join.overflows))
             state = join.changes(self._widened(join))
         raise _UnsettledError
 
@@ -272,7 +277,7 @@ class _Roller:
                 made[key] = self._placeholder(zeros_like(b) if a is None else self.initial.get(a, a))
         return [made[identity(a), identity(b)] for a, b in join.pairs]
 
-    def _build(self, following: dict[Instruction, Instruction], after: Outcome) -> Paths:
+    def _build(self, following: dict[Instruction, Instruction], before: Outcome, after: Outcome) -> Paths:
         region, tracer = self.region, self.tracer
         exits = after._replace(paths=without(after.paths, self.head))
         if not exits.paths and after.failure is None:
@@ -293,6 +298,8 @@ class _Roller:
             if value is not None and value not in holders and self._varies(value):
                 holders[value] = holder = self._placeholder(zeros_like(value))
                 following[holder] = value
+        is_long = tracer.safepoints.are_wanted and self._is_long(following)
+        token = self._add_safepoint(following, before, going_on) if is_long else None
         reached, built = {*following, *post_order(following.values())}, next_serial()
         used = [node for node in self.initial if node in reached]
         limit = self.most_trips if self.most_trips is not None and self.most_trips < 1 << 62 else None
@@ -306,9 +313,39 @@ class _Roller:
         if after.failure is not None:
             assert failed is not None
             tracer.fail_if(results[failed])
+        if is_long:  # even without a safepoint, it has to come before the later ones
+            chain = tracer.safepoints.chain.token
+            chain.replace(ops.or_(chain.value, results[token or running]))
         tracer.rolled += 1
         tracer.has_uncounted_loop |= not self._is_counted
         return changes.paths
+
+    def _inside(self, roots: Iterable[Instruction]) -> list[Instruction]:
+        return list(filter(self.region.contains, post_order(roots)))
+
+    def _is_long(self, following: dict[Instruction, Instruction]) -> bool:
+        return (self.most_trips or inf) * (duration(self._inside(following.values())) + 1) > LONG
+
+    def _add_safepoint(
+        self, following: dict[Instruction, Instruction], head: Outcome, going_on: Instruction
+    ) -> Instruction | None:
+        """Gives the placeholder for its token, if the loop needs one."""
+        tracer, outside = self.tracer, self.tracer.outside
+        first_token = tracer.safepoints.chain.token.value
+        awaits_flag = not self._is_counted and any(x.is_flag for x in outside.watches[self.first_watch :])
+        self.region.restore(head)
+        self.frame.enter(self.head, head.paths[self.head])
+        try:
+            arrays = {storage.value for storage in outside.boundary.arrays}
+            rereads = reads_flags(self._inside([going_on]), arrays, self.initial)
+            make = tracer.safepoints.at_head(awaits_flag, rereads)
+        finally:
+            self.region.rewind()
+        if make is None:
+            return None
+        token = self._placeholder(first_token)
+        following[token] = make(token)
+        return token
 
     @property
     def _is_counted(self) -> bool:

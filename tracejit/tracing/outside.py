@@ -6,6 +6,7 @@ looking up one key does not tie the trace to the rest of the contents. Any other
 Functions, classes, modules and instances represent themselves.
 """
 
+import builtins
 import dis
 import enum
 import functools
@@ -14,6 +15,7 @@ import sys
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -44,6 +46,7 @@ from tracejit.tracing.values import (
     is_simple_key,
     parts,
 )
+from tracejit.tracing.watches import WHOLE, Contents, Watch, is_data
 
 ABSENT: Any = object()
 # An int that has been compiled for this many values is then treated as data, where that is possible.
@@ -98,6 +101,9 @@ class Outside:
         self._places: dict[int, tuple[Any, Place, Any]] = {}  # by the value's id: it, its place, the object
         self._seen: dict[int, tuple[Any, Any, Place]] = {}  # by the real object's id
         self._reads: dict[str, Any] = {}
+        self._read_names: dict[str, str] = {}
+        self._watchers, self.watches_all = 0, False
+        self.watches: list[Watch] = []  # one for each read that has to be watched
         self._lookups: dict[tuple[int, str, int], Any] = {}
 
     def place(self, value: Any) -> Place | None:
@@ -195,6 +201,31 @@ class Outside:
         self.run_time_ints.discard(name)
         return real
 
+    # Watches
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """What is read in this context is read again and again, while others may change it."""
+        self.forget_lookups()
+        self._watchers += 1
+        try:
+            yield
+        finally:
+            self._watchers -= 1
+
+    def _keep_watching(self, mirrored: Any, key: Hashable = WHOLE) -> None:
+        """For a read that may find what the call has stored itself, or nothing, or an opened container."""
+        mirror, constant = self.mirrors.get(id(mirrored)), self.script.constant
+        if mirror is None or mirror.place.unchanging or not (self._watchers or self.watches_all):
+            return
+        name = mirror.place.name
+        if mirror.original is not None or type(mirrored) is CellType:
+            self.watches.append(Watch(f"{constant(Contents.of)}({name})", name, WHOLE, False))
+        elif key in mirrored or not (key in mirror.real or key in vars(builtins)):
+            found = None if key in mirrored else constant(ABSENT)
+            expression = f"{constant(dict.get)}({name}, {constant(key)}, {constant(ABSENT)})"
+            self.watches.append(Watch(expression, name, key, type(mirrored.get(key)) is bool, found))
+
     # Objects coming in
 
     def known(self, real: Any, unchanging: bool = False) -> Any:
@@ -226,7 +257,12 @@ class Outside:
         if expression not in self._reads:
             name = self.script.constant(real) if owner.unchanging else self.script.read(expression)
             place = owner._replace(name=name, path=(owner.path, route, key))
-            self._reads[expression] = self.admit(real, place)
+            self._read_names[expression], self._reads[expression] = name, self.admit(real, place)
+        if (self._watchers or self.watches_all) and not owner.unchanging and route != "{}" and is_data(real):
+            is_whole = key is None or route == "{1}({0})"
+            is_flag = real is None or type(real) in (bool, str) or key is len
+            found = self._read_names[expression]
+            self.watches.append(Watch(expression, owner.name, WHOLE if is_whole else key, is_flag, found))
         return self._reads[expression]
 
     def read_call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], real: Any) -> Any:
@@ -416,6 +452,7 @@ class Outside:
     def open(self, value: Any) -> Any:
         """Fill in a mirror, under what has been stored to it. Other values pass through."""
         if not self.is_closed(value):
+            self._keep_watching(value)
             return value
         mirror = self.mirrors[id(value)]
         real, place = mirror.real, mirror.place
@@ -437,10 +474,12 @@ class Outside:
             stored = dict(value)
             value.clear()
             value.update(mirror.original | stored)
+        self._keep_watching(value)
         return value
 
     def item(self, mapping: dict[Any, Any], key: Hashable) -> Any:
         """One item of a dict, mirrored or not, or ABSENT."""
+        self._keep_watching(mapping, key)
         if key in mapping or not self.is_closed(mapping):
             return mapping.get(key, ABSENT)
         return self.unstored(mapping, key)
@@ -486,6 +525,7 @@ class Outside:
     def cell_contents(self, cell: CellType) -> Any:
         if id(cell) in self.mirrors and cell == CellType():
             return self.unstored(cell, 0)
+        self._keep_watching(cell)
         return cell.cell_contents
 
     # Functions and classes

@@ -23,14 +23,14 @@ class Log:
         self.is_live, self.held = earlier is not None, list(earlier or ())
 
     def add(self, template: tuple[Any, ...], options: dict[str, Any], file: Any, /, *values: Any) -> None:
-        self.held.append((_filled(template, iter(values)), options | {"file": file}))
+        self.held.append((_filled(template, iter(values)), options, file))
         if self.is_live:
             self.flush()
 
     def flush(self) -> None:
         held, self.held = self.held, []
-        for strings, options in held:
-            print(*strings, **options)
+        for strings, options, file in held:
+            print(*strings, **options, file=file)
 
 
 def _filled(template: Any, values: Iterator[Any]) -> Any:
@@ -63,7 +63,7 @@ class Printing:
         tracer, values = self._tracer, list[Any]()
         effects, constant = tracer.effects, tracer.outside.script.constant
         if not tracer.guarded_iterators and not effects.prints:
-            tracer.prints.append((strings, options | {"file": file}))
+            tracer.prints.append((strings, options, file))
             return
         self._log = self._log or effects.per_call(f"{constant(Log)}({constant(self._earlier)}[0])")
         place = tracer.outside.place(file) if file is not None else None
@@ -78,7 +78,7 @@ class Printing:
         tracer = self._tracer
         if not tracer.effects.prints:
             return []
-        known = (o["file"] is None and all(type(s) is str for s in strings) for strings, o in tracer.prints)
+        known = (file is None and all(type(s) is str for s in strings) for strings, _, file in tracer.prints)
         if not tracer.failures and all(known):
             self._earlier[0], tracer.prints = tuple(tracer.prints), []
         return [f"{self._log}.flush()"]

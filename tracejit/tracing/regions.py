@@ -142,6 +142,12 @@ class Region:
             if value is not storage.value:
                 storage.replace(value)
 
+    def restore(self, outcome: Outcome) -> None:
+        """Goes from the region's start to a state that it has been in."""
+        made = (each.container for each in outcome.survey.containers.values())
+        contents = [(each, outcome.survey.items(each)) for each in (*self.old_containers(), *made)]
+        self.apply(Changes(outcome.paths, contents, outcome.written))
+
     def _fill(self, contents: Iterable[tuple[Any, Items]]) -> None:
         for container, items in contents:
             fill(container, items)

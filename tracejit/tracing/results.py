@@ -1,13 +1,15 @@
 """Writes the code that follows a successful run: it builds the result and carries out the effects."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections import OrderedDict, defaultdict, deque
 from types import CellType, MethodType, SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
-from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar
+from tracejit.rules import Abstract, Array, Boundary, BoundRule, Number, Scalar
 from tracejit.rules.bounded import data_of
 from tracejit.tracing import stores
 from tracejit.tracing.bytecode import EMPTY
@@ -17,39 +19,48 @@ from tracejit.tracing.outside import Mirror
 from tracejit.tracing.stacking import LateArray, recording_of, stacked
 from tracejit.tracing.stores import Store
 from tracejit.tracing.tapes import Tape, is_growing
-from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.values import Mixed, OpenRange, Stepped, Text, is_atom, is_builtin, type_of
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
 
 MAX_OBJECTS = 10_000
 # A list with more new items than this in old places is filled anew.
 MAX_REPLACED_ITEMS = 16
 
 
-class Epilogue:
-    """Its lines find the program's results in the tuple `results`."""
+class Rebuilder:
+    """Writes `lines` that make real objects. They find the values that `boundary` lists in `results`."""
 
-    def __init__(self, tracer: Tracer, result: Any) -> None:
-        self._tracer, self._outside = tracer, tracer.outside
+    def __init__(self, tracer: Tracer, boundary: Boundary) -> None:
+        self._tracer, self._outside, self.boundary = tracer, tracer.outside, boundary
         self._listed: dict[Tape, set[Any]] = defaultdict(set)  # what outlives the call; None is the list
         self._constant = tracer.outside.script.constant
         self._built: dict[int, tuple[Any, str | None]] = {}
         self._like = tracer.outside.gpu_array  # `deliver` gives results to this array's library
-        self.lines = tracer.effects.finish()
+        self.lines: list[str] = []
         self.stores: list[Store] = []
         self.updated: list[tuple[str, str]] = []  # each object and key that is read as well as stored to
-        changed = {id(m.copy) for m in self._outside.mirrors.values() if self._write_back(m)}
+        self.has_logged = bool(tracer.effects.prints)
+
+    def store_everything(self) -> set[int]:
+        """Lists the `stores` of the trace so far. Gives the ids of the objects that may have changed."""
+        changed = {id(m.copy) for m in list(self._outside.mirrors.values()) if self._write_back(m)}
         for (_, target), (owner, value) in self._outside.stores.items():
             how = setattr if isinstance(target, str) else stores.set_slot
             self._store(how, self._name(owner), self._constant(target), self._name(value), was_read=True)
             changed.update([] if how is setattr else [id(owner)])
-        self.lines += [f"{self._constant(how)}({', '.join(names)})" for how, *names in self.stores]
-        self.lines += [f"{name}.flush()" for name in self._outside.flushed]
-        later_prints = tracer.printing.finish()
-        for strings, options in tracer.prints:
-            self.lines.append(self._call(print, *strings, **options))
-        self.lines += later_prints
-        self.lines.append(f"return {self._name(result)}")
-        self._keep_apart(changed)
+        for number, (strings, options, file) in enumerate(self._tracer.prints):
+            self._store(stores.say, self._name(file), str(number), self._name((strings, options)), False)
+        return changed
+
+    def showing(self) -> list[str]:
+        """The lines, and one that sets `stores` to those with real objects."""
+        made = (f"{self._constant(Store)}({self._constant(how)}, {', '.join(x)})" for how, *x in self.stores)
+        return [*self.lines, f"stores = [{', '.join(made)}]"]
+
+    def keep_identities(self) -> None:
+        """Once all is built."""
         self._tell_views_apart()
         for tape, kept in self._listed.items():
             self._keep_items(tape, kept)
@@ -76,7 +87,7 @@ class Epilogue:
         if None in kept and self._like and (storages or any(x.dims for x in tape.columns)):
             raise Unsupported("a list of GPU arrays that a rolled loop appends to outlives the call")
         if None in kept:
-            output = self._outside.boundary.output
+            output = self.boundary.output
             numbers = ((output(Number(x.mark.value)).number, output(Array(x)).number) for x in storages)
             pairs = ", ".join(f"results[{mark}]: results[{array}]" for mark, array in numbers)
             self.lines.insert(0, f"originals{tape.serial} = {{{pairs}}}")
@@ -133,28 +144,6 @@ class Epilogue:
                 was_read = mirror.original is not None or not mirror.consulted.isdisjoint([key, None])
                 self._store(operator.setitem, name, self._name(key), self._name(value), was_read)
 
-    def _keep_apart(self, changed: set[int]) -> None:
-        """Objects that were changed must be as distinct from their peers as they were in the trace."""
-        script = self._outside.script
-        peers: dict[type, list[str]] = defaultdict(list)
-        suspects: dict[type, list[str]] = defaultdict(list)
-        for value, place in self._outside.objects():
-            if not place.unchanging:
-                peers[type(value)].append(place.name)
-                suspects[type(value)] += [place.name] * (id(value) in changed)
-        for kind, names in peers.items():
-            pairs = (
-                sorted((suspect, name))
-                for suspect in suspects[kind]
-                for name in names
-                if suspect != name and not (suspect in script.constants and name in script.constants)
-            )
-            if len(suspects[kind]) > 3:
-                script.require_distinct(names)
-            else:
-                for first, second in pairs:
-                    script.miss_if(f"{first} is {second}")
-
     # Objects
 
     def _sequence(self, items: Any) -> str:
@@ -203,7 +192,7 @@ class Epilogue:
             for tape in data.storage.tapes:
                 self._listed[tape].add(data.storage)
         if isinstance(value, Abstract):
-            from_argument, number, view, indices = self._outside.boundary.output(value)
+            from_argument, number, view, indices = self.boundary.output(value)
             whole = self._outside.inputs[number][0] if from_argument else f"results[{number}]"
             more = "".join(f", results[{index}]" for index in indices)
             finish = view if view is None or isinstance(view, str) else self._constant(view)
@@ -250,6 +239,44 @@ class Epilogue:
             members = members_of(value)
             return self._call(functools.partial(_instance, kind, tuple(slots)), members, *slots.values())
         raise Unsupported(f"a {type_of(value).__name__} that was made inside outlives the call")
+
+
+class Epilogue(Rebuilder):
+    """What follows a successful run: `lines`, `stores` and then `closing`. The call gives `result`."""
+
+    def __init__(self, tracer: Tracer, result: Any) -> None:
+        super().__init__(tracer, tracer.outside.boundary)
+        self.lines += [*tracer.errors.lines(), *tracer.effects.finish()]
+        self.later_prints = tracer.printing.finish()
+        self._keep_apart(self.store_everything())
+        self.closing = [*(f"{name}.flush()" for name in self._outside.flushed), *self.later_prints]
+        self.result = self._name(result)
+        self.keep_identities()
+
+    def effects(self) -> list[str]:
+        return [*(f"{self._constant(how)}({', '.join(names)})" for how, *names in self.stores), *self.closing]
+
+    def _keep_apart(self, changed: set[int]) -> None:
+        """Objects that were changed must be as distinct from their peers as they were in the trace."""
+        script = self._outside.script
+        peers: dict[type, list[str]] = defaultdict(list)
+        suspects: dict[type, list[str]] = defaultdict(list)
+        for value, place in self._outside.objects():
+            if not place.unchanging:
+                peers[type(value)].append(place.name)
+                suspects[type(value)] += [place.name] * (id(value) in changed)
+        for kind, names in peers.items():
+            pairs = (
+                sorted((suspect, name))
+                for suspect in suspects[kind]
+                for name in names
+                if suspect != name and not (suspect in script.constants and name in script.constants)
+            )
+            if len(suspects[kind]) > 3:
+                script.require_distinct(names)
+            else:
+                for first, second in pairs:
+                    script.miss_if(f"{first} is {second}")
 
 
 def _instance(cls: type, slots: tuple[Any, ...], members: dict[str, Any] | None, *values: Any) -> Any:

@@ -94,7 +94,7 @@ class Script:
         lines = [
             "def bind(miss, owner):",
             "  def specialised(*args, **kwargs):",
-            "    results = None",
+            "    results = pause = None",
             *(f"    {line}" for line in (*attempt, *after)),
             "    return miss(args, kwargs)",
             "  return specialised",

@@ -54,7 +54,7 @@ def _trace(function: Callable[..., Any], given: Arguments, static: Collection[in
     np.seterr(all="ignore")  # for this context alone
     causes = []
     for is_cautious in (False, True):
-        CURRENT.set(tracer := Tracer(Outside({}), lists_grow=False, is_cautious=is_cautious))
+        CURRENT.set(tracer := Tracer(Outside({}), is_cautious, lists_grow=False, pauses=False))
         try:
             return _attempt(tracer, function, given, static)
         except (Unsupported, Raised) as stop:
@@ -81,7 +81,7 @@ def _attempt(
     outputs = dict(_results(outside, result, "the result"))
     if tracer.draws:
         raise Unsupported("it draws random numbers or reads the time")
-    if len(Epilogue(tracer, None).lines) > 1:
+    if (epilogue := Epilogue(tracer, None)).lines or epilogue.effects():
         raise Unsupported("it prints, or changes a Python object")
     failure = functools.reduce(ops.or_, tracer.failures) if tracer.failures else None
     traced = outside.boundary.module("exported", failure)[0]

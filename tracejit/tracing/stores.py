@@ -24,3 +24,8 @@ def extend(items: Any, _: None, more: tuple[Any, ...]) -> None:
 def refill(container: Any, _: None, contents: Any) -> None:
     container.clear()
     (container.update if isinstance(container, dict) else container.extend)(contents)
+
+
+def say(file: Any, _: int, call: tuple[tuple[Any, ...], dict[str, Any]]) -> None:
+    """The key is the print's number in the call."""
+    print(*call[0], **call[1], file=file)

@@ -40,6 +40,7 @@ from tracejit.tracing.heap import Survey
 from tracejit.tracing.models import MODELS
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.printing import Printing
+from tracejit.tracing.safepoints import Safepoints
 from tracejit.tracing.tapes import is_growing
 from tracejit.tracing.values import (
     ATOMS,
@@ -94,7 +95,9 @@ class Tracer(Trace):
     too. Any other ends the trace, so a fault in the tracer cannot become a wrong result.
     """
 
-    def __init__(self, outside: Outside, is_cautious: bool = False, lists_grow: bool = True) -> None:
+    def __init__(
+        self, outside: Outside, is_cautious: bool = False, lists_grow: bool = True, pauses: bool = True
+    ) -> None:
         """A cautious trace unrolls loops and specialises on conditions wherever it can."""
         self.outside = outside
         self.is_cautious = is_cautious
@@ -110,10 +113,12 @@ class Tracer(Trace):
         self.draws = Draws(self)
         self.effects = Effects(self)
         self.printing = Printing(self)
+        self.safepoints = Safepoints(self, pauses)
+        self.callee: Any = None  # what the call that is traced has called
         self.lists = Lists(self, lists_grow and not is_cautious)
         self.failures: list[Instruction] = []
         self._branches: list[tuple[int, Instruction, bool]] = []  # each with the failures before it
-        self.prints: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
+        self.prints: list[tuple[tuple[Any, ...], dict[str, Any], Any]] = []  # strings, options and file
         self.generators: list[Frame] = []
         self.handling: BaseException | None = None
         self.source: Source | None = None
@@ -221,6 +226,7 @@ class Tracer(Trace):
         if target is None:
             return self._trace_call(callee, *args, **kwargs)
         failures, progress = len(self.failures), (self.operations, self.steps, self.handling)
+        token = self.safepoints.chain.token.value
         try:
             if not host.is_wrapper(target):
                 return self._trace_call(callee, *args, **kwargs)
@@ -232,6 +238,8 @@ class Tracer(Trace):
                 raise
         # The routine is pure, so nothing else is left of the attempt.
         del self.failures[failures:]
+        if self.safepoints.chain.token.value is not token:
+            self.safepoints.chain.token.replace(token)
         self.operations, self.steps, self.handling = progress
         if filters.blocks(self):
             raise Unsupported(f"{target}, which may warn, is not compiled inside `catch_warnings`")

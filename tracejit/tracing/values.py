@@ -70,7 +70,7 @@ class Stepped:
 class Text:
     """A string made from run-time values, as `function(*args, **kwargs)` once the program has run."""
 
-    function: Callable[..., str]
+    function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 

@@ -29,8 +29,8 @@ class Program(NamedTuple):
         return "\n\n".join(map(loops.text, self.kernels))
 
 
-def generate(assignment: Assignment) -> Program:
-    unit = Unit(assignment)
+def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
+    unit = Unit(assignment, had_safepoints)
     module = llvm.Module() if unit.inlines else unit.kernels.module
     function = module.function("main", I32, [POINTER], exported=True)
     buffers = [

@@ -6,7 +6,7 @@ from math import inf
 
 from tracejit import ops
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu import compaction, effects, host_calls, symbols
+from tracejit.codegen.cpu import compaction, effects, host_calls, safepoints, symbols
 from tracejit.codegen.cpu.kernels import WORD, Kernels, Task
 from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
@@ -31,8 +31,9 @@ def _register_type(allocation: Allocation) -> llvm.Type:
 class Unit:
     """What all the functions of a program share."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: Assignment, had_safepoints: bool) -> None:
         self.assignment = assignment
+        self.max_unpolled_cost = POLL_COST * (safepoints.TRUST if had_safepoints else 1)
         self.kernels = Kernels()
         self.inlines = assignment.has_control_flow
         self.symbols: dict[symbols.Recipe, str] = {}
@@ -52,6 +53,7 @@ class Steps:
         self.budget = Variable(function.constant(I64, POLL_COST))
         self.last_poll = function.words([function.constant(I64, 0)])
         self.polls = False
+        self.safepoints = safepoints.Safepoints(self)
         self.argument_arrays: dict[int, Value] = {}
 
     def emit(self, steps: Sequence[Step]) -> float:
@@ -62,6 +64,7 @@ class Steps:
             ops.while_: self._loop,
             ops.conditional: self._branch,
             ops.check: self._check,
+            ops.safepoint: self.safepoints.emit,
         }
         return sum(
             emitters[step.instruction.op](step) for step in steps if any(p.shape.size for p in step.results)
@@ -177,6 +180,9 @@ class Steps:
     def return_(self, status: int) -> None:
         self.function.return_(self.function.constant(I32, status))
 
+    def commit(self) -> None:
+        """From here on, a failure leaves the arguments as they are now."""
+
     def _fail_if(self, condition: Value) -> None:
         if (slot := self.unit.assignment.failure_slot) is None:
             return
@@ -213,12 +219,15 @@ class Steps:
             for (place, _), pointer in zip(step.exchanges, following):
                 self.exchanged[place.allocation].set(pointer)
             total = cost * attrs.get("max_trips", inf)
-            if total > POLL_COST:
+            if has_safepoint := safepoints.is_in(step):
+                self.safepoints.spend(step, cost)
+            elif total > self.unit.max_unpolled_cost:
                 self._poll(cost)
         self._bring_home(step, homes)
         self.exchanged = outer
-        self.polls |= total > POLL_COST
-        return total if total <= POLL_COST else 1
+        polls = has_safepoint or total > self.unit.max_unpolled_cost
+        self.polls |= polls
+        return 1 if polls else total
 
     def _poll(self, cost: float) -> None:
         function = self.function
@@ -305,7 +314,7 @@ class _Blocks(Steps):
         with function.for_(self.begin, self.end) as number:
             self._pointer(step.operands[0].allocation).store(number)
             cost = self.emit(step.bodies[0])
-            if self.polls or cost * step.instruction.attrs["max_trips"] > POLL_COST:
+            if self.polls or cost * step.instruction.attrs["max_trips"] > self.unit.max_unpolled_cost:
                 self.polls = True
                 self._stop_if_told()
                 self._poll(cost)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tracejit.codegen.cpu import host_calls
 from tracejit.hlo import Instruction, Shape, Source
-from tracejit.ops import effects, host_call
+from tracejit.ops import effects, host_call, safepoints
 from tracejit.ops.ufunc_call import find_ufunc, loop_number, loop_results
 
 Recipe = tuple[Any, ...]
@@ -90,9 +90,20 @@ def _make_call_record(
     return ctypes.addressof(call), call
 
 
+def look_record(site: int, arrays: Iterable[tuple[Shape, Iterable[int]]]) -> Recipe:
+    """The `Call` of a safepoint, given the shape and strides of its values."""
+    return "look record", site, tuple((*_plain(shape), tuple(map(int, strides))) for shape, strides in arrays)
+
+
+def _make_look_record(site: int, layouts: Any) -> tuple[int, object]:
+    call = host_calls.describe(safepoints.callback(site), len(layouts), [*layouts, ("B", (), ())])
+    return ctypes.addressof(call), call
+
+
 _MAKERS: dict[str, Callable[..., tuple[int, object]]] = {
     "constant": _make_constant,
     "draw": _make_draw,
     "ufunc loop": _make_ufunc_loop,
     "call record": _make_call_record,
+    "look record": _make_look_record,
 }

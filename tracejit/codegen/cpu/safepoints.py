@@ -1,0 +1,72 @@
+"""Emits safepoints. Each counts down a budget, then reads the clock, and only then calls into Python."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tracejit.codegen.cpu import effects, symbols
+from tracejit.codegen.llvm import I8, I32, I64, POINTER, Variable
+from tracejit.ops.safepoints import Verdict, safepoint
+from tracejit.ops.ufunc_call import is_host_call
+from tracejit.passes.buffers import walk
+
+if TYPE_CHECKING:
+    from tracejit.codegen.cpu.steps import Steps
+    from tracejit.passes.buffers import Step
+
+# The clock is read after about this many instructions.
+CLOCK_COST = 500_000
+# A plain poll leaves the state as it is. Where a loop was judged too short for a safepoint, it gets no poll
+# either, unless it is this many times longer than those that otherwise do.
+TRUST = 40
+_CLOCK_ATTRIBUTES = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
+
+
+def is_in(loop: Step) -> bool:
+    return any(step.instruction.op is safepoint for step in loop.bodies[0])
+
+
+class Safepoints:
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._function = steps, steps.function
+        self._budget = Variable(self._function.constant(I64, CLOCK_COST))
+        self._times = self._function.words([self._function.constant(I64, 0)] * 2)
+
+    def spend(self, loop: Step, cost: float) -> None:
+        """At the end of a trip. A call through Python may take any time."""
+        if any(
+            is_host_call(step.instruction) and not effects.is_native(step) for step in walk(loop.bodies[0])
+        ):
+            cost = CLOCK_COST
+        self._budget.set(self._budget.get() - int(min(cost, CLOCK_COST)))
+
+    def emit(self, step: Step) -> float:
+        function, steps = self._function, self._steps
+        with function.if_(self._budget.get() <= 0, rare=True):
+            self._budget.set(CLOCK_COST)
+            if step.instruction.attrs.get("rereads"):
+                self._forget_arguments()
+            function.module.declare("tracejit_is_due", I32, [POINTER], _CLOCK_ATTRIBUTES)
+            with function.if_(function.call(I32, "tracejit_is_due", self._times).ne(0), rare=True):
+                steps._fail_if(steps._is_true(step.operands[1]))
+                self._look(step)
+        steps._pointer(step.results[0].allocation).store(function.constant(I8, 0))
+        return 1
+
+    def _forget_arguments(self) -> None:
+        """LLVM is told that nothing else writes to them, and would never load a flag again."""
+        for pointer in self._steps.buffers.values():
+            self._function.do(f'call void asm sideeffect "", "r,~{{memory}}"({pointer})')
+
+    def _look(self, step: Step) -> None:
+        function, steps, values = self._function, self._steps, step.operands[2:]
+        layouts = [(place.shape, place.strides) for place in values]
+        call = steps._symbol(symbols.look_record(step.instruction.attrs["site"], layouts))
+        (verdict := function.allocate("i8")).store(function.constant(I8, 0))
+        arrays = [(place.allocation, place.offset) for place in values]
+        with steps._arguments(arrays, step, verdict) as data:
+            status = function.call(I32, "tracejit_look", call, data, verdict)
+        with function.if_((verdict.load(I8) & Verdict.COMMIT.value).ne(0)):
+            steps.commit()
+        with function.if_(status.ne(0), rare=True):
+            steps.return_(1)

@@ -1,0 +1,56 @@
+"""A rough bound on how long instructions take, in the time of one simple operation on one element."""
+
+import math
+from collections.abc import Iterable
+
+from tracejit.hlo import Instruction, Kind
+from tracejit.hlo.attributes import callees
+from tracejit.ops.control import conditional, while_
+from tracejit.ops.costs import cost_of
+from tracejit.ops.effects import NATIVE, effect_name
+from tracejit.ops.indexing import gather, scatter
+from tracejit.ops.movement import broadcast, dynamic_slice, dynamic_update_slice, reshape, slice_, transpose
+from tracejit.ops.reduction import dot
+from tracejit.ops.ufunc_call import custom_call, is_host_call
+
+# Some tens of milliseconds. A loop that takes no longer need not look at the world outside.
+LONG = 200_000_000
+# Work on one element fills no vector, and may have to wait for its operands.
+_SCALAR = 10
+_LIBRARY_ELEMENT, _PYTHON_CALL = 100, 50_000
+_FREE = (broadcast, reshape, slice_, transpose)
+_WAITING_EFFECTS = ("all_reduce", "send", "recv", "infeed", "outfeed", "c_call", "c_call_of_tuple")
+
+
+def duration(nodes: Iterable[Instruction]) -> float:
+    return sum(map(_duration, nodes))
+
+
+def trip_duration(loop: Instruction) -> float:
+    return duration(loop.attrs["body"].instructions) + 1
+
+
+def _duration(node: Instruction) -> float:
+    if node.op is while_:
+        trips: float = node.attrs.get("max_trips", math.inf)
+        return trips and trips * trip_duration(node)
+    if node.op is conditional:
+        return max(duration(side.instructions) for side in callees(node))
+    if node.op.kind in (Kind.LEAF, Kind.STRUCTURE) or node.op in _FREE or node.op.opcode == "safepoint":
+        return 0
+    size = max(shape.size for shape in node.shape.arrays)
+    if node.op is dynamic_update_slice or node.op is dynamic_slice:
+        return _SCALAR + (size if node.op is dynamic_slice else node.operands[1].shape.size)
+    if node.op is gather or node.op is scatter:
+        return _SCALAR * (size if node.op is gather else node.operands[2].shape.size)
+    if node.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT):
+        return max(size, _SCALAR) * max(cost_of(node), 1)
+    sizes = [operand.shape.size for operand in node.operands]
+    if node.op is dot or node.attrs.get("custom_call_target") == "numpy.matmul":
+        return sum(sizes) + math.sqrt(math.prod(sizes) * size) / 4
+    if node.op.kind is Kind.REDUCTION:
+        return _SCALAR + sum(sizes)
+    if effect_name(node) in _WAITING_EFFECTS:
+        return math.inf
+    is_python = node.op is custom_call and is_host_call(node) and effect_name(node) not in NATIVE
+    return _LIBRARY_ELEMENT * max(size, *sizes) + (_PYTHON_CALL if is_python else 0)

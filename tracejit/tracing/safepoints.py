@@ -1,0 +1,114 @@
+"""Gives a safepoint to each long loop that the world outside could notice, or that should notice it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Computation, Instruction, Module, post_order
+from tracejit.ops.safepoints import safepoint, site_numbers
+from tracejit.tracing import stores
+from tracejit.tracing.effects import Chain
+from tracejit.tracing.pausing import Pauses, Site
+from tracejit.tracing.regions import any_of
+from tracejit.tracing.snapshots import Snapshot, handlers
+from tracejit.tracing.watches import Watch
+
+if TYPE_CHECKING:
+    from tracejit.tracing.results import Epilogue
+    from tracejit.tracing.tracer import Tracer
+
+_CANNOT_STOP = "a long loop that an exception or a flag may stop"
+
+
+class _Taken(NamedTuple):
+    snapshot: Snapshot
+    values: Module  # its results are the safepoint's
+    kinds: tuple[type, ...]
+    can_go_on: bool
+
+
+class Safepoints:
+    def __init__(self, tracer: Tracer, are_wanted: bool) -> None:
+        self._tracer, self.are_wanted = tracer, are_wanted
+        self.chain = Chain()
+        self._taken: list[_Taken] = []
+
+    def at_head(self, awaits_flag: bool, rereads: bool) -> Callable[[Instruction], Instruction] | None:
+        """What makes the present state's safepoint from its token, or None if it needs none.
+
+        Others may end a loop that `awaits_flag` through an object, and one that `rereads` through an array.
+        """
+        tracer, outside, effects = self._tracer, self._tracer.outside, self._tracer.effects
+        is_caught = bool(handlers(tracer))
+        if outside.on_gpu:
+            if is_caught or awaits_flag:
+                raise Unsupported(f"{_CANNOT_STOP} on a GPU cannot be compiled")
+            return None
+        snapshot, can_go_on = _snapshot(tracer, can_go_on=False), False
+        is_seen = bool(snapshot.stores or effects or tracer.draws or outside.boundary.written)
+        if rereads or self._may_have_to_go_on(snapshot):
+            try:
+                snapshot, can_go_on = _snapshot(tracer, can_go_on=True), True
+            except Unsupported:
+                if awaits_flag:
+                    raise
+        if not (is_caught or is_seen or can_go_on or rereads):
+            return None
+        values, _, kinds = snapshot.boundary.module("values", None)
+        site = len(self._taken)
+        self._taken.append(_Taken(snapshot, values, kinds, can_go_on))
+        outside.watches_all = True  # what is read after the loop must not be stale either
+        # The tokens put the effects so far before it.
+        operands = any_of(tracer.failures) or ops.literal(False), *values.entry.results, *effects.tokens
+        return lambda token: safepoint(token, *operands, site=site, rereads=rereads)
+
+    def _may_have_to_go_on(self, state: Snapshot) -> bool:
+        """As plain Python: if something that it reads changes, or if it fails once it has shown effects."""
+        effects = self._tracer.effects
+        return bool(self._tracer.outside.watches or state.stores or effects.prints or effects.exchanges)
+
+    def __bool__(self) -> bool:
+        return bool(self._taken)
+
+    def finish(self, module: Module, epilogue: Epilogue) -> tuple[Module, Pauses | None]:
+        """The module gains the token as its last result, if it has safepoints."""
+        tracer, entry, token = self._tracer, module.entry, self.chain.token.value
+        numbers = site_numbers(post_order([token])) if self._taken else set()
+        if not numbers:
+            return module, None
+        sites = {number: self._site(self._taken[number], epilogue) for number in numbers}
+        end = Site(epilogue.showing(), epilogue.closing, [f"result = {epilogue.result}"], False, True)
+        watches = self._watches() if any(site.can_go_on for site in sites.values()) else []
+        names = list(tracer.draws.generators), tracer.effects.run, tracer.effects.journal
+        entry = Computation(entry.name, entry.parameters, ops.tuple_(*entry.results, token))
+        pauses = Pauses(sites, end, watches, *names, module.failure is not None)
+        return dataclasses.replace(module, entry=entry), pauses
+
+    def _site(self, taken: _Taken, epilogue: Epilogue) -> Site:
+        (snapshot, values, kinds, can_go_on), outside = taken, self._tracer.outside
+        outside.boundary.compacts |= snapshot.boundary.compacts
+        if not self._tracer.prints:  # the log may have taken them over
+            snapshot.stores = [store for store in snapshot.stores if store.how is not stores.say]
+        closing = epilogue.later_prints if snapshot.has_logged else []
+        arguments = {result: outside.inputs[number][0] for result, number in values.aliases.items()}
+        has_effects = bool(snapshot.stores or closing or self._tracer.effects.exchanges)
+        lines = snapshot.showing(), closing, snapshot.framing
+        return Site(*lines, can_go_on, has_effects, kinds, values.layouts, arguments)
+
+    def _watches(self) -> list[Watch]:
+        outside = self._tracer.outside
+        return [
+            watch if watch.found else watch._replace(found=outside.script.read(watch.expression))
+            for watch in dict.fromkeys(outside.watches)
+        ]
+
+
+def _snapshot(tracer: Tracer, can_go_on: bool) -> Snapshot:
+    try:
+        return Snapshot(tracer, can_go_on)
+    except Unsupported as cause:
+        raise Unsupported(f"{_CANNOT_STOP} cannot be compiled where {cause}") from None
