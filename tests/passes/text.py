@@ -11,6 +11,7 @@ from tracejit.hlo.verifier import verify
 _PRELUDE = """
 sum { a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] add(a, b) }
 max { a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] maximum(a, b) }
+any { a = pred[] parameter(0)  b = pred[] parameter(1)  c = pred[] or(a, b) }
 """
 
 

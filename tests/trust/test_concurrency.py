@@ -19,6 +19,7 @@ import pytest
 
 from tests.trust.processes import isolated
 from tracejit import jit, ops
+from tracejit.ops.local_warnings import filters_in_force
 from tracejit.rules import host
 from tracejit.tracing import turns
 
@@ -179,15 +180,15 @@ def test_other_threads_keep_their_warnings_and_filters_during_a_trace(monkeypatc
 
     monkeypatch.setattr(host, "_try", waiting)
     with warnings.catch_warnings(record=True, action="always") as seen:
-        filters, before = warnings.filters, list(warnings.filters)
+        filters, before = warnings.filters, list(filters_in_force())
         thread = started(lambda: jit(partitioned).lower(np.ones(300)))
         assert inside.wait(10)
-        assert warnings.filters is filters and filters == before
+        assert warnings.filters is filters and filters_in_force() == before
         warnings.warn("another thread's", stacklevel=1)
         warnings.simplefilter("error", BytesWarning)
         done.set()
         thread.join()
-        assert warnings.filters == [("error", None, BytesWarning, None, 0), *before]
+        assert filters_in_force() == [("error", None, BytesWarning, None, 0), *before]
     assert [str(each.message) for each in seen] == ["another thread's"]
 
 
