@@ -43,7 +43,8 @@ class Emulated:
 
     def __init__(self, module, assembles=True, plant=None):
         self.optimised = pipeline.optimise(module, PIPELINE)
-        self.assignment, self.kernels, self.made = buffers.assign(self.optimised), Kernels(), []
+        self.assignment = buffers.assign(self.optimised, can_undo=False)
+        self.kernels, self.made = Kernels(), []
         self.planned = self._plan(self.assignment.steps)
         self.ir = self.kernels.ir()
         self.loaded = emulator.load(plant(self.ir) if plant else self.ir)

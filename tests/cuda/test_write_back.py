@@ -74,6 +74,30 @@ def test_a_numpy_argument_keeps_what_another_thread_writes(driver, monkeypatch, 
     assert x.tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("function", WRITERS)
+def test_a_late_check_keeps_what_another_stream_writes(driver, monkeypatch, function):
+    @tracejit.jit(strict=True)
+    def checked(x):
+        function(x)
+        assert abs(x).max() < 1e9
+
+    values = whole(8, 8, dtype="D")
+    x, (theirs, expected) = put(values), unwritten_bytes(function, values)
+    theirs = theirs.all(-1)
+    expected[theirs] = 77
+    checked(put(values))
+    synchronise = driver.cuStreamSynchronize
+
+    def meanwhile(stream):
+        synchronise(stream)
+        driver.peek(borrow(x).pointer, values.nbytes).view(values.dtype)[theirs.ravel()] = 77
+        monkeypatch.setattr(driver, "cuStreamSynchronize", synchronise)
+
+    monkeypatch.setattr(driver, "cuStreamSynchronize", meanwhile)
+    checked(x)
+    np.testing.assert_array_equal(get(x), expected)
+
+
 def test_threads_fill_their_own_parts_of_a_numpy_argument(gpu):
     @tracejit.jit(device="cuda", strict=True)
     def fill(out, row):

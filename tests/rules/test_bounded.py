@@ -127,7 +127,7 @@ def test_two_views_of_a_selection_cannot_be_returned():
     ],
 )
 def test_masked_idioms_move_nothing(source):
-    function = tracejit.jit(program(source + "\nNone" * ("=" in source)))
+    function = tracejit.jit(program("a = a + 1\n" + source + "\na" * ("=" in source)))
     text = function.lower(np.ones((4, 5)), np.ones((4, 5))).as_text()
     assert not any(word in text for word in ("gather", "scatter", "while"))
     assert ("failure" in text) == ("mean" in source)  # NumPy warns of an empty selection

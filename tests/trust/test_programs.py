@@ -1,13 +1,17 @@
 """Whole programs do what NumPy does, with any optional pass turned off, on the CPU and on emulated CUDA.
 
+Some fail late, after their writes, and some share their arguments with another writer.
+
     python -m tests.trust.test_programs FIRST LAST
 
 runs the programs with those seeds, and prints each one that disagrees.
 """
 
 import random
+import re
 import sys
 import traceback
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -17,9 +21,11 @@ import tracejit
 from tests.cuda import stand_in
 from tests.rules import harness
 from tests.tracing import loop_programs
-from tests.trust import array_programs
+from tests.trust import array_programs, writers
 from tests.trust.guards import guarding_results
 from tracejit.passes import pipeline
+
+MAX_WATCHED = 6000  # elements, each on a page of its own
 
 
 def drawn(seed):
@@ -30,10 +36,23 @@ def drawn(seed):
     else:
         source, args = loop_programs.source(rng), loop_programs.arguments(seed)
     disabled = rng.choice(pipeline.optional_passes()) if rng.random() < 0.5 else ""
-    return source, args, disabled, "cuda" if seed % 10 == 7 else "cpu"
+    source = with_a_check(source, rng) if rng.random() < 0.4 else source
+    device = "cuda" if seed % 10 == 7 else "cpu"
+    return source, args, disabled, device, device == "cpu" and rng.random() < 0.5
 
 
-def check(source, args, disabled, device):
+def with_a_check(source, rng):
+    """Adds a check on the written data, which often fails. It may be in a loop or under a branch."""
+    lines = source.splitlines()
+    is_statement = re.compile(r"( *)[abcuv]\b.*=").match
+    places = [(at, found[1]) for at, line in enumerate(lines) if at > 2 and (found := is_statement(line))]
+    at, indent = rng.choice(places[len(places) // 2 :] + [(len(lines) - 2, "")])
+    total = f"int(np.sum({rng.choice('abc')}) + np.sum({rng.choice('abc')}))"
+    check = rng.choice([f"assert {total} % 3", f"e += 0 * int(d[{total} % 29])"])
+    return "\n".join([*lines[: at + 1], indent + check, *lines[at + 1 :]])
+
+
+def check(source, args, disabled, device, is_shared=False):
     """Says how the call was served."""
     function = harness.program(source)
     harness.program.cache_clear()
@@ -44,6 +63,8 @@ def check(source, args, disabled, device):
             stand_in.install(patch)
         jitted = tracejit.jit(function, device=device, strict=True)
         got = harness._observe(jitted, args)
+        if is_shared and not isinstance(got.error, tracejit.CompileError):
+            check_beside_another_writer(function, args)
     if isinstance(got.error, tracejit.CompileError):
         assert "compiling it raised" not in str(got.error), got.error
         return "refused"
@@ -52,8 +73,20 @@ def check(source, args, disabled, device):
     return "plain" if want.error or jitted.cache_info().fallbacks else device
 
 
+def check_beside_another_writer(function, args):
+    if sum(np.size(x) for x in args) > MAX_WATCHED:
+        return
+    with warnings.catch_warnings(action="ignore"):
+        *want, needed = writers.observe(function, args, spread=True)
+        *got, written = writers.observe(tracejit.jit(function), args, spread=True)
+    harness._assert_same_value(got, want, ulp=0, slack=None)
+    assert written <= needed, f"it writes {len(written - needed)} elements that NumPy leaves alone"
+
+
 def test_programs_agree_with_numpy():
-    assert "cpu" in [check(*drawn(seed)) for seed in range(5)]
+    cases = [drawn(seed) for seed in range(14, 28)]
+    served = {(check(*case), case[-1]) for case in cases}
+    assert served >= {("cpu", False), ("cpu", True), ("plain", True), ("cuda", False)}
 
 
 @pytest.mark.parametrize("first", [0.0, 1.0])
@@ -66,7 +99,7 @@ def main(first, last):
     pipeline.verify_passes = True
     counts, streak = Counter(), 0
     for seed in range(first, last + 1):
-        source, _, disabled, device = case = drawn(seed)
+        source, _, disabled, device, _ = case = drawn(seed)
         try:
             outcome, streak = check(*case), streak + 1
         except Exception:

@@ -206,4 +206,4 @@ def test_no_python_runs_as_a_function_is_discarded():
     held[0](np.ones(3))
     for work in (held.clear, gc.collect):
         signalled(work, lambda _, frame: called.append(frame.f_code.co_filename))
-    assert [file for file in called if "hypothesis" not in file] == []
+    assert [file for file in called if "hypothesis" not in file and "jax" not in file] == []

@@ -66,7 +66,8 @@ class Axis(NamedTuple):
 class Store(NamedTuple):
     """Writes to the element that the load `target` would read.
 
-    With a combiner it is an ordered update, `target = combiner(target, value)`, made where `guard` holds.
+    It is made only where `guard` holds. With a combiner it is an ordered update,
+    `target = combiner(target, value)`.
     It `is_apart` if no two iterations have the same target, so that their order does not matter.
     """
 
@@ -76,16 +77,19 @@ class Store(NamedTuple):
     combiner: Computation | None = None
     is_apart: bool = False
 
+    @property
+    def assigns(self) -> bool:
+        """Whether it is an update that ignores the old value."""
+        if self.combiner is None:
+            return False
+        results = self.combiner.results
+        return results == self.combiner.parameters[len(results) :]
+
     def simplified(self) -> Store | None:
         """None if it changes nothing."""
         if self.guard is FALSE or (self.value is self.target and not self.combiner):
             return None
-        if (
-            self.is_apart
-            and self.guard is TRUE
-            and self.combiner
-            and self.combiner.root is self.combiner.parameters[-1]
-        ):
+        if self.is_apart and self.guard is TRUE and self.assigns:
             return Store(self.target, self.value).simplified()
         return self
 
@@ -291,8 +295,9 @@ def _body_lines(nest: Nest) -> Iterator[str]:
             arguments = [names[x] for x in expr.operands] + [str(value) for _, value in expr.detail]
             yield f"{names[expr]} = {expr.opcode}({', '.join(arguments)})"
     for store in nest.stores:
-        update = f" by {store.combiner.name} if {names[store.guard]}" if store.combiner else ""
-        yield f"{store.target} = {names[store.value]}{update}"
+        update = f" by {store.combiner.name}" if store.combiner else ""
+        guard = "" if store.guard is TRUE else f" if {names[store.guard]}"
+        yield f"{store.target} = {names[store.value]}{update}{guard}"
     for reduction in nest.reductions:
         running = f"{reduction.targets[0]} = running " if reduction.is_scan else ""
         yield f"{running}{reduction.combiner.name} {', '.join(names[value] for value in reduction.values)}"

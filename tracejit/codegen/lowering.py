@@ -99,7 +99,7 @@ class _Elements:
         parts, combiner = self.parts(update_of(node), grid(update_of(node).dims)), node.attrs.get("to_apply")
         if combiner and len(parts) > 1:
             combiner = on_parts(combiner)
-        is_apart = node.attrs.get("unique_indices", False) and len(parts) == 1
+        is_apart = node.attrs.get("unique_indices", False)
         return tuple(Store(*pair, guard, combiner, is_apart) for pair in zip(memory.at(position), parts))
 
     def needed(self, node: Instruction, position: Position) -> Expr:

@@ -1,5 +1,6 @@
 """Reads and writes at computed positions, with XLA's dimension numbers."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ from numpy.typing import NDArray
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
 from tracejit.hlo.index import ZERO, Index, Position
+from tracejit.hlo.module import from_source
 from tracejit.ops.checks import alone, require, require_axes, require_same_dtype, scalars_of
 from tracejit.ops.composite import EXPANDERS, by_expansion
 from tracejit.ops.indexing_forms import plain_gather, plain_scatter
+from tracejit.ops.leaves import parameter
 from tracejit.ops.reads import Fetch, Read
 from tracejit.ops.reduction import combine, other_axes, require_combiner
 
@@ -140,6 +143,14 @@ def as_gather(rank: int, updates: Dims, attrs: Any) -> dict[str, Any]:
         "index_vector_dim": attrs["index_vector_dim"],
         "slice_sizes": scatter_window(rank, updates, attrs),
     }
+
+
+@cache
+def replacing(dtype: np.dtype[Any]) -> Computation:
+    """The combiner of a scatter that assigns. Every program shares it, so it has no source line."""
+    with from_source(None):
+        old, new = (parameter(number=number, shape=Shape(dtype)) for number in range(2))
+        return Computation("replace", [old, new], new)
 
 
 def _scatter_shape(

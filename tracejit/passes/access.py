@@ -150,7 +150,15 @@ class _Unmasked(list[tuple[Instruction, Position]]):
         if node.op is ops.select and (uniform_value(node.operands[2]) or 0) < 0:
             self.append((node.operands[0], position))
             node, position = source_of(node.operands[1], position)
-        return _symbolic(node, position)
+        return _counter(node, position) or _symbolic(node, position)
+
+
+def _counter(node: Instruction, position: Position) -> Index | None:
+    """The value of an element that is a part of an iota, even one that moves."""
+    while node.op is ops.dynamic_slice:
+        node, position = source_of(*reads(node, position, Lookups())[0][:2])
+    is_counter = node.op is ops.iota and node.dtype == "int64"
+    return position[node.attrs["iota_dimension"]] if is_counter else None
 
 
 def scatter_masks(node: Instruction) -> list[tuple[Instruction, Position]]:

@@ -17,7 +17,7 @@ from tracejit.hlo.attributes import computations
 from tracejit.hlo.module import from_source, next_serial
 from tracejit.ops.control import build_while, placeholder
 from tracejit.passes.access import origin
-from tracejit.passes.bodies import has_control_flow, in_bodies, is_invariant
+from tracejit.passes.bodies import has_control_flow, in_bodies, is_in_place, is_invariant
 from tracejit.passes.patterns import full_like, spread
 from tracejit.passes.reopening import users
 from tracejit.passes.rewrite import substitute, with_entry
@@ -50,11 +50,8 @@ def _plans(loop: Instruction, computation: Computation) -> Iterator["_Plan"]:
         or sum(x.shape.nbytes for x in carried) < MIN_STATE_BYTES
     ):
         return
-    if any(
-        node.op in (ops.custom_call, ops.safepoint)
-        for each in computations(loop.attrs["body"])
-        for node in each.instructions
-    ):
+    inside = (node for each in computations(loop.attrs["body"]) for node in each.instructions)
+    if any(node.op in (ops.custom_call, ops.safepoint) or is_in_place(node) for node in inside):
         return
     used = {x.attrs["index"]: x for x in users(computation)[loop]}
     for place, size in enumerate(max(carried, key=lambda x: x.shape.nbytes).dims):

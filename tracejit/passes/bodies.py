@@ -1,7 +1,7 @@
 """Lets a pass that works on an entry computation work on the bodies of loops and branches too."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
@@ -68,6 +68,7 @@ def branch_aliases(
     """
     aliases, operands = [-1] * len(node.shape.arrays), passed_operands(node)
     sides = [body.entry for body in bodies_of(node).values()]
+    exact = {number: start for side in sides for number, start in updated_arguments(side).items()}
     sides = sides[::-1] if usual is None else [sides[not usual]]
     for number, shape in enumerate(node.shape.arrays):
         # An update says most, then an array that was there before, and then what an `if` leaves alone.
@@ -75,10 +76,10 @@ def branch_aliases(
             (side.results[number].op is ops.parameter, operands[start].op is not ops.parameter, place, start)
             for place, side in enumerate(sides if shape.size > 1 else ())
             if (start := updated_parameters(side)[number]) is not None
-            and start not in aliases
+            and start not in (*aliases, *exact.values())
             and operands[start] not in survivors
         ]
-        aliases[number] = min(choices)[-1] if choices else -1
+        aliases[number] = exact.get(number, min(choices)[-1] if choices else -1)
     return aliases
 
 
@@ -90,7 +91,8 @@ def updated_parameters(computation: Computation) -> list[int | None]:
         value = result
         while value.op is not ops.parameter:
             node, number = origin(value)
-            if (slot := in_place_slots(node).get(number)) is None or _rewrites_from_itself(node):
+            slot = in_place_slots(node).get(number)
+            if slot is None or (rewrites_from_itself(node) and not is_in_place(node)):
                 return None
             value = node.operands[slot]
         return int(value.attrs["number"]) if value.dims == result.dims else None
@@ -98,7 +100,31 @@ def updated_parameters(computation: Computation) -> list[int | None]:
     return list(map(start, computation.results))
 
 
-def _rewrites_from_itself(node: Instruction) -> bool:
+@per_computation
+def updated_arguments(computation: Computation) -> dict[int, int]:
+    """As `updated_parameters`, for just the results that updates of an argument lead to."""
+    starts = enumerate(updated_parameters(computation))
+    return {
+        number: start
+        for number, start in starts
+        if start is not None and any(map(_updates_argument, earlier_versions(computation.results[number])))
+    }
+
+
+def earlier_versions(value: Instruction) -> Iterator[Instruction]:
+    """This value, and each one that it is an update of, back to but not including the first."""
+    while (slot := in_place_slots(origin(value)[0]).get(origin(value)[1])) is not None:
+        yield value
+        value = origin(value)[0].operands[slot]
+
+
+def _updates_argument(value: Instruction) -> bool:
+    node, number = origin(value)
+    inside = (updated_arguments(body.entry) for body in bodies_of(node).values())
+    return is_in_place(node) or any(number in results for results in inside)
+
+
+def rewrites_from_itself(node: Instruction) -> bool:
     """Whether this replaces most of an array by a function of it, which may well need other memory."""
     if node.op is not ops.dynamic_update_slice or 2 * node.operands[1].shape.size <= node.shape.size:
         return False
@@ -108,6 +134,22 @@ def _rewrites_from_itself(node: Instruction) -> bool:
             seen.add(value)
             stack += () if value.op is node.op or is_control(value) else value.operands
     return node.operands[0] in seen and all(start.op is ops.constant for start in node.operands[2:])
+
+
+def chain_of_updates(module: Module, result: int) -> list[tuple[Instruction, int]] | None:
+    """The results of the steps that lead from a parameter to the result that aliases it, last first.
+
+    It is None unless each of them updates the one before in the same memory.
+    """
+    chain, (node, number) = [], origin(module.entry.results[result])
+    while (slot := updated_slots(node).get(number)) is not None and node.op is not ops.bitcast:
+        if node.op is ops.while_:
+            body = bodies_of(node)["body"]
+            if body.aliases[number] != number or chain_of_updates(body, number) is None:
+                return None
+        chain.append((node, number))
+        node, number = origin(node.operands[slot])
+    return chain if node is module.entry.parameters[module.aliases[result]] else None
 
 
 def needs_dense_arrays(node: Instruction) -> bool:

@@ -2,6 +2,9 @@
 
 The sweep goes backwards, so that a result is computed straight into the caller's memory, and a chain
 of updates ending there is done in place. Temporaries whose lives do not meet share the arena.
+
+A chain of updates from an argument to its final value is pinned to the argument's memory, so that no other
+element is written. Whatever still needs an overwritten version, or another layout, gets a copy.
 """
 
 from collections import defaultdict
@@ -13,11 +16,19 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
+from tracejit.ops.control import enclosed
 from tracejit.ops.leaves import parameter_strides
 from tracejit.ops.safepoints import holds_safepoint
 from tracejit.passes.access import VIEWS, base_of, calls_library, can_overwrite, origin, view_strides
 from tracejit.passes.blocking import ROW_UNIT
-from tracejit.passes.bodies import Body, bodies_of, is_control, needs_dense_arrays, updated_slots
+from tracejit.passes.bodies import (
+    Body,
+    bodies_of,
+    chain_of_updates,
+    is_control,
+    needs_dense_arrays,
+    updated_slots,
+)
 from tracejit.passes.carrying import MIN_EXCHANGED_BYTES
 from tracejit.passes.hazards import is_test
 
@@ -61,11 +72,14 @@ class Step(NamedTuple):
     bodies: Sequence[Sequence["Step"]] = ()
     # After each trip of a loop, the first of each pair stands for the memory that the second stood for.
     exchanges: Sequence[tuple[Place, Place]] = ()
+    # The arguments that it writes while a check may still fail.
+    saves: Sequence[Place] = ()
 
 
 @dataclass
 class Assignment:
     steps: list[Step] = field(default_factory=list)
+    written: set[Allocation] = field(default_factory=set)  # the arguments that it changes
     temp_bytes: int = 0
     arena_slot: int = 0
     failure_slot: int | None = None  # of the result that a check sets when it stops the program
@@ -89,7 +103,8 @@ def walk(steps: Sequence[Step], into_blocks: bool = True) -> Iterator[Step]:
         yield from [step] if step.bodies else ()
 
 
-def assign(module: Module) -> Assignment:
+def assign(module: Module, can_undo: bool = True) -> Assignment:
+    """Unless the back end `can_undo`, no argument is written until every check has passed."""
     entry = module.entry
     arguments = [
         Place(Allocation(slot), parameter.shape.without_layout(), parameter_strides(parameter))
@@ -99,9 +114,10 @@ def assign(module: Module) -> Assignment:
     for number, result in enumerate(entry.results):
         strides = Shape.array(result.dtype, result.dims, module.layouts.get(number)).strides
         outputs.append(Place(Allocation(len(arguments) + number), result.shape.without_layout(), strides))
-    assigner = _Assigner(module, arguments, outputs)
+    written = {arguments[number].allocation for number in module.aliases.values()}
+    assigner = _Assigner(module, arguments, outputs, _Context(written, can_undo))
     steps = assigner.steps + [copy_step(source, target) for _, source, target in assigner.late]
-    assignment = Assignment(steps, arena_slot=len(arguments) + len(outputs))
+    assignment = Assignment(steps, written, arena_slot=len(arguments) + len(outputs))
     assignment.failure_slot = None if module.failure is None else len(arguments) + module.failure
     assignment.temp_bytes = _pack(steps, assignment.arena_slot, assignment.has_control_flow)
     for step in filter(is_blocked, walk(steps)):
@@ -114,14 +130,22 @@ def copy_step(source: Place, target: Place) -> Step:
     return Step(ops.fusion(*body.parameters, kind="kLoop", calls=body), (source,), (target,))
 
 
+class _Context(NamedTuple):
+    """What holds for a body as it does for the computation around it."""
+
+    written: set[Allocation]
+    can_undo: bool
+    block_length: int = 0
+
+
 class _Assigner:
     """Places the values of one computation, given where its parameters are and its other results go."""
 
     def __init__(
-        self, module: Module, arguments: Sequence[Place], outputs: Sequence[Place], block_length: int = 0
+        self, module: Module, arguments: Sequence[Place], outputs: Sequence[Place], context: _Context
     ) -> None:
         entry = module.entry
-        self.module, self.block_length = module, block_length
+        self.module, self.context = module, context
         self.nodes = [node for node in entry.instructions if node.op in _STEP_OPS]
         self.time = {node: time for time, node in enumerate(self.nodes)}
         self.last_read: dict[Value, int] = defaultdict(lambda: -1)
@@ -150,14 +174,24 @@ class _Assigner:
             if node.op is ops.constant:
                 allocation = Allocation(literal=np.require(node.attrs["literal"], requirements=["C", "A"]))
                 self.places[node, 0] = Place(allocation, node.shape, node.shape.strides)
+        self.pinned = {value: place for result in module.aliases for value, place in self._chain(result)}
+        self.places |= self.pinned
         late = [each for each in self._targets(outputs) if not self._try_place(*each[1:])]
         for node in reversed(self.nodes):
             self._place_results(node)
-        # The results that could not be computed where they belong: their numbers, places and targets.
-        self.late = [(number, self.places[value], target) for number, value, target in late]
         self.steps: list[Step] = []
         for node in self.nodes:
             self._add_steps(node)
+        # The results that could not be computed where they belong: their numbers, places and targets.
+        self.late = [(number, self.places[value], target) for number, value, target in late]
+
+    def _chain(self, result: int) -> list[tuple[Value, Place]]:
+        """The values to pin to the memory of the argument that this result aliases."""
+        place = self.places[self.module.entry.parameters[self.module.aliases[result]], 0]
+        chain = chain_of_updates(self.module, result) if place.allocation in self.context.written else None
+        if not chain or (not self.context.can_undo and self.time[chain[-1][0]] <= self.checked):
+            return []
+        return [(value, place) for value in chain]
 
     def _targets(self, outputs: Sequence[Place]) -> Iterator[tuple[int, Value, Place]]:
         """Each result that has to be written, and where."""
@@ -173,6 +207,8 @@ class _Assigner:
 
     def _try_place(self, value: Value, target: Place) -> bool:
         node, number = value
+        if value in self.pinned:
+            return self.pinned[value] == target
         if value in self.dense and target.strides != target.shape.strides:
             return False
         if node.op is ops.while_ and target.shape.size == 1 and target.allocation.slot is not None:
@@ -207,29 +243,58 @@ class _Assigner:
 
     def _strides(self, value: Value, shape: Shape) -> tuple[int, ...]:
         """The rows of a block lie side by side, so that each fills a lane whatever is done along them."""
-        if self.block_length < ROW_UNIT or self.block_length not in shape.dims or value in self.dense:
+        block_length = self.context.block_length
+        if block_length < ROW_UNIT or block_length not in shape.dims or value in self.dense:
             return shape.strides
-        rows = shape.dims.index(self.block_length)
+        rows = shape.dims.index(block_length)
         return Shape.array(
             shape.dtype, shape.dims, sorted(shape.minor_to_major, key=lambda axis: axis != rows)
         ).strides
 
     def _add_steps(self, node: Instruction) -> None:
-        operands = [self._place_of(operand) for operand in node.operands]
+        updated = updated_slots(node)
+        before = {slot: self._place_of(node.operands[slot]) for slot in updated.values()}
+        for number, slot in updated.items():
+            if (node, number) in self.pinned:
+                self._keep_for_readers(node, node.operands[slot])
+        operands = [before.get(slot) or self._operand(node, x) for slot, x in enumerate(node.operands)]
         results = [self.places[node, number] for number in range(len(node.shape.arrays))]
-        for number, slot in updated_slots(node).items():
+        for number, slot in updated.items():
             if operands[slot] != (target := _before(node, results[number])):
                 self.steps.append(copy_step(operands[slot], target))
                 operands[slot] = target
         if node.op is ops.bitcast:
             return None
         if node.op is ops.while_:
-            return self.steps.append(_loop_step(node, tuple(operands), self.block_length))
-        branches = [
-            _Assigner(body, operands[1:], results, self.block_length) for body in bodies_of(node).values()
-        ]
+            return self.steps.append(_loop_step(node, tuple(operands), self.context))
+        branches = [_Assigner(body, operands[1:], results, self.context) for body in bodies_of(node).values()]
         bodies = [each.steps + [copy_step(*places) for _, *places in each.late] for each in branches]
         self.steps.append(Step(node, tuple(operands), tuple(results), bodies))
+
+    def _keep_for_readers(self, node: Instruction, old: Instruction) -> None:
+        """A version of an argument that this step overwrites moves to a copy, if it is still needed."""
+        updated = updated_slots(node).values()
+        others = (origin(x) for slot, x in enumerate(node.operands) if slot not in updated)
+        if self.last_read[origin(old)] > self.time[node] or origin(old) in others:
+            self.places[origin(old)] = self._dense_copy(old)
+
+    def _operand(self, node: Instruction, operand: Instruction) -> Place:
+        """Libraries and views count on strides that a pinned value, or one that was moved, may not have."""
+        base, place = base_of(operand), self.places[origin(base_of(operand))]
+        promised = parameter_strides(base) if base.op is ops.parameter else base.shape.strides
+        relies = calls_library(node) or operand.op in VIEWS
+        if relies and _moves(base.shape, place.strides) != _moves(base.shape, promised):
+            return self._dense_copy(operand)
+        return self._place_of(operand)
+
+    def _dense_copy(self, node: Instruction) -> Place:
+        """Adds a step that copies a value, or a view of one, to new memory."""
+        base, shape = base_of(node), node.shape.without_layout()
+        body = enclosed("copy", [base], ops.copy(node))
+        copy = Place(Allocation(nbytes=shape.nbytes), shape, shape.strides)
+        fusion = ops.fusion(*body.parameters, kind="kLoop", calls=body)
+        self.steps.append(Step(fusion, (self.places[origin(base)],), (copy,)))
+        return copy
 
     def _place_of(self, node: Instruction) -> Place:
         place = self.places[origin(base_of(node))]
@@ -240,6 +305,11 @@ class _Assigner:
         return Place(place.allocation, node.shape, found[1], found[0])
 
 
+def _moves(shape: Shape, strides: Sequence[int]) -> list[int]:
+    """The strides that any element uses."""
+    return [stride for size, stride in zip(shape.dims, strides) if size > 1]
+
+
 def _before(node: Instruction, result: Place) -> Place:
     """Where an operand has to be, for this result to replace it."""
     if node.op is not ops.bitcast:
@@ -248,10 +318,11 @@ def _before(node: Instruction, result: Place) -> Place:
     return Place(result.allocation, shape, shape.strides)
 
 
-def _loop_step(node: Instruction, state: tuple[Place, ...], block_length: int) -> Step:
+def _loop_step(node: Instruction, state: tuple[Place, ...], context: _Context) -> Step:
     """A result that ends up in other memory than its parameter's trades places with that."""
     (module,) = bodies_of(node).values()
-    body = _Assigner(module, state, state, node.attrs.get("block_length", block_length))
+    context = context._replace(block_length=node.attrs.get("block_length", context.block_length))
+    body = _Assigner(module, state, state, context)
     steps, exchanges = body.steps, []
     finals = {number: state[start] for number, start in module.aliases.items()}
     for number, source, target in body.late:

@@ -25,7 +25,14 @@ MIN_EXCHANGED_BYTES = 512
 
 def run(module: Module) -> Module:
     module = rewrite_module(module, _inverted, revisit=True)
-    return with_entry(module, _with_aliases(module.entry, []))
+    module = with_entry(module, _with_aliases(module.entry, []))
+    return rewrite_module(module, _unwrapped)
+
+
+def _unwrapped(node: Instruction) -> Instruction | None:
+    """An update of a whole argument has said whose memory it takes. Now it can fuse like any other value."""
+    is_whole = node.op is ops.dynamic_update_slice and node.operands[1].dims == node.dims
+    return node.operands[1] if is_whole and node.shape.size > 1 else None
 
 
 def _inverted(node: Instruction) -> Instruction | None:

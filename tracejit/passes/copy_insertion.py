@@ -10,15 +10,18 @@ from tracejit.ops.host_call import is_in_order
 from tracejit.ops.leaves import parameter_strides
 from tracejit.ops.ufunc_call import find_ufunc, is_host_call
 from tracejit.passes.access import VIEWS, base_of, origin, view_strides
-from tracejit.passes.bodies import is_control, needs_dense_arrays
+from tracejit.passes.bodies import is_control, needs_dense_arrays, updated_parameters, updated_slots
 from tracejit.passes.rewrite import rewrite, with_entry
 
 
 def run(module: Module) -> Module:
     entry = rewrite(module.entry, _prepare_operands)
-    results: list[Instruction] = []
+    results = list(entry.results)
     taken: set[Instruction] = set()
-    for number, result in enumerate(entry.results):
+    # Of two results that are one value, the one that is in its own parameter's memory needs no copy.
+    starts = updated_parameters(entry)
+    for number in sorted(range(len(results)), key=lambda n: starts[n] != module.aliases.get(n, -1)):
+        result = results[number]
         unchanged = number in module.aliases and result is entry.parameters[module.aliases[number]]
         shared = result.op in (ops.parameter, ops.constant) or result in taken
         if not shared and result.op in VIEWS:
@@ -26,7 +29,7 @@ def run(module: Module) -> Module:
             base = result.operands[0]
             shared = not (dense and result.op is ops.reshape and _is_free_call_result(base, entry, taken))
             taken.update([] if shared else [base])
-        results.append(_copy(result) if shared and not unchanged else result)
+        results[number] = _copy(result) if shared and not unchanged else result
         taken.add(result)
     return with_entry(module, Computation(entry.name, entry.parameters, ops.tuple_(*results)))
 
@@ -42,7 +45,9 @@ def _copy(node: Instruction) -> Instruction:
 
 def _prepare_operands(node: Instruction) -> Instruction | None:
     if is_control(node) and needs_dense_arrays(node):
-        return node.with_operands(o if _is_dense(o) else _copy(o) for o in node.operands)
+        updated = updated_slots(node).values()  # buffer assignment decides where those are
+        operands = enumerate(node.operands)
+        return node.with_operands(o if slot in updated or _is_dense(o) else _copy(o) for slot, o in operands)
     if node.op is ops.safepoint:
         return node.with_operands(_copy(o) if _strides(o) is None else _private(o) for o in node.operands)
     if node.op is not ops.custom_call:

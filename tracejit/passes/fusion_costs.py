@@ -11,7 +11,7 @@ from tracejit.ops.costs import cost_of
 from tracejit.ops.reads import Read
 from tracejit.ops.reduction import is_in_order
 from tracejit.passes.access import VIEWS, base_of, is_view, update_of
-from tracejit.passes.bodies import Body, updated_slots
+from tracejit.passes.bodies import is_in_place, updated_slots
 from tracejit.passes.patterns import uniform_value
 
 # These bound the size of one nest, and so the time that LLVM spends on it.
@@ -126,17 +126,7 @@ def recomputing_pays(node: Instruction, work: int, evaluations: float, positions
 
 def in_place_updates(module: Module) -> set[Instruction]:
     """The updates that write into their operand. The others are fused as a choice between two values."""
-    chosen = {node for node in module.entry.instructions if _is_sparse_update(node)}
-    # A body that rewrites most of an array exchanges it for the old one instead.
-    for result, parameter in () if isinstance(module, Body) else module.aliases.items():
-        # Leave the rest of an argument alone, unless that means a copy at each of many steps.
-        chain, node = [], module.entry.results[result]
-        while node.op in (ops.dynamic_update_slice, ops.scatter):
-            chain.append(node)
-            node = node.operands[0]
-        if node is module.entry.parameters[parameter] and sum(link not in chosen for link in chain) <= 2:
-            chosen.update(chain)
-    return chosen
+    return {node for node in module.entry.instructions if is_in_place(node) or _is_sparse_update(node)}
 
 
 class Updates:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
+from tracejit.ops import updates
 from tracejit.ops.control import inlined
 from tracejit.ops.costs import cost_of
-from tracejit.passes.bodies import bodies_of, passed_operands
+from tracejit.passes.bodies import bodies_of, is_in_place, passed_operands
 from tracejit.passes.patterns import full_like, spread
 from tracejit.passes.reopening import rewrite_control
 
@@ -30,6 +33,8 @@ def _selected(node: Instruction, _: Computation) -> Sequence[Instruction] | None
         if x.operands and x is not side.root and x not in stores
     ]
     if any(each.op.kind not in (Kind.ELEMENTWISE, Kind.MOVEMENT) or each.shape.size != 1 for each in work):
+        return None
+    if any(map(is_in_place, work)):
         return None
     # A lone read at a moving index is often what the branch protects, and its check folds away inside it.
     reads = any(each.op is ops.dynamic_slice for each in work)
@@ -57,11 +62,14 @@ def _tamed(side: Computation, operands: Sequence[Instruction], taken: Instructio
 
 
 def _choice(pred: Instruction, a: Instruction, b: Instruction) -> Instruction | None:
-    """A store on one side becomes a store of either the new element or the old one."""
+    """A store on one side becomes a store of either the new element or the old one.
+
+    Others may be writing to an argument, so there it becomes a scatter, which can skip the store.
+    """
     # Complex numbers may have been expanded already, and the back end cannot select them.
     if a.dtype.kind == "c":
         return None
-    if a.shape.size == 1:
+    if a.shape.size == 1 and not (is_in_place(a) or is_in_place(b)):
         return ops.select(spread(pred, a.dims), a, b)
     for stored, array, when in ((a, b, pred), (b, a, ops.not_(pred))):
         if (
@@ -70,6 +78,14 @@ def _choice(pred: Instruction, a: Instruction, b: Instruction) -> Instruction | 
             and stored.operands[1].shape.size == 1
         ):
             _, new, *starts = stored.operands
+            if is_in_place(stored):
+                return _skippable(stored, when) if starts else None
             old = ops.dynamic_slice(array, *starts, dynamic_slice_sizes=new.dims)
             return ops.dynamic_update_slice(array, ops.select(spread(when, new.dims), new, old), *starts)
     return None
+
+
+def _skippable(store: Instruction, when: Instruction) -> Instruction:
+    array, element, *starts = store.operands
+    position = [ops.convert(start, dtype=np.dtype(np.int64)) for start in starts]
+    return updates.of_elements(array, position, ops.reshape(element, sizes=()), when)

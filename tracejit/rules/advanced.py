@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Instruction
 from tracejit.rules import moves
@@ -30,7 +29,8 @@ from tracejit.rules.bounded import (
 )
 from tracejit.rules.casts import cast
 from tracejit.rules.extents import Selection, Size
-from tracejit.rules.gathers import NOWHERE, gathered, in_range, scattered
+from tracejit.rules.gathers import in_range
+from tracejit.rules.indexed import gathered
 from tracejit.rules.slicing import INDEX, WHOLE, is_basic, is_integer, sliced, whole_axes
 from tracejit.rules.strides import stride_order
 from tracejit.rules.terms import Term
@@ -126,11 +126,9 @@ class Places:
         updates = stretched(fitted(value, sizes).read(), tuple(map(bound_of, sizes)))
         if combine is None and self._stay_put(data, positions, batch):
             chosen = moves.reshape(sizes[self.place].mask(updates.dims, self.place), data.shape)  # type: ignore[union-attr]
-            data.write(ops.select(chosen, moves.reshape(updates, data.shape), data.read()))
-            return
-        if (counts := counted(batch)) is not None:
-            positions[0] = ops.select(counts, positions[0], moves.full(counts.dims, NOWHERE, INDEX))
-        data.write(scattered(data.read(), self.axes, positions, self.place, updates, combine))
+            data.write(moves.reshape(updates, data.shape), chosen)
+        else:
+            data.scatter(self.axes, positions, self.place, updates, combine, mask=counted(batch))
 
     def require_c_order(self, value: Array) -> None:
         """NumPy writes in the order of memory, which decides the last write to a repeated position."""

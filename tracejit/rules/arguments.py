@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.rules import moves
@@ -176,7 +175,7 @@ def store(out: Array, value: Instruction, mask: Array | None = None) -> Array:
     """Write a value that broadcasts to `out`, where `mask` is true."""
     with only_where(None if mask is None else mask.read()):
         value = stretched(cast(value, out.dtype), out.shape)
-    out.write(value if mask is None else ops.select(stretched(mask.read(), out.shape), value, out.read()))
+    out.write(value, None if mask is None else stretched(mask.read(), out.shape))
     return out
 
 

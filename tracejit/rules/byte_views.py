@@ -19,6 +19,7 @@ from tracejit.rules.known import static
 from tracejit.rules.registry import method
 from tracejit.rules.terms import Term, emit
 from tracejit.rules.values import Array
+from tracejit.rules.views import Step
 
 
 def _regrouped(x: Instruction, dtype: np.dtype[Any]) -> Instruction:
@@ -41,7 +42,7 @@ def _regrouped(x: Instruction, dtype: np.dtype[Any]) -> Instruction:
 
 
 @dataclass(frozen=True)
-class Regrouping:
+class Regrouping(Step):
     """Elements are split or joined along the last axis, lowest bits first."""
 
     dtype: np.dtype[Any]

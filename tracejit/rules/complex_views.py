@@ -17,10 +17,11 @@ from tracejit.rules.byte_views import in_a_row, resized_view
 from tracejit.rules.registry import attribute
 from tracejit.rules.terms import Term
 from tracejit.rules.values import Array
+from tracejit.rules.views import Step
 
 
 @dataclass(frozen=True)
-class Part:
+class Part(Step):
     """The real parts, or the imaginary ones."""
 
     imaginary: bool
@@ -37,7 +38,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Pairing:
+class Pairing(Step):
     """Complex numbers as pairs of floats along the last axis, or those pairs as complex numbers."""
 
     dtype: np.dtype[Any]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from tracejit import ops
 from tracejit.hlo import Instruction, Shape
 from tracejit.rules import moves
-from tracejit.rules.gathers import NOWHERE, gathered, scattered, true_places, vector_from_host
+from tracejit.rules.gathers import true_places, vector_from_host
+from tracejit.rules.indexed import NOWHERE, gathered, scattered
 from tracejit.rules.moves import Dims
 from tracejit.rules.reductions import combiner
 from tracejit.rules.terms import Term, fail_if, select
-from tracejit.rules.views import Window
+from tracejit.rules.views import Step, Window
 
 # How many pairs of instructions are compared before two values count as different.
 MAX_COMPARED = 200
@@ -115,7 +116,7 @@ Size = int | Extent
 
 
 @dataclass(frozen=True)
-class Compaction:
+class Compaction(Step):
     """The view in which the selected places of an axis come first."""
 
     axis: int
@@ -163,7 +164,7 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Span:
+class Span(Step):
     """Slices with run-time bounds, one for each axis. The view is padded to the most that they can take."""
 
     runs: tuple[Run, ...]
@@ -207,6 +208,14 @@ class Span:
         for axis, run in enumerate(self.runs):
             if isinstance(run.size, Prefix):
                 yield axis, Term(run.size.mask(self.shape, axis))
+
+    @property
+    def rewrites_gaps(self) -> bool:
+        return self._window is not None and self._window.rewrites_gaps
+
+    def real_elements(self) -> Instruction | None:
+        masks = [mask.value for _, mask in self._masks()]
+        return reduce(ops.and_, masks) if masks else None
 
     def read(self, source: Instruction) -> Instruction:
         if self._window:

@@ -38,7 +38,7 @@ def _flattened(flat: _Flat, index: Any) -> Any:
     is_array = isinstance(index, Array) and index.ndim and index.dtype.kind in "biu"
     if not (is_integer(index) or type(index) is slice or is_array) or flat.position:
         raise Unsupported("ndarray.flat is compiled for one integer, slice or array, before any iteration")
-    return flat.base.flatten()
+    return flat.base.in_c_order()
 
 
 @method("__getitem__", of=np.flatiter)
@@ -62,7 +62,6 @@ def _setitem(flat: _Flat, index: Any, value: Any, /) -> None:
             values, operator.index(call(np.size, elements[index]))
         )  # they are repeated as needed
     elements[index] = value
-    base[...] = elements.reshape(base.shape)
 
 
 def _element_steps(shape: tuple[int, ...], order: Any) -> list[int]:

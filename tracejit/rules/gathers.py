@@ -1,23 +1,17 @@
-"""Reads and writes at computed positions along some axes, and the check that they are in range."""
+"""Works out the positions to read and write at, and checks that they are in range."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Shape
+from tracejit.hlo import Instruction, Shape
 from tracejit.ops.control import build_while, elements, placeholder
 from tracejit.ops.ufunc_call import FLAG
 from tracejit.rules import moves
-from tracejit.rules.casts import DType
 from tracejit.rules.intervals import interval
-from tracejit.rules.reductions import shared_computation
 from tracejit.rules.terms import Term, fail_if, select
 from tracejit.rules.trace import CURRENT
-
-# A write at this position is skipped.
-NOWHERE = -1
 
 
 def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -> Term:
@@ -36,67 +30,6 @@ def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -
         fail_if(outside if counts is None else outside & counts)
         trace.checked[key] = position.value, outside.value
     return position
-
-
-def _numbers(
-    rank: int, axes: Sequence[int], positions: Sequence[Instruction], place: int
-) -> tuple[Instruction, tuple[int, ...], int]:
-    """The index vectors, the result's dimensions that are taken whole, and the vectors' dimension."""
-    batch = positions[0].dims
-    columns = [moves.reshape(position, (*batch, 1)) for position in positions]
-    vectors = positions[0] if len(positions) == 1 else moves.concatenate(columns, len(batch))
-    whole = (axis if axis < place else axis + len(batch) for axis in range(rank - len(axes)))
-    return vectors, tuple(whole), len(batch)
-
-
-def gathered(
-    x: Instruction, axes: Sequence[int], positions: Sequence[Instruction], place: int
-) -> Instruction:
-    """The positions have one shape, which goes after the first `place` of the axes that are left."""
-    if not x.shape.size or not positions[0].shape.size:
-        left = [size for axis, size in enumerate(x.dims) if axis not in axes]
-        return moves.full((*left[:place], *positions[0].dims, *left[place:]), 0, x.dtype)
-    vectors, whole, vector_dim = _numbers(len(x.dims), axes, positions, place)
-    return ops.gather(
-        x,
-        vectors,
-        offset_dims=whole,
-        collapsed_slice_dims=tuple(axes),
-        start_index_map=tuple(axes),
-        index_vector_dim=vector_dim,
-        slice_sizes=tuple(1 if axis in axes else size for axis, size in enumerate(x.dims)),
-    )
-
-
-@cache
-def _replacing(dtype: DType) -> Computation:
-    return shared_computation("replace", [dtype], lambda old, new: new)
-
-
-def scattered(
-    x: Instruction,
-    axes: Sequence[int],
-    positions: Sequence[Instruction],
-    place: int,
-    updates: Instruction,
-    combine: Computation | None = None,
-    unique: bool = False,
-) -> Instruction:
-    """Write what `gathered` reads, in C order. Without `combine`, the last write to a place wins."""
-    if not x.shape.size or not updates.shape.size:
-        return x
-    vectors, whole, vector_dim = _numbers(len(x.dims), axes, positions, place)
-    return ops.scatter(
-        x,
-        vectors,
-        updates,
-        update_window_dims=whole,
-        inserted_window_dims=tuple(axes),
-        scatter_dims_to_operand_dims=tuple(axes),
-        index_vector_dim=vector_dim,
-        to_apply=combine or _replacing(x.dtype),
-        **({"unique_indices": True} if unique else {}),
-    )
 
 
 def vector_from_host(

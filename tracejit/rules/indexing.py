@@ -36,7 +36,6 @@ from tracejit.rules.bounded import (
     view_of,
 )
 from tracejit.rules.casts import DType, converted, packed
-from tracejit.rules.gathers import scattered
 from tracejit.rules.known import static
 from tracejit.rules.overlap import require_apart, require_safe_copy, require_safe_mask
 from tracejit.rules.registry import Rule, method, rule
@@ -177,11 +176,12 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     values = assigned(val, a.dtype)
     if values.shape.size not in (1, a.shape[-1]):
         raise Unsupported("np.fill_diagonal with values that have to be repeated or cut short")
-    if a.storage.value.op is ops.parameter and not a.steps and 1 < min(a.shape) == a.shape[-1]:
+    is_in_memory = a.storage.is_shared or (a.storage.value.op is ops.parameter and not a.steps)
+    if is_in_memory and 1 < min(a.shape) == a.shape[-1]:
         # The array is in memory already, so a mask would have nothing to fuse with.
         places = moves.iota(a.shape[-1:], 0)
         updates = moves.broadcast(moves.reshape(values, (values.shape.size,)), places.dims)
-        return a.write(scattered(a.read(), range(a.ndim), [places] * a.ndim, 0, updates, unique=True))
+        return a.scatter(range(a.ndim), [places] * a.ndim, 0, updates, unique=True)
     first, *others = (Array.holding(moves.iota(a.shape, axis)) for axis in range(a.ndim))
     on_diagonal = first == others[0]
     for other in others[1:]:

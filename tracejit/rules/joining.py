@@ -25,7 +25,7 @@ from tracejit.rules.arguments import (
     stand_in,
 )
 from tracejit.rules.casts import converted, packed
-from tracejit.rules.gathers import gathered
+from tracejit.rules.indexed import gathered
 from tracejit.rules.known import static, steers, work_out
 from tracejit.rules.overlap import require_apart
 from tracejit.rules.registry import call, method, rule

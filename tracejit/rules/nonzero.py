@@ -28,7 +28,8 @@ from tracejit.rules.bounded import (
     sizes_of,
 )
 from tracejit.rules.extents import Prefix, Selection
-from tracejit.rules.gathers import NOWHERE, vector_from_host
+from tracejit.rules.gathers import vector_from_host
+from tracejit.rules.indexed import NOWHERE
 from tracejit.rules.intervals import always_within
 from tracejit.rules.known import static
 from tracejit.rules.registry import Rule, call, method, rule

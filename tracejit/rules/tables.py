@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.hlo import Instruction
-from tracejit.rules.gathers import gathered, scattered
+from tracejit.rules.indexed import gathered, scattered
 from tracejit.rules.reductions import combiner
 from tracejit.rules.values import Array, Value
 

@@ -60,9 +60,8 @@ def _put(a: Array, indices: Any, values: Any, mode: Any = "raise") -> None:
     positions, given = _positions(indices, a.size, mode).ravel(), Array.holding(assigned(values, a.dtype))
     if not given.size or not a.writeable:
         raise Unsupported("putting no values in an array, or putting values in a read-only one")
-    elements = a.flatten()
-    elements[positions] = given.reshape(()) if given.size == 1 else call(np.resize, given, positions.size)
-    a[...] = elements.reshape(a.shape)
+    repeated = given.reshape(()) if given.size == 1 else call(np.resize, given, positions.size)
+    a.in_c_order()[positions] = repeated
 
 
 def _step(ufunc: np.ufunc, dtypes: tuple[DType, ...], stored: DType) -> Computation:
@@ -112,7 +111,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, /, *b: Any) -> None:
     places.write(values, _step(ufunc, dtypes, a.dtype))
     check_updates(ufunc, before, filled(values, 1).read(), data_of(work).read())
     if (written := data_of(work)).storage is not a.storage:
-        a.write(cast(written.storage.value, a.dtype))
+        a.write_changes(cast(written.storage.value, a.dtype))
 
 
 @rule(np.place)

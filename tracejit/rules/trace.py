@@ -37,6 +37,11 @@ class Trace(ABC):
     def fail_if(self, condition: Instruction) -> None:
         """Where this pred[] is true, the plain function would raise, so the call must run plainly."""
 
+    @property
+    def is_conditional(self) -> bool:
+        """Whether this is in a rolled loop or under a branch on data."""
+        return False
+
     def ignores(self, warning: str) -> bool:
         """Whether the function itself filters out a RuntimeWarning with this message."""
         return False

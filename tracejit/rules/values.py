@@ -14,14 +14,18 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.errors import Unsupported, Warns
-from tracejit.hlo import Instruction
+from tracejit.hlo import Computation, Instruction
 from tracejit.hlo.module import next_serial
+from tracejit.ops import updates
+from tracejit.rules import in_place
+from tracejit.rules.indexed import gathered, scattered
 from tracejit.rules.moves import Dims
 from tracejit.rules.registry import ATTRIBUTES, METHODS, RULES, BoundRule, call
 from tracejit.rules.strides import dense_strides, is_dense, may_overlap_itself
 from tracejit.rules.trace import CURRENT, Abstract
-from tracejit.rules.views import Step, Window, extended
+from tracejit.rules.views import Reshape, Step, Window, extended
 
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))
 NUMBER_DTYPES: dict[type, np.dtype[Any]] = {
@@ -139,12 +143,18 @@ class Storage:
     strides: Dims
     parameter: Instruction | None = None  # the first value of memory that came from outside
     written: bool = False
+    is_replaced: bool = False  # every call that gets here has written all of it
     padded: bool = False  # whether it was made for a bounded array
     lender: Storage | None = None  # what it is a copy of in a loop's first trip, where the real array is not
     tapes: frozenset[Any] = frozenset()  # the growing lists that may have a copy of it as an item
     mark: Storage | None = None  # holds which of a tape's rows is that copy, or -1
     marked: Storage | None = None  # what this is the mark of
     serial: int = field(default_factory=next_serial)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it has elements that the call may leave alone, and that others may be writing."""
+        return self.parameter is not None and not self.is_replaced
 
     def replace(self, value: Instruction) -> None:
         CURRENT.get().writes.append((self, self.value))
@@ -192,6 +202,12 @@ class Array(Value):
             view.offset += sum(map(operator.mul, step.starts, self.strides))
         return view
 
+    def in_c_order(self) -> Array:
+        """A vector of the elements to read and write through. NumPy may be unable to make such a view."""
+        view = self.viewed(Reshape((self.size,)), (self.size,), (self.dtype.itemsize,))
+        view.offset = None
+        return view
+
     def through(self, window: Window) -> Array:
         return self.viewed(window, window.shape, window.strides(self.strides))
 
@@ -204,8 +220,59 @@ class Array(Value):
             self._last_read = stored, value
         return self._last_read[1]
 
-    def write(self, value: Instruction) -> None:
-        """Replace the contents by a value of the same shape and dtype."""
+    def write(self, value: Instruction, mask: Instruction | None = None) -> None:
+        """Replace the contents by a value of the same shape and dtype, or those where `mask` is true."""
+        storage, view = self._storage_to_write(), in_place.View(self.storage.value, self.steps)
+        contents = value if mask is None else ops.select(mask, value, self.read())
+        stored = self._written_back(contents)
+        if not storage.is_shared or not self.size:
+            storage.replace(stored)
+        elif mask is None and view.is_whole:
+            if CURRENT.get().is_conditional:
+                stored = updates.of_all(storage.value, stored)
+            else:
+                storage.is_replaced = True
+            storage.replace(stored)
+        elif mask is None and view.is_one_update:
+            storage.replace(updates.marked(stored))
+        else:
+            exact = view.updated(value, mask) if view.has_positions else None
+            return storage.replace(exact or updates.of_changes(storage.value, storage.value, stored))
+        self._last_read = storage.value, contents
+
+    def write_changes(self, value: Instruction) -> None:
+        """As `write`, for a value that was made by updating a copy of the contents."""
+        if not self.storage.is_shared or not self.size:
+            return self.write(value)
+        storage = self._storage_to_write()
+        storage.replace(updates.of_changes(storage.value, storage.value, self._written_back(value)))
+
+    def scatter(
+        self,
+        axes: Sequence[int],
+        positions: Sequence[Instruction],
+        place: int,
+        values: Instruction,
+        combine: Computation | None = None,
+        unique: bool = False,
+        mask: Instruction | None = None,
+    ) -> None:
+        """Write at these positions, as `scattered` does."""
+        storage, view = self._storage_to_write(), in_place.View(self.storage.value, self.steps)
+        before = storage.value if view.is_storage else self.read()
+        after = scattered(before, axes, positions, place, values, combine, unique, mask)
+        if after is before:
+            return None
+        if not storage.is_shared or not view.has_positions:
+            return self.write_changes(after)
+        if view.is_storage:
+            return storage.replace(updates.marked(after))
+        self._written_back(after)  # refuses views that cannot be written through
+        batch = tuple(range(place, place + len(positions[0].dims)))
+        mask = mask and ops.broadcast(mask, sizes=values.dims, dimensions=batch)
+        storage.replace(view.updated(values, mask, lambda x: gathered(x, axes, positions, place), combine))
+
+    def _storage_to_write(self) -> Storage:
         storage = self.storage
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
@@ -218,15 +285,17 @@ class Array(Value):
         outside = storage.parameter
         if outside and may_overlap_itself(outside.dims, storage.strides, outside.dtype.itemsize):
             raise Unsupported("writing to an array whose elements overlap in memory")
-        sources = [storage.value]
+        storage.written = True
+        return storage
+
+    def _written_back(self, contents: Instruction) -> Instruction:
+        """The storage's value when this view has these contents."""
+        sources = [self.storage.value]
         for step in self.steps[:-1]:
             sources.append(step.read(sources[-1]))
-        stored = value
         for step, source in zip(self.steps[::-1], sources[::-1]):
-            stored = step.write(source, stored)
-        storage.replace(stored)
-        storage.written = True
-        self._last_read = stored, value
+            contents = step.write(source, contents)
+        return contents
 
     def __len__(self) -> int:
         if not self.shape:

@@ -6,10 +6,11 @@ itself on a real array. `indices` has the real values of the run-time starts tha
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -25,16 +26,30 @@ from tracejit.rules.moves import Dims
 Motion = tuple[tuple[int, int], ...]
 
 
-class Step(Protocol):
+class Step(ABC):
+    """Takes a view of an array."""
+
+    @abstractmethod
     def read(self, source: Instruction) -> Instruction: ...
 
+    @abstractmethod
     def write(self, source: Instruction, view: Instruction) -> Instruction: ...
 
+    @abstractmethod
     def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]: ...
+
+    @property
+    def rewrites_gaps(self) -> bool:
+        """Whether `write` also stores the elements between the view's, with the values that they had."""
+        return False
+
+    def real_elements(self) -> Instruction | None:
+        """Which of the view's elements are not padding, if any may be."""
+        return None
 
 
 @dataclass(frozen=True)
-class Window:
+class Window(Step):
     """An affine map from the view's indices to the source's: slices, transposes, diagonals and the like."""
 
     starts: Dims
@@ -102,6 +117,10 @@ class Window:
             slice_sizes=(1,) * rank,
         )
 
+    @property
+    def rewrites_gaps(self) -> bool:
+        return self._box is not None and any(step > 1 for _, _, step in self._box.bounds)
+
     def write(self, source: Instruction, view: Instruction) -> Instruction:
         if 0 in self.shape:
             return source
@@ -110,7 +129,7 @@ class Window:
         sizes = [len(range(*bound)) for bound in box.bounds]
         update = moves.reshape(view, tuple(sizes[axis] for axis in box.permutation))
         update = moves.reverse(moves.transpose(update, moves.inverse(box.permutation)), box.flipped)
-        if any(step > 1 for _, _, step in box.bounds):
+        if self.rewrites_gaps:
             gaps = tuple((0, 0, step - 1) for _, _, step in box.bounds)
             chosen = ops.pad(moves.full(update.dims, True, bool), ops.literal(False), padding=gaps)
             spread = ops.pad(update, ops.literal(0, update.dtype), padding=gaps)
@@ -166,7 +185,7 @@ class _Box:
 
 
 @dataclass(frozen=True)
-class Reshape:
+class Reshape(Step):
     """A C-order reshape that NumPy can make without a copy."""
 
     shape: Dims
@@ -182,7 +201,7 @@ class Reshape:
 
 
 @dataclass(frozen=True)
-class Retype:
+class Retype(Step):
     """The same bits as another type of the same width."""
 
     dtype: np.dtype[Any]

@@ -13,7 +13,7 @@ from tracejit.hlo import Instruction, Module
 from tracejit.locks import COMPILING
 from tracejit.ops.safepoints import site_numbers
 from tracejit.ops.ufunc_call import is_host_call
-from tracejit.runtime import disk_cache, host_calls, launch, loop_support, safepoints, threads, tuning
+from tracejit.runtime import disk_cache, host_calls, launch, loop_support, safepoints, threads, tuning, undo
 from tracejit.runtime.fingerprint import fingerprint
 from tracejit.runtime.signature import Signature
 from tracejit.signals import uninterrupted
@@ -42,6 +42,7 @@ class _Image(NamedTuple):
     has_control_flow: bool
     calls_host: bool
     has_safepoints: bool
+    has_logs: bool
     failure: int | None  # the passes may prove that a program cannot fail
     temp_bytes: int
     release_gil: bool
@@ -87,6 +88,7 @@ class Executable:
         imports |= loop_support.imports() if image.has_control_flow else {}
         imports |= host_calls.imports() if image.calls_host else {}
         imports |= safepoints.imports() if image.has_safepoints else {}
+        imports |= undo.imports() if image.has_logs else {}
         code = native.load(image.code, ["main"], imports)
         self.call = launch.launcher(
             dataclasses.replace(module, failure=image.failure),
@@ -107,6 +109,7 @@ class Executable:
             has_control_flow=bool(made.control_ir),
             calls_host="@tracejit_host_call" in made.ir + made.control_ir,
             has_safepoints=bool(site_numbers(self.optimised.entry.instructions)),
+            has_logs="@tracejit_close_log" in made.ir + made.control_ir,
             failure=self.optimised.failure,
             temp_bytes=int(made.temp_bytes),
             release_gil=bool(made.cost >= MIN_UNLOCKED_COST),

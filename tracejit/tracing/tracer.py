@@ -187,8 +187,12 @@ class Tracer(Trace):
     def is_exhausted(self) -> bool:
         return self.steps > MAX_STEPS or self.operations > MAX_OPERATIONS
 
+    @property
+    def is_conditional(self) -> bool:
+        return bool(self.guarded_iterators)
+
     def require_unconditional(self, action: str) -> None:
-        if self.guarded_iterators:
+        if self.is_conditional:
             raise Unsupported(f"{action} in a rolled loop or under a branch on data cannot be compiled")
 
     def before_advancing(self, iterator: Any) -> None:

@@ -88,11 +88,11 @@ class _Stage:
         }
         values.store(scanned, self.fresh)
         if nest.is_ordered:
-            self._update(nest.stores)
-        else:
-            values.store(
-                {s.target: values[s.value] for s in nest.stores}, self.fresh if self.in_place else None
-            )
+            return self._update(nest.stores)
+        fresh = self.fresh if self.in_place else None
+        values.store({s.target: values[s.value] for s in nest.stores if s.guard is TRUE}, fresh)
+        for store in (store for store in nest.stores if store.guard is not TRUE):
+            values.store_where(store.target, values[store.value], values[store.guard], fresh)
 
     def _update(self, stores: Sequence[Store]) -> None:
         """Values and addresses come in vectors, and are applied one at a time.

@@ -66,6 +66,16 @@ class Kernel(NamedTuple):
     workspace_bytes: int
 
 
+def memory_of(step: Step) -> tuple[tuple[Memory, ...], list[Allocation]]:
+    """Where its operands and then its results are, in buffers that are numbered as the allocations are."""
+    places = step.operands + step.results
+    numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
+    memory = tuple(
+        Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides, Index(p.offset)) for p in places
+    )
+    return memory, list(numbers)
+
+
 class Kernels:
     def __init__(self) -> None:
         self.module = llvm.Module()
@@ -74,12 +84,7 @@ class Kernels:
         self._tasks: dict[Hashable, list[Task]] = {}
 
     def fusion(self, step: Step) -> Kernel:
-        node, places = step.instruction, step.operands + step.results
-        numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
-        memory = tuple(
-            Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides, Index(p.offset))
-            for p in places
-        )
+        node, (memory, allocations) = step.instruction, memory_of(step)
         key = (node.key(), memory)
         if key not in self._tasks:
             operands, results = memory[: len(step.operands)], memory[len(step.operands) :]
@@ -96,14 +101,14 @@ class Kernels:
                 Task(
                     self.module,
                     partial(_emit_phase, phase),
-                    len(numbers) + 1,
+                    len(allocations) + 1,
                     phase.piece.high + 1,
                     phase.cost,
                     used_pieces=phase.used_pieces,
                 )
                 for phase in phases
             ]
-        return Kernel(self._tasks[key], list(numbers), self._workspaces[key])
+        return Kernel(self._tasks[key], allocations, self._workspaces[key])
 
     def ufunc(self, step: Step) -> list[Task]:
         """Its task takes a pointer to each array, then the inner loop's function and data."""

@@ -1,15 +1,18 @@
 """Generates the one native function that runs a whole module."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
 from tracejit.codegen import llvm, loops
 from tracejit.codegen.cpu.kernels import WORD
+from tracejit.codegen.cpu.saves import ArgumentLog
 from tracejit.codegen.cpu.steps import Steps, Unit
 from tracejit.codegen.cpu.symbols import Recipe
-from tracejit.codegen.llvm import I32, POINTER
+from tracejit.codegen.llvm import I8, I32, POINTER, Function, Value
 from tracejit.codegen.loops import Phase
-from tracejit.passes.buffers import Allocation, Assignment
+from tracejit.passes.buffers import Allocation, Assignment, Place, walk
+from tracejit.passes.undo import with_saves
 
 
 class Program(NamedTuple):
@@ -36,15 +39,19 @@ def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
     buffers = [
         function.parameters[0].offset(WORD * slot).load(POINTER) for slot in range(assignment.arena_slot + 1)
     ]
-    if unit.inlines:
+    planned = with_saves(assignment.steps, assignment.written)
+    saved = list({place.allocation: place for step in walk(planned) for place in step.saves}.values())
+    if unit.inlines or saved:
+        _call_run(function, buffers, saved, assignment.failure_slot)
         # No buffer that the program writes overlaps another, and parameters can tell LLVM so.
-        main, function = function, module.function("run", I32, [POINTER] * len(buffers), noalias=True)
-        main.return_(main.call(I32, "run", *buffers))
-        buffers = function.parameters
+        function = module.function("run", I32, [POINTER] * (len(buffers) + len(saved)), noalias=True)
+        buffers = function.parameters[: len(buffers)]
     steps = Steps(
         unit, function, dict(enumerate(buffers)), Allocation(assignment.arena_slot, assignment.temp_bytes)
     )
-    cost = steps.emit(assignment.steps)
+    for argument, log in zip(saved, function.parameters[len(buffers) :]):
+        steps.logs[argument.allocation] = ArgumentLog(argument, log)
+    cost = steps.emit(planned)
     steps.return_(0)
     module.globals |= dict.fromkeys(unit.symbols.values(), "external global i8")
     return Program(
@@ -55,3 +62,14 @@ def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
         inf if steps.polls else cost,
         unit.kernels.schedules,
     )
+
+
+def _call_run(
+    main: Function, buffers: Sequence[Value], saved: Sequence[Place], failure_slot: int | None
+) -> None:
+    """`run` takes the buffers, and then a log for each argument that has to be undone if it fails."""
+    logs = [ArgumentLog.opened(argument, buffers[argument.allocation.slot or 0]) for argument in saved]
+    status = main.call(I32, "run", *buffers, *(each.log for each in logs))
+    for log in logs:
+        log.close(undo=status.eq(0) & buffers[failure_slot or 0].load(I8).ne(0))
+    main.return_(status)

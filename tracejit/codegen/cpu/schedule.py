@@ -10,7 +10,7 @@ from tracejit.codegen import limits, transforms
 from tracejit.codegen.cpu import regions, transposes
 from tracejit.codegen.cpu.vectorise import vectorise
 from tracejit.codegen.expressions import TRUE, apply
-from tracejit.codegen.loops import Axis, Loop, Nest, Phase, Statement, When, Window
+from tracejit.codegen.loops import Axis, Loop, Nest, Phase, Statement, Store, When, Window
 from tracejit.codegen.partials import Space, split_totals
 from tracejit.hlo.index import Atom, Index, pick, variable
 
@@ -42,6 +42,7 @@ def window(size: int, length: int, count: int, number: Index) -> Window:
 
 
 def schedule(nest: Nest, workspace: Space) -> list[Phase]:
+    nest = _unordered(nest)
     if limited := limits.limit(nest):
         return _limited_phases(limited, workspace)
     phases = []
@@ -50,6 +51,12 @@ def schedule(nest: Nest, workspace: Space) -> list[Phase]:
         for part, tile in transposes.tiled(section, crossing) if crossing else [(section, {})]:
             phases += _phases(part, tile, workspace)
     return phases
+
+
+def _unordered(nest: Nest) -> Nest:
+    """Assignments to different elements are masked stores, which vectors and threads can share."""
+    stores = (s._replace(combiner=None) if s.is_apart and s.assigns else s for s in nest.stores)
+    return Nest(nest.axes, tuple(filter(None, map(Store.simplified, stores))), nest.reductions)
 
 
 def _limited_phases(limited: limits.Limited, workspace: Space) -> list[Phase]:

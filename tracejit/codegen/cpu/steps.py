@@ -8,6 +8,7 @@ from tracejit import ops
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu import compaction, effects, host_calls, safepoints, symbols
 from tracejit.codegen.cpu.kernels import WORD, Kernels, Task
+from tracejit.codegen.cpu.saves import ArgumentLog
 from tracejit.codegen.cpu.schedule import MIN_PARALLEL_COST
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
 from tracejit.ops.ufunc_call import has_flag, is_host_call
@@ -55,6 +56,8 @@ class Steps:
         self.polls = False
         self.safepoints = safepoints.Safepoints(self)
         self.argument_arrays: dict[int, Value] = {}
+        self.open_loops: list[Step] = []
+        self.logs: dict[Allocation, ArgumentLog] = {}
 
     def emit(self, steps: Sequence[Step]) -> float:
         """Emits them, and gives the most instructions that they can run between looks for Ctrl-C."""
@@ -66,9 +69,27 @@ class Steps:
             ops.check: self._check,
             ops.safepoint: self.safepoints.emit,
         }
-        return sum(
-            emitters[step.instruction.op](step) for step in steps if any(p.shape.size for p in step.results)
-        )
+        cost = 0.0
+        for step in steps:
+            if any(place.shape.size for place in step.results):
+                self._save(step)
+                cost += emitters[step.instruction.op](step)
+        return cost
+
+    def commit(self) -> None:
+        """From here on, a failure leaves the arguments as they are now."""
+        for log in self.logs.values():
+            log.close(undo=self.function.constant(llvm.BOOL, False))
+        for loop in self.open_loops:  # one that saved before its first trip relies on that in every trip
+            self._save(loop)
+
+    def _save(self, step: Step) -> None:
+        def pointer(allocation: Allocation) -> Value:
+            is_home = allocation in self.logs and step.instruction.op is ops.while_
+            return self.buffers[allocation.slot or 0] if is_home else self._pointer(allocation)
+
+        for place in step.saves:
+            self.logs[place.allocation].save(step, pointer, self._fail_if)
 
     # Memory
 
@@ -180,9 +201,6 @@ class Steps:
     def return_(self, status: int) -> None:
         self.function.return_(self.function.constant(I32, status))
 
-    def commit(self) -> None:
-        """From here on, a failure leaves the arguments as they are now."""
-
     def _fail_if(self, condition: Value) -> None:
         if (slot := self.unit.assignment.failure_slot) is None:
             return
@@ -214,7 +232,9 @@ class Steps:
         )
         with function.repeat() as end:
             function.leave_unless(self._is_true(step.operands[attrs["condition"].root.attrs["number"]]), end)
+            self.open_loops.append(step)
             cost = self.emit(step.bodies[0]) + 1
+            self.open_loops.pop()
             following = [self._pointer(source.allocation) for _, source in step.exchanges]
             for (place, _), pointer in zip(step.exchanges, following):
                 self.exchanged[place.allocation].set(pointer)

@@ -178,6 +178,23 @@ class Vectors(Values):
         for target, value in values.items():
             self._store(target, value)
 
+    def store_where(self, target: Expr, value: Value, guard: Value, fresh: Value | None) -> None:
+        """The other lanes' memory is not written, even with what it holds."""
+        function, pointer, lanes = self.function, self.pointer(target), self.lanes
+        value, alignment = to_storage(value).splat(lanes), function.constant(I32, 1)
+        mask = guard.splat(lanes) if fresh is None else guard.splat(lanes) & fresh
+        if self.vector is None:
+            with function.if_(mask):
+                pointer.store(value)
+            return
+        if stride(target, self.vector) == target.dtype.itemsize:
+            function.call_void(f"llvm.masked.store.{value.type.suffix}.p0", value, pointer, alignment, mask)
+            return
+        moves = self.vector in target.variables
+        addresses = pointer.offset(self.lane_offsets(target.index)) if moves else pointer.splat(lanes)
+        name = f"llvm.masked.scatter.{value.type.suffix}.{addresses.type.suffix}"
+        function.call_void(name, value, addresses, alignment, mask)
+
     def _store(self, target: Expr, value: Value) -> None:
         pointer, lanes = self.pointer(target), value.type.lanes
         step = stride(target, self.vector) if self.vector else 0

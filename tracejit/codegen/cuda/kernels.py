@@ -58,7 +58,8 @@ class Kernels:
 
         def plan(memory: Sequence[Memory], workspace: Space) -> Rounds:
             each, independent = iter(memory), []
-            for node, *sides, _, _ in steps:
+            for step in steps:
+                node, sides = step.instruction, (step.operands, step.results)
                 operands, results = ([next(each) for _ in side] for side in sides)
                 if node.attrs["kind"] == "kCustom":
                     independent.append(schedule_rows(node, operands, results, workspace))

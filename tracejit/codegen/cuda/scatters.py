@@ -35,15 +35,13 @@ Update = Callable[[Thread, Value], None]
 def rounds(nest: Nest, workspace: Space) -> Rounds:
     """The two stores of a complex element are neighbours, and share their guard and combiner."""
     store, place = nest.stores[0], _place(nest.stores[0])
-    assert store.combiner is not None
-    assigns = list(store.combiner.results) == list(store.combiner.parameters[len(nest.stores) :])
-    if store.is_apart or (assigns and not any(each.value.variables for each in nest.stores)):
+    if store.is_apart or (store.assigns and not any(each.value.variables for each in nest.stores)):
         return [[_job(nest, lambda thread, item: _update(thread, nest.stores))]]
     if operation := _atomic(store):
         return [[_job(nest, partial(_update_atomically, operation, store))]]
     if nest.iterations <= MAX_SERIAL:
         return [[Job(1, partial(_in_turn, nest))]]
-    if assigns and place.high < MAX_TARGETS_PER_UPDATE * nest.iterations:
+    if store.assigns and place.high < MAX_TARGETS_PER_UPDATE * nest.iterations:
         return _last_wins(nest, place, workspace)
     return _grouped(nest, place, workspace)
 

@@ -10,7 +10,15 @@ import numpy as np
 
 from tracejit.device_arrays import DeviceArray
 from tracejit.hlo import Instruction, Module
-from tracejit.passes import buffers, cost_analysis, dot_lowering, pipeline, row_fusion
+from tracejit.passes import (
+    buffers,
+    cost_analysis,
+    deferred_writes,
+    dot_lowering,
+    early_exit,
+    pipeline,
+    row_fusion,
+)
 from tracejit.passes.bodies import everywhere
 from tracejit.passes.cost_analysis import CostAnalysis
 from tracejit.runtime.cuda import device as devices
@@ -23,10 +31,12 @@ from tracejit.runtime.cuda.runner import Failed, Runner
 from tracejit.runtime.executable import MemoryAnalysis, memory_analysis
 from tracejit.runtime.signature import Refusal, Signature
 
-# Blocks suit a CPU's caches, and large products are cuBLAS's. Every pass keeps its name, for the settings.
+# Blocks suit a CPU's caches, large products are cuBLAS's, and a GPU keeps no log to undo writes by.
+# Every pass keeps its name, for the settings.
 _INSTEAD: dict[str, Callable[[Module], Module]] = {
     "blocking": lambda module: module,
     "dot-lowering": partial(dot_lowering.run, generates=False),
+    "early-exit": lambda module: early_exit.run(deferred_writes.run(module)),
     "row-fusion": everywhere(partial(row_fusion.run, takes_products=False)),
 }
 PIPELINE = tuple(
@@ -61,7 +71,7 @@ class Executable:
         self._architecture = architecture or devices.architecture(devices.current_ordinal())
         folder = pipeline.dump_folder(module.name)
         self.optimised = pipeline.optimise(packed(module, signature), PIPELINE, folder)
-        self._assignment = assignment = buffers.assign(self.optimised)
+        self._assignment = assignment = buffers.assign(self.optimised, can_undo=False)
         numbers = [n for n, kind in enumerate(signature.arguments) if kind not in (np.ndarray, DeviceArray)]
         self._plan = plan = Plan(assignment, numbers)
         self._frame = Frame(module, self.optimised, signature, assignment.temp_bytes, list(plan.cells))
