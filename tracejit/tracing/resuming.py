@@ -90,7 +90,7 @@ class _Prologue:
             if argument >> shift:
                 self._bytes += bytes([dis.EXTENDED_ARG, argument >> shift & 255])
         caches = vars(dis)["_inline_cache_entries"]
-        count = caches.get(name, 0) if type(caches) is dict else caches[dis.opmap[name]]
+        count = caches.get(name, 0) if VERSION >= (3, 13) else caches[dis.opmap[name]]
         self._bytes += bytes([dis.opmap[name], argument & 255]) + bytes(_UNIT * count)
 
     def _call_method(self) -> None:
