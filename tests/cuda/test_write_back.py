@@ -79,7 +79,8 @@ def test_a_late_check_keeps_what_another_stream_writes(driver, monkeypatch, func
     @tracejit.jit(strict=True)
     def checked(x):
         function(x)
-        assert abs(x).max() < 1e9
+        if abs(x).max() > 1e9:
+            raise ValueError
 
     values = whole(8, 8, dtype="D")
     x, (theirs, expected) = put(values), unwritten_bytes(function, values)
