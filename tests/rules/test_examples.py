@@ -75,6 +75,14 @@ def test_corrupt_pivots_in_the_first_call():
     np.testing.assert_array_equal(code(lu, pivots, np.ones(3)), solve(lu, pivots, np.ones(3)))
 
 
+def test_a_size_that_a_check_turns_down():
+    def function(sizes):
+        assert sizes[0] < 10
+        return scipy.linalg.hilbert(sizes[0]) * 2
+
+    assert "100000" not in tracejit.jit(function).lower(np.array([100_000])).as_text()
+
+
 def test_a_length_that_a_check_turns_down_is_not_compiled_for():
     jitted = tracejit.jit(program("assert a.max() < 4\nnp.bincount(a, minlength=4)"), strict=True)
     with pytest.raises(AssertionError):

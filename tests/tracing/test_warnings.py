@@ -195,6 +195,26 @@ def test_a_function_that_silences_an_error_stays_compiled():
     assert plain_runs(function, CLEAN, ZERO, NEGATIVE) == 0
 
 
+@pytest.mark.parametrize(
+    ("outer", "own", "plain"),
+    [
+        ("ignore", "'error'", 1),
+        ("error", "'ignore'", 0),
+        ("always", "'ignore', RuntimeWarning", 0),
+        ("error", "'ignore', UserWarning", 1),
+        ("error", "'ignore', append=True", 1),
+    ],
+)
+def test_the_functions_filters_hold_for_a_host_call(outer, own, plain):
+    source = f"""import warnings
+with warnings.catch_warnings():
+  warnings.simplefilter({own})
+  b = np.nanmedian(a * 2)
+b"""
+    warnings.simplefilter(outer)
+    assert plain_runs(program(source), CLEAN, CLEAN * np.nan) == plain
+
+
 def test_no_warning_of_ours_is_raised_after_the_effects():
     def function(x, positions):
         x += 1

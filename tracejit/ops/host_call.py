@@ -6,7 +6,8 @@ Their `backend_config` spells out the call and the form of its result, in Python
 
 `x0` is the first operand. An array's operand or result has its axes in the order of its memory, slowest
 first. `(a0 := x0.transpose(1, 0)), a0` passes one object twice. A last keyword `errstate='divide over'`
-is not passed, but names the floating-point errors that raise.
+is not passed, but names the floating-point errors that raise. It may also have a word for the function's
+own warning filters, from `OWN_FILTERS`.
 
 The last result is a pred[], true if the routine raised, gave anything of another form, or would have shown
 a warning. The plain function then runs, and gives that warning once.
@@ -28,7 +29,7 @@ from numpy.typing import NDArray
 from tracejit.hlo import Shape, ShapeError, Source
 from tracejit.ops import effects
 from tracejit.ops.checks import require
-from tracejit.ops.local_warnings import Filtered, as_errors
+from tracejit.ops.local_warnings import Filter, Filtered, as_errors, forget_shown
 from tracejit.ops.pure_routines import find_routine
 
 Arrays = Sequence[NDArray[Any]]
@@ -49,7 +50,13 @@ SILENT = frozenset(
 )
 
 _ERROR_STATE = vars(umath)["_extobj_contextvar"]
-_ERRSTATE = re.compile(r"(.*?)(?:(?:, )?errstate='((?:(?:divide|over|under|invalid) ?)+)')?", re.DOTALL)
+_ERRSTATE = re.compile(r"(.*?)(?:(?:, )?errstate='([a-z_ ]+)')?", re.DOTALL)
+# What comes before the caller's filters.
+OWN_FILTERS: dict[str, Filter] = {
+    "raise_warnings": ("error", None, Warning, None, 0),
+    "ignore_warnings": ("ignore", None, Warning, None, 0),
+    "ignore_runtime_warnings": ("ignore", None, RuntimeWarning, None, 0),
+}
 
 
 class _Copy(np.ndarray):
@@ -209,13 +216,22 @@ class _Stores:
         )
 
 
+def _settings(arguments: str) -> tuple[str, Any, list[Filter]]:
+    """The routine's own arguments, and the error state and the filters that it runs under."""
+    parts = _ERRSTATE.fullmatch(arguments)
+    assert parts is not None
+    words = (parts[2] or "").split()
+    raising = {word: "raise" for word in words if word not in OWN_FILTERS}
+    require(raising.keys() <= np.geterr().keys(), f"backend_config cannot hold {parts[2]!r}")
+    own = [OWN_FILTERS[word] for word in words if word in OWN_FILTERS]
+    return parts[1], vars(umath)["_make_extobj"](all="ignore", **raising), own
+
+
 def callback(target: str, config: str, count: int, shape: Shape, source: Source | None = None) -> Any:
     """A function that takes `count` read-only operands and then the results, which it fills in."""
     arguments, _, form = config.rpartition(" -> ")
-    parts = _ERRSTATE.fullmatch(arguments)
-    assert parts is not None
-    arguments, raising = parts[1], dict.fromkeys((parts[2] or "").split(), "raise")
-    error_state = vars(umath)["_make_extobj"](all="ignore", **raising)
+    arguments, error_state, own = _settings(arguments)
+    rewrite = (lambda filters: [*own, *as_errors(filters)]) if own else as_errors
     # Other effects cannot be done again, so their warnings go out at once.
     may_warn = target == effects.LIST if target.startswith(effects.PREFIX) else target not in SILENT
     in_place, stores = form == "in_place()", _Stores(count)
@@ -241,7 +257,9 @@ def callback(target: str, config: str, count: int, shape: Shape, source: Source 
                 arrays[count][...] = arrays[0]
                 done = store(call(arrays[count], *arrays[1:count]), arrays)
             elif may_warn:
-                with Filtered(as_errors):
+                if own:
+                    forget_shown()
+                with Filtered(rewrite):
                     done = store(call(*arrays[:count]), arrays)
             else:
                 done = store(call(*arrays[:count]), arrays)

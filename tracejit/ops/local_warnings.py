@@ -2,7 +2,7 @@
 
 Python looks the filters up anew for each warning. From 3.14 on it asks a context variable first. Before,
 it reads the attribute `warnings.filters`, which is therefore a property while any thread has its own.
-The process's list, and the records of which warnings have been shown, are never touched.
+Neither touches the process's list, or the records of which warnings have been shown.
 """
 
 import importlib
@@ -119,6 +119,11 @@ def as_errors(filters: list[Filter]) -> list[Filter]:
     """Filters under which a warning that would have been shown is raised."""
     kept = [entry if entry[0] == "ignore" else ("error", *entry[1:]) for entry in filters]
     return [*kept, ("error", None, Warning, None, 0)]
+
+
+def forget_shown() -> None:
+    """Let the warnings that are shown only once be given again, as entering `catch_warnings` does."""
+    _NAMES["_filters_mutated"]()
 
 
 class _Listener:

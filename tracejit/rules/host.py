@@ -34,6 +34,8 @@ __all__ = ["is_wrapper", "on_host", "sole_routine", "target_of"]
 
 # A call on constants is made once, while tracing, if its results have no more elements than this.
 MAX_FOLDED = 1 << 16
+# A routine is not tried on a larger int from the data, if the plain function would not have called it.
+MAX_UNREACHED = 1 << 10
 # Stepping into these only leads to C, by way of many guards.
 _WRAPPERS = tuple(f"scipy.{name}." for name in ("linalg", "fft", "ndimage", "signal", "interpolate"))
 _FILTER = re.compile(r"scipy\.ndimage\.((\w+_filter|convolve|correlate)(1d)?|grey_\w+|sobel|prewitt|laplace)")
@@ -107,7 +109,8 @@ class Arguments:
         if isinstance(value, Number | Scalar):
             if self._specialises and value.dtype.kind in "biu":  # it may well set the result's shape
                 with contextlib.suppress(Unsupported):
-                    return self._spell(concrete(value))
+                    if abs(number := concrete(value)) <= MAX_UNREACHED or examples.is_reached() is not False:
+                        return self._spell(number)
             return f"{'number' if isinstance(value, Number) else 'scalar'}({self._operand(value.read())})"
         if type(value) in (tuple, list):
             items = ", ".join(map(self._spell, value))

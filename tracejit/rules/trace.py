@@ -2,12 +2,13 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
 from tracejit.hlo import Instruction
+from tracejit.ops.local_warnings import Filter
 
 
 class Errors(enum.Flag):
@@ -45,6 +46,10 @@ class Trace(ABC):
     def ignores(self, warning: str) -> bool:
         """Whether the function itself filters out a RuntimeWarning with this message."""
         return False
+
+    @abstractmethod
+    def own_filters(self) -> Sequence[Filter]:
+        """The warning filters that the function itself has added."""
 
     @abstractmethod
     def watched_errors(self) -> Errors:

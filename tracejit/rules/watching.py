@@ -3,7 +3,7 @@
 A check may fire where NumPy finds nothing, since the call then merely runs plainly. It must never miss.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,7 +12,8 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction
-from tracejit.ops.local_warnings import Filtered, as_errors
+from tracejit.ops.host_call import OWN_FILTERS
+from tracejit.ops.local_warnings import Filter, Filtered, as_errors
 from tracejit.rules import moves
 from tracejit.rules.trace import CURRENT, Errors
 
@@ -90,6 +91,13 @@ def raising() -> Iterator[None]:
 
 
 def host_errstate() -> dict[str, str]:
-    """The keyword, if one is needed, that has a host call look for the watched errors."""
-    errors = watched()
-    return {"errstate": " ".join(error.keyword for error in errors)} if errors else {}
+    """The keyword, if one is needed, that gives a host call the function's error state and filters."""
+    words = [*(error.keyword for error in watched()), *_filter_words(CURRENT.get().own_filters())]
+    return {"errstate": " ".join(words)} if words else {}
+
+
+def _filter_words(own: Sequence[Filter]) -> list[str]:
+    """For a filter that lets no more pass than these do. It may make the call fail needlessly."""
+    if any(action != "ignore" for action, *_ in own):
+        return ["raise_warnings"]
+    return [word for word, entry in OWN_FILTERS.items() if entry in own][:1]

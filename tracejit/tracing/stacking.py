@@ -21,7 +21,7 @@ from tracejit.rules.numbers import as_term
 from tracejit.rules.registry import Overriding
 from tracejit.rules.terms import Term, fail_if
 from tracejit.rules.watching import host_errstate
-from tracejit.tracing import filters, tallies
+from tracejit.tracing import tallies
 from tracejit.tracing.effects import shaped
 from tracejit.tracing.tapes import Recording, Tail, Tape, example
 from tracejit.tracing.values import describe, map_leaves
@@ -84,8 +84,6 @@ def applied(tracer: Tracer, function: Any, items: list[Any], /, *args: Any, **kw
     """NotImplemented if the function is not known to be pure."""
     if not target_of(function) and not any(function is known for known in (*_CONVERSIONS, sum, min, max)):
         return NotImplemented
-    if filters.blocks(tracer):
-        raise Unsupported(f"{describe(function)}, which may warn, is not compiled inside `catch_warnings`")
     *head, tail = tracer.outside.open(items)
     for _ in tracer.leaves(head):
         pass  # opens the lists

@@ -15,6 +15,7 @@ from tracejit import ops
 from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import SOURCE, Instruction, Op, ShapeError, Source
+from tracejit.ops.local_warnings import Filter
 from tracejit.rules import (
     Abstract,
     Array,
@@ -148,6 +149,11 @@ class Tracer(Trace):
     def ignores(self, warning: str) -> bool:
         return filters.ignores(self, warning)
 
+    def own_filters(self) -> list[Filter]:
+        front, back = filters.added(self)
+        # One that goes last and ignores may never be reached.
+        return [*front, *(entry for entry in back if entry[0] != "ignore")]
+
     def watched_errors(self) -> Errors:
         return self.errors.watched()
 
@@ -245,8 +251,6 @@ class Tracer(Trace):
         if self.safepoints.chain.token.value is not token:
             self.safepoints.chain.token.replace(token)
         self.operations, self.steps, self.handling = progress
-        if filters.blocks(self):
-            raise Unsupported(f"{target}, which may warn, is not compiled inside `catch_warnings`")
         result = self.apply(functools.partial(host.on_host, callee), *args, **kwargs)
         return mapped.typed(self, result, callee, args, kwargs)
 
