@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from tracejit.codegen.llvm import Value
-from tracejit.codegen.math.real import Real
+from tracejit.codegen.math.real import Real, magnitude
 from tracejit.ops.costs import factor_count
 
 
@@ -23,18 +23,33 @@ class Pair(NamedTuple):
         return Pair(nearest, self.high - nearest + self.low)
 
 
+def rounded_power(real: Real, x: Value, exponent: float) -> Value:
+    """The high part of `multiplied_out`. With a fused multiply-add, that can be had in fewer steps."""
+    if not (real.fma and exponent > 2 and exponent.is_integer()):
+        return multiplied_out(real, x, exponent).high
+    first, second = _factors(real, Pair(x), int(exponent))
+    assert first.low is not None
+    cross = first.low * (second.high if exponent % 2 else second.high + second.high)
+    # Beyond this the power overflows, and the cross term might make a NaN of it.
+    limit = 2.0 ** ((real.bias + 2) / exponent)
+    return real.mul_add(first.high, second.high, (magnitude(x) < limit).select(cross, 0))
+
+
 def multiplied_out(real: Real, x: Value, exponent: float) -> Pair:
-    """The product of two well-rounded factors, which overflows only where the power does."""
     count = factor_count(exponent)
     if not count:
         return Pair(x.like(1))
     base = _root(real, x) if exponent % 1 else Pair(x)
     base = base if exponent > 0 else _reciprocal(real, base)
-    if count == 1:
-        return base
-    part = count - 1 if count % 2 else count // 2
-    first, second = (_raised(real, base, each).rounded() for each in (part, count - part))
-    return _product(real, first, second)
+    return (base if count == 1 else _product(real, *_factors(real, base, count))).rounded()
+
+
+def _factors(real: Real, base: Pair, count: int) -> tuple[Pair, Pair]:
+    """Two that are well rounded, so that their product overflows only where the power does."""
+    if count % 2:
+        return _raised(real, base, count - 1).rounded(), base.rounded()
+    half = _raised(real, base, count // 2).rounded()
+    return half, half
 
 
 def _root(real: Real, x: Value) -> Pair:

@@ -7,7 +7,7 @@ from tracejit.codegen.llvm import Value, Variable
 from tracejit.codegen.math import libm
 from tracejit.codegen.math.coefficients import EXPM1, INVERSE_CBRT
 from tracejit.codegen.math.exponential import count_doublings, exponent_limit, split_power_of_two
-from tracejit.codegen.math.fixed_powers import multiplied_out
+from tracejit.codegen.math.fixed_powers import multiplied_out, rounded_power
 from tracejit.codegen.math.logarithm import extended_log
 from tracejit.codegen.math.real import Real, from_bits, magnitude, to_bits
 from tracejit.ops.costs import factor_count
@@ -26,7 +26,7 @@ def power(real: Real, x: Value, y: Value) -> Value:
     known = nan if y.number is None else real.round(y.number)
     if factor_count(known) is None:
         return _any_power(real, x, y)
-    return multiplied_out(real, x, known).rounded().high
+    return rounded_power(real, x, known)
 
 
 def c_power(real: Real, x: Value, y: Value) -> Value:
@@ -34,7 +34,7 @@ def c_power(real: Real, x: Value, y: Value) -> Value:
     known = nan if y.number is None else real.round(y.number)
     if not (_POW_IS_SHARP and 0 < abs(known) <= _MODERATE_EXPONENT and factor_count(known)):
         return libm.call("pow", x, y)
-    nearest, rest, _ = multiplied_out(real, x, known).rounded()
+    nearest, rest, _ = multiplied_out(real, x, known)
     if rest is None:
         return nearest
     size, limit = magnitude(nearest), _MODERATE_RESULT[real.width]
