@@ -11,8 +11,8 @@ from tracejit.hlo import Instruction
 from tracejit.hlo.index import Atom
 from tracejit.ops.reduction import plain_operation
 
-# A float sum adds this many terms plainly, half as many as NumPy's does, and then carries them without loss.
-RUN_LENGTH = 8
+# A float sum adds this many terms plainly, fewer than NumPy's 16, and then carries them without loss.
+RUN_LENGTH = 12
 
 
 class Accumulator:
