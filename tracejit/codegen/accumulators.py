@@ -11,9 +11,6 @@ from tracejit.hlo import Instruction
 from tracejit.hlo.index import Atom
 from tracejit.ops.reduction import plain_operation
 
-# A float sum adds this many terms plainly, fewer than NumPy's 16, and then carries them without loss.
-RUN_LENGTH = 12
-
 
 class Accumulator:
     def __init__(
@@ -24,7 +21,8 @@ class Accumulator:
         self.values, self.combiner = values, reduction.combiner
         self.identities = [values[initial].splat(lanes) for initial in reduction.initial]
         self.totals = [Variable(identity) for identity in self.identities]
-        carries = reduction.is_float_sum and terms > RUN_LENGTH and not reduction.in_order
+        self.run_length = reduction.run_length
+        carries = reduction.is_float_sum and terms > reduction.run_length and not reduction.in_order
         self.carried = Variable(self.identities[0]) if carries else None
 
     def add(self, terms: Sequence[Value], fresh: Value | None = None) -> None:

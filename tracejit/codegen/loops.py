@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # The target of a total that nothing needs, such as the maximum behind an argmax.
 UNUSED = TRUE
+# A float sum adds this many terms plainly, fewer than NumPy's 16, and then carries them without loss.
+RUN_LENGTH = 12
 
 
 class Window(NamedTuple):
@@ -103,6 +105,7 @@ class Reduction(NamedTuple):
     is_scan: bool = False  # and stores the total so far at each step
     needed: Expr = TRUE  # where this is false, nothing reads the totals
     block: Atom | None = None  # unless this counter is 0, it goes on from the totals in its targets
+    run_length: int = RUN_LENGTH
 
     @property
     def is_float_sum(self) -> bool:

@@ -5,6 +5,9 @@ from tracejit.codegen.loops import Axis, Nest, Window
 from tracejit.hlo.index import Index, linear, variable
 from tracejit.passes.buffers import ALIGNMENT
 
+# Partial totals are few, so short runs cost little, and keep their errors from adding to those of the parts.
+PARTIAL_RUN_LENGTH = 4
+
 
 class Space:
     """Hands out parts of a kernel's scratch memory."""
@@ -43,5 +46,5 @@ def split_totals(
             for at in (slot, Index.of(each.variable))
         )
         partial.append(reduction._replace(targets=written))
-        final.append(reduction._replace(values=read))
+        final.append(reduction._replace(values=read, run_length=PARTIAL_RUN_LENGTH))
     return Nest(nest.axes, nest.stores, tuple(partial)), Nest((each, *kept), (), tuple(final))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from tracejit import ops
-from tracejit.codegen.accumulators import RUN_LENGTH, Accumulator, RunningTotal
+from tracejit.codegen.accumulators import Accumulator, RunningTotal
 from tracejit.codegen.cpu import native, tiles
 from tracejit.codegen.cpu.vectors import Vectors
 from tracejit.codegen.expressions import TRUE, Buffer, needed_by
@@ -202,8 +202,9 @@ class _Stage:
     @contextmanager
     def _counter(self, start: Value, stop: Value, step: int, length: int) -> Iterator[Value]:
         """An innermost loop, of this length, lets float sums carry after each run of terms."""
-        function, run = self.function, RUN_LENGTH * step
-        if length > run and any(accumulator.carried for accumulator in self.accumulators):
+        runs = [each.run_length * step for each in self.accumulators if each.carried]
+        function, run = self.function, min(runs, default=length)
+        if length > run:
             with function.for_(start, stop, run, empty=False) as first:
                 with function.for_(
                     first, (first + run).intrinsic("smin", stop), step, empty=False
