@@ -7,6 +7,7 @@ Some fail late, after their writes, and some share their arguments with another 
 runs the programs with those seeds, and prints each one that disagrees.
 """
 
+import math
 import random
 import re
 import sys
@@ -21,7 +22,7 @@ import tracejit
 from tests.cuda import stand_in
 from tests.rules import harness
 from tests.tracing import loop_programs
-from tests.trust import array_programs, writers
+from tests.trust import array_programs, looks, writers
 from tests.trust.guards import guarding_results
 from tracejit.passes import pipeline
 
@@ -65,6 +66,8 @@ def check(source, args, disabled, device, is_shared=False):
         got = harness._observe(jitted, args)
         if is_shared and not isinstance(got.error, tracejit.CompileError):
             check_beside_another_writer(function, args)
+    if "for " in source and device == "cpu" and not isinstance(got.error, tracejit.CompileError):
+        check_with_checkpoints(function, args, want)
     if isinstance(got.error, tracejit.CompileError):
         assert "compiling it raised" not in str(got.error), got.error
         return "refused"
@@ -81,6 +84,14 @@ def check_beside_another_writer(function, args):
         *got, written = writers.observe(tracejit.jit(function), args, spread=True)
     harness._assert_same_value(got, want, ulp=0, slack=None)
     assert written <= needed, f"it writes {len(written - needed)} elements that NumPy leaves alone"
+
+
+def check_with_checkpoints(function, args, want):
+    """Each trip keeps its work, and a later failure goes on from there."""
+    with looks.handed_over(math.inf):
+        got = harness._observe(tracejit.jit(function), args)
+    assert repr(got.error) == repr(want.error)
+    harness._assert_same_value((got.result, got.memories), (want.result, want.memories), ulp=0, slack=None)
 
 
 def test_programs_agree_with_numpy():

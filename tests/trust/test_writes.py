@@ -16,6 +16,9 @@ from tracejit.runtime import memory
 WRITES = [
     "a[1:3] = 7",
     "a[::2] += 1",
+    "a[...] = a\na[b > 3] = 0",
+    "np.copyto(a, a)\na[b > 3] = 0",
+    "np.nan_to_num(a, copy=False)",
     "a[1::2, ::3] = b[::2, ::3]",
     "a[b > 3] = -1",
     "a[a > 3] *= 2",
