@@ -223,11 +223,11 @@ class Array(Value):
     def write(self, value: Instruction, mask: Instruction | None = None) -> None:
         """Replace the contents by a value of the same shape and dtype, or those where `mask` is true."""
         storage, view = self._storage_to_write(), in_place.View(self.storage.value, self.steps)
-        if self._last_read == (storage.value, value):
-            return  # NumPy too skips a copy of an array onto itself
         contents = value if mask is None else ops.select(mask, value, self.read())
         stored = self._written_back(contents)
-        if not storage.is_shared or not self.size:
+        if stored is storage.value or self._last_read == (storage.value, value):
+            return None  # NumPy too skips a copy of an array onto itself
+        if not storage.is_shared:
             storage.replace(stored)
         elif mask is None and view.is_whole:
             if CURRENT.get().is_conditional:

@@ -8,6 +8,8 @@ from tracejit.runtime.descriptor import WORD
 from tracejit.runtime.support import Record, null
 
 _TRAILER_BYTES = 2 * WORD
+# A list of single elements that is this many times smaller than the argument took as long as a snapshot does.
+_LIST_SHARE = 8
 
 
 @support.once
@@ -68,14 +70,14 @@ def _make_room(module: llvm.Module) -> None:
     """Makes the list hold this many bytes, or takes the snapshot. It gives 0 unless memory has run out."""
     f = module.function("make_room", I32, [POINTER, I64])
     log, needed = Record(Log, f.parameters[0]), f.parameters[1]
-    with f.if_(needed > log.span >> 1):
+    with f.if_(needed > log.span / _LIST_SHARE):
         units = log.span >> log.shift
         log.snapshot = snapshot = _allocate(f, log.span + units)
         log.marks = snapshot.offset(log.span)
         _copy(snapshot, log.low, log.span)
         _fill(log.marks, 0, units)
         f.return_(f.constant(I32, 0))
-    capacity = (needed * 4).intrinsic("smin", log.span >> 1)
+    capacity = (needed * 4).intrinsic("smin", log.span / _LIST_SHARE)
     entries = _allocate(f, capacity)
     _copy(entries, log.entries, log.used)
     _free_entries(f, log)

@@ -13,7 +13,7 @@ FIRST_BYTES = 2048
 class Log(ctypes.Structure):
     """It begins as a list of the overwritten runs of bytes, each followed by its address and its length.
 
-    Once that would be half as large as the argument, it takes a snapshot and only marks what is written.
+    Once that would be an eighth of the argument, it takes a snapshot and only marks what is written.
     Either way it knows which elements are this call's, and costs time and memory in proportion to them.
     """
 
