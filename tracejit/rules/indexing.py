@@ -90,7 +90,9 @@ def _write_view(view: Any, value: Any, is_element: bool) -> None:
     target, source = data_of(view), data_of(value)
     same = isinstance(source, Array) and source.storage is target.storage and source.steps == target.steps
     if same:  # as in the second half of `a[index] += ...`
-        return None if target.storage.written else target.write(target.read())
+        if not target.storage.written:
+            target.write(target.read())
+        return
     if isinstance(view, Bounded) or isinstance(value, Bounded):
         sizes = broadcast_sizes([sizes_of(as_padded(value))], sizes_of(view))
         target, source = fitted(view, sizes), fitted(value, sizes)

@@ -227,7 +227,7 @@ class Array(Value):
         stored = self._written_back(contents)
         if stored is storage.value or self._last_read == (storage.value, value):
             return None  # NumPy too skips a copy of an array onto itself
-        if not storage.is_shared:
+        if not storage.is_shared or not self.size:
             storage.replace(stored)
         elif mask is None and view.is_whole:
             if CURRENT.get().is_conditional:
