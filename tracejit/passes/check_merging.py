@@ -14,7 +14,7 @@ from tracejit.hlo import Instruction, Module
 from tracejit.hlo.module import from_source
 from tracejit.ops.control import PRED
 from tracejit.ops.reduction import plain_operation
-from tracejit.passes.hazards import hazards_behind
+from tracejit.passes.hazards import between_hazards, hazards_behind
 from tracejit.passes.patterns import uniform_value
 from tracejit.passes.rewrite import substitute, with_entry
 
@@ -32,7 +32,7 @@ def run(module: Module) -> Module:
         if _is_either(root) and root not in seen:
             flags = _flags(root, uses, seen)
             with from_source(root.source):
-                merged = [flag for group in _between_hazards(flags, behind) for flag in _merged(group, uses)]
+                merged = [flag for group in between_hazards(flags, behind) for flag in _merged(group, uses)]
                 if len(merged) < len(flags):
                     replacements[root] = functools.reduce(ops.or_, merged)
     return with_entry(module, substitute(entry, replacements))
@@ -62,19 +62,6 @@ def _flags(root: Instruction, uses: Mapping[Instruction, int], seen: set[Instruc
         else:
             flags.append(node)
     return flags
-
-
-def _between_hazards(
-    flags: Sequence[Instruction], behind: Mapping[Instruction, int]
-) -> list[list[Instruction]]:
-    groups: list[list[Instruction]] = [[]]
-    passed = 0
-    for flag in flags:
-        if behind[flag] & ~passed:
-            groups.append([])
-            passed |= behind[flag]
-        groups[-1].append(flag)
-    return groups
 
 
 def _merged(flags: Sequence[Instruction], uses: Mapping[Instruction, int]) -> list[Instruction]:

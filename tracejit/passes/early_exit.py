@@ -18,7 +18,7 @@ from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.control import PRED
 from tracejit.passes.access import origin
 from tracejit.passes.bodies import bodies_of, is_control, passed_operands
-from tracejit.passes.hazards import hazards_behind
+from tracejit.passes.hazards import between_hazards, hazards_behind
 from tracejit.passes.patterns import uniform_value
 from tracejit.passes.rewrite import per_computation, with_entry
 
@@ -70,22 +70,13 @@ def _holds_checks(flag: Instruction) -> bool:
 
 def _grouped(entry: Computation, failure: int) -> Computation:
     """Outside of loops, one check serves all the causes between two hazards."""
-    flag, behind = entry.results[failure], hazards_behind(entry)
     causes = _implied_by(entry, [failure])
-    groups: list[list[Instruction]] = [[]]
-    flags, passed = [], 0
-    for cause in post_order([flag]):
-        if cause not in causes or cause.op is ops.or_:
-            continue
-        if behind[cause] & ~passed:
-            groups.append([])
-            passed |= behind[cause]
-        if _holds_checks(cause):
-            groups += [[cause], []]
-        else:
-            groups[-1].append(cause)
-    for group in filter(None, groups):
-        flags.append(group[0] if _holds_checks(group[0]) else ops.check(_any(group)))
+    leaves = [x for x in post_order([entry.results[failure]]) if x in causes and x.op is not ops.or_]
+    flags: list[Instruction] = []
+    for group in between_hazards(leaves, hazards_behind(entry)):
+        for are_checked, run in itertools.groupby(group, _holds_checks):
+            alike = list(run)
+            flags += alike if are_checked else [ops.check(_any(alike))]
     results = [*entry.results[:failure], _any(flags), *entry.results[failure + 1 :]]
     return Computation(entry.name, entry.parameters, ops.tuple_(*results))
 

@@ -5,7 +5,7 @@ that a check keeps from it, and an update in place may write where the plain fun
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
 
@@ -58,6 +58,20 @@ def hazards_behind(computation: Computation) -> dict[Instruction, int]:
             behind[node] |= 1 << count
             count += 1
     return behind
+
+
+def between_hazards(
+    flags: Sequence[Instruction], behind: Mapping[Instruction, int]
+) -> list[list[Instruction]]:
+    """Flags in the program's order, in runs that can each be tested at once."""
+    groups: list[list[Instruction]] = [[]]
+    passed = 0
+    for flag in flags:
+        if behind[flag] & ~passed:
+            groups.append([])
+            passed |= behind[flag]
+        groups[-1].append(flag)
+    return [group for group in groups if group]
 
 
 def fences(computation: Computation) -> Mapping[Instruction, int]:
