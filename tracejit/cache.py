@@ -45,7 +45,7 @@ def key_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
         if kind is np.ndarray:
             form.append((value.dtype.num, value.shape, value.strides))
             continue
-        form.append(kind)
+        form.append(id(kind))  # a class may have a hash of its own, or none
         if kind is int or kind is str or kind is bool:
             values.append(value)
         elif kind is tuple:  # not lists or dicts, which may grow without affecting the trace

@@ -147,9 +147,11 @@ def is_on_device(obj: Any) -> bool:
 
 def items_of(obj: Any) -> Collection[Any]:
     """What a plain container holds."""
-    if type(obj) is dict:
+    kind = type(obj)  # `isinstance` and `==` would run the hooks of the object or its class
+    if kind is dict:
         return obj.values()
-    return obj if type(obj) in (list, tuple) or (isinstance(obj, tuple) and hasattr(obj, "_make")) else ()
+    is_record = issubclass(kind, tuple) and any("_make" in vars(base) for base in kind.__mro__)
+    return obj if kind is list or kind is tuple else tuple.__getitem__(obj, slice(None)) if is_record else ()
 
 
 def on_device(values: Collection[Any], depth: int = MAX_DEPTH) -> list[Any]:

@@ -26,15 +26,18 @@ from tracejit.ops.local_warnings import MODULE_TYPES
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
 from tracejit.tracing import mapped
 from tracejit.tracing.heap import is_instance
+from tracejit.tracing.hooks import require_transparent
 from tracejit.tracing.outside import ABSENT
 from tracejit.tracing.places import Place, is_unchanging, is_unchanging_class
 from tracejit.tracing.values import (
     ATOMS,
     C_METHODS,
     CONTAINERS,
+    MEMOISED,
     Stepped,
     Text,
     Wrapper,
+    derives,
     describe,
     is_builtin,
     type_of,
@@ -71,12 +74,22 @@ def _missing(tracer: Tracer, owner: Any, name: str) -> Exception:
 
 
 def special(tracer: Tracer, owner: Any, name: str) -> Any:
-    """A special method written in Python, bound to its owner. None if there is none, or it is in C."""
+    """A special method of the user's, bound to its owner. None if there is none, or it is a C base's own."""
     cls = type(owner)
     if is_builtin(cls) or isinstance(owner, Abstract | Text | Stepped | BoundRule):
         return None
     found = tracer.outside.lookup(cls, name)
-    return None if found is ABSENT or isinstance(found, C_METHODS) else _bind(tracer, found, owner, cls)
+    if found is ABSENT or is_inherited(found, cls, name):
+        return None
+    method = _bind(tracer, found, owner, cls)
+    if not callable(method):  # as after `__iter__ = None`
+        raise Unsupported(f"{cls.__name__}.{name}, which is no function, cannot be compiled")
+    return method if type(method) is MethodType else functools.partial(method)  # which callers may test
+
+
+def is_inherited(method: Any, cls: type, name: str) -> bool:
+    """Whether it is the C method of that name, unlike the one in `__getattr__ = dict.get`."""
+    return type(method) in C_METHODS and method.__name__ == name and derives(cls, method.__objclass__)
 
 
 def find(tracer: Tracer, owner: Any, name: str) -> Any:
@@ -157,6 +170,8 @@ def _load_from_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
 def _load_from_super(tracer: Tracer, proxy: Any, name: str) -> Any:
     owner, cls = proxy.__self__, proxy.__self_class__
     found = tracer.outside.lookup(cls, name, cls.__mro__.index(proxy.__thisclass__) + 1)
+    if name == "__class__" or (found is ABSENT and hasattr(super, name)):
+        raise Unsupported(f"super().{name} cannot be compiled")
     if found is ABSENT:
         raise _missing(tracer, proxy, name)
     return _bind(tracer, found, ABSENT if owner is cls else owner, cls)
@@ -175,7 +190,7 @@ def load_ordinarily(tracer: Tracer, owner: Any, name: str) -> Any:
     outside, cls = tracer.outside, type(owner)
     _require_ordinary(tracer, owner, "__getattribute__")
     shared = outside.lookup(cls, name)
-    if shared is not ABSENT and _overrides_instances(tracer, shared):
+    if _is_data_descriptor(tracer, shared) and _has_method(tracer, shared, "__get__"):
         return _bind(tracer, shared, owner, cls)
     if isinstance(owner, type):
         if (own := outside.lookup(owner, name)) is not ABSENT:
@@ -188,11 +203,14 @@ def load_ordinarily(tracer: Tracer, owner: Any, name: str) -> Any:
     return _bind(tracer, shared, owner, cls)
 
 
-def _overrides_instances(tracer: Tracer, attribute: Any) -> bool:
-    if isinstance(attribute, Abstract | Text):
+def _has_method(tracer: Tracer, attribute: Any, name: str) -> bool:
+    if attribute is ABSENT or isinstance(attribute, Abstract | Text):
         return False
-    lookup = tracer.outside.lookup
-    return any(lookup(type(attribute), method) is not ABSENT for method in ("__set__", "__delete__"))
+    return tracer.outside.lookup(type(attribute), name) is not ABSENT
+
+
+def _is_data_descriptor(tracer: Tracer, attribute: Any) -> bool:
+    return _has_method(tracer, attribute, "__set__") or _has_method(tracer, attribute, "__delete__")
 
 
 def instance_dict(tracer: Tracer, owner: Any) -> dict[str, Any] | None:
@@ -203,6 +221,8 @@ def instance_dict(tracer: Tracer, owner: Any) -> dict[str, Any] | None:
         return outside.namespace(vars(owner))
     if isinstance(owner, type) or not isinstance(outside.lookup(cls, "__dict__"), _FIELDS):
         raise Unsupported(f"the __dict__ of a {cls.__name__} cannot be compiled")
+    if type(vars(owner)) is not dict:  # Python reads and writes it past its own methods
+        raise Unsupported(f"a {cls.__name__} whose __dict__ is no plain dict cannot be compiled")
     if (place := outside.place(owner)) is None:
         return vars(owner)
     if isinstance(owner, tuple):
@@ -217,24 +237,33 @@ def _bind(tracer: Tracer, attribute: Any, owner: Any, cls: type) -> Any:
     kind, known = type(attribute), tracer.outside.known
     if kind is ClassMethodDescriptorType:
         return MethodType(attribute, cls)
-    if kind is classmethod:
+    if kind is classmethod and isinstance(attribute.__func__, FunctionType | Wrapper | MEMOISED | type):
         return MethodType(known(attribute.__func__), cls)
     if kind is staticmethod:
         return known(attribute.__func__)
-    if getter := not isinstance(attribute, Wrapper) and special(tracer, attribute, "__get__"):
-        return tracer.call(getter, None if owner is ABSENT else owner, cls)
-    if owner is ABSENT or kind is MethodType or not hasattr(kind, "__get__"):
-        return attribute
     in_cython = kind.__name__ == "cython_function_or_method"  # each version of Cython has its own type
-    if kind is FunctionType or in_cython or isinstance(attribute, (*C_METHODS, Wrapper)):
-        return MethodType(attribute, owner)
+    if kind in (FunctionType, MEMOISED) or in_cython or isinstance(attribute, (*C_METHODS, Wrapper)):
+        return attribute if owner is ABSENT else MethodType(attribute, owner)
+    if kind is MethodType or not _has_method(tracer, attribute, "__get__"):
+        return attribute
+    getter = tracer.outside.lookup(kind, "__get__")
+    if type(getter) is FunctionType:
+        return tracer.call(getter, attribute, None if owner is ABSENT else owner, cls)
+    if owner is ABSENT and (getter is property.__get__ or kind in (_TUPLE_FIELD, *_FIELDS)):
+        return attribute
     if kind is property:
-        return tracer.call(known(attribute.fget), owner)
+        return _call_accessor(tracer, attribute.fget, owner)
     if kind is _TUPLE_FIELD:
         return attribute.__get__(owner)
     if kind in _FIELDS:
         return _load_field(tracer, attribute, owner)
     raise Unsupported(f"{describe(attribute)} cannot be compiled")
+
+
+def _call_accessor(tracer: Tracer, accessor: Any, *args: Any) -> Any:
+    if accessor is None:
+        raise tracer.expected(AttributeError("the property has no such accessor"))
+    return tracer.call(tracer.outside.known(accessor), *args)
 
 
 def _is_slot(field: Any) -> bool:
@@ -283,15 +312,17 @@ def store_ordinarily(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
         raise refusal
     _require_ordinary(tracer, owner, "__setattr__")
     shared = outside.lookup(type(owner), name)
-    if shared is ABSENT or not _overrides_instances(tracer, shared):
+    if not _is_data_descriptor(tracer, shared):
         if isinstance(owner, type):
             outside.store_in_class(owner, name, value)
         elif (members := instance_dict(tracer, owner)) is not None:
             members[name] = value
+        elif type(owner).__dictoffset__:
+            raise refusal
         else:
-            raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
+            raise _missing(tracer, owner, name)
     elif type(shared) is property:
-        tracer.call(outside.known(shared.fset), owner, value)
+        _call_accessor(tracer, shared.fset, owner, value)
     elif setter := special(tracer, shared, "__set__"):
         tracer.call(setter, owner, value)
     elif type(shared) not in _FIELDS or isinstance(owner, type) or name in ("__class__", "__dict__"):
@@ -309,33 +340,44 @@ def store_ordinarily(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
 def delete(tracer: Tracer, owner: Any, name: str) -> None:
     if deleter := special(tracer, owner, "__delattr__"):
         tracer.call(deleter, name)
-    elif isinstance(owner, Abstract | type) or tracer.outside.lookup(type(owner), name) is not ABSENT:
-        raise Unsupported(f"deleting {type_of(owner).__name__}.{name} cannot be compiled")
     else:
-        _require_ordinary(tracer, owner, "__delattr__")
-        del tracer.outside.open(instance_dict(tracer, owner))[name]
+        delete_ordinarily(tracer, owner, name)
+
+
+def delete_ordinarily(tracer: Tracer, owner: Any, name: str) -> None:
+    """What `object.__delattr__` does."""
+    refusal = Unsupported(f"deleting {type_of(owner).__name__}.{name} cannot be compiled")
+    if owner is sys or isinstance(owner, Abstract | type | Text | Stepped | BoundRule) or is_constant(owner):
+        raise refusal
+    _require_ordinary(tracer, owner, "__delattr__")
+    shared = tracer.outside.lookup(type(owner), name)
+    if not _is_data_descriptor(tracer, shared):
+        members: Any = tracer.outside.open(instance_dict(tracer, owner))
+        if name not in (members or ()):
+            raise _missing(tracer, owner, name)
+        del members[name]
+    elif type(shared) is property:
+        _call_accessor(tracer, shared.fdel, owner)
+    elif deleter := special(tracer, shared, "__delete__"):
+        tracer.call(deleter, owner)
+    else:
+        raise refusal
 
 
 def instantiate(tracer: Tracer, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     """What `type.__call__` does."""
     outside = tracer.outside
+    require_transparent(outside.script, cls)
     if outside.lookup(cls, "__del__") is not ABSENT:
         raise Unsupported(f"making a {cls.__name__}, which has a __del__ method, cannot be compiled")
     new = _bind(tracer, outside.lookup(cls, "__new__"), ABSENT, cls)
-    if new is object.__new__:
-        if (args or kwargs) and outside.lookup(cls, "__init__") is object.__init__:
-            raise TypeError(f"{cls.__name__}() takes no arguments")
-        instance = tracer.call(new, cls)
-    elif issubclass(cls, BaseException) and type(new) is BuiltinFunctionType:
+    if issubclass(cls, BaseException) and type(new) is BuiltinFunctionType:
         instance = new(cls, *args, **kwargs)
     elif is_builtin(cls):
         raise Unsupported(f"{describe(cls)} cannot be compiled")
     else:
         instance = tracer.call(new, cls, *args, **kwargs)
-    if (
-        issubclass(type_of(instance), cls)
-        and outside.lookup(type(instance), "__init__") is not object.__init__
-    ):
+    if derives(type_of(instance), cls) and outside.lookup(type(instance), "__init__") is not object.__init__:
         initialise = _bind(tracer, outside.lookup(type(instance), "__init__"), instance, type(instance))
         if tracer.call(initialise, *args, **kwargs) is not None:
             raise TypeError("__init__() should return None")

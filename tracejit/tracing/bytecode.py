@@ -119,7 +119,7 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     "FORMAT_WITH_SPEC": _apply(format, 2),
     "PUSH_EXC_INFO": [("enter_handler", None)],
     "POP_EXCEPT": [("leave_handler", None)],
-    "CHECK_EXC_MATCH": [("copy", 2), ("swap", 2), *_apply(isinstance, 2)],
+    "CHECK_EXC_MATCH": [("copy", 2), ("swap", 2), *_apply(prelude.is_caught, 2)],
     "RERAISE": [("throw", 1)],
     "BEFORE_WITH": [
         ("copy", 1),

@@ -6,7 +6,7 @@ import contextlib
 import enum
 import gc
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -168,3 +168,15 @@ def _referents(value: Any) -> Iterable[Any]:
         if is_builtin(type(value))
         else (members_of(value) or slots_of(value)).values()
     )
+
+
+def stored_items(outside: Outside, containers: Sequence[Any]) -> dict[Hashable, Any]:
+    """An entry for each item that the trace has put in these or in objects from outside, or has removed."""
+    found: dict[Hashable, Any] = {(*place, id(value)): value for place, (_, value) in outside.stores.items()}
+    for container in (*containers, *(mirror.copy for mirror in outside.mirrors.values())):
+        mirror = outside.mirrors.get(id(container))
+        now, before = items_of(container) or {}, items_of(mirror and mirror.original) or {}
+        for key in now.keys() | before.keys():
+            if (item := now.get(key, EMPTY)) is not before.get(key, EMPTY):
+                found[id(container), key, id(item)] = item
+    return found

@@ -13,9 +13,10 @@ import itertools
 import math
 import operator
 import typing
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from types import BuiltinMethodType, FunctionType, GeneratorType, SimpleNamespace, UnionType
+from types import BuiltinMethodType, FunctionType, GeneratorType, GenericAlias, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,12 +25,24 @@ from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, BoundRule, find_rule
 from tracejit.tracing import attributes, copying, prelude  # noqa: F401 (`copying` registers its models)
 from tracejit.tracing.bytecode import COMPENSATED
+from tracejit.tracing.hooks import require_transparent
 from tracejit.tracing.mapped import is_mapped
-from tracejit.tracing.memoised import MEMOISED, call_memoised
+from tracejit.tracing.memoised import call_memoised
 from tracejit.tracing.models import family, model, stepped
-from tracejit.tracing.operators import iterate, position, truth
+from tracejit.tracing.operators import iterate, iterate_all, position, truth
 from tracejit.tracing.outside import ABSENT
-from tracejit.tracing.values import ATOMS, C_METHODS, SETS, Mixed, Stepped, describe, is_builtin, type_of
+from tracejit.tracing.values import (
+    ATOMS,
+    C_METHODS,
+    MEMOISED,
+    SETS,
+    Mixed,
+    Stepped,
+    derives,
+    describe,
+    is_builtin,
+    type_of,
+)
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
@@ -125,7 +138,8 @@ def _methods(names: str, *classes: type) -> list[Any]:
 _DICTS = dict, OrderedDict, defaultdict
 _runs_in_c((_kept,), slice, super, object.__init__)
 _runs_in_c((_kept, position), itertools.repeat)
-_runs_in_c((iterate,), list, zip, itertools.chain, itertools.product, itertools.zip_longest)
+_runs_in_c((iterate_all,), list, itertools.product)
+_runs_in_c((iterate,), zip, itertools.chain, itertools.zip_longest)
 _runs_in_c((iterate,), itertools.pairwise, itertools.cycle)
 _runs_in_c((iterate, position), enumerate, deque, itertools.islice, itertools.combinations)
 _runs_in_c((iterate, position), itertools.permutations, itertools.combinations_with_replacement)
@@ -157,6 +171,7 @@ stepped(prelude.compress, itertools.compress)
 stepped(prelude.count, *_methods("count", list, tuple, deque))
 stepped(prelude.index, *_methods("index", list, tuple, deque))
 stepped(prelude.remove, list.remove)
+stepped(prelude.cached_value, functools.cached_property.__get__)
 stepped(prelude.sort, list.sort)
 stepped(prelude.update, *_methods("update", *_DICTS))
 model(operator.call)(lambda tracer, /, *args, **kwargs: tracer.call(*args, **kwargs))
@@ -167,11 +182,12 @@ model(operator.call)(lambda tracer, /, *args, **kwargs: tracer.call(*args, **kwa
 
 @model(tuple)
 def _tuple(tracer: Tracer, items: Any = (), /) -> tuple[Any, ...]:
-    return items if type(items) is tuple else tracer.native(tuple, iterate(tracer, items))
+    return items if type(items) is tuple else tracer.native(tuple, iterate_all(tracer, items))
 
 
 @model(tuple.__new__)
 def _new_tuple(tracer: Tracer, cls: Any, items: Any = (), /) -> Any:
+    require_transparent(tracer.outside.script, cls)
     return tuple.__new__(cls, _tuple(tracer, items))
 
 
@@ -189,7 +205,7 @@ def _default_dict(tracer: Tracer, factory: Any = None, /, *args: Any, **kwargs: 
 
 @family(list.extend, deque.extend)
 def _extend(tracer: Tracer, method: Any, items: Any, more: Any, /) -> None:
-    more = _tuple(tracer, more) if more is items else iterate(tracer, more)
+    more = _tuple(tracer, more) if more is items else iterate_all(tracer, more)
     tracer.native(method, tracer.unread(items), more)
 
 
@@ -277,8 +293,12 @@ def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, defa
 
 
 @model(object.__new__)
-def _new_object(tracer: Tracer, cls: Any, /) -> Any:
-    return object.__new__(cls)
+def _new_object(tracer: Tracer, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    require_transparent(tracer.outside.script, cls)
+    if args or kwargs:  # whether they are an error depends on these
+        for name in ("__new__", "__init__"):
+            tracer.outside.lookup(cls, name)
+    return object.__new__(cls, *args, **kwargs)
 
 
 @family(object, SimpleNamespace)
@@ -313,12 +333,32 @@ def _set_attribute(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None
     attributes.store(tracer, owner, str.__str__(tracer.plain(name)), value)
 
 
-model(delattr)(attributes.delete)
-model(object.__getattribute__)(attributes.load_ordinarily)
-model(object.__setattr__)(attributes.store_ordinarily)
+_ORDINARY_ACCESS: dict[Any, Callable[..., Any]] = {
+    object.__getattribute__: attributes.load_ordinarily,
+    object.__setattr__: attributes.store_ordinarily,
+    object.__delattr__: attributes.delete_ordinarily,
+}
+
+
+@family(*_ORDINARY_ACCESS)
+def _access_ordinarily(tracer: Tracer, method: Any, owner: Any, name: Any, /, *value: Any) -> Any:
+    if isinstance(owner, type) or type_of(name) is not str:
+        raise Unsupported(f"{describe(method)} is compiled only for an instance and a string")
+    return _ORDINARY_ACCESS[method](tracer, owner, tracer.plain(name), *value)
+
+
+model(delattr)(
+    lambda tracer, owner, name, /: attributes.delete(tracer, owner, str.__str__(tracer.plain(name)))
+)
 model(vars(type)["__call__"])(attributes.instantiate)
-model(vars)(lambda tracer, owner, /: attributes.load(tracer, owner, "__dict__"))
 model(hash)(lambda tracer, value, /: hash(tracer.plain(tracer.key(value))))
+
+
+@model(vars)
+def _vars(tracer: Tracer, owner: Any, /) -> Any:
+    if (members := attributes.find(tracer, owner, "__dict__")) is ABSENT:
+        raise tracer.expected(TypeError("vars() needs an object with a __dict__"))
+    return members
 
 
 def _is_imitation(value: Any) -> bool:
@@ -348,7 +388,8 @@ def _callable(tracer: Tracer, value: Any, /) -> bool:
 
 @model(isinstance)
 def _is_instance(tracer: Tracer, value: Any, classes: Any, /) -> bool:
-    if any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
+    is_proxy = type(value) in (*weakref.ProxyTypes, GenericAlias)
+    if is_proxy or any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
         raise Unsupported(f"isinstance of a {type_of(value).__name__}, which disguises its class")
     answer = _is_subclass(tracer, _class_of(value), classes)
     if _is_imitation(value) and answer != _is_subclass(
@@ -365,7 +406,7 @@ def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
         classes = typing.get_args(classes)
     if type(classes) is tuple:
         return any(_is_subclass(tracer, cls, option) for option in classes)
-    if not isinstance(classes, type) or _checks(type(classes)) not in (_checks(type), _checks(abc.ABCMeta)):
+    if not isinstance(classes, type) or not _has_usual_checks(tracer, classes):
         raise Unsupported(f"testing for instances of {describe(classes)} cannot be compiled")
     if not isinstance(cls, type):
         raise tracer.expected(TypeError("issubclass() arg 1 must be a class"))
@@ -376,5 +417,17 @@ def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
     return answer
 
 
-def _checks(metaclass: Any) -> tuple[Any, Any]:
-    return metaclass.__instancecheck__, metaclass.__subclasscheck__
+def _has_usual_checks(tracer: Tracer, cls: type) -> bool:
+    names, metaclass = ("__instancecheck__", "__subclasscheck__"), type(cls)
+    usual = abc.ABCMeta if derives(metaclass, abc.ABCMeta) else type
+    if usual is abc.ABCMeta and any("__subclasscheck__" in vars(base) for base in cls.__mro__):
+        return False  # `ABCMeta` would find that one first
+    return metaclass is usual or all(tracer.outside.lookup(metaclass, x) is vars(usual)[x] for x in names)
+
+
+@model(prelude.is_caught)
+def _is_caught(tracer: Tracer, error: Any, classes: Any, /) -> bool:
+    classes = classes if type(classes) is tuple else (classes,)
+    if not all(isinstance(cls, type) and derives(cls, BaseException) for cls in classes):
+        raise TypeError("only exceptions can be caught")
+    return any(base is cls for base in tracer.outside.bases(type(error)) for cls in classes)

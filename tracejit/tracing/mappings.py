@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from tracejit.errors import Unsupported
 from tracejit.tracing.outside import Outside
 
+_MAX_OWNERS = 32  # an object that lends its memory may have a `base` that means something else
+
 
 class _Region(NamedTuple):
     """Where a mapping lies in its file."""
@@ -67,14 +69,16 @@ def _address(mapping: mmap.mmap) -> int:
 
 
 def _mapping_of(owner: Any) -> mmap.mmap | None:
-    while owner is not None and not isinstance(owner, mmap.mmap):
+    for _ in range(_MAX_OWNERS):
+        if owner is None or isinstance(owner, mmap.mmap):
+            return owner
         if type(owner) is memoryview:
             owner = owner.obj
         elif type(held := getattr(owner, "_objects", owner)) in (dict, memoryview):  # by a ctypes array
             owner = held if type(held) is memoryview else next(iter(held.values()), None)
         else:
             owner = getattr(owner, "base", None)
-    return owner
+    return None
 
 
 def _region(mapping: mmap.mmap) -> _Region:

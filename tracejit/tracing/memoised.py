@@ -7,7 +7,6 @@ It happens only once it is certain that the plain function would ask too.
 from __future__ import annotations
 
 import contextvars
-import functools
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +20,6 @@ from tracejit.tracing.values import describe
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
 
-MEMOISED = type(functools.cache(abs))
 # What these packages put behind `lru_cache` is pure.
 _TRUSTED_PACKAGES = ("numpy", "scipy", "skimage")
 

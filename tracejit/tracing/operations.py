@@ -1,7 +1,7 @@
 """The records of `tracejit.ops` on traced values, and Python functions as their computations."""
 
 import contextvars
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,8 +22,7 @@ from tracejit.rules.registry import method
 from tracejit.rules.values import NUMBER_DTYPES
 from tracejit.rules.watching import unwatched
 from tracejit.signals import relayed
-from tracejit.tracing.bytecode import EMPTY
-from tracejit.tracing.heap import Survey, items_of
+from tracejit.tracing.heap import Survey, stored_items
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.values import Raised, describe
@@ -55,18 +54,6 @@ def _value(node: Instruction) -> Any:
     return tuple(map(_value, node.operands if node.op is ops.tuple_ else elements(node)))
 
 
-def _stored(outside: Outside, containers: Sequence[Any]) -> dict[Hashable, Any]:
-    """An entry for each item that the trace has put in these or in objects from outside, or has removed."""
-    found: dict[Hashable, Any] = {(*place, id(value)): value for place, (_, value) in outside.stores.items()}
-    for container in (*containers, *(mirror.copy for mirror in outside.mirrors.values())):
-        mirror = outside.mirrors.get(id(container))
-        now, before = items_of(container) or {}, items_of(mirror and mirror.original) or {}
-        for key in now.keys() | before.keys():
-            if (item := now.get(key, EMPTY)) is not before.get(key, EMPTY):
-                found[id(container), key, id(item)] = item
-    return found
-
-
 def _computation(
     function: Callable[..., Any], shapes: Sequence[Shape], may_specialise: Callable[[Instruction], bool]
 ) -> Computation:
@@ -76,14 +63,14 @@ def _computation(
     first, source = next_serial(), SOURCE.get()
     failures, writes, prints = len(tracer.failures), len(tracer.writes), len(tracer.prints)
     reachable = [each.container for each in Survey(tracer.outside, [function]).containers.values()]
-    stored = _stored(tracer.outside, reachable)
+    stored = stored_items(tracer.outside, reachable)
     inputs = [placeholder(shape) for shape in shapes]
     with unwatched():
         root = _instruction(tracer.call(function, *map(_value, inputs)))
     SOURCE.set(source)
     if len(tracer.failures) > failures:
         raise Unsupported(f"{describe(function)} may raise, so it cannot be a computation")
-    has_stored = _stored(tracer.outside, reachable).keys() != stored.keys()
+    has_stored = stored_items(tracer.outside, reachable).keys() != stored.keys()
     has_written = any(storage.serial < first for storage, _ in tracer.writes[writes:])
     if has_stored or has_written or len(tracer.prints) > prints:
         raise Unsupported(f"{describe(function)} has effects, so it cannot be a computation")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -16,8 +17,11 @@ from tracejit.rules import Abstract, Array, Number, Scalar, is_constant
 from tracejit.rules.bounded import data_of
 from tracejit.tracing import lookups, prelude, text
 from tracejit.tracing.attributes import special
+from tracejit.tracing.heap import stored_items
+from tracejit.tracing.hooks import is_librarys
 from tracejit.tracing.models import family, model
 from tracejit.tracing.outside import ABSENT
+from tracejit.tracing.places import is_users_class
 from tracejit.tracing.tapes import is_growing
 from tracejit.tracing.values import (
     ATOMS,
@@ -26,9 +30,11 @@ from tracejit.tracing.values import (
     SETS,
     Mixed,
     OpenRange,
+    Raised,
     Stepped,
     Text,
     definite,
+    derives,
     is_atom,
     is_builtin,
     type_of,
@@ -48,6 +54,8 @@ _METHODS: dict[Any, tuple[str | None, str, str]] = {
     divmod: (None, "__divmod__", "__rdivmod__"),
 }
 _COMPARISONS = {getattr(operator, name) for name in _REFLECTED_COMPARISONS}
+_COMPARISON_METHODS = {_METHODS[function][1] for function in _COMPARISONS}
+_IN_PLACE = {in_place for in_place, _, _ in _METHODS.values()}
 _EQUALITIES = (operator.eq, operator.ne)
 _NUMERIC = (int, float, complex, Abstract, np.generic)
 
@@ -84,35 +92,70 @@ def _binary(tracer: Tracer, function: Any, left: Any, right: Any, /) -> Any:
 
 
 def _by_special_methods(tracer: Tracer, function: Any, left: Any, right: Any) -> Any:
+    """NotImplemented if neither operand has a method of the user's for this."""
+    attempts = _attempts(tracer, function, left, right)
+    methods = [_operator_method(tracer, owner, name) for owner, name, _ in attempts]
+    if not any(methods):
+        return NotImplemented
+    for (owner, name, other), method in zip(attempts, methods):
+        if method is not None:
+            if (result := tracer.call(method, other)) is not NotImplemented:
+                return result
+        elif not _gives_way(tracer, owner, name, other):
+            break
+    else:
+        if function in _EQUALITIES:
+            return identical(tracer, left, right) == (function is operator.eq)
+        if not any(issubclass(type_of(v), list | tuple | str | bytes | deque) for v in (left, right)):
+            raise tracer.expected(TypeError("unsupported operand types"))
+    names = " and a ".join(type_of(v).__name__ for v in (left, right))
+    raise Unsupported(f"{function.__name__} of a {names} cannot be compiled")
+
+
+def _attempts(tracer: Tracer, function: Any, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
+    """Python's order of trying methods: whose, which, and its argument."""
     in_place, forward, reflected = _METHODS[function]
     attempts = [(left, forward, right), (right, reflected, left)]
-    if type(left) is type(right) and function not in _COMPARISONS:
+    base, cls = type_of(left), type_of(right)
+    if cls is base and function not in _COMPARISONS:
         del attempts[1]
-    elif type(left) is not type(right) and issubclass(type(right), type(left)):
-        lookup = tracer.outside.lookup
-        if function in _COMPARISONS or lookup(type(right), reflected) is not lookup(type(left), reflected):
+    elif cls is not base and derives(cls, base):
+        own, inherited = (tracer.outside.lookup(each, reflected) for each in (cls, base))
+        if function in _COMPARISONS or own is not inherited or type(own) is classmethod:
             attempts.reverse()
-    if in_place:
-        attempts.insert(0, (left, in_place, right))
-    for owner, name, other in attempts:
-        method = special(tracer, owner, name)
-        if method is None and name == "__ne__" and special(tracer, owner, "__eq__"):
-            if isinstance(owner, tuple):
-                raise Unsupported("!= on a tuple that overrides only == cannot be compiled")
-            result = tracer.call(prelude.not_equal, owner, other)
-        elif method is None:
-            continue
-        elif (
-            owner is right
-            and issubclass(type_of(left), np.ndarray | np.generic)
-            and (in_place or tracer.outside.lookup(type(right), "__array_ufunc__") is not None)
-        ):
-            raise Unsupported(f"NumPy's operators on a {type(right).__name__} cannot be compiled")
-        else:
-            result = tracer.call(method, other)
-        if result is not NotImplemented:
-            return result
-    return NotImplemented
+    return [(left, in_place, right), *attempts] if in_place else attempts
+
+
+def _operator_method(tracer: Tracer, owner: Any, name: str) -> Any:
+    if (method := special(tracer, owner, name)) or name != "__ne__":
+        return method
+    equal = special(tracer, owner, "__eq__")
+    is_derived = equal and tracer.outside.lookup(type(owner), name) is object.__ne__
+    return functools.partial(prelude.not_equal, equal) if is_derived else None
+
+
+def _gives_way(tracer: Tracer, owner: Any, name: str, other: Any) -> bool:
+    """Whether a method that is absent, or in C, certainly leaves the operation to the other operand."""
+    cls, other_cls, lookup = type_of(owner), type_of(other), tracer.outside.lookup
+    if issubclass(cls, np.ndarray | np.generic):
+        return name not in _IN_PLACE and lookup(other_cls, "__array_ufunc__") is None
+    if (method := lookup(cls, name)) is ABSENT or (base := method.__objclass__) is object:
+        return True
+    if base in (int, bool, float, complex):
+        return not issubclass(other_cls, int | float | complex)
+    if base in (set, frozenset):
+        return not issubclass(other_cls, set | frozenset)
+    if base in (list, tuple, deque, str, bytes, range, dict) and name not in ("__mod__", "__ior__"):
+        return not derives(other_cls, base) and (
+            cls is base or name in _COMPARISON_METHODS or not _has_arithmetic(tracer, owner, name)
+        )
+    return False
+
+
+def _has_arithmetic(tracer: Tracer, sequence: Any, name: str) -> bool:
+    """With one of these of its own, a subclass uses the inherited ones in their turn, and not last."""
+    related = (names for names in _METHODS.values() if name in names)
+    return any(special(tracer, sequence, each) for names in related for each in names if each)
 
 
 def _compare(tracer: Tracer, function: Any, left: Any, right: Any) -> Any:
@@ -193,10 +236,11 @@ def truth(tracer: Tracer, value: Any, /) -> bool:
         return truth(tracer, answer)
     if tracer.outside.is_closed(value):
         return bool(value) or tracer.outside.measure(value, bool)
-    if special(tracer, value, "__len__") or _is_container(value):
-        return length(tracer, value) > 0
-    if all(tracer.outside.lookup(type_of(value), name) is ABSENT for name in ("__bool__", "__len__")):
-        return True
+    if tracer.outside.lookup(type_of(value), "__bool__") is ABSENT:
+        if special(tracer, value, "__len__") or _is_container(value):
+            return length(tracer, value) > 0
+        if tracer.outside.lookup(type_of(value), "__len__") is ABSENT:
+            return True
     return tracer.native(bool, tracer.plain(value))
 
 
@@ -244,13 +288,25 @@ _CONVERSIONS = {
 
 @family(*_CONVERSIONS)
 def _unary(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if args and (method := special(tracer, args[0], _CONVERSIONS[function])):
-        result = tracer.call(method, *args[1:], **kwargs)
-        converts = function in (int, float, complex, operator.index)
-        return tracer.compute(function, result) if converts else result
+    is_int = function is operator.index and isinstance(args[0], int)  # of a subclass too
+    if args and not is_int and (method := special(tracer, args[0], _CONVERSIONS[function])):
+        if function is round:
+            return tracer.call(method, *_digits(*args[1:], **kwargs))
+        if args[1:] or kwargs:
+            raise TypeError(f"{function.__name__}() got too many arguments")
+        result = tracer.call(method)
+        if function not in (int, float, complex, operator.index):
+            return result
+        if not issubclass(type_of(result), int if function is operator.index else function):
+            raise tracer.expected(TypeError(f"{_CONVERSIONS[function]} returned another type"))
+        return tracer.compute(function, result)
     if function is operator.index and _is_container(args[0]):
         return tracer.native(function, args[0])  # raises TypeError, whatever it holds
     return tracer.compute(function, *args, **kwargs)
+
+
+def _digits(ndigits: Any = None) -> tuple[Any, ...]:
+    return () if ndigits is None else (ndigits,)
 
 
 @model(pow)
@@ -279,6 +335,9 @@ def _get_item(tracer: Tracer, owner: Any, key: Any, /) -> Any:
         return tracer.call(method, key)
     if kind in MAPPINGS:
         return _look_up(tracer, owner, key)
+    is_class = isinstance(owner, type) and is_users_class(owner)
+    if is_class and not is_librarys(tracer.outside.lookup(owner, "__class_getitem__")):
+        raise Unsupported(f"subscripting the class {owner.__name__} cannot be compiled")
     if is_atom(owner) and kind not in ATOMS:
         return tracer.compute(operator.getitem, owner, key)
     try:
@@ -344,7 +403,8 @@ def _contains(tracer: Tracer, owner: Any, item: Any, /) -> bool:
         if tracer.outside.is_closed(owner):
             return tracer.outside.has(owner, tracer.key(item))
         return tracer.key(item) in tracer.opened(owner)
-    if type_of(owner) in ATOMS:
+    is_subclass = is_users_class(kind) and not isinstance(owner, tuple)
+    if type_of(owner) in ATOMS or (is_subclass and tracer.outside.lookup(kind, "__contains__") is not ABSENT):
         return tracer.native(operator.contains, tracer.plain(owner), tracer.plain(item))
     if kind in (tuple, list, deque) and all(type(v) in ATOMS for v in (item, *tracer.opened(owner))):
         return item in owner
@@ -387,11 +447,14 @@ def _iterator(tracer: Tracer, value: Any, /) -> Any:
         tracer.before_advancing(value)
         return value
     if method := special(tracer, value, "__iter__"):
-        return tracer.call(method)
+        iterator = tracer.call(method)
+        if tracer.outside.lookup(type_of(iterator), "__next__") is ABSENT:
+            raise tracer.expected(TypeError("iter() returned no iterator"))
+        return _quietly_sized(tracer, iterator)
     if type(value) is not Text and tracer.outside.lookup(type(value), "__iter__") is ABSENT:
         if special(tracer, value, "__getitem__"):
-            return tracer.call(prelude.items_by_index, value)
-        if not hasattr(type(value), "__getitem__"):
+            return tracer.call(prelude.items_by_index, _quietly_sized(tracer, value))
+        if tracer.outside.lookup(type(value), "__getitem__") is ABSENT:
             raise tracer.expected(TypeError(f"{type(value).__name__!r} object is not iterable"))
     iterator = tracer.native(iter, tracer.opened(value))
     tracer.lists.iterators += [iterator] * (type(value) is list)
@@ -402,6 +465,30 @@ def iterate(tracer: Tracer, value: Any) -> Iterator[Any]:
     """An iterator over any value, which C code may drive."""
     iterator = _iterator(tracer, definite(value))
     return iterator if _runs_natively(tracer, iterator) else _Driven(tracer, iterator)
+
+
+def iterate_all(tracer: Tracer, value: Any) -> Iterator[Any]:
+    """For C code that first asks how many items to expect."""
+    return iterate(tracer, _quietly_sized(tracer, definite(value)))
+
+
+def _quietly_sized(tracer: Tracer, value: Any) -> Any:
+    """The value, if nobody can tell how often its length is asked for. That varies with Python's version."""
+    if method := special(tracer, value, "__len__") or special(tracer, value, "__length_hint__"):
+        before = _changes(tracer, value)
+        try:
+            size = tracer.call(method)
+        except Exception as error:
+            raise Raised(error) from None
+        is_size = type_of(size) is int and (type(size) is not int or size >= 0)
+        if not is_size or _changes(tracer, value).keys() != before.keys():
+            raise Unsupported(f"the length of a {type(value).__name__} has effects, or is no length")
+    return value
+
+
+def _changes(tracer: Tracer, instance: Any) -> dict[Any, Any]:
+    own = [] if tracer.outside.place(instance) else [instance]
+    return stored_items(tracer.outside, own) | {len(tracer.prints): None}
 
 
 @model(next)
@@ -425,6 +512,7 @@ def _reversed(tracer: Tracer, value: Any, /) -> Any:
         return value.lazily(reversed)
     if method := special(tracer, value, "__reversed__"):
         return tracer.call(method)
-    if isinstance(value, Array) or special(tracer, value, "__getitem__"):
-        return tracer.call(prelude.items_backwards, value, length(tracer, value))
+    has_own = tracer.outside.lookup(type_of(value), "__reversed__") is not ABSENT
+    if isinstance(value, Array) or (special(tracer, value, "__getitem__") and not has_own):
+        return tracer.call(prelude.items_backwards, _quietly_sized(tracer, value), length(tracer, value))
     return tracer.native(reversed, tracer.opened(value))

@@ -27,12 +27,14 @@ from tracejit.device_arrays import DeviceArray, borrow, can_borrow, is_on_device
 from tracejit.errors import DeviceError, Unsupported
 from tracejit.hlo import ELEMENT_TYPES, Instruction
 from tracejit.rules import Abstract, Boundary, ShapedArray, find_rule, is_constant
+from tracejit.tracing.hooks import require_transparent
 from tracejit.tracing.places import (
     Place,
     is_library,
     is_unchanging,
     is_unchanging_class,
     is_unchanging_object,
+    is_users_class,
 )
 from tracejit.tracing.script import Script, same
 from tracejit.tracing.values import (
@@ -277,6 +279,9 @@ class Outside:
         kind = type(real)
         if len(self._reads) > MAX_READS:
             raise Unsupported(f"it reads more than {MAX_READS:,} Python objects from outside")
+        if is_users_class(kind):
+            self._guard_type(real, place)  # even that of a class can be assigned
+            require_transparent(self.script, kind)
         if not place.static and self._varies(real, place):
             return self._parameter(real, place)
         if kind in ATOMS or is_numpy_value(real):
@@ -417,9 +422,9 @@ class Outside:
         if is_builtin(kind) and all(type(item) in ATOMS for item in real):  # such as `sys.float_info`
             self._guard_identity(real, place)
             return real
-        if is_builtin(kind) or getattr(real, "__dict__", None) or kind.__iter__ is not tuple.__iter__:
+        if is_builtin(kind) or (kind.__dictoffset__ and vars(real)):
             raise Unsupported(f"a {kind.__name__} cannot be compiled")
-        if hasattr(real, "__dict__"):
+        if kind.__dictoffset__:
             self._miss_if(place, "{}.__dict__")
         return tuple.__new__(kind, self._items(real, place))
 

@@ -40,6 +40,10 @@ def is_unchanging_class(cls: type) -> bool:
     return is_builtin(cls) or _is_numpys(cls)
 
 
+def is_users_class(cls: type) -> bool:
+    return not is_unchanging_class(cls) and str(cls.__module__).partition(".")[0] != "tracejit"
+
+
 def is_unchanging_object(real: Any) -> bool:
     """Whether guarding its identity is enough, as it is for nearly all that those modules hold."""
     kind = type(real)

@@ -142,6 +142,21 @@ def accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = None
         yield total
 
 
+def is_caught(error: BaseException, classes: Any) -> bool:
+    raise NotImplementedError("the tracer has a model of this")
+
+
+def cached_value(descriptor: Any, instance: Any, owner: type | None = None) -> Any:
+    """`functools.cached_property`, without the lock that it has in Python 3.11."""
+    if instance is None:
+        return descriptor
+    if descriptor.attrname is None or (members := getattr(instance, "__dict__", MISSING)) is MISSING:
+        raise TypeError("a cached_property needs a name and a __dict__")
+    if (value := members.get(descriptor.attrname, MISSING)) is MISSING:
+        value = members[descriptor.attrname] = descriptor.func(instance)
+    return value
+
+
 def same_item(first: Any, second: Any) -> bool:
     return first is second or bool(first == second)
 
@@ -179,9 +194,8 @@ def compare_sequences(compare: Callable[[Any, Any], Any], first: Any, second: An
     return compare(len(first), len(second))
 
 
-def not_equal(first: Any, second: Any) -> Any:
-    cls: Any = type(first)
-    equal = cls.__eq__(first, second)
+def not_equal(equals: Callable[[Any], Any], other: Any) -> Any:
+    equal = equals(other)
     return equal if equal is NotImplemented else not equal
 
 
@@ -190,7 +204,7 @@ def items_by_index(sequence: Any) -> Iterator[Any]:
     while True:
         try:
             item = sequence[position]
-        except IndexError:
+        except (IndexError, StopIteration):
             return
         yield item
         position += 1
@@ -198,7 +212,11 @@ def items_by_index(sequence: Any) -> Iterator[Any]:
 
 def items_backwards(sequence: Any, length: int) -> Iterator[Any]:
     for position in range(length - 1, -1, -1):
-        yield sequence[position]
+        try:
+            item = sequence[position]
+        except (IndexError, StopIteration):
+            return
+        yield item
 
 
 def item_getter(*keys: Any) -> Callable[[Any], Any]:

@@ -231,7 +231,7 @@ class Rebuilder:
             return self._call(kind, value.__func__, value.__self__)
         if kind is functools.partial:
             return self._call(kind, value.func, *value.args, **value.keywords)
-        if isinstance(value, tuple) and not getattr(value, "__dict__", None):
+        if isinstance(value, tuple) and not members_of(value):
             return self._call(tuple.__new__, kind, tuple(tuple.__iter__(value)))
         in_c = {base for base in kind.__mro__ if is_builtin(base)}
         if in_c <= {object, SimpleNamespace} and not isinstance(value, Stepped | BoundRule | Mixed):

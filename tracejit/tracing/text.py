@@ -38,6 +38,8 @@ def make(tracer: Tracer, function: Callable[..., str], /, *args: Any, **kwargs: 
     if not any(isinstance(leaf, late) for leaf in tracer.leaves((args, kwargs))):
         return tracer.native(function, *tracer.plain(args), **tracer.plain(kwargs))
 
+    tracer.require_inert((args, kwargs))
+
     def as_it_is_now(value: Any) -> Any:
         if isinstance(value, Array):
             return tracer.call(load(tracer, value, "copy"))

@@ -38,6 +38,7 @@ from tracejit.tracing.formulas import Formulas
 from tracejit.tracing.frame import Frame
 from tracejit.tracing.growing import Lists
 from tracejit.tracing.heap import Survey
+from tracejit.tracing.hooks import require_inert
 from tracejit.tracing.models import MODELS
 from tracejit.tracing.outside import Outside
 from tracejit.tracing.printing import Printing
@@ -345,7 +346,7 @@ class Tracer(Trace):
             if self.outside.place(value) is None:
                 return value
             raise Unsupported(f"a {kind.__name__} from outside cannot be compiled")
-        return value if kind is slice else self._plain_leaf(value)
+        return value if kind is slice else self.plain(value)
 
     def unread(self, container: Any) -> Any:
         """Like `opened`, for a caller that only appends or stores, or reads by `outside.item`."""
@@ -354,15 +355,24 @@ class Tracer(Trace):
 
     def leaves(self, value: Any) -> Iterator[Any]:
         """Everything inside nested containers, which are opened on the way."""
+        return (each for each, is_leaf in self._walk(value) if is_leaf)
+
+    def _walk(self, value: Any) -> Iterator[tuple[Any, bool]]:
         pending, seen = [value], set()
         while pending:
             value = pending.pop()
             kind = type(value)
-            if kind not in CONTAINERS and kind is not slice and not issubclass(kind, tuple):
-                yield value
-            elif id(value) not in seen:
+            is_leaf = kind not in CONTAINERS and kind is not slice and not issubclass(kind, tuple)
+            yield value, is_leaf
+            if not is_leaf and id(value) not in seen:
                 seen.add(id(value))
                 pending += parts(self.opened(value)) or ()
+
+    def require_inert(self, value: Any) -> None:
+        """Make sure that C code will run none of the user's methods as it reads this."""
+        for each, _ in self._walk(value):
+            if isinstance(each, tuple | type | enum.Enum) and not is_builtin(type(each)):
+                require_inert(self.outside.script, type(each))
 
     def _expose(self, values: Any) -> None:
         """Make sure that a rule will meet nothing whose reading needs a guard."""
@@ -377,8 +387,7 @@ class Tracer(Trace):
         """A copy that is wholly known, at the price of specialising on the numbers in it."""
         if type(value) in ATOMS:
             return value
-        for _ in self.leaves(value):
-            pass
+        self.require_inert(value)
         return map_leaves(self._plain_leaf, value)
 
     def _plain_leaf(self, value: Any) -> Any:
@@ -402,6 +411,8 @@ class Tracer(Trace):
             return value
         if isinstance(value, Array) or kind in (list, dict, set):
             raise self.expected(TypeError(f"unhashable type: {type_of(value).__name__!r}"))
+        if isinstance(value, type | enum.Enum) and not is_builtin(kind):
+            require_inert(self.outside.script, kind, is_key=True)
         if isinstance(value, Abstract | Text | type | enum.Enum) or is_atom(value):
             return self._plain_leaf(value)
         methods = self.outside.lookup(kind, "__hash__"), self.outside.lookup(kind, "__eq__")

@@ -35,6 +35,7 @@ CONTAINERS = frozenset({tuple, list, deque}) | MAPPINGS | SETS | VIEWS
 # An outside object of one of these types is represented by a copy, which the trace may change.
 MIRRORED = (list, deque, dict, OrderedDict, defaultdict, set, CellType)
 C_METHODS = (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
+MEMOISED = type(functools.cache(abs))
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
@@ -132,6 +133,11 @@ def is_builtin(cls: type) -> bool:
     return bool(cls.__flags__ & _IMMUTABLE_TYPE)
 
 
+def derives(cls: type, base: type) -> bool:
+    """`issubclass` as Python's own machinery means it, with no say for a metaclass."""
+    return type.__subclasscheck__(base, cls)
+
+
 def is_atom(value: Any) -> bool:
     """Whether C code may do anything with the value: it is known, and holds nothing that can change."""
     return type(value) in ATOMS or type(value) is type or is_constant(value)
@@ -186,7 +192,8 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def describe(callee: Any) -> str:
     """A callee's name, for messages."""
-    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
+    has_hook = any("__getattr__" in vars(base) for base in type(callee).__mro__)
+    name = None if has_hook else getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
     if not isinstance(name, str):
         return f"a {type(callee).__name__}"
     module = getattr(callee, "__module__", None)
