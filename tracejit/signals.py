@@ -1,5 +1,6 @@
 """Gets the exception of a signal handler, such as a timeout or Ctrl-C, past our own `except` clauses."""
 
+import contextlib
 import ctypes
 import functools
 import inspect
@@ -21,7 +22,7 @@ Handler = Callable[[int, FrameType | None], Any]
 
 # How far a function gets, as plain Python, before it meets the exception that ended its compilation.
 HEAD_START_SECONDS = 0.05
-_FINALISER_SECONDS = 0.001
+_POSTPONEMENT_SECONDS = 0.001
 _NUMBERS = tuple(map(int, signal.valid_signals()))
 _signal = vars(signal)["_signal"]  # the wrappers in `signal` are slow, and swallow a handler's ValueError
 _sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *_: 0
@@ -176,6 +177,7 @@ class _Relay:
         self.is_open = False
         self.may_be_caught = False  # the function that is compiled has a `try` or a `with`
         self.raised: tuple[int, BaseException] | None = None
+        self._postponed: dict[int, tuple[threading.Timer, Handler]] = {}
 
     def run(self, work: Callable[[], Any]) -> Any:
         """What the work gives. That counts for nothing if a handler has raised."""
@@ -190,12 +192,21 @@ class _Relay:
                     raise
             finally:
                 self.current.relay, self.is_open = None, False
+                for number, (timer, handler) in list(self._postponed.items()):
+                    timer.cancel()
+                    if timer.is_alive():
+                        timer.join()
+                    if self._postponed.pop(number, None):
+                        undo.callback(handler, number, None)
 
     def _receive(self, handler: Handler, number: int, frame: FrameType | None) -> None:
+        if earlier := self._postponed.pop(number, None):
+            earlier[0].cancel()
         if not self.is_open:
             handler(number, frame)
-        elif _is_in_finaliser(frame):
-            _sender(number, _FINALISER_SECONDS).start()
+        elif _is_delicate(frame):
+            self._postponed[number] = (timer := _sender(number, _POSTPONEMENT_SECONDS)), handler
+            timer.start()
         else:
             try:
                 handler(number, frame)
@@ -206,8 +217,10 @@ class _Relay:
                 raise _Interrupted from None
 
 
-def _is_in_finaliser(frame: FrameType | None) -> bool:
-    """Python prints and drops an exception there."""
+def _is_delicate(frame: FrameType | None) -> bool:
+    """Python drops an exception in a finaliser, and one in `contextlib` leaves a context half entered."""
+    if frame is not None and frame.f_globals is vars(contextlib):
+        return True
     codes = (each.f_code for each, _ in traceback.walk_stack(frame))
     ours = itertools.takewhile(lambda code: code is not _Relay.run.__code__, codes)
     return any(code.co_name == "__del__" or code.co_filename == weakref.__file__ for code in ours)

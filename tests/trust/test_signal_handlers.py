@@ -1,7 +1,9 @@
 """What a signal handler raises while a function is traced, compiled or guarded reaches the caller."""
 
+import contextlib
 import functools
 import gc
+import inspect
 import itertools
 import signal
 import sys
@@ -41,8 +43,9 @@ def signalled(work, is_the_moment=lambda count, frame: False):
     counter = itertools.count()
 
     def profile(frame, event, _):
-        is_generator = frame.f_code.co_flags & 0x20  # one that is being closed looks for no signals
-        if event == "call" and is_the_moment(next(counter), frame) and not is_generator:
+        # A real signal lands in the frame itself. From here, the handler could not tell that it must wait.
+        is_delicate = frame.f_code.co_flags & inspect.CO_GENERATOR or frame.f_globals is vars(contextlib)
+        if event == "call" and is_the_moment(next(counter), frame) and not is_delicate:
             sys.setprofile(None)
             signal.raise_signal(NUMBER)
 

@@ -7,6 +7,7 @@ import functools
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -139,7 +140,7 @@ def _gives_way(tracer: Tracer, owner: Any, name: str, other: Any) -> bool:
     cls, other_cls, lookup = type_of(owner), type_of(other), tracer.outside.lookup
     if issubclass(cls, np.ndarray | np.generic):
         return name not in _IN_PLACE and lookup(other_cls, "__array_ufunc__") is None
-    if (method := lookup(cls, name)) is ABSENT or (base := method.__objclass__) is object:
+    if (method := lookup(cls, name)) is ABSENT or (base := method.__objclass__) in (object, NoneType):
         return True
     if base in (int, bool, float, complex):
         return not issubclass(other_cls, int | float | complex)
