@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from weakref import KeyedRef
 
 import numpy as np
 
@@ -67,7 +67,9 @@ class Expr:
 
 
 _NO_INDEX = Index()
-_interned: WeakValueDictionary[Any, Expr] = WeakValueDictionary()
+# A WeakValueDictionary would run Python in the garbage collector, where an interrupt is dropped.
+_interned: dict[Any, KeyedRef[Any, Expr]] = {}
+_freed: list[Any] = []
 
 
 def _make(
@@ -78,12 +80,17 @@ def _make(
     index: Index = _NO_INDEX,
 ) -> Expr:
     key = (opcode, dtype, operands, detail, index)
-    expr = _interned.get(key)
-    if expr is None:
-        expr = _interned[key] = Expr()
+    while _freed:
+        old_key = (freed := _freed.pop()).key
+        if _interned.get(old_key) is freed:
+            del _interned[old_key]
+    reference = _interned.get(key)
+    if reference is None or (expr := reference()) is None:
+        expr = Expr()
         expr.opcode, expr.dtype, expr.detail, expr.index = opcode, dtype, detail, index
         expr.operands = operands or tuple(atom.detail for atom in index.atoms() if atom.kind == "data")
         expr.variables = index.variables.union(*(operand.variables for operand in operands))
+        _interned[key] = KeyedRef(expr, _freed.append, key)
     return expr
 
 
