@@ -207,6 +207,7 @@ for version in (1, 2, 3):
         shell.run_cell("%load_ext autoreload")
         shell.run_cell("%autoreload " + sys.argv[1])
     shell.run_cell("print(f(x) / 3, g(x), m.method(x), m.of_class(x), m.size + 0.0)")
+shell.user_ns["jit"](abs, strict=True)(shell.user_ns["x"])  # between cells, the shell's own builtins are gone
 """
 
 
@@ -217,4 +218,5 @@ def test_ipythons_autoreload(mode, tmp_path):
     environment = os.environ | {"IPYTHONDIR": str(tmp_path), "PYTHONPATH": root}
     command = [sys.executable, "-B", "-c", NOTEBOOK, mode]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=50)
-    assert done.stdout.split() == ["1.0"] * 5 + ["2.0"] * 5 + ["3.0"] * 5, done.stderr
+    assert done.stdout.split() == ["1.0"] * 5 + ["2.0"] * 5 + ["3.0"] * 5
+    assert done.returncode == 0, done.stderr

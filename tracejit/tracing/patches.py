@@ -6,6 +6,8 @@ import functools
 import itertools
 import math
 import operator
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -13,24 +15,20 @@ from tracejit.errors import Unsupported
 from tracejit.tracing.outside import Outside
 
 # Shells, debuggers and tests often replace these builtins, and no result is computed with them.
-_INTERACTIVE = {
-    "breakpoint",
-    "copyright",
-    "credits",
-    "display",
-    "exit",
-    "help",
-    "input",
-    "license",
-    "open",
-    "print",
-    "quit",
-}
+_INTERACTIVE = ("breakpoint", "input", "print")
+
+
+def _is_relied_on(module: ModuleType, name: str, value: Any) -> bool:
+    if module is builtins and (name in _INTERACTIVE or getattr(value, "__module__", None) != "builtins"):
+        return False  # what a shell adds comes and goes
+    return not name.startswith("_") and (callable(value) or type(value) is float)
+
+
 _ORIGINALS = [
     (vars(module), name, value)
     for module in (builtins, cmath, functools, itertools, math, operator, np, np.linalg)
     for name, value in vars(module).items()
-    if not name.startswith("_") and name not in _INTERACTIVE and (callable(value) or type(value) is float)
+    if _is_relied_on(module, name, value)
 ]
 
 
