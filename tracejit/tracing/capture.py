@@ -18,7 +18,7 @@ from tracejit.tracing.imports import FirstImport
 from tracejit.tracing.layouts import guard_layouts, layouts_of
 from tracejit.tracing.mappings import keep_mappings_apart
 from tracejit.tracing.outside import Outside
-from tracejit.tracing.patches import require_no_patch
+from tracejit.tracing.patches import patch_in_force
 from tracejit.tracing.pausing import Pauses
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
@@ -72,6 +72,8 @@ def capture(
     on_gpu: bool = False,
 ) -> Program | Refused:
     """Trace a call, changing nothing but `ints`: the record of which ints have changed between traces."""
+    if patched := patch_in_force(script := Script()):
+        return Refused(script, f"{patched} has been patched", None, raised=False)
 
     def attempt(tracer: Tracer) -> Program | Refused:
         tracer.outside.on_gpu = on_gpu
@@ -99,7 +101,6 @@ def _attempt(
     CURRENT.set(tracer)
     heard: list[type[Warning]] = []
     try:
-        require_no_patch(tracer.outside)
         tracer.errors.take_over_from_caller()
         np.seterr(all="ignore")  # for this context alone
         values, named = _admit_arguments(tracer.outside, args, kwargs, static)

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
-from tracejit.tracing.outside import Outside
+from tracejit.tracing.script import Script
 
 # Shells, debuggers and tests often replace these builtins, and no result is computed with them.
 _INTERACTIVE = ("breakpoint", "input", "print")
@@ -32,10 +31,13 @@ _ORIGINALS = [
 ]
 
 
-def require_no_patch(outside: Outside) -> None:
-    """A rule would take the patch for the real function, and so would the code that folds constants."""
-    for members, name, value in _ORIGINALS:
-        if members.get(name) is not value:
-            now = f"{outside.script.constant(members)}.get({outside.script.constant(name)})"
-            outside.script.miss_if(f"{now} is {outside.script.constant(value)}")
-            raise Unsupported(f"{members['__name__']}.{name} has been patched")
+def patch_in_force(script: Script) -> str | None:
+    """A name that has been patched. The script's guards then hold until the patch is undone."""
+    patched = [
+        (members, name, value) for members, name, value in _ORIGINALS if members.get(name) is not value
+    ]
+    if not patched:
+        return None
+    members, name, value = patched[0]
+    script.miss_if(f"{script.constant(lambda: members.get(name) is value)}()")
+    return f"{members['__name__']}.{name}"
