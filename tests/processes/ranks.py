@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -86,10 +87,11 @@ def starting_again(rank):
         return first + ops.all_reduce(value)
 
     if rank:
-        with pytest.warns(FallbackWarning):
+        with warnings.catch_warnings(action="ignore", category=FallbackWarning):
             assert forgiving(np.ones(2), np.int64(5)).tolist() == [103.0] * 2
     else:
         assert forgiving(np.ones(2), np.int64(0)).tolist() == [103.0] * 2
+    assert forgiving.cache_info().fallbacks == rank
     assert ops.all_reduce(rank + 1) == 3
 
 
