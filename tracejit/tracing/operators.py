@@ -285,12 +285,14 @@ _CONVERSIONS = {
     complex: "__complex__",
     round: "__round__",
 }
+# Python may pass over the methods of these classes' subclasses.
+_TAKEN_AS_THEY_ARE: dict[Any, type] = {operator.index: int, complex: str}
 
 
 @family(*_CONVERSIONS)
 def _unary(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    is_int = function is operator.index and isinstance(args[0], int)  # of a subclass too
-    if args and not is_int and (method := special(tracer, args[0], _CONVERSIONS[function])):
+    is_asked = args and not isinstance(args[0], _TAKEN_AS_THEY_ARE.get(function, ()))
+    if is_asked and (method := special(tracer, args[0], _CONVERSIONS[function])):
         if function is round:
             return tracer.call(method, *_digits(*args[1:], **kwargs))
         if args[1:] or kwargs:
