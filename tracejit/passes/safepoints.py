@@ -15,12 +15,11 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module
 from tracejit.hlo.attributes import computations
 from tracejit.hlo.module import next_serial
-from tracejit.ops.control import build_while, copies, inlined, placeholder
+from tracejit.ops.control import build_while, copies, elements, inlined, placeholder
 from tracejit.ops.durations import LONG, duration, trip_duration
 from tracejit.ops.safepoints import MAX_FLAGS, holds_safepoint, safepoint
-from tracejit.passes import dead_values
+from tracejit.passes import blocking, dead_values, private_copies
 from tracejit.passes.access import VIEWS, base_of
-from tracejit.passes.blocking import MIN_STATE_BYTES
 from tracejit.passes.bodies import everywhere, is_control, is_invariant
 from tracejit.passes.hazards import makes_risky_call
 from tracejit.passes.patterns import full_like
@@ -29,6 +28,8 @@ from tracejit.passes.rewrite import rewrite, rewrite_module, with_entry
 
 # A shorter trip is scalar code, and a strip of fewer trips would keep little in cache.
 MIN_TRIP_DURATION, MIN_STRIP_TRIPS = 2000, 8
+# Durations allow for memory that is not in cache, and a block is.
+BLOCKED_SPEEDUP = 8
 
 
 def pruned(module: Module) -> Module:
@@ -98,9 +99,10 @@ def _in_strips(loop: Instruction, _: Computation) -> Sequence[Instruction] | Non
         return None
     bare, trip = _bare(loop), trip_duration(loop)
     carried = sum(x.shape.nbytes for slot, x in enumerate(loop.operands) if not is_invariant(loop, slot))
-    if not MIN_TRIP_DURATION <= trip <= LONG / 2 or carried < MIN_STATE_BYTES or not _is_pure(bare):
+    if not MIN_TRIP_DURATION <= trip <= LONG / 2 or carried < blocking.MIN_STATE_BYTES or not _is_pure(bare):
         return None
-    trips, first = max(int(LONG / trip), MIN_STRIP_TRIPS), next_serial()
+    trips = max(int(LONG / trip * (BLOCKED_SPEEDUP if _will_be_blocked(bare) else 1)), MIN_STRIP_TRIPS)
+    first = next_serial()
     moving = [slot for slot in range(len(loop.operands)) if not is_invariant(loop, slot)]
     holders = {slot: placeholder(loop.operands[slot].shape) for slot in moving}
     state = [holders.get(slot, operand) for slot, operand in enumerate(loop.operands)]
@@ -116,6 +118,15 @@ def _in_strips(loop: Instruction, _: Computation) -> Sequence[Instruction] | Non
     )
     results = dict(zip(moving, finals))
     return [results.get(slot, operand) for slot, operand in enumerate(loop.operands)]
+
+
+def _will_be_blocked(loop: Instruction) -> bool:
+    def carried(*state: Instruction) -> list[Instruction]:
+        results = elements(loop.with_operands(state))
+        return [result for slot, result in enumerate(results) if not is_invariant(loop, slot)]
+
+    alone = private_copies.run(Module("loop", ops.computation("main", [x.shape for x in loop.operands], carried)))
+    return blocking.run(alone) is not alone
 
 
 def _is_pure(loop: Instruction) -> bool:

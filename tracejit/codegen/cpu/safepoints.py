@@ -20,6 +20,7 @@ CLOCK_COST = 500_000
 # either, unless it is this many times longer than those that otherwise do.
 TRUST = 40
 _CLOCK_ATTRIBUTES = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
+_LOOK_ATTRIBUTES = "cold nounwind memory(read, argmem: readwrite, inaccessiblemem: readwrite)"
 
 
 def is_in(loop: Step) -> bool:
@@ -64,6 +65,7 @@ class Safepoints:
         call = steps._symbol(symbols.look_record(step.instruction.attrs["site"], layouts))
         (verdict := function.allocate("i8")).store(function.constant(I8, 0))
         arrays = [(place.allocation, place.offset) for place in values]
+        function.module.declare("tracejit_look", I32, [POINTER] * 3, _LOOK_ATTRIBUTES)
         with steps._arguments(arrays, step, verdict) as data:
             status = function.call(I32, "tracejit_look", call, data, verdict)
         with function.if_((verdict.load(I8) & Verdict.COMMIT.value).ne(0)):
