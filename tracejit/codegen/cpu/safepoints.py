@@ -30,7 +30,7 @@ def is_in(loop: Step) -> bool:
 class Safepoints:
     def __init__(self, steps: Steps) -> None:
         self._steps, self._function = steps, steps.function
-        self._budget = Variable(self._function.constant(I64, CLOCK_COST))
+        self._budget = Variable(self._function.constant(I64, 0))
         self._times = self._function.words([self._function.constant(I64, 0)] * 2)
 
     def spend(self, loop: Step, cost: float) -> None:

@@ -54,6 +54,7 @@ class Steps:
         self.budget = Variable(function.constant(I64, POLL_COST))
         self.last_poll = function.words([function.constant(I64, 0)])
         self.polls = False
+        self.trip_cost = 0.0  # of the innermost open loop so far, without the loops in it
         self.safepoints = safepoints.Safepoints(self)
         self.argument_arrays: dict[int, Value] = {}
         self.open_loops: list[Step] = []
@@ -73,7 +74,8 @@ class Steps:
         for step in steps:
             if any(place.shape.size for place in step.results):
                 self._save(step)
-                cost += emitters[step.instruction.op](step)
+                cost += (own := emitters[step.instruction.op](step))
+                self.trip_cost += own if not step.bodies or is_blocked(step) else 1
         return cost
 
     def commit(self) -> None:
@@ -233,26 +235,30 @@ class Steps:
         with function.repeat() as end:
             function.leave_unless(self._is_true(step.operands[attrs["condition"].root.attrs["number"]]), end)
             self.open_loops.append(step)
+            outer_cost, self.trip_cost = self.trip_cost, 1
             cost = self.emit(step.bodies[0]) + 1
+            self._spend(step)
+            self.trip_cost = outer_cost
             self.open_loops.pop()
             following = [self._pointer(source.allocation) for _, source in step.exchanges]
             for (place, _), pointer in zip(step.exchanges, following):
                 self.exchanged[place.allocation].set(pointer)
             total = cost * attrs.get("max_trips", inf)
-            if has_safepoint := safepoints.is_in(step):
-                self.safepoints.spend(step, cost)
-            elif total > self.unit.max_unpolled_cost:
-                self._poll(cost)
+            if not (has_safepoint := safepoints.is_in(step)) and total > self.unit.max_unpolled_cost:
+                self._poll()
         self._bring_home(step, homes)
         self.exchanged = outer
         polls = has_safepoint or total > self.unit.max_unpolled_cost
         self.polls |= polls
         return 1 if polls else total
 
-    def _poll(self, cost: float) -> None:
-        function = self.function
-        self.budget.set(left := self.budget.get() - int(min(cost, POLL_COST)))
-        with function.if_(left <= 0, rare=True):
+    def _spend(self, loop: Step) -> None:
+        """Every loop pays for its own trips, as a bound on their number may be far too high."""
+        self.budget.set(self.budget.get() - int(min(self.trip_cost, POLL_COST)))
+        self.safepoints.spend(loop, self.trip_cost)
+
+    def _poll(self) -> None:
+        with self.function.if_(self.budget.get() <= 0, rare=True):
             self.budget.set(POLL_COST)
             self._look(self.last_poll)
 
@@ -337,7 +343,8 @@ class _Blocks(Steps):
             if self.polls or cost * step.instruction.attrs["max_trips"] > self.unit.max_unpolled_cost:
                 self.polls = True
                 self._stop_if_told()
-                self._poll(cost)
+                self._spend(step)
+                self._poll()
         self.return_(0)
         return cost
 
