@@ -28,6 +28,15 @@ def time_is_up(number, frame):
     raise TimeIsUpError
 
 
+@pytest.fixture(autouse=True)
+def no_endless_test():
+    previous = signal.signal(signal.SIGVTALRM, lambda *_: pytest.fail("a loop was not stopped"))
+    signal.setitimer(signal.ITIMER_VIRTUAL, 20)
+    yield
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    signal.signal(signal.SIGVTALRM, previous)
+
+
 @contextlib.contextmanager
 def signal_at_look(number, handler=time_is_up, **options):
     previous = signal.signal(signal.SIGUSR1, handler)
@@ -125,7 +134,7 @@ def test_an_array_that_is_written_after_the_loop_is_untouched():
 def test_a_handler_sees_the_present_state_and_may_let_the_loop_go_on():
     def count(state):
         for _ in range(300):
-            state.u = state.u + 1
+            state.u += 1
             state.t += 1.0
 
     state, seen = SimpleNamespace(u=np.zeros(3), t=0.0), []
@@ -227,6 +236,105 @@ def test_a_flag_that_the_loop_stores_to_is_seen_too():
     assert state.left <= 0
 
 
+@pytest.mark.parametrize("cleared", [0, slice(None)], ids=["one", "all"])
+def test_a_loop_sees_a_flag_in_an_array_that_it_has_cleared(cleared):
+    def work(flag, x):
+        flag[cleared] = 0
+        for _ in range(10**9):
+            if flag[0]:
+                break
+            x = x + 1
+        return x
+
+    flag = np.ones(8, np.int32)
+    with at_look(5, lambda: flag.fill(2)):
+        assert 2 < jit(work, strict=True)(flag, np.zeros(3))[0] < 9
+    assert flag.tolist() == [2] * 8
+
+
+def test_a_loop_that_only_a_flag_or_an_exception_ends():
+    def serve(state, stop):
+        try:
+            while not stop.is_set():
+                state.u[1:] += 1
+                state.t += 1.0
+        except TimeIsUpError:
+            return "timed out"
+        return "stopped"
+
+    stop = threading.Event()
+    for ending, answer in ((signal_at_look(5), "timed out"), (at_look(5, stop.set), "stopped")):
+        state = SimpleNamespace(u=np.zeros(3), t=0.0)
+        with ending as sites:
+            assert jit(serve, strict=True)(state, stop) == answer
+        assert state.u.tolist() == [0, state.t, state.t] and len(sites) == 5 <= state.t + 1
+
+
+def test_a_loop_on_a_flag_that_the_call_has_set_is_not_compiled():
+    def run(state, x):
+        state.running = True
+        for _ in range(ENDLESS):
+            if not state.running:
+                break
+            x += 1
+
+    def wait(flag, x):
+        flag[:] = False
+        while not flag[0]:
+            x += 1
+
+    def solve(state, x):
+        state.done, state.is_training = False, True
+        while not state.done:
+            x += 1 if state.is_training else 2
+            state.done = bool(x[0] > 1000)
+
+    for function, flag in ((run, SimpleNamespace(running=False)), (wait, np.zeros(1000, bool))):
+        with pytest.raises(tracejit.CompileError, match="which the call itself has set"):
+            jit(function).lower(flag, X)
+    jit(solve, strict=True)(SimpleNamespace(), x := np.zeros(30))
+    assert x[0] == 1001
+
+
+@pytest.mark.parametrize("where", ["around", "after"])
+def test_a_flag_that_is_read_outside_of_the_long_loop(where):
+    def smooth(x):
+        for _ in range(300):
+            x = (x * 3 + 1) % 1000
+        return x
+
+    def around(x, stop):
+        for _ in "abc":
+            if stop.is_set():
+                break
+            x = smooth(x)
+        return x
+
+    def after(x, stop):
+        x = smooth(x)
+        return x if stop.is_set() else smooth(x)
+
+    with at_look(5, (stop := threading.Event()).set):
+        assert jit(locals()[where], strict=True)(X, stop).tolist() == smooth(X).tolist()
+
+
+def test_an_unrolled_loop_over_large_arrays_sees_a_flag(monkeypatch):
+    def normalise(arrays, stop):
+        done = []
+        for number, array in enumerate(arrays):
+            if stop.is_set():
+                break
+            array += 1
+            done.append(number)
+        return done
+
+    monkeypatch.setattr("tracejit.tracing.safepoints.LONG", 0)
+    arrays, stop = [np.zeros(5) for _ in range(6)], threading.Event()
+    with at_look(3, stop.set):
+        assert jit(normalise, strict=True)(arrays, stop) == [0, 1, 2]
+    assert [array[0] for array in arrays] == [1, 1, 1, 0, 0, 0]
+
+
 def test_what_follows_a_wait_is_read_after_it():
     def wait(flag, data):
         while not flag[0]:
@@ -255,6 +363,26 @@ def test_prints_and_stores_show_while_a_call_that_may_fail_runs():
     ((done, text),) = seen
     assert done > 40 and text.split() == list(map(str, range(done + 1)))
     assert file.getvalue().split() == list(map(str, range(101)))
+
+
+@pytest.mark.parametrize("fault", ["closed", "read-only", "ascii", "binary", "standard output"])
+def test_a_print_that_raises_keeps_later_writes_from_happening(fault):
+    def noisy(x, file):
+        x[0] += 1
+        print(f"\N{GREEK SMALL LETTER ALPHA} = {x[0]}", file=file)
+        x += 1
+
+    def opened(**options):
+        return io.TextIOWrapper(options.pop("buffer", io.BytesIO()), **{"encoding": "utf-8"} | options)
+
+    (closed := opened()).close()
+    files = {"closed": closed, "ascii": opened(encoding="ascii"), "binary": io.BytesIO()}
+    files |= {"read-only": opened(buffer=io.BufferedReader(io.BytesIO())), "standard output": None}
+    function, x = jit(noisy), np.zeros(2)
+    function(x, files[fault] and opened())
+    with contextlib.redirect_stdout(closed), pytest.raises((ValueError, TypeError)):
+        function(x, files[fault])
+    assert x.tolist() == [3, 1]
 
 
 def test_safepoints_are_only_in_long_loops_that_can_be_noticed():

@@ -1,4 +1,4 @@
-"""A rough bound on how long instructions take, in the time of one simple operation on one element."""
+"""A rough bound on how long instructions take, in units of about a quarter of a nanosecond."""
 
 import math
 from collections.abc import Iterable
@@ -16,26 +16,27 @@ from tracejit.ops.ufunc_call import custom_call, is_host_call
 # Some tens of milliseconds. A loop that takes no longer need not look at the world outside.
 LONG = 200_000_000
 # Work on one element fills no vector, and may have to wait for its operands.
-_SCALAR = 10
+_SCALAR, _LANES = 10, 4
+_CACHE_BYTES = 4 << 20
 _LIBRARY_ELEMENT, _PYTHON_CALL = 100, 50_000
 _FREE = (broadcast, reshape, slice_, transpose)
 _WAITING_EFFECTS = ("all_reduce", "send", "recv", "infeed", "outfeed", "c_call", "c_call_of_tuple")
 
 
-def duration(nodes: Iterable[Instruction]) -> float:
-    return sum(map(_duration, nodes))
+def duration(nodes: Iterable[Instruction], in_cache: bool = False) -> float:
+    return sum(_duration(node, in_cache) for node in nodes)
 
 
-def trip_duration(loop: Instruction) -> float:
-    return duration(loop.attrs["body"].instructions) + 1
+def trip_duration(loop: Instruction, in_cache: bool = False) -> float:
+    return duration(loop.attrs["body"].instructions, in_cache) + 1
 
 
-def _duration(node: Instruction) -> float:
+def _duration(node: Instruction, in_cache: bool) -> float:
     if node.op is while_:
         trips: float = node.attrs.get("max_trips", math.inf)
-        return trips and trips * trip_duration(node)
+        return trips and trips * trip_duration(node, in_cache)
     if node.op is conditional:
-        return max(duration(side.instructions) for side in callees(node))
+        return max(duration(side.instructions, in_cache) for side in callees(node))
     if node.op.kind in (Kind.LEAF, Kind.STRUCTURE) or node.op in _FREE or node.op.opcode == "safepoint":
         return 0
     size = max(shape.size for shape in node.shape.arrays)
@@ -44,7 +45,8 @@ def _duration(node: Instruction) -> float:
     if node.op is gather or node.op is scatter:
         return _SCALAR * (size if node.op is gather else node.operands[2].shape.size)
     if node.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT):
-        return max(size, _SCALAR) * max(cost_of(node), 1)
+        memory = 0 if in_cache or node.shape.nbytes <= _CACHE_BYTES else size
+        return max(size / _LANES, _SCALAR) * max(cost_of(node), 1) + memory
     sizes = [operand.shape.size for operand in node.operands]
     if node.op is dot or node.attrs.get("custom_call_target") == "numpy.matmul":
         return sum(sizes) + math.sqrt(math.prod(sizes) * size) / 4

@@ -19,7 +19,7 @@ from tracejit.ops.checks import require
 from tracejit.ops.control import PRED, conditional, while_
 from tracejit.ops.movement import dynamic_slice, slice_
 
-# The global of a calling frame that has `look(frame, site, values, verdict)` and `postpone(frame, error)`.
+# The global of a calling frame that has the methods `look` and `postpone`.
 HANDLER = "safepoints"
 # Elements that another thread may set to end a loop are read no more than this many at a time.
 MAX_FLAGS = 64
@@ -60,13 +60,16 @@ def holds_safepoint(node: Instruction) -> bool:
     return bool(site_numbers([node]))
 
 
-def callback(site: int) -> Callable[..., None]:
-    """A function that takes the values, and then an array for the verdict."""
+def callback(site: int, idle: Collection[int]) -> Callable[..., None]:
+    """A function that takes the values, and then an array for the verdict.
+
+    The arguments whose numbers are `idle` may be written to, as the program will not read their memory again.
+    """
 
     def look(*arrays: NDArray[Any]) -> None:
         try:
             caller = sys._getframe(1)
-            caller.f_globals[HANDLER].look(caller, site, arrays[:-1], arrays[-1])
+            caller.f_globals[HANDLER].look(caller, site, idle, arrays[:-1], arrays[-1])
         finally:
             arrays = ()  # a traceback must not lead to the call's memory
 

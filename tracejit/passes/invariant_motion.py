@@ -68,7 +68,8 @@ def _flag_reads(loop: Instruction) -> set[Instruction]:
     body: Computation = loop.attrs["body"]
     if not any(node.op is ops.safepoint and node.attrs["rereads"] for node in body.instructions):
         return set()
-    deciding = post_order([body.results[loop.attrs["condition"].root.attrs["number"]]])
+    tested = (x.attrs["number"] for x in post_order([loop.attrs["condition"].root]) if x.op is ops.parameter)
+    deciding = post_order(body.results[slot] for slot in tested)
     return {
         node
         for node in deciding

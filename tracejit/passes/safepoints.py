@@ -26,10 +26,8 @@ from tracejit.passes.patterns import full_like
 from tracejit.passes.reopening import reopened_loop, rewrite_control
 from tracejit.passes.rewrite import rewrite, rewrite_module, with_entry
 
-# A shorter trip is scalar code, and a strip of fewer trips would keep little in cache.
-MIN_TRIP_DURATION, MIN_STRIP_TRIPS = 2000, 8
-# Durations allow for memory that is not in cache, and a block is.
-BLOCKED_SPEEDUP = 8
+# A shorter trip is scalar code, and blocks do not pay for fewer trips.
+MIN_TRIP_DURATION, MIN_BLOCKED_TRIPS = 500, 4
 
 
 def pruned(module: Module) -> Module:
@@ -101,7 +99,10 @@ def _in_strips(loop: Instruction, _: Computation) -> Sequence[Instruction] | Non
     carried = sum(x.shape.nbytes for slot, x in enumerate(loop.operands) if not is_invariant(loop, slot))
     if not MIN_TRIP_DURATION <= trip <= LONG / 2 or carried < blocking.MIN_STATE_BYTES or not _is_pure(bare):
         return None
-    trips = max(int(LONG / trip * (BLOCKED_SPEEDUP if _will_be_blocked(bare) else 1)), MIN_STRIP_TRIPS)
+    if _will_be_blocked(bare):
+        trips = max(int(2 * LONG / trip_duration(loop, in_cache=True)), MIN_BLOCKED_TRIPS)
+    else:
+        trips = int(LONG / trip)
     first = next_serial()
     moving = [slot for slot in range(len(loop.operands)) if not is_invariant(loop, slot)]
     holders = {slot: placeholder(loop.operands[slot].shape) for slot in moving}
@@ -125,7 +126,9 @@ def _will_be_blocked(loop: Instruction) -> bool:
         results = elements(loop.with_operands(state))
         return [result for slot, result in enumerate(results) if not is_invariant(loop, slot)]
 
-    alone = private_copies.run(Module("loop", ops.computation("main", [x.shape for x in loop.operands], carried)))
+    alone = private_copies.run(
+        Module("loop", ops.computation("main", [x.shape for x in loop.operands], carried))
+    )
     return blocking.run(alone) is not alone
 
 

@@ -6,7 +6,7 @@ from tracejit.runtime import support
 from tracejit.runtime.threads import nanoseconds
 
 # Taking the GIL from a busy thread costs milliseconds, so it is done no more often than this.
-LOOK_NANOSECONDS = 100_000_000
+LOOK_NANOSECONDS = 60_000_000
 _CHUNK_BYTES = 8192
 
 

@@ -22,6 +22,7 @@ from tracejit.tracing.bytecode import EMPTY
 from tracejit.tracing.heap import fill
 from tracejit.tracing.joining import Join, Pair, ShapeChangedError
 from tracejit.tracing.regions import Paths, Region, without
+from tracejit.tracing.safepoints import NeverReturns
 from tracejit.tracing.values import Mixed, map_leaves
 
 if TYPE_CHECKING:
@@ -72,6 +73,8 @@ def follow(frame: Frame, event: Branch | Mixed | None) -> None:
     order = Order(frame, frame.position - isinstance(event, Branch))
     paths = converge(frame, _diverge(frame, event, order, inf), order, inf)
     if not paths:
+        if frame.tracer.safepoints.has_endless_loop:
+            raise NeverReturns
         raise Unsupported("every way through a branch on data raises")
     frame.enter(*paths.popitem())
 

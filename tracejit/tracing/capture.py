@@ -1,5 +1,6 @@
 """Traces one call from start to end."""
 
+import contextlib
 import contextvars
 import functools
 import re
@@ -22,6 +23,7 @@ from tracejit.tracing.patches import patch_in_force
 from tracejit.tracing.pausing import Pauses
 from tracejit.tracing.places import Place
 from tracejit.tracing.results import Epilogue
+from tracejit.tracing.safepoints import NeverReturns
 from tracejit.tracing.script import Script
 from tracejit.tracing.tracer import Tracer
 from tracejit.tracing.turns import Turns
@@ -81,6 +83,9 @@ def capture(
             return contextvars.copy_context().run(_attempt, tracer, function, args, kwargs, static)
 
     outcome = attempt(first := Tracer(Outside(ints)))
+    if isinstance(outcome, Program) and first.safepoints.missed_flags:
+        (second := Tracer(Outside(ints))).safepoints.expects_flags = True
+        outcome = attempt(second)
     # Known ints can do things that run-time ints cannot, and so can unrolled loops.
     retries: list[dict[str, bool]] = [{}] * bool(first.outside.run_time_ints)
     retries += [{"lists_grow": False}] * first.lists.have_grown
@@ -105,7 +110,8 @@ def _attempt(
         np.seterr(all="ignore")  # for this context alone
         values, named = _admit_arguments(tracer.outside, args, kwargs, static)
         tracer.callee = tracer.outside.known(function)
-        with swallowed() as heard:
+        result = None
+        with swallowed() as heard, contextlib.suppress(NeverReturns):
             result = tracer.call(tracer.callee, *values, **named)
         if heard:
             raise Warns(f"a {heard[0].__name__} that does not depend on the data cannot be compiled")
@@ -143,7 +149,8 @@ def _admit_arguments(
 
 
 def _finish(tracer: Tracer, result: Any, name: str) -> Program:
-    if any(not frame.finished and frame.in_try_block for frame in tracer.generators):
+    unfinished = () if tracer.safepoints.has_endless_loop else tracer.generators
+    if any(not frame.finished and frame.in_try_block for frame in unfinished):
         raise Unsupported("a generator is left unfinished inside its try block")
     outside, epilogue = tracer.outside, Epilogue(tracer, result)
     keep_mappings_apart(outside)

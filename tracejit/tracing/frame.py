@@ -392,7 +392,11 @@ class Frame:
                 tracer.branched += 1
                 return Branch(test, if_true, if_false)
             condition = bool(known)
-        self.position = if_true if operators.truth(tracer, condition) else if_false
+        is_true = operators.truth(tracer, condition)
+        self.position, skipped = (if_true, if_false) if is_true else (if_false, if_true)
+        if type(condition) is bool and tracer.outside.has_just_read_own_flag():
+            bodies = self.flow.loops.values()
+            tracer.safepoints.own_flag_tests += any(self.position in x and skipped not in x for x in bodies)
         return None
 
     def _rows(self, value: Any) -> Rows | None:

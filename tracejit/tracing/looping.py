@@ -7,6 +7,7 @@ which is found by joining the state before a trip with the one after, until they
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from contextlib import nullcontext
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,13 @@ class _UnsettledError(Unsupported):
         self.rotates = rotates
 
 
+class _OwnFlagError(Unsupported):
+    """The store would come late, and could undo another thread's."""
+
+    def __init__(self) -> None:
+        super().__init__("a long loop on a stop flag which the call itself has set cannot be compiled")
+
+
 class _ShortError(Exception):
     """The loop is better unrolled."""
 
@@ -63,14 +71,16 @@ class Loop:
         self.old: Survey | None = None
         self.refusal: Unsupported | None = None
         self.is_short = self.has_grown = False
+        self.first_watch = len(self.tracer.outside.watches)
 
     def run(self) -> Paths:
         """The ways out of the loop."""
         paths = self.frame.here(complete=True)
         try:
-            while self.head in paths:
-                self.guarded_trips += len(paths) > 1
-                paths = only_at(self.frame, paths, self.head, self._go_on)
+            with self.tracer.outside.watching() if self.frame.is_users else nullcontext():
+                while self.head in paths:
+                    self.guarded_trips += len(paths) > 1
+                    paths = only_at(self.frame, paths, self.head, self._go_on)
         except Unsupported:
             if self.refusal is not None and self.tracer.is_exhausted:
                 raise self.refusal from None
@@ -89,6 +99,8 @@ class Loop:
             return paths
         if self.refusal is not None:
             self._prepare_unrolling(self.refusal)
+        if self.trips and self.frame.is_users:
+            self.tracer.safepoints.between_unrolled_trips(self.first_watch)
         self.trips += 1
         return self.trip()
 
@@ -157,7 +169,7 @@ class Loop:
             raise stop from None
 
     def _prepare_unrolling(self, refusal: Unsupported) -> None:
-        if self.guarded_trips > MAX_GUARDED_TRIPS:
+        if self.guarded_trips > MAX_GUARDED_TRIPS or type(refusal) is _OwnFlagError:
             raise refusal
         if (counter := self.counter) is None:
             return
@@ -179,7 +191,8 @@ class _Roller:
         self.frame, self.tracer, self.head = loop.frame, loop.tracer, loop.head
         self.initial: dict[Instruction, Instruction] = {}  # by placeholder
         self.most_trips: int | None = None
-        self.counter, self.first_watch = loop.counter, 0
+        self.counter = loop.counter
+        self.first_watch = self.own_flag_tests = 0  # the counts before the latest round
         if counter := self.counter:
             assert isinstance(counter.position, int)
             if not counter.rows.is_endless:
@@ -198,7 +211,11 @@ class _Roller:
         for round_number in range(MAX_ROUNDS):
             region.apply(state)
             tracer.operations, rolled = operations, tracer.rolled
-            before, self.first_watch = region.outcome(state.paths), len(tracer.outside.watches)
+            before = region.outcome(state.paths)
+            self.first_watch, self.own_flag_tests = (
+                len(tracer.outside.watches),
+                tracer.safepoints.own_flag_tests,
+            )
             after = region.run(lambda: self._trips(state.paths))._replace(born=range(region.serial, 1 << 62))  # noqa: B023
             region.rewind()
             if self.head not in after.paths or (
@@ -280,9 +297,9 @@ class _Roller:
     def _build(self, following: dict[Instruction, Instruction], before: Outcome, after: Outcome) -> Paths:
         region, tracer = self.region, self.tracer
         exits = after._replace(paths=without(after.paths, self.head))
-        if not exits.paths and after.failure is None:
-            raise Unsupported("a loop that never ends cannot be compiled")
-        join = Join(region, exits, None)
+        # With no way out, it leaves the state of a trip, so that arguments are still updated in place.
+        is_endless = not exits.paths and not tracer.guarded_iterators
+        join = Join(region, after if is_endless else exits, None)
         going_on = after.paths[self.head].when or ops.literal(True)
         may_start = ops.literal(True)
         if (self.most_trips or inf) > MAX_REACHABLE_TRIPS and (failed := any_of(tracer.failures)):
@@ -299,7 +316,9 @@ class _Roller:
                 holders[value] = holder = self._placeholder(zeros_like(value))
                 following[holder] = value
         is_long = tracer.safepoints.are_wanted and self._is_long(following)
-        token = self._add_safepoint(following, before, going_on) if is_long else None
+        token = self._add_safepoint(following, before, going_on, not exits.paths) if is_long else None
+        if not exits.paths and not (token if is_endless else after.failure):
+            raise Unsupported("a loop that never ends cannot be compiled")
         reached, built = {*following, *post_order(following.values())}, next_serial()
         used = [node for node in self.initial if node in reached]
         limit = self.most_trips if self.most_trips is not None and self.most_trips < 1 << 62 else None
@@ -318,7 +337,8 @@ class _Roller:
             chain.replace(ops.or_(chain.value, results[token or running]))
         tracer.rolled += 1
         tracer.has_uncounted_loop |= not self._is_counted
-        return changes.paths
+        tracer.safepoints.has_endless_loop = is_endless
+        return {} if is_endless else changes.paths
 
     def _inside(self, roots: Iterable[Instruction]) -> list[Instruction]:
         return list(filter(self.region.contains, post_order(roots)))
@@ -327,17 +347,28 @@ class _Roller:
         return (self.most_trips or inf) * (duration(self._inside(following.values())) + 1) > LONG
 
     def _add_safepoint(
-        self, following: dict[Instruction, Instruction], head: Outcome, going_on: Instruction
+        self,
+        following: dict[Instruction, Instruction],
+        head: Outcome,
+        going_on: Instruction,
+        is_endless: bool,
     ) -> Instruction | None:
         """Gives the placeholder for its token, if the loop needs one."""
         tracer, outside = self.tracer, self.tracer.outside
         first_token = tracer.safepoints.chain.token.value
-        awaits_flag = not self._is_counted and any(x.is_flag for x in outside.watches[self.first_watch :])
+        watches = outside.watches[self.first_watch :]
+        awaits_flag = not self._is_counted and any(watch.is_flag or is_endless for watch in watches)
         self.region.restore(head)
         self.frame.enter(self.head, head.paths[self.head])
         try:
-            arrays = {storage.value for storage in outside.boundary.arrays}
-            rereads = reads_flags(self._inside([going_on]), arrays, self.initial)
+            arrays = outside.boundary.arrays
+            # The trace knows what an array that it has filled holds, so a test of that leaves no mark.
+            is_filled = not self._is_counted and any(x.is_replaced and _is_constant(x.value) for x in arrays)
+            is_hopeless = is_filled and (is_endless or self._has_unreachable_count)
+            if is_hopeless or tracer.safepoints.own_flag_tests > self.own_flag_tests:
+                raise _OwnFlagError
+            values = {storage.value for storage in arrays}
+            rereads = is_filled or reads_flags(self._inside([going_on]), values, self.initial)
             make = tracer.safepoints.at_head(awaits_flag, rereads)
         finally:
             self.region.rewind()
@@ -350,10 +381,13 @@ class _Roller:
     @property
     def _is_counted(self) -> bool:
         """Whether the loop ends after a count that nothing outside can change, and that it can reach."""
-        counter = self.counter
-        if counter is None or self.frame.flow.has_early_exit(self.head):
-            return False
-        return not isinstance(counter.rows.count, int) or counter.rows.count <= MAX_REACHABLE_TRIPS
+        may_end_early = self.counter is None or self.frame.flow.has_early_exit(self.head)
+        return not may_end_early and not self._has_unreachable_count
+
+    @property
+    def _has_unreachable_count(self) -> bool:
+        count = self.counter and self.counter.rows.count
+        return isinstance(count, int) and count > MAX_REACHABLE_TRIPS
 
     def _varies(self, value: Instruction) -> bool:
         is_fixed = value.op is ops.constant or (value.op is ops.parameter and value not in self.initial)
@@ -366,6 +400,10 @@ class _Roller:
             raise Unsupported(
                 "a function or an iterator that is made in a loop and used after it cannot be compiled"
             )
+
+
+def _is_constant(value: Instruction) -> bool:
+    return not any(node.op is ops.parameter for node in post_order([value]))
 
 
 def _same_dtype(a: Any, b: Any) -> bool:

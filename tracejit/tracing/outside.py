@@ -17,7 +17,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,7 @@ class Outside:
         self._reads: dict[str, Any] = {}
         self._read_names: dict[str, str] = {}
         self._watchers, self.watches_all = 0, False
+        self._own_flag: int | None = None
         self.watches: list[Watch] = []  # one for each read that has to be watched
         self._lookups: dict[tuple[int, str, int], Any] = {}
 
@@ -227,6 +228,12 @@ class Outside:
             found = None if key in mirrored else constant(ABSENT)
             expression = f"{constant(dict.get)}({name}, {constant(key)}, {constant(ABSENT)})"
             self.watches.append(Watch(expression, name, key, type(mirrored.get(key)) is bool, found))
+            self._own_flag = len(self.watches) if self.watches[-1].is_flag else None
+
+    def has_just_read_own_flag(self) -> bool:
+        """Whether the latest read, since this was last asked, was of a bool that the call has stored."""
+        own_flag, self._own_flag = self._own_flag, None
+        return own_flag == len(self.watches)
 
     # Objects coming in
 
@@ -262,7 +269,9 @@ class Outside:
             self._read_names[expression], self._reads[expression] = name, self.admit(real, place)
         if (self._watchers or self.watches_all) and not owner.unchanging and route != "{}" and is_data(real):
             is_whole = key is None or route == "{1}({0})"
-            is_flag = real is None or type(real) in (bool, str) or key is len
+            is_flag = (
+                type(real) is bool or key is len or (bool(self._watchers) and type(real) in (NoneType, str))
+            )
             found = self._read_names[expression]
             self.watches.append(Watch(expression, owner.name, WHOLE if is_whole else key, is_flag, found))
         return self._reads[expression]

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from tracejit.ops.safepoints import Verdict
 from tracejit.signals import Deferral
 from tracejit.tracing import resuming
 from tracejit.tracing.draws import restore_states, save_states
-from tracejit.tracing.showing import Shown
+from tracejit.tracing.showing import Shown, ShownArrays
 from tracejit.tracing.watches import Watch, Watching
 
 # Showing a state takes no more than this share of a call's time, but the first is not put off for long.
@@ -45,7 +45,8 @@ class Site(NamedTuple):
     has_effects: bool
     kinds: tuple[type, ...] = ()
     layouts: Mapping[int, tuple[int, ...]] = {}
-    arguments: Mapping[int, str] = {}  # the name of the array that each of these values belongs in
+    arguments: Mapping[int, int] = {}  # the parameter whose memory each of these values belongs in
+    idle: Collection[int] = ()  # the parameters whose memory the program does not need from here on
 
 
 @functools.lru_cache(maxsize=256)
@@ -63,14 +64,22 @@ class Pauses(NamedTuple):
     sites: Mapping[int, Site]
     end: Site  # its framing sets `result` instead
     watches: Sequence[Watch]
+    parameters: Sequence[str]
     generators: Sequence[str]
     run: str
     journal: str
     may_fail: bool
 
-    def look(self, caller: FrameType, site: int, values: Sequence[NDArray[Any]], verdict: Any) -> None:
+    def look(
+        self,
+        caller: FrameType,
+        site: int,
+        idle: Collection[int],
+        values: Sequence[NDArray[Any]],
+        verdict: Any,
+    ) -> None:
         try:
-            verdict[()] = outcome = self._pause(caller).look(self.sites[site], values)
+            verdict[()] = outcome = self._pause(caller).look(self.sites[site]._replace(idle=idle), values)
         finally:
             del values
         if Verdict.STOP in outcome:
@@ -102,6 +111,7 @@ class Pause:
         self._names = {**caller.f_globals, **caller.f_locals}
         watches = ((watch, _compiled(watch.expression, "eval")) for watch in program.watches)
         self._watching, self._shown = Watching(watches, self._names), Shown()
+        self._arrays, self._last_site = ShownArrays(), program.end
         self._generators = [self._names[name] for name in program.generators]
         self._last_shown, self._seconds_to_show = time.perf_counter(), 0.0
         self.signals = Deferral()
@@ -113,13 +123,16 @@ class Pause:
             self.error = self.error or (run and run.error)
             # Nothing may show that a failure would have to take back.
             may_show = site.can_go_on or not self._program.may_fail
+            if site.showing is not self._last_site.showing:  # the program may have written to them since
+                self._arrays, self._last_site = ShownArrays(), site
             changed = self._watching.changed() if site.can_go_on else set()
-            is_urgent = bool(self.error or changed or self.signals.received)
+            has_changed = bool(changed) or (site.can_go_on and self._arrays.have_flags_changed())
+            is_urgent = bool(self.error or has_changed or self.signals.received)
             is_shown = may_show and (is_urgent or self._is_time_to_show(site, values))
             if is_shown:
                 self._show(site, values, changed)
             self._run_handlers()
-            if self.error or (site.can_go_on and is_urgent and (changed or self._watching.changed())):
+            if self.error or (site.can_go_on and is_urgent and (has_changed or self._watching.changed())):
                 if not is_shown:
                     self._show(site, values, changed)
                 return Verdict.STOP | Verdict.COMMIT
@@ -141,7 +154,7 @@ class Pause:
                 run.__enter__()
 
     def _is_time_to_show(self, site: Site, values: Sequence[NDArray[Any]]) -> bool:
-        if not site.has_effects and not (site.can_go_on and self._program.may_fail):
+        if not (site.has_effects or site.idle) and not (site.can_go_on and self._program.may_fail):
             return False
         wait = self._seconds_to_show / MAX_SHARE
         if not wait:
@@ -156,8 +169,10 @@ class Pause:
             if number not in site.arguments:
                 results.append(_owned(value, kind, site.layouts.get(number)))
                 continue
-            results.append(argument := self._names[site.arguments[number]])
-            if not _is_same_memory(argument, value):
+            results.append(argument := self._names[self._program.parameters[site.arguments[number]]])
+            if site.arguments[number] in site.idle:
+                self._arrays.update(argument, value.copy())
+            elif not _is_same_memory(argument, value):
                 copies.append((argument, value.copy()))
         names = self._names | {"results": results}
         _run(site.showing, names)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import io
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tracejit.rules import Array, Number, Scalar
 from tracejit.rules.host import Form
-from tracejit.tracing.values import Text, map_leaves
+from tracejit.tracing.values import Raised, Text, map_leaves, parts
 
 if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
 
 _GAP: Any = object()  # where a run-time value goes
+_BINARY_FILES = (io.BytesIO, io.FileIO, io.BufferedWriter, io.BufferedRandom, io.BufferedReader)
 
 
 class Log:
@@ -54,6 +57,25 @@ def _hollowed(value: Any, values: list[Any]) -> Any:
     return map_leaves(take, value)
 
 
+def _known_strings(value: Any) -> Iterator[str]:
+    if type(value) is str:
+        yield value
+    for part in (value.args, value.kwargs) if type(value) is Text else parts(value) or ():
+        yield from _known_strings(part)
+
+
+def _refuses(file: Any, text: str) -> bool:
+    """Whether printing is sure to raise. The text is all that is not ASCII."""
+    file = sys.stdout if file is None else file
+    if not isinstance(file, io.TextIOWrapper):
+        return isinstance(file, io.IOBase) and (file.closed or isinstance(file, _BINARY_FILES))
+    try:
+        text.encode(file.encoding, file.errors or "strict")
+        return file.closed or not file.writable()
+    except ValueError:
+        return True
+
+
 class Printing:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._log = tracer, ""
@@ -62,6 +84,7 @@ class Printing:
     def add(self, strings: tuple[Any, ...], options: dict[str, Any], file: Any) -> None:
         tracer, values = self._tracer, list[Any]()
         effects, constant = tracer.effects, tracer.outside.script.constant
+        self._require_usable(file, [*strings, *options.values()])
         if not tracer.guarded_iterators and not effects.prints:
             tracer.prints.append((strings, options, file))
             return
@@ -72,6 +95,17 @@ class Printing:
         )
         action = f"{constant(functools.partial)}({self._log}.add, {given})"
         effects.emit(effects.prints, "print", action, effects.arguments(values, {}), Form(None))
+
+    def _require_usable(self, file: Any, strings: list[Any]) -> None:
+        """A print may come after the call's writes, so one that would raise is left to the plain function."""
+        outside = self._tracer.outside
+        constant, place = outside.script.constant, outside.place(file) if file is not None else None
+        text = "".join(sorted({x for x in "".join(_known_strings(strings)) if not x.isascii()}))
+        test = f"{constant(_refuses)}({place.name if place else None}, {constant(text)})"
+        if _refuses(file, text):
+            outside.script.miss_if(f"not {test}")
+            raise Raised(ValueError("the file does not take this text"))
+        outside.script.miss_if(test)
 
     def finish(self) -> list[str]:
         """The lines that follow those of `tracer.prints`, which it may take over."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,7 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Instruction, Module, post_order
+from tracejit.ops.durations import LONG
 from tracejit.ops.safepoints import safepoint, site_numbers
+from tracejit.rules import Array
 from tracejit.tracing import stores
 from tracejit.tracing.effects import Chain
 from tracejit.tracing.pausing import Pauses, Site
@@ -22,6 +25,12 @@ if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
 
 _CANNOT_STOP = "a long loop that an exception or a flag may stop"
+# For an operation of NumPy's on an array that is not in cache.
+_DURATION_OF_ELEMENT = 4
+
+
+class NeverReturns(Unsupported):
+    """Ends a trace at a loop that only a flag or an exception can end. The program so far is all of it."""
 
 
 class _Taken(NamedTuple):
@@ -36,6 +45,11 @@ class Safepoints:
         self._tracer, self.are_wanted = tracer, are_wanted
         self.chain = Chain()
         self._taken: list[_Taken] = []
+        self.expects_flags = False  # every long loop gets its frames, as the call reads a flag after one
+        self._watches_before_blind_loop: int | None = None
+        self.own_flag_tests = 0  # of a constant that the call has stored outside, for whether to leave a loop
+        self.has_endless_loop = False
+        self._operations = 0  # before the last safepoint between unrolled trips
 
     def at_head(self, awaits_flag: bool, rereads: bool) -> Callable[[Instruction], Instruction] | None:
         """What makes the present state's safepoint from its token, or None if it needs none.
@@ -50,20 +64,60 @@ class Safepoints:
             return None
         snapshot, can_go_on = _snapshot(tracer, can_go_on=False), False
         is_seen = bool(snapshot.stores or effects or tracer.draws or outside.boundary.written)
-        if rereads or self._may_have_to_go_on(snapshot):
+        if rereads or self.expects_flags or self._may_have_to_go_on(snapshot):
             try:
                 snapshot, can_go_on = _snapshot(tracer, can_go_on=True), True
             except Unsupported:
                 if awaits_flag:
                     raise
-        if not (is_caught or is_seen or can_go_on or rereads):
-            return None
+        outside.watches_all = True  # what is read after the loop must not be stale either
+        if not can_go_on and self._watches_before_blind_loop is None:
+            self._watches_before_blind_loop = len(outside.watches)
+        return (
+            self._maker(snapshot, can_go_on, rereads)
+            if is_caught or is_seen or can_go_on or rereads
+            else None
+        )
+
+    def between_unrolled_trips(self, first_watch: int) -> None:
+        """Adds one if the trips since the last are long, and a flag or an exception may end them."""
+        tracer, outside = self._tracer, self._tracer.outside
+        if not self.are_wanted or outside.on_gpu or tracer.guarded_iterators:
+            return
+        arrays = [
+            *outside.boundary.arrays,
+            *(x.storage for x in tracer.frames[-1].variables if type(x) is Array),
+        ]
+        size = max((storage.value.shape.size for storage in arrays), default=0)
+        if (tracer.operations - self._operations) * size * _DURATION_OF_ELEMENT <= LONG:
+            return
+        self._operations = tracer.operations
+        if any(watch.is_flag for watch in outside.watches[first_watch:]) or handlers(tracer):
+            with contextlib.suppress(Unsupported):
+                self.chain.token.replace(
+                    self._maker(Snapshot(tracer, True), True, False)(self.chain.token.value)
+                )
+
+    @property
+    def missed_flags(self) -> bool:
+        """Whether a flag is read after a long loop that could not hand the call over."""
+        if self._watches_before_blind_loop is None or self._tracer.outside.on_gpu:
+            return False
+        return any(watch.is_flag for watch in self._tracer.outside.watches[self._watches_before_blind_loop :])
+
+    def _maker(
+        self, snapshot: Snapshot, can_go_on: bool, rereads: bool
+    ) -> Callable[[Instruction], Instruction]:
+        tracer = self._tracer
         values, _, kinds = snapshot.boundary.module("values", None)
         site = len(self._taken)
         self._taken.append(_Taken(snapshot, values, kinds, can_go_on))
-        outside.watches_all = True  # what is read after the loop must not be stale either
         # The tokens put the effects so far before it.
-        operands = any_of(tracer.failures) or ops.literal(False), *values.entry.results, *effects.tokens
+        operands = (
+            any_of(tracer.failures) or ops.literal(False),
+            *values.entry.results,
+            *tracer.effects.tokens,
+        )
         return lambda token: safepoint(token, *operands, site=site, rereads=rereads)
 
     def _may_have_to_go_on(self, state: Snapshot) -> bool:
@@ -83,7 +137,8 @@ class Safepoints:
         sites = {number: self._site(self._taken[number], epilogue) for number in numbers}
         end = Site(epilogue.showing(), epilogue.closing, [f"result = {epilogue.result}"], False, True)
         watches = self._watches() if any(site.can_go_on for site in sites.values()) else []
-        names = list(tracer.draws.generators), tracer.effects.run, tracer.effects.journal
+        parameters = [name for name, _ in tracer.outside.inputs]
+        names = parameters, list(tracer.draws.generators), tracer.effects.run, tracer.effects.journal
         entry = Computation(entry.name, entry.parameters, ops.tuple_(*entry.results, token))
         pauses = Pauses(sites, end, watches, *names, module.failure is not None)
         return dataclasses.replace(module, entry=entry), pauses
@@ -94,10 +149,9 @@ class Safepoints:
         if not self._tracer.prints:  # the log may have taken them over
             snapshot.stores = [store for store in snapshot.stores if store.how is not stores.say]
         closing = epilogue.later_prints if snapshot.has_logged else []
-        arguments = {result: outside.inputs[number][0] for result, number in values.aliases.items()}
         has_effects = bool(snapshot.stores or closing or self._tracer.effects.exchanges)
         lines = snapshot.showing(), closing, snapshot.framing
-        return Site(*lines, can_go_on, has_effects, kinds, values.layouts, arguments)
+        return Site(*lines, can_go_on, has_effects, kinds, values.layouts, values.aliases)
 
     def _watches(self) -> list[Watch]:
         outside = self._tracer.outside

@@ -7,6 +7,10 @@ import operator
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tracejit.ops.safepoints import MAX_FLAGS
 from tracejit.tracing import stores
 from tracejit.tracing.stores import Store
 from tracejit.tracing.watches import WHOLE, is_unchanged
@@ -52,6 +56,32 @@ class Shown:
         elif store.how is operator.setitem:
             store.owner.pop(store.key, None)
         return store
+
+
+class ShownArrays:
+    """Writes the values that a loop keeps away from their arguments' memory. Others may write there too."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[NDArray[Any], NDArray[Any]]] = {}
+
+    def update(self, argument: NDArray[Any], value: NDArray[Any]) -> None:
+        """Nothing may change `value` afterwards."""
+        _, last = self._last.get(id(argument), (None, None))
+        if last is None:
+            argument[...] = value
+        else:
+            np.copyto(argument, value, where=_differ(value, last) & ~_differ(argument, last))
+        self._last[id(argument)] = argument, value
+
+    def have_flags_changed(self) -> bool:
+        return any(x.size <= MAX_FLAGS and _differ(x, last).any() for x, last in self._last.values())
+
+
+def _differ(first: NDArray[Any], second: NDArray[Any]) -> Any:
+    """In their bits."""
+    if first.dtype.kind == "c":
+        return _differ(first.real, second.real) | _differ(first.imag, second.imag)
+    return first.view(f"u{first.itemsize}") != second.view(f"u{first.itemsize}")
 
 
 def _original(store: Store) -> Any:

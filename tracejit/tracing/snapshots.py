@@ -14,7 +14,7 @@ import numpy as np
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, Scalar, find_rule
 from tracejit.tracing import resuming
-from tracejit.tracing.bytecode import EMPTY, EXTRA_SLOTS, Step, variable_names
+from tracejit.tracing.bytecode import EMPTY, EXTRA_SLOTS, Span, Step, variable_names
 from tracejit.tracing.counting import Counter
 from tracejit.tracing.error_state import ERROR_STATE
 from tracejit.tracing.filters import Block
@@ -33,12 +33,20 @@ _ERROR_STATE_NAMES = np.errstate.__enter__.__globals__
 
 
 def handlers(tracer: Tracer) -> list[Frame]:
-    """The frames that would act on an exception from the innermost. NumPy's would only undo nothing."""
-    return [
-        frame
-        for frame in tracer.frames
-        if _step(frame).handler and frame.function.__globals__ is not _ERROR_STATE_NAMES
+    """The frames that would act on an exception from the innermost."""
+    return [frame for frame in tracer.frames if _step(frame).handler and not _only_restores_settings(frame)]
+
+
+def _only_restores_settings(frame: Frame) -> bool:
+    """The error state and the warning filters, which compiled code never really changes."""
+    if frame.function.__globals__ is _ERROR_STATE_NAMES:
+        return True
+    actions = [step.action for step in frame.steps]
+    exits = [
+        x for x in frame.stack if type(x) is MethodType and getattr(x.__func__, "__name__", "") == "__exit__"
     ]
+    is_ours = exits and all(type(method.__self__) in (np.errstate, Block) for method in exits)
+    return bool(is_ours) and actions.count("enter_handler") == actions.count("exit_context")
 
 
 def _position(frame: Frame) -> int:
@@ -80,6 +88,7 @@ class Snapshot(Rebuilder):
 
     def _activation(self, frame: Frame, position: int, has_state: bool = True, goes_on: bool = True) -> str:
         step, variables, stack = frame.steps[position], "None", "()"
+        span = step.span
         if has_state:
             handler = None if goes_on else step.handler
             live = frame.flow.live[handler.target if handler else position]
@@ -88,9 +97,13 @@ class Snapshot(Rebuilder):
             if frame.function.__globals__ is _ERROR_STATE_NAMES:  # of a decorator, which has a token
                 token = Text(_entered, (self._tracer.errors.modes_of(frame),), {})
                 values = [token if value is ERROR_STATE else value for value in values]
-            held = [*frame.stack, *[EMPTY] * (EXTRA_SLOTS if step.action == "take" else 0)]
+            held = frame.stack[:]
+            if step.action == "take":  # the next item is known to be there, and may have been taken already
+                item = () if type(held[-1]) is Counter else held.pop()
+                held += [*[EMPTY] * EXTRA_SLOTS, *item]
+                span = Span(span.end, span.end) if item else span
             variables, stack = self._slots(values), self._slots(held[: handler.depth] if handler else held)
-        fixed = map(self._constant, (frame.code, frame.function.__globals__, step.span, step.source.line))
+        fixed = map(self._constant, (frame.code, frame.function.__globals__, span, step.source.line))
         return f"{self._constant(resuming.Activation)}({', '.join(fixed)}, {variables}, {stack})"
 
     def _slots(self, values: Sequence[Any]) -> str:

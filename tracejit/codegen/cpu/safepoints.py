@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tracejit.codegen.cpu import effects, symbols
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Variable
+from tracejit.ops import dynamic_update_slice, fusion
 from tracejit.ops.safepoints import Verdict, safepoint
-from tracejit.ops.ufunc_call import is_host_call
 from tracejit.passes.buffers import walk
+from tracejit.passes.hazards import is_risky_call
 
 if TYPE_CHECKING:
     from tracejit.codegen.cpu.steps import Steps
-    from tracejit.passes.buffers import Step
+    from tracejit.passes.buffers import Place, Step
 
 # The clock is read after about this many instructions.
 CLOCK_COST = 500_000
@@ -27,6 +30,13 @@ def is_in(loop: Step) -> bool:
     return any(step.instruction.op is safepoint for step in loop.bodies[0])
 
 
+def _read(step: Step) -> Sequence[Place]:
+    """An update of a whole array does not read the old one. A loop or a branch reads through its steps."""
+    update = step.instruction.attrs["calls"].root if step.instruction.op is fusion else step.instruction
+    is_whole = update.op is dynamic_update_slice and update.operands[1].dims == update.dims
+    return () if step.bodies else step.operands[1:] if is_whole else step.operands
+
+
 class Safepoints:
     def __init__(self, steps: Steps) -> None:
         self._steps, self._function = steps, steps.function
@@ -34,24 +44,24 @@ class Safepoints:
         self._times = self._function.words([self._function.constant(I64, 0)] * 2)
 
     def spend(self, loop: Step, cost: float) -> None:
-        """At the end of a trip. A call through Python may take any time."""
-        if any(
-            is_host_call(step.instruction) and not effects.is_native(step) for step in walk(loop.bodies[0])
-        ):
+        """At the end of a trip. A library's routine may take any time."""
+        if any(is_risky_call(x.instruction) and not effects.is_native(x) for x in walk(loop.bodies[0])):
             cost = CLOCK_COST
         self._budget.set(self._budget.get() - int(min(cost, CLOCK_COST)))
 
     def emit(self, step: Step) -> float:
         function, steps = self._function, self._steps
+        steps._pointer(step.results[0].allocation).store(function.constant(I8, 0))
+        if not steps.open_loops:  # it is between long stretches of other work
+            self._look(step)
+            return 1
         with function.if_(self._budget.get() <= 0, rare=True):
             self._budget.set(CLOCK_COST)
             if step.instruction.attrs.get("rereads"):
                 self._forget_arguments()
             function.module.declare("tracejit_is_due", I32, [POINTER], _CLOCK_ATTRIBUTES)
             with function.if_(function.call(I32, "tracejit_is_due", self._times).ne(0), rare=True):
-                steps._fail_if(steps._is_true(step.operands[1]))
                 self._look(step)
-        steps._pointer(step.results[0].allocation).store(function.constant(I8, 0))
         return 1
 
     def _forget_arguments(self) -> None:
@@ -59,10 +69,20 @@ class Safepoints:
         for pointer in self._steps.buffers.values():
             self._function.do(f'call void asm sideeffect "", "r,~{{memory}}"({pointer})')
 
+    def _idle_arguments(self, point: Step) -> list[int]:
+        """Those that nothing will read from here on, as the program has their values elsewhere."""
+        assignment, start = self._steps.unit.assignment, (*self._steps.open_loops, point)[0].instruction
+        later = itertools.dropwhile(lambda step: step.instruction is not start, walk(assignment.steps))
+        read = {place.allocation for step in later for place in _read(step)}
+        return sorted(each.slot or 0 for each in assignment.written - read)
+
     def _look(self, step: Step) -> None:
         function, steps, values = self._function, self._steps, step.operands[2:]
+        steps._fail_if(steps._is_true(step.operands[1]))
         layouts = [(place.shape, place.strides) for place in values]
-        call = steps._symbol(symbols.look_record(step.instruction.attrs["site"], layouts))
+        call = steps._symbol(
+            symbols.look_record(step.instruction.attrs["site"], layouts, self._idle_arguments(step))
+        )
         (verdict := function.allocate("i8")).store(function.constant(I8, 0))
         arrays = [(place.allocation, place.offset) for place in values]
         function.module.declare("tracejit_look", I32, [POINTER] * 3, _LOOK_ATTRIBUTES)

@@ -90,13 +90,14 @@ def _make_call_record(
     return ctypes.addressof(call), call
 
 
-def look_record(site: int, arrays: Iterable[tuple[Shape, Iterable[int]]]) -> Recipe:
+def look_record(site: int, arrays: Iterable[tuple[Shape, Iterable[int]]], idle: Iterable[int]) -> Recipe:
     """The `Call` of a safepoint, given the shape and strides of its values."""
-    return "look record", site, tuple((*_plain(shape), tuple(map(int, strides))) for shape, strides in arrays)
+    layouts = tuple((*_plain(shape), tuple(map(int, strides))) for shape, strides in arrays)
+    return "look record", site, layouts, tuple(idle)
 
 
-def _make_look_record(site: int, layouts: Any) -> tuple[int, object]:
-    call = host_calls.describe(safepoints.callback(site), len(layouts), [*layouts, ("B", (), ())])
+def _make_look_record(site: int, layouts: Any, idle: tuple[int, ...]) -> tuple[int, object]:
+    call = host_calls.describe(safepoints.callback(site, idle), len(layouts), [*layouts, ("B", (), ())])
     return ctypes.addressof(call), call
 
 
