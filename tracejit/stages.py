@@ -84,7 +84,7 @@ def _careful_run(program: Program, arguments: str) -> list[str]:
     Python runs handlers after a call but not after unpacking, so they wait for the call of `id`.
     """
     epilogue = ["if pause: result = pause.finish(results)", "else:", *_indented(program.epilogue)]
-    undo = ["if results is not None:", *_indented(program.undo)] if program.undo else []
+    undo = ["if results is not Stopped:", *_indented(program.undo)] if program.undo else []
     ending = [
         "pause = paused and paused.pop(this_frame(), None)",
         "if type(results) is tuple:",
@@ -95,7 +95,7 @@ def _careful_run(program: Program, arguments: str) -> list[str]:
     return [
         "try:",
         *_indented([*_call(program, f"[results] = starmap(execute, (({arguments}),))"), "id(None)"]),
-        "except Stopped: pass",
+        "except Stopped: results = Stopped",
         "finally:",
         *_indented(ending),
         "if type(results) is tuple: return result",
@@ -135,7 +135,7 @@ def compile_program(
     body = _careful_run(program, arguments) if is_careful else _run(program, arguments)
     after = [
         "rest = pause.resume if pause and pause.checkpoint else None",
-        "if rest and results is None:",
+        "if results is Stopped:",
         "  owner.hits += 1",
         "  return rest()",
         *program.replay,

@@ -139,6 +139,7 @@ def test_a_long_stream_takes_bounded_memory_and_cannot_start_again(monkeypatch):
             pass
 
     monkeypatch.setattr(journal, "MAX_BYTES", 1000)
+    monkeypatch.setattr("tracejit.tracing.pausing.Pause._is_time_to_show", lambda *_: False)
     RUNNING_SUMS(Endless(), Endless(), np.zeros(3))
     tracemalloc.start()
     total = RUNNING_SUMS(Endless(), Endless(), np.zeros(3))

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import signal
+import sys
 import threading
 import traceback
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from tests.rules.harness import program
 from tests.tracing.test_resuming import noting
 from tests.trust.looks import at_look
 from tracejit import jit
+from tracejit.ops import host_call
 
 ENDLESS = 10**12
 X = np.arange(6.0)
@@ -164,6 +166,29 @@ def test_signals_never_come_between_the_writes_of_a_step_and_its_stores():
         signal.signal(signal.SIGALRM, previous)
     # As in plain Python, one may land in the microsecond between two statements.
     assert gaps.count(0) >= 15
+
+
+def test_a_timeout_in_a_host_call_is_not_taken_for_the_routines_failure():
+    @jit(strict=True)
+    def step(state):
+        state.u[1:] += 1
+        state.t += 1.0
+        return np.partition(state.u, 1) * 2
+
+    def profile(frame, event, _):
+        if (
+            event == "call"
+            and frame.f_code.co_filename == host_call.__file__
+            and frame.f_code.co_name != "run"
+        ):
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGUSR1)
+
+    step(state := SimpleNamespace(u=np.zeros(300), t=0.0))
+    with signal_at_look(0), pytest.raises(TimeIsUpError):
+        sys.setprofile(profile)
+        step(state)
+    assert state.u[1] == state.t == 1
 
 
 # Stop flags

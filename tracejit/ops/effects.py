@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.hlo import Instruction
+from tracejit.signals import is_from_handler
 
 PREFIX = "tracejit.effect."
 LIST = f"{PREFIX}list"  # a pure function of a list that has grown
@@ -113,7 +114,8 @@ def perform(handle: int, number: int, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return run.actions[number](*args, **kwargs)
     except Exception as error:
-        run.error = run.error or error.with_traceback(None)  # the frames hold views of the call's memory
+        if not is_from_handler(error):
+            run.error = run.error or error.with_traceback(None)  # the frames hold views of the call's memory
         raise
     finally:
         run.__enter__()

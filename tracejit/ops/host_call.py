@@ -31,6 +31,7 @@ from tracejit.ops import effects
 from tracejit.ops.checks import require
 from tracejit.ops.local_warnings import Filter, Filtered, as_errors, forget_shown
 from tracejit.ops.pure_routines import find_routine
+from tracejit.signals import is_from_handler
 
 Arrays = Sequence[NDArray[Any]]
 # Given a value, and the operands followed by the results, it stores the value if that has the right form.
@@ -263,13 +264,13 @@ def callback(target: str, config: str, count: int, shape: Shape, source: Source 
                     done = store(call(*arrays[:count]), arrays)
             else:
                 done = store(call(*arrays[:count]), arrays)
-        except Exception:
+        except BaseException as error:
+            if not isinstance(error, Exception) or is_from_handler(error):
+                # The arrays' memory is about to be freed, and the traceback must not lead to it.
+                traceback.clear_frames(error.__traceback__)
+                arrays = ()
+                raise
             done = False  # the plain function will raise it again
-        except BaseException as interruption:
-            # The arrays' memory is about to be freed, and the traceback must not lead to it.
-            traceback.clear_frames(interruption.__traceback__)
-            arrays = ()
-            raise
         finally:
             _ERROR_STATE.reset(state)
         if not done:

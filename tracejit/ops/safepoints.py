@@ -33,10 +33,13 @@ class Verdict(enum.IntFlag):
     STOP = 4  # with the exception that the look raises
 
 
-def _safepoint_shape(token: Shape, failed: Shape, *values: Shape, site: int, rereads: bool = False) -> Shape:
+def _safepoint_shape(
+    token: Shape, failed: Shape, *values: Shape, site: int, rereads: bool, is_prompt: bool
+) -> Shape:
     """Its token, which keeps safepoints alive and in order. Once the run has `failed`, the values are junk.
 
-    With `rereads`, the loop must keep reading its flags from the arguments' memory.
+    With `rereads`, the loop must keep reading its flags from the arguments' memory. If it `is_prompt`,
+    even an exception in the first trips must wait for a look.
     """
     require(token == failed == PRED, "starts with two pred[]")
     return PRED

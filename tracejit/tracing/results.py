@@ -254,7 +254,12 @@ class Epilogue(Rebuilder):
         self.keep_identities()
 
     def effects(self) -> list[str]:
-        return [*(f"{self._constant(how)}({', '.join(names)})" for how, *names in self.stores), *self.closing]
+        return [*map(self._line, self.stores), *self.closing]
+
+    def _line(self, store: Store) -> str:
+        how, owner, key, value = store
+        is_item = how is operator.setitem  # the usual store is spared a call
+        return f"{owner}[{key}] = {value}" if is_item else f"{self._constant(how)}({owner}, {key}, {value})"
 
     def _keep_apart(self, changed: set[int]) -> None:
         """Objects that were changed must be as distinct from their peers as they were in the trace."""

@@ -112,13 +112,14 @@ class Safepoints:
         values, _, kinds = snapshot.boundary.module("values", None)
         site = len(self._taken)
         self._taken.append(_Taken(snapshot, values, kinds, can_go_on))
+        is_prompt = bool(handlers(tracer) or tracer.effects.prints)
         # The tokens put the effects so far before it.
         operands = (
             any_of(tracer.failures) or ops.literal(False),
             *values.entry.results,
             *tracer.effects.tokens,
         )
-        return lambda token: safepoint(token, *operands, site=site, rereads=rereads)
+        return lambda token: safepoint(token, *operands, site=site, rereads=rereads, is_prompt=is_prompt)
 
     def _may_have_to_go_on(self, state: Snapshot) -> bool:
         """As plain Python: if something that it reads changes, or if it fails once it has shown effects."""

@@ -21,8 +21,8 @@ Location = tuple[int, Hashable]  # an object's id, and a key in it
 class Turn(type(RLock())):  # type: ignore[misc]
     """A call holds its own turn until it has stored. No interrupt can keep `with` from releasing a C lock."""
 
-    ahead: Sequence[Turn] = ()  # the turns that it is waiting for
-    is_over = False
+    __slots__ = ("ahead",)
+    ahead: Sequence[Turn] | None  # the turns that it is waiting for, or None once it is over
     patience = -1.0  # of the calls that wait for it, in seconds, or -1 for no limit
 
     def needs_this_thread(self) -> bool:
@@ -31,7 +31,7 @@ class Turn(type(RLock())):  # type: ignore[misc]
         while pending:
             if (turn := pending.pop())._is_owned():
                 return True
-            pending += (earlier := set(turn.ahead) - seen)
+            pending += (earlier := set(turn.ahead or ()) - seen)
             seen |= earlier
         return False
 
@@ -48,6 +48,7 @@ class Turn(type(RLock())):  # type: ignore[misc]
 class OpenEndedTurn(Turn):
     """For a program that may not end until another thread does something."""
 
+    __slots__ = ()
     patience = PATIENCE_SECONDS
 
 
@@ -59,7 +60,7 @@ class _Queues:
         self.lock, self.last, self.capacity = RLock(), dict[Location, Turn](), _MIN_CAPACITY
 
     def sweep(self) -> None:
-        self.last = {location: turn for location, turn in list(self.last.items()) if not turn.is_over}
+        self.last = {location: turn for location, turn in list(self.last.items()) if turn.ahead is not None}
         self.capacity = max(2 * len(self.last), _MIN_CAPACITY)
 
 
@@ -72,19 +73,20 @@ _ENDED = [0]
 
 def _wait(turn: Turn, *locations: Location) -> None:
     """Returns when the calls that came earlier for any of these locations are done."""
+    ahead: tuple[Turn, ...] = ()
+    turn.ahead = ahead
     with _queues.lock:
         last = _queues.last
         for location in locations:
-            if (other := last.get(location)) and not other.is_over and other is not turn:
-                turn.ahead = (*turn.ahead, other)
+            if location in last and (other := last[location]).ahead is not None and other is not turn:
+                turn.ahead = ahead = (*ahead, other)
             last[location] = turn
         if len(last) > _queues.capacity:
             _queues.sweep()
-    if turn.ahead:
-        for other in turn.ahead:
-            if not other.needs_this_thread():
-                other.await_end()
-        turn.ahead = ()
+    for other in ahead:
+        if not other.needs_this_thread():
+            other.await_end()
+    turn.ahead = ()
 
 
 class Turns:
@@ -115,5 +117,5 @@ class Turns:
             *(f"    {line}" for line in attempt),
             "  finally:",
             "    ended[0] += 1",
-            "    turn.is_over = True",
+            "    turn.ahead = None",
         ]

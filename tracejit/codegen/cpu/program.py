@@ -67,9 +67,9 @@ def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
 def _call_run(
     main: Function, buffers: Sequence[Value], saved: Sequence[Place], failure_slot: int | None
 ) -> None:
-    """`run` takes the buffers, and then a log for each argument that has to be undone if it fails."""
+    """`run` takes the buffers, and then a log for each argument to undo if it fails or raises."""
     logs = [ArgumentLog.opened(argument, buffers[argument.allocation.slot or 0]) for argument in saved]
     status = main.call(I32, "run", *buffers, *(each.log for each in logs))
     for log in logs:
-        log.close(undo=status.eq(0) & buffers[failure_slot or 0].load(I8).ne(0))
+        log.close(undo=status.ne(0) | buffers[failure_slot or 0].load(I8).ne(0))
     main.return_(status)

@@ -10,6 +10,7 @@ from tracejit.codegen.cpu import effects, symbols
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Variable
 from tracejit.ops import dynamic_update_slice, fusion
 from tracejit.ops.safepoints import Verdict, safepoint
+from tracejit.ops.ufunc_call import is_host_call
 from tracejit.passes.buffers import walk
 from tracejit.passes.hazards import is_risky_call
 
@@ -37,6 +38,10 @@ def _read(step: Step) -> Sequence[Place]:
     return () if step.bodies else step.operands[1:] if is_whole else step.operands
 
 
+def _calls_host(loop: Step) -> bool:
+    return any(is_host_call(step.instruction) for step in walk(loop.bodies[0]))
+
+
 class Safepoints:
     def __init__(self, steps: Steps) -> None:
         self._steps, self._function = steps, steps.function
@@ -60,7 +65,11 @@ class Safepoints:
             if step.instruction.attrs.get("rereads"):
                 self._forget_arguments()
             function.module.declare("tracejit_is_due", I32, [POINTER], _CLOCK_ATTRIBUTES)
-            with function.if_(function.call(I32, "tracejit_is_due", self._times).ne(0), rare=True):
+            # Until the first look, a signal's handler can cut a host call short.
+            is_prompt = step.instruction.attrs["is_prompt"] and _calls_host(steps.open_loops[-1])
+            is_early = self._times.load(I64).eq(0) & is_prompt
+            is_due = function.call(I32, "tracejit_is_due", self._times).ne(0)
+            with function.if_(is_early | is_due, rare=True):
                 self._look(step)
         return 1
 
