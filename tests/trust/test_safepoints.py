@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import signal
 import sys
 import threading
@@ -117,6 +118,29 @@ def test_a_loop_whose_handler_could_not_be_reached_is_not_compiled():
 
     with pytest.raises(tracejit.CompileError, match="an exception or a flag may stop"):
         jit(lambda x: list(map(inner, [x]))).lower(X)
+
+
+def test_a_loop_that_cannot_be_handed_over_is_refused_only_for_a_flag_that_may_end_it():
+    def solve(options, x):
+        while x[0] < 1000:
+            x = x + (2 if options.is_fast else 1)
+            if options.may_stop and options.stop:
+                break
+        return x
+
+    def each(options, x):
+        return [*map(solve, [options], [x])]
+
+    def steady(options, x):
+        for _ in itertools.repeat(None, 2):
+            while x[0] < 1000:
+                x = x + (2 if options.is_fast else 1)
+        return x
+
+    options = SimpleNamespace(is_fast=True, may_stop=True, stop=False)
+    assert jit(steady, strict=True)(options, np.zeros(30))[0] == 1000
+    with pytest.raises(tracejit.CompileError, match="an exception or a flag may stop"):
+        jit(each).lower(options, np.zeros(30))
 
 
 def test_an_array_that_is_written_after_the_loop_is_untouched():

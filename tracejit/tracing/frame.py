@@ -374,7 +374,7 @@ class Frame:
     def jump_if_false(self, target: int) -> Branch | None:
         return self._branch(definite(self.stack.pop()), self.position, target)
 
-    def _branch(self, condition: Any, if_true: int, if_false: int) -> Branch | None:
+    def _branch(self, condition: Any, if_true: int, if_false: int, is_test: bool = True) -> Branch | None:
         tracer = self.tracer
         condition = tracer.call(bool, condition) if is_growing(condition) else condition
         if isinstance(condition, Abstract) and not tracer.formulas.covers(condition):
@@ -394,9 +394,9 @@ class Frame:
             condition = bool(known)
         is_true = operators.truth(tracer, condition)
         self.position, skipped = (if_true, if_false) if is_true else (if_false, if_true)
-        if type(condition) is bool and tracer.outside.has_just_read_own_flag():
-            bodies = self.flow.loops.values()
-            tracer.safepoints.own_flag_tests += any(self.position in x and skipped not in x for x in bodies)
+        if is_test and self.is_users and tracer.guarded_iterators:
+            leaves = any(self.position in body and skipped not in body for body in self.flow.loops.values())
+            tracer.safepoints.note_known_test(skips_exit=leaves or only_raises(self.steps, skipped))
         return None
 
     def _rows(self, value: Any) -> Rows | None:
@@ -415,7 +415,7 @@ class Frame:
     def advance(self, end: int) -> Branch | None:
         """Finds out whether there is another item. `take` then leaves it on the stack."""
         if type(iterator := self.stack[-1]) is Counter:
-            if event := self._branch(iterator.has_next(), self.position, end):
+            if event := self._branch(iterator.has_next(), self.position, end, is_test=False):
                 return event._replace(ends_loop=True)
         elif (item := self.tracer.call(next, iterator, EMPTY)) is EMPTY:
             self.position = end

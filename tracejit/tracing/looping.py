@@ -192,7 +192,7 @@ class _Roller:
         self.initial: dict[Instruction, Instruction] = {}  # by placeholder
         self.most_trips: int | None = None
         self.counter = loop.counter
-        self.first_watch = self.own_flag_tests = 0  # the counts before the latest round
+        self.first_watch = self.first_exit = 0  # the counts before the latest round
         if counter := self.counter:
             assert isinstance(counter.position, int)
             if not counter.rows.is_endless:
@@ -212,9 +212,9 @@ class _Roller:
             region.apply(state)
             tracer.operations, rolled = operations, tracer.rolled
             before = region.outcome(state.paths)
-            self.first_watch, self.own_flag_tests = (
+            self.first_watch, self.first_exit = (
                 len(tracer.outside.watches),
-                tracer.safepoints.own_flag_tests,
+                len(tracer.safepoints.skipped_exits),
             )
             after = region.run(lambda: self._trips(state.paths))._replace(born=range(region.serial, 1 << 62))  # noqa: B023
             region.rewind()
@@ -356,8 +356,11 @@ class _Roller:
         """Gives the placeholder for its token, if the loop needs one."""
         tracer, outside = self.tracer, self.tracer.outside
         first_token = tracer.safepoints.chain.token.value
-        watches = outside.watches[self.first_watch :]
-        awaits_flag = not self._is_counted and any(watch.is_flag or is_endless for watch in watches)
+        watches, skipped = (
+            outside.watches[self.first_watch :],
+            tracer.safepoints.skipped_exits[self.first_exit :],
+        )
+        awaits_flag = bool(watches) if is_endless else bool(skipped) and any(x.is_flag for x in watches)
         self.region.restore(head)
         self.frame.enter(self.head, head.paths[self.head])
         try:
@@ -365,7 +368,7 @@ class _Roller:
             # The trace knows what an array that it has filled holds, so a test of that leaves no mark.
             is_filled = not self._is_counted and any(x.is_replaced and _is_constant(x.value) for x in arrays)
             is_hopeless = is_filled and (is_endless or self._has_unreachable_count)
-            if is_hopeless or tracer.safepoints.own_flag_tests > self.own_flag_tests:
+            if is_hopeless or any(skipped):
                 raise _OwnFlagError
             values = {storage.value for storage in arrays}
             rereads = is_filled or reads_flags(self._inside([going_on]), values, self.initial)

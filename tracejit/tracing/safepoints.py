@@ -47,9 +47,14 @@ class Safepoints:
         self._taken: list[_Taken] = []
         self.expects_flags = False  # every long loop gets its frames, as the call reads a flag after one
         self._watches_before_blind_loop: int | None = None
-        self.own_flag_tests = 0  # of a constant that the call has stored outside, for whether to leave a loop
+        # For each way out of a rolled loop that the trace knew not to take: whether by its own store.
+        self.skipped_exits: list[bool] = []
         self.has_endless_loop = False
         self._operations = 0  # before the last safepoint between unrolled trips
+
+    def note_known_test(self, skips_exit: bool) -> None:
+        is_own = self._tracer.outside.has_just_read_own_flag()
+        self.skipped_exits += [is_own] if skips_exit else []
 
     def at_head(self, awaits_flag: bool, rereads: bool) -> Callable[[Instruction], Instruction] | None:
         """What makes the present state's safepoint from its token, or None if it needs none.
