@@ -16,6 +16,7 @@ import tracejit
 from tests.rules.harness import program
 from tests.tracing.test_resuming import noting
 from tests.trust.looks import at_look
+from tests.trust.test_concurrency import holds_in_a_child
 from tracejit import jit
 from tracejit.ops import host_call
 
@@ -393,6 +394,35 @@ def test_what_follows_a_wait_is_read_after_it():
     flag, data = np.zeros(1, bool), np.zeros(3)
     with at_look(2, lambda: (data.fill(1), flag.fill(True)), every_trip=False):
         assert jit(wait, strict=True)(flag, data).tolist() == [2, 2, 2]
+
+
+def test_two_threads_run_loops_on_one_object_and_stop_each_other():
+    def run(state, own, other):
+        while not getattr(state, other) > 1000:
+            setattr(state, own, getattr(state, own) + 1.0)
+        setattr(state, own, getattr(state, own) + 1000.0)
+
+    state, function = SimpleNamespace(a=0.0, b=0.0), jit(run, strict=True)
+    threads = [threading.Thread(target=function, args=(state, *x), daemon=True) for x in ("ab", "ba")]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(30)
+    assert not any(thread.is_alive() for thread in threads) and min(state.a, state.b) >= 1000
+
+
+def test_a_child_of_another_thread_gets_its_handlers_back():
+    def look_for_handler():
+        found.append(holds_in_a_child(lambda: signal.getsignal(signal.SIGINT) is handler))
+
+    def fork_aside():
+        (thread := threading.Thread(target=look_for_handler)).start()
+        thread.join()
+
+    found, handler = [], signal.getsignal(signal.SIGINT)
+    with at_look(2, fork_aside):
+        jit(program("for i in range(300):\n    a += 1\nNone"), strict=True)(np.zeros(3))
+    assert found == [True] and signal.getsignal(signal.SIGINT) is handler
 
 
 # What others see

@@ -70,11 +70,13 @@ def callback(site: int, idle: Collection[int]) -> Callable[..., None]:
     """
 
     def look(*arrays: NDArray[Any]) -> None:
+        *values, verdict = arrays
         try:
             caller = sys._getframe(1)
-            caller.f_globals[HANDLER].look(caller, site, idle, arrays[:-1], arrays[-1])
+            caller.f_globals[HANDLER].look(caller, site, idle, values, verdict)
         finally:
-            arrays = ()  # a traceback must not lead to the call's memory
+            values.clear()  # a traceback must not lead to the call's memory
+            del arrays, verdict
 
     return look
 

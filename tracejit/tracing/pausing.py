@@ -78,10 +78,7 @@ class Pauses(NamedTuple):
         values: Sequence[NDArray[Any]],
         verdict: Any,
     ) -> None:
-        try:
-            verdict[()] = outcome = self._pause(caller).look(self.sites[site]._replace(idle=idle), values)
-        finally:
-            del values
+        verdict[()] = outcome = self._pause(caller).look(self.sites[site]._replace(idle=idle), values)
         if Verdict.STOP in outcome:
             del verdict
             raise Stopped
