@@ -16,7 +16,7 @@ import tracejit
 from tests.rules.harness import program
 from tests.tracing.test_resuming import noting
 from tests.trust.looks import at_look
-from tests.trust.test_concurrency import holds_in_a_child
+from tests.trust.test_concurrency import holds_in_a_child, started
 from tracejit import jit
 from tracejit.ops import host_call
 
@@ -396,19 +396,20 @@ def test_what_follows_a_wait_is_read_after_it():
         assert jit(wait, strict=True)(flag, data).tolist() == [2, 2, 2]
 
 
-def test_two_threads_run_loops_on_one_object_and_stop_each_other():
-    def run(state, own, other):
-        while not getattr(state, other) > 1000:
-            setattr(state, own, getattr(state, own) + 1.0)
-        setattr(state, own, getattr(state, own) + 1000.0)
+def test_another_thread_follows_a_loops_progress_and_then_stops_it():
+    @jit(strict=True)
+    def run(state):
+        while not state.stop:
+            state.u += 1
+            state.t += 1.0
 
-    state, function = SimpleNamespace(a=0.0, b=0.0), jit(run, strict=True)
-    threads = [threading.Thread(target=function, args=(state, *x), daemon=True) for x in ("ab", "ba")]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(30)
-    assert not any(thread.is_alive() for thread in threads) and min(state.a, state.b) >= 1000
+    state = SimpleNamespace(u=np.zeros(3), t=0.0, stop=False)
+    thread = started(lambda: run(state))
+    while thread.is_alive() and min(state.t, state.u[0]) < 1000:
+        thread.join(0.001)
+    state.stop = True
+    thread.join(30)
+    assert not thread.is_alive() and state.u[0] == state.t >= 1000 and run.cache_info().hits == 1
 
 
 def test_a_child_of_another_thread_gets_its_handlers_back():
