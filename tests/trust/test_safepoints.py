@@ -409,7 +409,7 @@ def test_another_thread_follows_a_loops_progress_and_then_stops_it():
         thread.join(0.001)
     state.stop = True
     thread.join(30)
-    assert not thread.is_alive() and state.u[0] == state.t >= 1000 and run.cache_info().hits == 1
+    assert not thread.is_alive() and state.u[0] == state.t >= 1000 and not run.cache_info().fallbacks
 
 
 def test_a_child_of_another_thread_gets_its_handlers_back():
