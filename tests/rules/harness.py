@@ -31,6 +31,7 @@ from tracejit.runtime.signature import Refusal
 COMPILE_ONE_IN = int(os.environ.get("COMPILE_ONE_IN", "50"))
 # Our math functions are within 3 ulp of the true value, and NumPy's within 4.
 MATH_ULP = 7
+_OF_DATA = re.compile("empty slice|All-NaN|Degrees of freedom|poorly conditioned")
 
 
 @functools.cache
@@ -54,7 +55,7 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
     slack:      for sums that round: the tolerance of `tracejit.comparison.difference`, in place of `ulp`.
     order:      whether the memory order of results must match.
     may_refuse: whether falling back is acceptable. It always is where NumPy raises, or warns that
-                it discards imaginary parts or that a slice is empty or all NaN.
+                it discards imaginary parts, that a slice is empty or all NaN, or that a fit is poor.
     compiled:   True or False to insist on machine code, or on the evaluator alone.
 
     Returns whether it was compiled. The arguments are copied, and never changed.
@@ -65,7 +66,7 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
         outline = repr((function.__doc__, [(type(x), np.shape(x)) for x in arrays(args)], len(args)))
         compiled = zlib.crc32(outline.encode()) % COMPILE_ONE_IN == 0
     want = _observe(function, args)
-    may_refuse |= want.discards or want.warns_of_slices
+    may_refuse |= want.discards or want.warns_of_data
     if want.error:
         function, may_refuse = _catching(function), True
         want = _observe(function, args)
@@ -95,7 +96,7 @@ class _Call(NamedTuple):
     args: tuple
     memories: list  # all of the memory that the arguments are views of
     discards: bool
-    warns_of_slices: bool
+    warns_of_data: bool
 
 
 def _catching(function):
@@ -120,8 +121,8 @@ def _observe(function, args):
         except Exception as raised:
             error = raised
     discards = any(each.category is np.exceptions.ComplexWarning for each in caught)
-    slices = any(re.search("empty slice|All-NaN|Degrees of freedom", str(each.message)) for each in caught)
-    return _Call(result, error, args, list(memories.values()), discards, slices)
+    of_data = any(_OF_DATA.search(str(each.message)) for each in caught)
+    return _Call(result, error, args, list(memories.values()), discards, of_data)
 
 
 def _observe_jitted(function, args, native):
@@ -163,7 +164,7 @@ def _assert_equivalent(got, want, ulp, slack, order):
         assert found.flags.writeable == wanted.flags.writeable, "writeability differs"
         if order and wanted.size:
             assert _steps(found) == _steps(wanted), f"strides {found.strides}, NumPy gives {wanted.strides}"
-    assert got.warns_of_slices == want.warns_of_slices, "the warnings differ"
+    assert got.warns_of_data == want.warns_of_data, "the warnings differ"
     assert _aliasing(got) == _aliasing(want), "aliasing differs"
 
 

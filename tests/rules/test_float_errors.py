@@ -50,7 +50,7 @@ def numpys_errors(ufunc, *numbers):
     return met[0]
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, "efdDbL"), ids=str)
+@pytest.mark.parametrize("dtype", [*map(np.dtype, "efdDbL")], ids=str)
 def test_no_fused_loop_misses_an_error(dtype):
     token = CURRENT.set(Tracer(Outside({})))
     rng, values = np.random.default_rng(0), special_values(dtype)

@@ -65,7 +65,7 @@ def _computation(
     reachable = [each.container for each in Survey(tracer.outside, [function]).containers.values()]
     stored = stored_items(tracer.outside, reachable)
     inputs = [placeholder(shape) for shape in shapes]
-    with unwatched():
+    with unwatched(), tracer.safepoints.left_out():
         root = _instruction(tracer.call(function, *map(_value, inputs)))
     SOURCE.set(source)
     if len(tracer.failures) > failures:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from tracejit import ops
@@ -55,6 +56,15 @@ class Safepoints:
     def note_known_test(self, skips_exit: bool) -> None:
         is_own = self._tracer.outside.has_just_read_own_flag()
         self.skipped_exits += [is_own] if skips_exit else []
+
+    @contextmanager
+    def left_out(self) -> Iterator[None]:
+        """For a pure function that an operation applies, which has no place to stop at."""
+        were_wanted, self.are_wanted = self.are_wanted, False
+        try:
+            yield
+        finally:
+            self.are_wanted = were_wanted
 
     def at_head(self, awaits_flag: bool, rereads: bool) -> Callable[[Instruction], Instruction] | None:
         """What makes the present state's safepoint from its token, or None if it needs none.
