@@ -58,7 +58,7 @@ def lowered(module: Module, taken: Shape, returned: Shape) -> Lowered:
         compacts=False,
         on_gpu=False,
     )
-    return Lowered(_fail, program, partial(standalone, module))
+    return Lowered(_fail, _fail, program, partial(standalone, module))
 
 
 def standalone(module: Module) -> Standalone:

@@ -113,7 +113,8 @@ class Jitted(Wrapper, Generic[P, R]):
         outcome = self._capture(args, kwargs, {})
         if isinstance(outcome, Refused):
             raise CompileError(self._message(outcome.cause, outcome.source))
-        return Lowered(self.__wrapped__, outcome, deferred(self.__wrapped__, args, kwargs, self._static))
+        standalone = deferred(self.__wrapped__, args, kwargs, self._static)
+        return Lowered(self.__wrapped__, self, outcome, standalone)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Report how this call compiles, or why it does not. The function is not run."""

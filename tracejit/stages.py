@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -165,9 +165,14 @@ class Lowered:
     """A function traced for one signature."""
 
     def __init__(
-        self, function: Callable[..., Any], program: Program, standalone: Callable[[], Standalone]
+        self,
+        function: Callable[..., Any],
+        jitted: Callable[..., Any],
+        program: Program,
+        standalone: Callable[[], Standalone],
     ) -> None:
         self._function = function
+        self._jitted = jitted
         self._standalone = standalone
         self._program = program
 
@@ -177,7 +182,7 @@ class Lowered:
 
     def compile(self, arch: str | None = None) -> Compiled:
         """An `arch` such as "sm_90" compiles for CUDA, and needs no GPU."""
-        return Compiled(self._function, self._program, self._standalone, arch)
+        return Compiled(self._function, self._jitted, self._program, self._standalone, arch)
 
 
 class Compiled:
@@ -186,6 +191,7 @@ class Compiled:
     def __init__(
         self,
         function: Callable[..., Any],
+        jitted: Callable[..., Any],
         program: Program,
         standalone: Callable[[], Standalone],
         arch: str | None = None,
@@ -193,8 +199,10 @@ class Compiled:
         self.hits = 0
         self._standalone = standalone
         self._function = function
+        self._jitted = jitted
+        self._error_conditions = program.error_conditions
         self._executable, bind = compile_program(program, arch)
-        self._run = bind(self._reject, self)
+        self._run = bind(self._miss, self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(*args, **kwargs)
@@ -204,7 +212,9 @@ class Compiled:
     ) -> Any:
         return (rest or plain(self._function, args, kwargs))(*args, **kwargs)
 
-    def _reject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
+    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not all(holds() for holds in self._error_conditions):
+            return self._jitted(*args, **kwargs)  # which compiles the checks that are now asked for
         wanted = ", ".join(str(parameter.shape) for parameter in self._executable.optimised.entry.parameters)
         given = ", ".join(
             f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
@@ -212,8 +222,7 @@ class Compiled:
         )
         raise TypeError(
             f"this code was compiled for the parameters ({wanted}), and does not fit the arguments ({given}):"
-            " a type, a shape, a memory layout, a value that it was specialised on, or the floating-point"
-            " errors that are to be reported differ."
+            " a type, a shape, a memory layout or a value that it was specialised on differs."
             " Lower the function again, or call it directly."
         )
 

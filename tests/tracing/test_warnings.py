@@ -271,3 +271,18 @@ def test_a_module_that_the_function_imports_gives_its_warning(tmp_path, monkeypa
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.warns(UserWarning, match="old"):
         tracejit.jit(program("import warns_on_import\na + warns_on_import.VALUE"), strict=True)(CLEAN)
+
+
+def test_code_compiled_ahead_follows_the_settings_of_each_call():
+    zeros = np.zeros(3)
+    with warnings.catch_warnings():
+        warnings.resetwarnings()
+        compiled = tracejit.jit(lambda x: 1 / x).lower(zeros).compile()
+        warnings.simplefilter("error")
+        assert compiled(zeros + 2).tolist() == [0.5] * 3
+        with pytest.raises(RuntimeWarning, match="divide by zero"):
+            compiled(zeros)
+        with np.errstate(all="ignore"):
+            assert compiled(zeros).tolist() == [np.inf] * 3
+        with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+            compiled(zeros)

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 import re
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,7 @@ class Program(NamedTuple):
     compacts: bool  # the epilogue calls the builtins of `runtime.compaction`
     on_gpu: bool
     may_warn: bool = False  # it may fail in order that the plain function warns
+    error_conditions: Sequence[Callable[[], bool]] = ()  # what the guards ask of the error state and filters
 
     def refused(self, cause: str) -> "Refused":
         return _refusal(self.script, self.layouts, cause, None)
@@ -175,8 +176,9 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     must_finish = bool(closing and (module.aliases or tracer.effects or tracer.draws))
     after = [*epilogue.lines, *closing, f"result = {epilogue.result}"]
     effects = before, undo, tracer.effects.replay(), tracer.effects.context, after, must_finish, turns, pauses
-    needs = outside.boundary.compacts, outside.on_gpu, tracer.may_warn or tracer.errors.is_watching
-    return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs)
+    needs = outside.boundary.compacts, outside.on_gpu
+    errors = tracer.may_warn or tracer.errors.is_watching, tracer.errors.conditions
+    return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs, *errors)
 
 
 def _refusal(

@@ -62,6 +62,7 @@ class ErrorState:
         # By the id of each `np.errstate`, or of its frame where it is a decorator, in the order of entry.
         self._entered: dict[int, tuple[Any, dict[str, str]]] = {}
         self._answers: dict[Any, Any] = {}
+        self.conditions: list[Callable[[], bool]] = []  # on the caller's modes and filters
 
     def take_over_from_caller(self) -> None:
         """The program is for the caller's modes and filters. Without this, it is for none."""
@@ -94,6 +95,7 @@ class ErrorState:
 
     def _guard_filters(self, answer: Errors, ask: Callable[[], Errors]) -> None:
         constant, guard = self._script.constant, _Guard(answer, ask, lambda: filters_in_force()[:])
+        self.conditions.append(guard.holds)
         # The module's dict is quicker than its attribute, and is never the view of one thread.
         now = f"{constant(vars(warnings))}[{constant('filters')}]"
         now = f"{constant(vars(warnings)['_get_filters'])}()" if ARE_CONTEXTUAL else now
@@ -106,6 +108,7 @@ class ErrorState:
             guard = _Guard(answer, lambda: question(np.geterr()), ERROR_STATE.get)  # type: ignore[arg-type]
             state, fitting, holds = map(self._script.constant, (ERROR_STATE.get, guard.fitting, guard.holds))
             if self._outer_modes:
+                self.conditions.append(guard.holds)
                 self._script.miss_if(f"{state}() is not {fitting}[0] and not {holds}()")
         return self._answers[key]
 
