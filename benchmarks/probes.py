@@ -57,10 +57,12 @@ def rarely_needed(x, y):
 
 
 def updates_through_a_view(x, y):
-    rows = x.reshape(-1, 10)
+    doubled = 2 * x
+    rows = doubled.reshape(-1, 10)
     for step in range(100):
         rows[step, 0] += y[step]
-        x[step * 3] *= 0.5
+        doubled[step * 3] *= 0.5
+    return doubled
 
 
 def sorted_by_key(x, y):
