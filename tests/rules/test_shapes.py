@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tracejit
 from tests.rules.harness import assert_refused, check, program
 from tests.rules.strategies import ORDERS, arrays, axes, axis, broadcasts_to, dtypes, shapes, spelled
 
@@ -111,7 +112,15 @@ def test_as_strided():
     assert_refused(program(source.format((3,), (8,))), np.arange(9.0)[::2], cause="reaches memory")
 
 
-def test_assigning_a_shape():
-    check(program("r = a + 1\nv = r[:]\nr.shape = 2, 3\nr[1] = 0\nr, v"), np.arange(6))
-    check(program("r = a + 1\nr.shape = 2, 3\nv = r[0]\nr.shape = 6\nr[1] = 0\nr, v"), np.arange(6))
+@pytest.mark.parametrize("steps", ["v = r[:]\nr.shape = 2, 3", "r.shape = 2, 3\nv = r[0]\nr.shape = 6"])
+def test_assigning_a_shape(steps):
+    function = program(f"r = a + 1\n{steps}\nr[1] = 0\nr, v")
+    is_deprecated = np.lib.NumpyVersion(np.__version__) >= "2.5.0"
+    check(function, np.arange(6), may_refuse=is_deprecated)
+    if is_deprecated:
+        with pytest.warns(DeprecationWarning, match="shape"), pytest.warns(tracejit.FallbackWarning):
+            tracejit.jit(function)(np.arange(6))
+
+
+def test_assigning_the_shape_of_an_argument():
     assert_refused(program("a.shape = 2, 3\na"), np.arange(6), cause="shape of an array from outside")
