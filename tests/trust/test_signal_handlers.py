@@ -134,13 +134,14 @@ def test_a_handler_that_returns_runs_once_and_may_replace_itself():
 
 def improve(x, state):
     try:
-        while x[0] < state.limit:
+        while True:  # CPython 3.13.0 leaves the last jump of any other `while` outside the `try`
+            if x[0] >= state.limit:
+                return "finished"
             x += 1
     except TimeoutError:
         return "stopped"
     finally:
         state.ends += 1
-    return "finished"
 
 
 @pytest.mark.parametrize("moment", ["Frame.load_attribute", "optimise", "_LLVMLock.__exit__"])

@@ -5,7 +5,7 @@ from the file, so the other writer's change never reaches it. That takes no luck
 """
 
 import mmap
-import os
+import tempfile
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Watched:
         for axis in order[::-1]:
             strides[axis], step = step, step * array.shape[axis]
         nbytes = step + -step % PAGE or PAGE
-        with os.fdopen(os.memfd_create("watched"), "r+b") as file:
+        with tempfile.TemporaryFile() as file:
             file.truncate(nbytes)
             self._file = mmap.mmap(file.fileno(), nbytes)
             self._private = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_COPY)
