@@ -74,6 +74,12 @@ class DeviceArray:
         return replace(self, pointer=shadow.ctypes.data, writeable=writeable, **layout)
 
 
+def host_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Ordinary memory with any strides."""
+    low, high = reach(shape, strides, dtype.itemsize)
+    return np.ndarray(shape, dtype, np.empty(high - low, np.uint8), -low, strides)
+
+
 def reach(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
     """Where an array's bytes begin and end, counted from its first element."""
     if 0 in shape:

@@ -20,6 +20,10 @@ def marked(update: Instruction) -> Instruction:
     return dataclasses.replace(update, attrs={**update.attrs, "in_place": True})
 
 
+def is_of_all(node: Instruction) -> bool:
+    return node.op is dynamic_update_slice and node.operands[1].dims == node.dims
+
+
 def of_all(array: Instruction, value: Instruction) -> Instruction:
     return dynamic_update_slice(array, value, *[literal(0, _INDEX)] * len(array.dims), in_place=True)
 

@@ -13,6 +13,7 @@ from operator import or_
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.control import PRED, elements, inlined
+from tracejit.ops.updates import is_of_all
 from tracejit.passes.access import origin
 from tracejit.passes.bodies import bodies_of, branch_aliases, has_control_flow, is_control, updated_parameters
 from tracejit.passes.patterns import requirements, uniform_value
@@ -31,8 +32,7 @@ def run(module: Module) -> Module:
 
 def _unwrapped(node: Instruction) -> Instruction | None:
     """An update of a whole argument has said whose memory it takes. Now it can fuse like any other value."""
-    is_whole = node.op is ops.dynamic_update_slice and node.operands[1].dims == node.dims
-    return node.operands[1] if is_whole and node.shape.size > 1 else None
+    return node.operands[1] if is_of_all(node) and node.shape.size > 1 else None
 
 
 def _inverted(node: Instruction) -> Instruction | None:

@@ -17,6 +17,7 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.control import elements
 from tracejit.ops.safepoints import holds_safepoint
+from tracejit.ops.updates import is_of_all
 from tracejit.passes.bodies import is_in_place, rewrites_from_itself
 from tracejit.passes.patterns import Window, contains, fixed_window
 from tracejit.passes.reopening import rewrite_control
@@ -35,7 +36,7 @@ def _on_copies(loop: Instruction, _: Computation) -> Sequence[Instruction] | Non
     if not chains:
         return None
     unmarked = {
-        update: update.operands[1] if _is_whole(update) else ops.dynamic_update_slice(*update.operands)
+        update: update.operands[1] if is_of_all(update) else ops.dynamic_update_slice(*update.operands)
         for chain in chains.values()
         for update in chain
     }
@@ -45,17 +46,13 @@ def _on_copies(loop: Instruction, _: Computation) -> Sequence[Instruction] | Non
     return results
 
 
-def _is_whole(update: Instruction) -> bool:
-    return update.operands[1].dims == update.dims
-
-
 def _dense_updates(loop: Instruction, slot: int) -> list[Instruction]:
     """The updates that a trip makes to an argument, if they are worth a copy and stay where they are."""
     body: Computation = loop.attrs["body"]
     updates: list[Instruction] = []
     value = body.results[slot]
     while value.op is ops.dynamic_update_slice and is_in_place(value) and fixed_window(value) is not None:
-        if _is_whole(value):
+        if is_of_all(value):
             return [*updates, value] if value.shape.size > 1 else []
         updates.append(value)
         value = value.operands[0]
@@ -71,7 +68,7 @@ def _copied_back(argument: Instruction, copy: Instruction, updates: Sequence[Ins
         assert window is not None
         if not any(contains(earlier, window) for earlier in done):
             bounds = tuple((axis.start, axis.stop, 1) for axis in window)
-            part = copy if _is_whole(update) else ops.slice_(copy, slice=bounds)
+            part = copy if is_of_all(update) else ops.slice_(copy, slice=bounds)
             starts = (ops.literal(axis.start, np.int64) for axis in window)
             argument = ops.dynamic_update_slice(argument, part, *starts, in_place=True)
             done.append(window)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracejit.device_arrays import host_array
 from tracejit.hlo import Instruction
 from tracejit.rules import moves
 from tracejit.rules.bounded import Sizes
@@ -38,9 +39,7 @@ def trimmed(axes: Dims, array: NDArray[Any], extents: Sequence[Any]) -> NDArray[
 
 def _with_strides(array: NDArray[Any], strides: Dims) -> NDArray[Any]:
     """A copy that is a view, with gaps or backwards, as the real array is."""
-    reaches = [max(size - 1, 0) * stride for size, stride in zip(array.shape, strides)]
-    memory = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
-    view = np.ndarray(array.shape, array.dtype, memory, -sum(min(reach, 0) for reach in reaches), strides)
+    view = host_array(array.shape, strides, array.dtype)
     view[...] = array
     return view
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Modes = Mapping[str, str]  # as `np.geterr` gives them
 
 ERROR_STATE: ContextVar[Any] = vars(umath)["_extobj_contextvar"]
+ERROR_STATE_NAMES = np.errstate.__enter__.__globals__
 _MODES = ("ignore", "warn", "raise", "call", "print", "log")
 
 
@@ -162,16 +163,13 @@ def _make_state(tracer: Tracer, /, call: Any = None, **modes: Any) -> tuple[tupl
 def _set_state(tracer: Tracer, method: Any, variable: Any, state: Any, /) -> Any:
     """A state lasts as long as its `with` or its frame, which every path keeps for itself."""
     frame = tracer.frames[-1] if tracer.frames else None
-    if variable is not ERROR_STATE or frame is None or frame.function.__globals__ is not _NUMPY_NAMES:
+    if variable is not ERROR_STATE or frame is None or frame.function.__globals__ is not ERROR_STATE_NAMES:
         raise Unsupported(f"{describe(method)} cannot be compiled")
     if method is ContextVar.set:
         is_decorator = frame.function is not np.errstate.__enter__
         owner = frame if is_decorator else filters.entered(tracer, frame.variables[0])
         tracer.errors.enter(owner, dict(state))
     return ERROR_STATE  # stands for the token, which `errstate` compares with None
-
-
-_NUMPY_NAMES = np.errstate.__enter__.__globals__
 
 
 @model(np.geterr)

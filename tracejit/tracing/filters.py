@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -78,8 +78,11 @@ class Block:
 def managers(tracer: Tracer) -> list[Any]:
     """Those whose `with` has not ended. It keeps their `__exit__` on the stack for as long as it lasts."""
     frames = [*tracer.frames, *(frame for frame in tracer.generators if not frame.finished)]
-    held = (value for frame in dict.fromkeys(frames) for value in frame.stack)
-    methods = (value for value in held if type(value) is MethodType)
+    return managers_on(value for frame in dict.fromkeys(frames) for value in frame.stack)
+
+
+def managers_on(stack: Iterable[Any]) -> list[Any]:
+    methods = (value for value in stack if type(value) is MethodType)
     return [method.__self__ for method in methods if getattr(method.__func__, "__name__", "") == "__exit__"]
 
 

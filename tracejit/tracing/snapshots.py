@@ -16,8 +16,8 @@ from tracejit.rules import Abstract, Scalar, find_rule
 from tracejit.tracing import resuming
 from tracejit.tracing.bytecode import EMPTY, EXTRA_SLOTS, Span, Step, variable_names
 from tracejit.tracing.counting import Counter
-from tracejit.tracing.error_state import ERROR_STATE
-from tracejit.tracing.filters import Block
+from tracejit.tracing.error_state import ERROR_STATE, ERROR_STATE_NAMES
+from tracejit.tracing.filters import Block, managers_on
 from tracejit.tracing.generators import Generator
 from tracejit.tracing.heap import is_instance
 from tracejit.tracing.models import MODELS
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from tracejit.tracing.tracer import Tracer
 
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__dict__")
-_ERROR_STATE_NAMES = np.errstate.__enter__.__globals__
 
 
 def handlers(tracer: Tracer) -> list[Frame]:
@@ -39,13 +38,11 @@ def handlers(tracer: Tracer) -> list[Frame]:
 
 def _only_restores_settings(frame: Frame) -> bool:
     """The error state and the warning filters, which compiled code never really changes."""
-    if frame.function.__globals__ is _ERROR_STATE_NAMES:
+    if frame.function.__globals__ is ERROR_STATE_NAMES:
         return True
     actions = [step.action for step in frame.steps]
-    exits = [
-        x for x in frame.stack if type(x) is MethodType and getattr(x.__func__, "__name__", "") == "__exit__"
-    ]
-    is_ours = exits and all(type(method.__self__) in (np.errstate, Block) for method in exits)
+    managers = managers_on(frame.stack)
+    is_ours = managers and all(type(manager) in (np.errstate, Block) for manager in managers)
     return bool(is_ours) and actions.count("enter_handler") == actions.count("exit_context")
 
 
@@ -94,7 +91,7 @@ class Snapshot(Rebuilder):
             live = frame.flow.live[handler.target if handler else position]
             assert len(frame.variables) == len(variable_names(frame.code))
             values = [value if live >> n & 1 else None for n, value in enumerate(frame.variables)]
-            if frame.function.__globals__ is _ERROR_STATE_NAMES:  # of a decorator, which has a token
+            if frame.function.__globals__ is ERROR_STATE_NAMES:  # of a decorator, which has a token
                 token = Text(_entered, (self._tracer.errors.modes_of(frame),), {})
                 values = [token if value is ERROR_STATE else value for value in values]
             held = frame.stack[:]

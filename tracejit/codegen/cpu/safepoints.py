@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from tracejit.codegen.cpu import effects, symbols
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Variable
-from tracejit.ops import dynamic_update_slice, fusion
+from tracejit.ops import fusion
 from tracejit.ops.safepoints import Verdict, safepoint
 from tracejit.ops.ufunc_call import is_host_call
+from tracejit.ops.updates import is_of_all
 from tracejit.passes.buffers import walk
 from tracejit.passes.hazards import is_risky_call
 
@@ -34,8 +35,7 @@ def is_in(loop: Step) -> bool:
 def _read(step: Step) -> Sequence[Place]:
     """An update of a whole array does not read the old one. A loop or a branch reads through its steps."""
     update = step.instruction.attrs["calls"].root if step.instruction.op is fusion else step.instruction
-    is_whole = update.op is dynamic_update_slice and update.operands[1].dims == update.dims
-    return () if step.bodies else step.operands[1:] if is_whole else step.operands
+    return () if step.bodies else step.operands[1:] if is_of_all(update) else step.operands
 
 
 def _calls_host(loop: Step) -> bool:

@@ -14,6 +14,7 @@ from tracejit.codegen.llvm import I32, I64, POINTER, Type, Value
 from tracejit.codegen.loops import Axis, Nest
 from tracejit.codegen.lowering import lower
 from tracejit.codegen.values import Values
+from tracejit.device_arrays import reach
 from tracejit.hlo import post_order
 from tracejit.passes.buffers import Allocation, Place, Step, copy_step
 
@@ -32,12 +33,12 @@ class ArgumentLog:
         """An empty log on the stack, for the array whose first element is at `data`."""
         function = data.function
         self = ArgumentLog(argument, function.allocate(f"[{ctypes.sizeof(Log)} x i8]", 16))
-        reaches = [(size - 1) * stride for size, stride in zip(argument.shape.dims, argument.strides)]
-        numbers = {"used": 0, "capacity": FIRST_BYTES, "marks": 0, "shift": self.shift}
-        for name, number in {**numbers, "span": sum(map(abs, reaches)) + self.itemsize}.items():
+        low, high = reach(argument.shape.dims, argument.strides, self.itemsize)
+        numbers = {"used": 0, "capacity": FIRST_BYTES, "marks": 0, "shift": self.shift, "span": high - low}
+        for name, number in numbers.items():
             self._field(name).store(function.constant(I64, number))
         self._field("entries").store(self._field("first"))
-        self._field("low").store(data.offset(sum(min(reach, 0) for reach in reaches)))
+        self._field("low").store(data.offset(low))
         return self
 
     def close(self, undo: Value) -> None:

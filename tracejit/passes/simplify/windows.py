@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tracejit import ops
 from tracejit.hlo import Instruction
+from tracejit.ops.updates import is_of_all
 from tracejit.passes.bodies import is_in_place
 from tracejit.passes.patterns import Window, contains, fixed_window, spread
 from tracejit.passes.simplify.movement import place_among, sorting_order
@@ -136,8 +137,7 @@ def forward_dynamic_slice(instruction: Instruction) -> Instruction | None:
 
 @simplifies(ops.dynamic_update_slice)
 def replace_whole(instruction: Instruction) -> Instruction | None:
-    update = instruction.operands[1]
-    return update if update.dims == instruction.dims and not is_in_place(instruction) else None
+    return instruction.operands[1] if is_of_all(instruction) and not is_in_place(instruction) else None
 
 
 @simplifies(ops.dynamic_update_slice)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import device_arrays
-from tracejit.device_arrays import DLPACK_CUDA, LEGACY_STREAM, DeviceArray
+from tracejit.device_arrays import DLPACK_CUDA, LEGACY_STREAM, DeviceArray, host_array
 from tracejit.runtime.cuda.makers import MAKERS
-from tracejit.runtime.cuda.queues import Queue, device_of, host_array
+from tracejit.runtime.cuda.queues import Queue, device_of
 
 
 class Exported:

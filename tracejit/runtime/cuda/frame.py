@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import ops
-from tracejit.device_arrays import DeviceArray, reach
+from tracejit.device_arrays import DeviceArray, host_array, reach
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.control import inlined
 from tracejit.ops.leaves import parameter_strides
 from tracejit.passes.buffers import Allocation
 from tracejit.runtime.cuda import write_back
 from tracejit.runtime.cuda.makers import note_write
-from tracejit.runtime.cuda.queues import Queue, host_array
+from tracejit.runtime.cuda.queues import Queue
 from tracejit.runtime.launch import overlap_refusal
 from tracejit.runtime.signature import Refusal, Signature
 

@@ -138,9 +138,3 @@ class Queue:
         low, high = reach(array.shape, array.strides, array.itemsize)
         if high:
             self.api.cuMemcpyDtoHAsync(array.ctypes.data + low, pointer + low, high - low, self.stream)
-
-
-def host_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Ordinary memory with any strides."""
-    low, high = reach(shape, strides, dtype.itemsize)
-    return np.ndarray(shape, dtype, np.empty(high - low, np.uint8), -low, strides)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.device_arrays import host_array
 from tracejit.errors import DeviceError
 from tracejit.passes.buffers import Place
 from tracejit.runtime.cuda import libraries as cu
@@ -17,7 +18,7 @@ from tracejit.runtime.cuda.device import Device
 from tracejit.runtime.cuda.libraries import made
 from tracejit.runtime.cuda.plan import Action
 from tracejit.runtime.cuda.products import Factor
-from tracejit.runtime.cuda.queues import Queue, host_array
+from tracejit.runtime.cuda.queues import Queue
 
 MIN_GRAPH_LAUNCHES = 8
 # A counted loop's graph holds about this many launches, and is used if it can be launched a few times.
