@@ -24,8 +24,8 @@ from benchmarks.report import duration
 from benchmarks.workloads import SIZES, WORKLOADS, Args
 from tracejit.comparison import arrays, snapshot
 from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of
-from tracejit.runtime.cuda import exports
-from tracejit.runtime.cuda.queues import Memory, Queue
+from tracejit.runtime.cuda import result_arrays
+from tracejit.runtime.cuda.queues import DeviceMemory, Queue
 
 COPY_BYTES = 1 << 30
 _OURS = DeviceArray(0, (0,), (1,), np.dtype(np.uint8), library="tracejit")
@@ -39,7 +39,7 @@ def _mapped(move: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _fetched(value: Any) -> Any:
-    return exports.to_host(borrow(value)) if is_on_device(value) else value
+    return result_arrays.to_host(borrow(value)) if is_on_device(value) else value
 
 
 def _on_device(function: Function, args: Args, put: Callable[[Any], Any]) -> Runner:
@@ -56,7 +56,7 @@ def _on_device(function: Function, args: Args, put: Callable[[Any], Any]) -> Run
 
 
 def _tracejit(function: Function, args: Args) -> Runner:
-    return _on_device(tracejit.jit(function, strict=True), args, lambda x: exports.to_device(x, _OURS))
+    return _on_device(tracejit.jit(function, strict=True), args, lambda x: result_arrays.to_device(x, _OURS))
 
 
 def _cupy(function: Function, args: Args) -> Runner:
@@ -101,7 +101,7 @@ PEERS = {"cupy": _cupy, "jax": _jax, "torch": _torch}
 def copy_bandwidth(nbytes: int) -> float:
     """Bytes read and written in a second."""
     with Queue([]) as queue:
-        source, target = Memory(queue, nbytes), Memory(queue, nbytes)
+        source, target = DeviceMemory(queue, nbytes), DeviceMemory(queue, nbytes)
 
         def copy() -> None:
             queue.api.cuMemcpyDtoDAsync(target.pointer, source.pointer, nbytes, queue.stream)

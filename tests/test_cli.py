@@ -7,7 +7,7 @@ import pytest
 
 from tracejit import ops
 from tracejit.cli import main
-from tracejit.hlo.parser import parse_module
+from tracejit.hlo.text.parser import parse_module
 
 TEXT = """HloModule m
 ENTRY main {

@@ -11,9 +11,10 @@ import numpy as np
 import tracejit
 from benchmarks.numpy_calls import CALLS, GROUPS, example
 from tracejit import ops
-from tracejit.hlo.parser import parse_module
-from tracejit.ops.ufunc_call import is_host_call
-from tracejit.passes import buffers, pipeline
+from tracejit.hlo.text.parser import parse_module
+from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.passes import pipeline
+from tracejit.passes.memory import buffer_assignment
 
 PAGE = Path(__file__).parents[1] / "docs" / "numpy.md"
 SIZE = 2000
@@ -77,7 +78,7 @@ def verdict(name):
         return FALLS_BACK
     if "custom-call(" not in text and " dot(" not in text:
         return FUSES  # the passes add calls for products alone
-    steps = buffers.walk(buffers.assign(pipeline.optimise(parse_module(text))).steps)
+    steps = buffer_assignment.walk(buffer_assignment.assign(pipeline.optimise(parse_module(text))).steps)
     calls = [step.instruction for step in steps if step.instruction.op is ops.custom_call]
     return HOST_CALL if any(map(is_host_call, calls)) else INNER_LOOP if calls else FUSES
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from tracejit import ops
 from tracejit.hlo import Kind, Op
 from tracejit.hlo.attributes import FRONTEND, declared
-from tracejit.ops.composite import Shorthand
+from tracejit.ops.composites.composite import Shorthand
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 HEAD = "| Function | Attributes | Result |\n|---|---|---|\n"

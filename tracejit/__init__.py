@@ -2,7 +2,7 @@
 
 from tracejit.building import build
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RankError, RecompileWarning
-from tracejit.hlo.scanner import ParseError
+from tracejit.hlo.text.scanner import ParseError
 from tracejit.importing import from_hlo
 from tracejit.jitted import jit
 from tracejit.rules import ShapedArray

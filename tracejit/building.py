@@ -5,11 +5,11 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.hlo import Module, Shape
-from tracejit.hlo.printer import identifier
-from tracejit.hlo.tuple_form import with_flat_root
+from tracejit.hlo.text.printer import identifier
+from tracejit.hlo.text.tuple_form import with_flat_root
 from tracejit.hlo.verifier import verify
 from tracejit.importing import lowered
-from tracejit.ops.direct import as_instruction
+from tracejit.ops.building.eager import as_instruction
 from tracejit.stages import Lowered
 
 

@@ -18,7 +18,7 @@ class CacheInfo(NamedTuple):
     currsize: int  # specialisations held
 
 
-class Entry(NamedTuple):
+class Specialisation(NamedTuple):
     """One generated function, bound twice. The two differ in what they do when a guard fails."""
 
     attempt: Callable[..., Any]  # returns MISS
@@ -61,20 +61,20 @@ class Cache:
         self.from_disk = 0
         self.refused = 0
         self.ints: dict[Hashable, set[int]] = {}
-        self._groups: dict[Hashable, tuple[Entry, ...]] = {}
-        self._hints: dict[Key, Entry] = {}
+        self._groups: dict[Hashable, tuple[Specialisation, ...]] = {}
+        self._hints: dict[Key, Specialisation] = {}
 
-    def candidates(self, key: Key) -> Iterator[Entry]:
+    def candidates(self, key: Key) -> Iterator[Specialisation]:
         if hint := self._hints.get(key):
             yield hint
         yield from self._groups.get(key.form, ())
 
-    def prefer(self, key: Key, entry: Entry) -> None:
+    def prefer(self, key: Key, entry: Specialisation) -> None:
         if len(self._hints) >= _MAX_HINTS:
             self._hints.clear()
         self._hints[key] = entry
 
-    def add(self, key: Key, entry: Entry) -> None:
+    def add(self, key: Key, entry: Specialisation) -> None:
         """Refusals go last, so that they never hide code that fits."""
         group = self._groups.get(key.form, ())
         if not entry.is_refusal:

@@ -13,9 +13,9 @@ from tracejit import importing, ops, settings
 from tracejit.comparison import difference
 from tracejit.errors import CompileError, DeviceError
 from tracejit.hlo import Shape
-from tracejit.hlo.parser import Parsed
-from tracejit.hlo.printer import module_text
-from tracejit.hlo.scanner import ParseError
+from tracejit.hlo.text.parser import Parsed
+from tracejit.hlo.text.printer import module_text
+from tracejit.hlo.text.scanner import ParseError
 from tracejit.runtime import disk_cache
 
 DIFFERENT, REFUSED = 1, 2

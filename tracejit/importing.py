@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.hlo import Module, Shape
-from tracejit.hlo.parser import Parsed, parse
+from tracejit.hlo.text.parser import Parsed, parse
 from tracejit.ops import untrusted
 from tracejit.stages import Lowered
-from tracejit.tracing import Program
-from tracejit.tracing.script import Script
+from tracejit.tracing import Traced
+from tracejit.tracing.outside.guard_script import Script
 from tracejit.tracing.standalone import Standalone
 
 
@@ -40,7 +40,7 @@ def lowered(module: Module, taken: Shape, returned: Shape) -> Lowered:
     """Its arguments and results are nested as `taken` and `returned` are."""
     script = Script()
     names = [script.variable() for _ in module.entry.parameters]
-    program = Program(
+    program = Traced(
         script=script,
         module=module,
         argument_types=(np.ndarray,) * len(names),

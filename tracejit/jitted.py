@@ -13,16 +13,16 @@ from types import MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from tracejit import settings, signals
-from tracejit.cache import MAX_SPECIALISATIONS, MISS, Cache, CacheInfo, Entry, Key, key_of
+from tracejit.cache import MAX_SPECIALISATIONS, MISS, Cache, CacheInfo, Key, Specialisation, key_of
 from tracejit.device_arrays import DeviceArray
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning, Unsupported
 from tracejit.explaining.remedies import remedy
-from tracejit.hlo import Source
+from tracejit.hlo import Location
 from tracejit.locks import COMPILING
 from tracejit.reloading import follow_reloads
 from tracejit.runtime.signature import Refusal
 from tracejit.stages import Lowered, compile_program, plain
-from tracejit.tracing import Program, Refused, Wrapper, capture
+from tracejit.tracing import Refused, Traced, Wrapper, capture
 from tracejit.tracing.standalone import deferred
 
 if TYPE_CHECKING:
@@ -96,13 +96,13 @@ class Jitted(Wrapper, Generic[P, R]):
         self.hits = self._fallbacks = 0
         self._cache = Cache()
         self._may_warn = False
-        self._warned: set[tuple[str, Source | None]] = set()
+        self._warned: set[tuple[str, Location | None]] = set()
         self._last_guards: tuple[Any, ...] | None = None
-        self._latest: Entry | None = None
-        self._previous: Entry | None = None
+        self._latest: Specialisation | None = None
+        self._previous: Specialisation | None = None
         self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
 
-    def _put_in_front(self, cache: Cache, entry: Entry) -> None:
+    def _put_in_front(self, cache: Cache, entry: Specialisation) -> None:
         """A refusal may fit more calls than it must, so it never goes in front of compiled code."""
         if cache is self._cache and not (entry.is_refusal and cache.compiled):
             latest, self._latest, self.__call__ = self._latest, entry, entry.front
@@ -127,9 +127,9 @@ class Jitted(Wrapper, Generic[P, R]):
         return explain_program(self._name, self.__wrapped__, outcome, tuple(kwargs))
 
     @signals.relayed
-    def _capture(self, args: Args, kwargs: Keywords, ints: dict[Any, set[int]]) -> Program | Refused:
+    def _capture(self, args: Args, kwargs: Keywords, ints: dict[Any, set[int]]) -> Traced | Refused:
         outcome = capture(self.__wrapped__, args, kwargs, self._static, ints, self._device == "cuda")
-        if self._device == "cpu" and isinstance(outcome, Program) and DeviceArray in outcome.argument_types:
+        if self._device == "cpu" and isinstance(outcome, Traced) and DeviceArray in outcome.argument_types:
             raise DeviceError(f"{self!r} has device='cpu', and was given an array on a GPU")
         return outcome
 
@@ -169,7 +169,7 @@ class Jitted(Wrapper, Generic[P, R]):
             cause = f"it has been traced for {MAX_SPECIALISATIONS} different signatures, which is the limit"
             return functools.partial(self._fall_back, cause, None)
         outcome = self._capture(args, kwargs, cache.ints)
-        if isinstance(outcome, Program):
+        if isinstance(outcome, Traced):
             self._announce(cache.compiled + 1, outcome, args, kwargs)
             try:
                 return self._install(cache, key, outcome)
@@ -183,13 +183,13 @@ class Jitted(Wrapper, Generic[P, R]):
         self._remember(cache, key, outcome, self._fall_back, plain(self.__wrapped__, args, kwargs))
         return functools.partial(self._fall_back, outcome.cause, outcome.source)
 
-    def _announce(self, count: int, program: Program, args: Args, kwargs: Keywords) -> None:
+    def _announce(self, count: int, program: Traced, args: Args, kwargs: Keywords) -> None:
         """Log why the last specialisation does not fit this call, and warn if there are many."""
         last, self._last_guards = self._last_guards, (program.script, program.layouts, tuple(kwargs))
         is_logged = logging.getLogger("tracejit").isEnabledFor(logging.INFO)
         if not is_logged and count != MANY_COMPILATIONS:
             return
-        from tracejit.explaining.guards import Guards
+        from tracejit.explaining.guard_reports import Guards
 
         cause = Guards(self.__wrapped__, *last).first_difference(args, kwargs) if last else "first call"
         if is_logged:
@@ -201,7 +201,7 @@ class Jitted(Wrapper, Generic[P, R]):
             )
             warnings.warn_explicit(message, RecompileWarning, *self._definition())
 
-    def _install(self, cache: Cache, key: Key, program: Program) -> Callable[..., Any]:
+    def _install(self, cache: Cache, key: Key, program: Traced) -> Callable[..., Any]:
         executable, bind = compile_program(program)
         cache.from_disk += executable.from_disk
         self._may_warn |= program.may_warn
@@ -215,8 +215,8 @@ class Jitted(Wrapper, Generic[P, R]):
 
         return bind(does_not_fit, SimpleNamespace(hits=0, refused=self.refused))
 
-    def _entry(self, bind: Callable[..., Any], is_refusal: bool) -> Entry:
-        return Entry(bind(_miss, self), bind(self._dispatch, self), is_refusal)
+    def _entry(self, bind: Callable[..., Any], is_refusal: bool) -> Specialisation:
+        return Specialisation(bind(_miss, self), bind(self._dispatch, self), is_refusal)
 
     def _remember(
         self, cache: Cache, key: Key, refused: Refused, serve: Callable[..., Any], run: Any = None
@@ -241,13 +241,13 @@ class Jitted(Wrapper, Generic[P, R]):
         self._fallbacks += 1
         return result
 
-    def _run_then_report(self, cause: str, source: Source | None, /, *args: Any, **kwargs: Any) -> Any:
+    def _run_then_report(self, cause: str, source: Location | None, /, *args: Any, **kwargs: Any) -> Any:
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._report_afterwards(cause, source)
         self._fallbacks += 1
         return result
 
-    def _fall_back(self, cause: str, source: Source | None, /, *args: Any, **kwargs: Any) -> Any:
+    def _fall_back(self, cause: str, source: Location | None, /, *args: Any, **kwargs: Any) -> Any:
         self._report(cause, source)
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._fallbacks += 1
@@ -269,24 +269,24 @@ class Jitted(Wrapper, Generic[P, R]):
         self._fallbacks += 1
         return result
 
-    def _definition(self) -> Source:
+    def _definition(self) -> Location:
         code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)
-        return Source(code.co_filename, code.co_firstlineno) if code else Source("<unknown>", 0)
+        return Location(code.co_filename, code.co_firstlineno) if code else Location("<unknown>", 0)
 
     @property
     def _name(self) -> str:
         return getattr(self, "__name__", None) or type(self.__wrapped__).__name__
 
-    def _message(self, cause: str, source: Source | None) -> str:
+    def _message(self, cause: str, source: Location | None) -> str:
         file, line = source or self._definition()
         return f"{self._name} is not compiled: {cause} ({file}, line {line})"
 
-    def _report_afterwards(self, cause: str, source: Source | None) -> None:
+    def _report_afterwards(self, cause: str, source: Location | None) -> None:
         """The call has had its effects, so no filter may turn the warning into its outcome."""
         with contextlib.suppress(FallbackWarning):
             self._report(cause, source)
 
-    def _report(self, cause: str, source: Source | None) -> None:
+    def _report(self, cause: str, source: Location | None) -> None:
         if self._strict:
             raise CompileError(self._message(cause, source))
         if (cause, source) not in self._warned:

@@ -13,17 +13,17 @@ import numpy as np
 
 from tracejit.device_arrays import DeviceArray, on_device
 from tracejit.errors import DeviceError
-from tracejit.hlo.printer import module_text
+from tracejit.hlo.text.printer import module_text
 from tracejit.locks import COMPILING
-from tracejit.ops import safepoints
+from tracejit.ops.primitives import safepoint
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.signals import relayed, uninterrupted
-from tracejit.tracing import Program
-from tracejit.tracing.pausing import PAUSED, Stopped
+from tracejit.tracing import Traced
+from tracejit.tracing.safepoints.pausing import PAUSED, Stopped
 
 if TYPE_CHECKING:
-    from tracejit.passes.cost_analysis import CostAnalysis
-    from tracejit.runtime.cuda.executable import Executable as GpuExecutable
+    from tracejit.passes.inspection.cost_analysis import CostAnalysis
+    from tracejit.runtime.cuda.gpu_executable import GpuExecutable
     from tracejit.runtime.executable import Executable, MemoryAnalysis
     from tracejit.tracing.standalone import Standalone
 
@@ -44,19 +44,21 @@ def plain(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     return functools.partial(run_on_host, function)
 
 
-def _executable(program: Program, arch: str | None) -> tuple[Executable | GpuExecutable, dict[str, Any]]:
+def _executable(program: Traced, arch: str | None) -> tuple[Executable | GpuExecutable, dict[str, Any]]:
     """With the names that the program's epilogue needs from its back end."""
     signature = Signature(program.argument_types, program.result_types)
     if program.on_gpu or arch is not None:
-        from tracejit.runtime.cuda import executable, exports
+        from tracejit.runtime.cuda import gpu_executable, result_arrays
 
-        return executable.Executable(program.module, signature, arch), {"deliver": exports.deliver}
+        return gpu_executable.GpuExecutable(program.module, signature, arch), {
+            "deliver": result_arrays.deliver
+        }
     from tracejit.runtime.executable import Executable
 
     return Executable(program.module, signature), {}
 
 
-def _call(program: Program, line: str) -> list[str]:
+def _call(program: Traced, line: str) -> list[str]:
     lines = [f"with {program.context}: {line}" if program.context else line]
     if program.on_gpu and program.undo:
         return ["try:", *_indented(lines), "except DeviceError:", *_indented([*program.undo, "raise"])]
@@ -67,7 +69,7 @@ def _indented(lines: Iterable[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
-def _run(program: Program, arguments: str) -> list[str]:
+def _run(program: Traced, arguments: str) -> list[str]:
     return [
         *_call(program, f"results = execute({arguments})"),
         "if type(results) is not tuple:",
@@ -78,7 +80,7 @@ def _run(program: Program, arguments: str) -> list[str]:
     ]
 
 
-def _careful_run(program: Program, arguments: str) -> list[str]:
+def _careful_run(program: Traced, arguments: str) -> list[str]:
     """A signal that arrives during the run must not keep the epilogue from following it.
 
     Python runs handlers after a call but not after unpacking, so they wait for the call of `id`.
@@ -103,11 +105,11 @@ def _careful_run(program: Program, arguments: str) -> list[str]:
     ]
 
 
-def without_safepoints(program: Program) -> Program:
+def without_safepoints(program: Traced) -> Traced:
     """For readers and back ends that know nothing of them."""
     if program.pauses is None:
         return program
-    from tracejit.passes.safepoints import removed
+    from tracejit.passes.control.safepoint_thinning import removed
 
     return program._replace(
         module=removed(program.module), result_types=program.result_types[:-1], pauses=None
@@ -116,7 +118,7 @@ def without_safepoints(program: Program) -> Program:
 
 @relayed
 def compile_program(
-    program: Program, arch: str | None = None
+    program: Traced, arch: str | None = None
 ) -> tuple[Executable | GpuExecutable, Callable[..., Callable[..., Any]]]:
     """The machine code, and `bind(miss, owner)`, which makes a function that calls it.
 
@@ -155,7 +157,7 @@ def compile_program(
         paused=PAUSED,
         this_frame=sys._getframe,
         Stopped=Stopped,
-        **{safepoints.HANDLER: program.pauses},
+        **{safepoint.HANDLER: program.pauses},
         **names,
         **(compaction.builtins() if program.compacts else {}),
     )
@@ -168,7 +170,7 @@ class Lowered:
         self,
         function: Callable[..., Any],
         jitted: Callable[..., Any],
-        program: Program,
+        program: Traced,
         standalone: Callable[[], Standalone],
     ) -> None:
         self._function = function
@@ -192,7 +194,7 @@ class Compiled:
         self,
         function: Callable[..., Any],
         jitted: Callable[..., Any],
-        program: Program,
+        program: Traced,
         standalone: Callable[[], Standalone],
         arch: str | None = None,
     ) -> None:

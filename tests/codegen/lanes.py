@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from tracejit.codegen.cpu import native
-from tracejit.codegen.elementwise import emit
+from tracejit.codegen.elementwise_emitters import emit
 from tracejit.codegen.llvm import I64, POINTER, Module, Type
 
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-import tracejit.ops.elementwise as records
+import tracejit.ops.primitives.elementwise as records
 from tests.codegen.lanes import run
 from tracejit.hlo import Op
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracejit import jit
-from tracejit.codegen.loops import Loop, Nest
+from tracejit.codegen.loop_ir import Loop, Nest
 
 
 def total(x, at):

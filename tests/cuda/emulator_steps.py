@@ -9,10 +9,11 @@ from tests.cuda import emulator, gpu
 from tests.ops.arrays import assert_same, guarded, memory_of
 from tracejit import ops
 from tracejit.codegen.cuda import nvvm
-from tracejit.codegen.cuda.kernels import Kernels, batches, is_small_product
+from tracejit.codegen.cuda.kernels import GpuKernels, batches, is_small_product
 from tracejit.hlo import Shape
-from tracejit.passes import buffers, pipeline
-from tracejit.runtime.cuda.executable import PIPELINE
+from tracejit.passes import pipeline
+from tracejit.passes.memory import buffer_assignment
+from tracejit.runtime.cuda.gpu_executable import PIPELINE
 from tracejit.runtime.signature import Refusal
 
 ARCHES = ("sm_80", "sm_90")
@@ -43,8 +44,8 @@ class Emulated:
 
     def __init__(self, module, assembles=True, plant=None):
         self.optimised = pipeline.optimise(module, PIPELINE)
-        self.assignment = buffers.assign(self.optimised, can_undo=False)
-        self.kernels, self.made = Kernels(), []
+        self.assignment = buffer_assignment.assign(self.optimised, can_undo=False)
+        self.kernels, self.made = GpuKernels(), []
         self.planned = self._plan(self.assignment.steps)
         self.ir = self.kernels.ir()
         self.loaded = emulator.load(plant(self.ir) if plant else self.ir)

@@ -10,10 +10,10 @@ import tracejit
 from tests.cuda import imitations, stand_in
 from tracejit.comparison import difference, snapshot
 from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of, reach
-from tracejit.runtime.cuda import exports, libraries
+from tracejit.runtime.cuda import libraries, result_arrays
 from tracejit.runtime.cuda.device import device
-from tracejit.runtime.cuda.executable import Executable
-from tracejit.runtime.cuda.queues import Memory, Queue
+from tracejit.runtime.cuda.gpu_executable import GpuExecutable
+from tracejit.runtime.cuda.queues import DeviceMemory, Queue
 from tracejit.runtime.signature import Signature
 
 IS_REAL = os.environ.get("TRACEJIT_TEST_GPU") == "1"
@@ -54,7 +54,7 @@ def new_stream(is_blocking=False):
 def compile_module(module):
     """For the op suite: every argument and result is a NumPy array."""
     kinds = (np.ndarray,) * len(module.entry.parameters), (np.ndarray,) * len(module.entry.results)
-    return Executable(module, Signature(*kinds))
+    return GpuExecutable(module, Signature(*kinds))
 
 
 def placed(array, ordinal=0, stream=1):
@@ -62,7 +62,7 @@ def placed(array, ordinal=0, stream=1):
     where = DeviceArray(0, (0,), (1,), array.dtype, ordinal=ordinal, stream=stream, library="tracejit")
     low, high = reach(array.shape, array.strides, array.itemsize)
     with Queue([where]) as queue:
-        memory = Memory(queue, high - low, stream)
+        memory = DeviceMemory(queue, high - low, stream)
         queue.device.order(queue.stream, stream)
         if high:
             queue.api.cuMemcpyHtoDAsync(memory.pointer, array.ctypes.data + low, high - low, stream)
@@ -76,12 +76,12 @@ def put(value):
         return type(value)(map(put, value))
     if type(value) is dict:
         return {key: put(item) for key, item in value.items()}
-    return exports.Exported(placed(value)) if type(value) is np.ndarray else value
+    return result_arrays.Exported(placed(value)) if type(value) is np.ndarray else value
 
 
 def get(value, allow_host=False):
     if is_on_device(value):
-        return exports.to_host(borrow(value))
+        return result_arrays.to_host(borrow(value))
     assert allow_host or type(value) is not np.ndarray, "an array came back on the host"
     items = [get(item, allow_host) for item in items_of(value)]
     if type(value) is dict:

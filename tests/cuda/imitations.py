@@ -16,7 +16,7 @@ import numpy as np
 
 from tests.cuda.stand_in import LEGACY, StatusError
 from tracejit.device_arrays import DeviceArray, reach
-from tracejit.runtime.cuda.exports import Exported
+from tracejit.runtime.cuda.result_arrays import Exported
 
 
 class Block:

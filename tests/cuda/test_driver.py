@@ -15,7 +15,7 @@ from tests.cuda.gpu import get, placed, put
 from tests.cuda.test_programs import smooth, whole
 from tracejit.device_arrays import borrow
 from tracejit.runtime.cuda import libraries
-from tracejit.runtime.cuda.exports import Exported
+from tracejit.runtime.cuda.result_arrays import Exported
 
 pytest.importorskip("numba_cuda")
 

@@ -8,7 +8,7 @@ import pytest
 import tracejit
 from tests.cuda.gpu import IS_REAL, get, new_stream, placed, put
 from tracejit.device_arrays import borrow, opened
-from tracejit.runtime.cuda.exports import Exported
+from tracejit.runtime.cuda.result_arrays import Exported
 
 VALUES = np.arange(12.0).reshape(3, 4)
 

@@ -20,9 +20,9 @@ from tests.cuda.test_kernels_graphs import IS_SWEEP, thresholds
 from tests.ops.arrays import assert_same, dtypes_of, guarded, special_values
 from tests.ops.compiled import assert_matches_evaluator
 from tracejit.codegen.cuda import nvvm
-from tracejit.codegen.cuda.kernels import Kernels
+from tracejit.codegen.cuda.kernels import GpuKernels
 from tracejit.hlo import Shape
-from tracejit.passes.buffers import Allocation, Place
+from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice
 
 
 def whole(dims, dtype="f4", low=-9, high=10):
@@ -199,9 +199,9 @@ SORTS += [(d, dims, 0) for d in dtypes_of("biuf") for dims in [(5000, 2), (1024,
 @pytest.mark.parametrize(("dtype", "dims", "axis"), SORTS, ids=str)
 def test_sort(dtype, dims, axis):
     pool = np.concatenate([special_values(np.dtype(dtype)), whole(90, dtype, -99, 99)])
-    x, kernels = guarded(np.random.default_rng(0).choice(pool, dims)), Kernels()
+    x, kernels = guarded(np.random.default_rng(0).choice(pool, dims)), GpuKernels()
     wanted = np.sort(x, axis, kind="stable"), np.argsort(x, axis, kind="stable")
-    source, *targets = (Place(Allocation(), Shape(a.dtype, dims), a.strides) for a in (x, *wanted))
+    source, *targets = (BufferSlice(Allocation(), Shape(a.dtype, dims), a.strides) for a in (x, *wanted))
     made = [kernels.sort(source, target, axis, indices) for target, indices in zip(targets, (False, True))]
     assemble(kernels.ir())
     loaded = emulator.load(kernels.ir())
@@ -267,7 +267,7 @@ attributes #0 = { nounwind }
 @pytest.mark.parametrize("arch", ["sm_35", "sm_999", "hopper"])
 def test_unknown_architecture_is_named(arch):
     with pytest.raises(ValueError, match=f"no arch '{arch}'.*sm_90"):
-        nvvm.cubin(Kernels().ir(), arch)
+        nvvm.cubin(GpuKernels().ir(), arch)
 
 
 def assembler_log(ir, arch):

@@ -14,15 +14,22 @@ from hypothesis import settings
 pytest.importorskip("numba_cuda")
 
 from tests.cuda.emulator_steps import Emulated
-from tests.ops import test_ops
 from tests.ops.arrays import dtypes_of, guarded
 from tests.ops.builders import PRIMITIVES, Graph, builder_of
 from tests.ops.compiled import assert_matches_evaluator
 from tests.ops.graphs import random_program
+from tests.ops.primitives import test_ops
 from tracejit import ops
-from tracejit.codegen.cuda import maps, reductions, scans, scatters, transposes, walks
+from tracejit.codegen.cuda import (
+    map_kernels,
+    reduction_kernels,
+    scan_kernels,
+    scatter_kernels,
+    transpose_kernels,
+    walks,
+)
 from tracejit.hlo import Kind
-from tracejit.hlo.printer import module_text
+from tracejit.hlo.text.printer import module_text
 from tracejit.passes import pipeline
 
 IS_SWEEP = settings().max_examples > 20
@@ -30,12 +37,12 @@ SHAPES = [(3, 67), (261, 2), (2, 3, 5), (129,), (64, 33), (), (3, 0)]
 # With these, small arrays take the paths of large ones.
 EAGER = [
     (walks, "MIN_PACKED_ITERATIONS", 0),
-    (maps, "MIN_SPLIT_ITERATIONS", 0),
-    (maps, "MAX_BLOCKS", 3),
-    (reductions, "MIN_CHUNK_ITEMS", 2),
-    (scans, "MIN_COLUMNS", 2),
-    (scatters, "MAX_SERIAL", 0),
-    (transposes, "MIN_SIDE", 2),
+    (map_kernels, "MIN_SPLIT_ITERATIONS", 0),
+    (map_kernels, "MAX_BLOCKS", 3),
+    (reduction_kernels, "MIN_CHUNK_ITEMS", 2),
+    (scan_kernels, "MIN_COLUMNS", 2),
+    (scatter_kernels, "MAX_SERIAL", 0),
+    (transpose_kernels, "MIN_SIDE", 2),
 ]
 
 

@@ -9,10 +9,10 @@ import pytest
 import tracejit
 from tests.cuda.gpu import get, placed, put
 from tests.cuda.test_programs import whole
-from tracejit.codegen.cuda import patches
+from tracejit.codegen.cuda import patch_kernel
 from tracejit.device_arrays import borrow
 from tracejit.runtime.cuda import toolchain, write_back
-from tracejit.runtime.cuda.exports import Exported
+from tracejit.runtime.cuda.result_arrays import Exported
 
 pytestmark = pytest.mark.filterwarnings("ignore::tracejit.FallbackWarning")
 
@@ -193,4 +193,4 @@ def test_a_fallback_reorders_its_containers(gpu):
 
 def test_the_real_compiler_takes_the_patching_kernel():
     pytest.importorskip("numba_cuda")
-    assert toolchain.cubin(patches.ir(), "sm_90")[0].startswith(b"\x7fELF")
+    assert toolchain.cubin(patch_kernel.ir(), "sm_90")[0].startswith(b"\x7fELF")

@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 
 from tracejit.hlo import Shape
-from tracejit.testing.values import DTYPES, dtypes_of, laid_out, random_values, special_values  # noqa: F401
+from tracejit.testing.sample_values import DTYPES, dtypes_of, laid_out, random_values, special_values  # noqa: F401
 
 
 def scattered(rng, values):

@@ -13,9 +13,9 @@ from tests.ops import windows
 from tests.ops.arrays import DTYPES, dtypes_of, random_values, scattered
 from tracejit import ops
 from tracejit.hlo import OPS, Kind, Shape
-from tracejit.ops.elementwise import DIRECTIONS
-from tracejit.ops.libm import ARITIES, libm
-from tracejit.passes.patterns import full_like
+from tracejit.ops.libm_functions import ARITIES, libm
+from tracejit.ops.primitives.elementwise import DIRECTIONS
+from tracejit.passes.rewriting.patterns import full_like
 
 PRIMITIVES = [op for op in OPS.values() if not op.is_composite and op is not ops.safepoint]
 BUILDERS = {}

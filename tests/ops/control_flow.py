@@ -7,8 +7,8 @@ import numpy as np
 from tests.ops.builders import builder_of, combiner, unpacked
 from tracejit import ops
 from tracejit.hlo.module import next_serial
-from tracejit.ops.control import build_conditional, build_while, placeholder
-from tracejit.passes.patterns import full_like
+from tracejit.ops.primitives.control import build_conditional, build_while, placeholder
+from tracejit.passes.rewriting.patterns import full_like
 
 MAX_DEPTH = 2
 

@@ -11,9 +11,9 @@ import numpy as np
 from tests.ops import windows
 from tracejit import ops
 from tracejit.hlo import Shape
-from tracejit.ops.libm import libm
-from tracejit.ops.scans import is_scan
-from tracejit.ops.ufunc_call import find_ufunc
+from tracejit.ops.libm_functions import libm
+from tracejit.ops.primitives.custom_calls import find_ufunc
+from tracejit.ops.primitives.scans import is_scan
 
 
 def _truncated(a, b):

@@ -10,7 +10,7 @@ from hypothesis import given, note, settings
 from tests.ops.arrays import guarded
 from tests.ops.compiled import assert_matches_evaluator, compile_module
 from tests.ops.graphs import random_program, steps_and_seeds
-from tracejit.hlo.printer import module_text
+from tracejit.hlo.text.printer import module_text
 from tracejit.passes import pipeline
 
 

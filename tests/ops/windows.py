@@ -7,7 +7,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Shape
 from tracejit.hlo.window import WindowAxis
-from tracejit.passes.patterns import full_like
+from tracejit.passes.rewriting.patterns import full_like
 
 
 def random_axis(rng, length, dilates=True, reverses=False):

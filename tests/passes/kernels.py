@@ -9,8 +9,8 @@ from tests.ops.compiled import assert_matches_evaluator, compile_module
 from tests.passes.text import expression, module_of
 from tracejit import ops
 from tracejit.hlo import Computation
-from tracejit.passes.access import stages_of
-from tracejit.passes.rewrite import with_entry
+from tracejit.passes.inspection.access import stages_of
+from tracejit.passes.rewriting.rewrite import with_entry
 
 FIRST_IN_PLACE = ", input_output_alias={ {0}: (0, {}, may-alias) }"
 

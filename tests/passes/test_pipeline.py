@@ -7,13 +7,13 @@ import pytest
 from tests.passes.text import expression, module_of
 from tracejit import ops
 from tracejit.hlo import Computation, Module, Shape
-from tracejit.hlo.parser import parse_module
-from tracejit.hlo.printer import module_text
+from tracejit.hlo.text.parser import parse_module
+from tracejit.hlo.text.printer import module_text
 from tracejit.hlo.verifier import VerificationError
-from tracejit.passes import constant_folding, cse, dce, simplify
 from tracejit.passes.pipeline import MAX_ROUNDS, Fixpoint, Pass, optimise
+from tracejit.passes.simplify import algebraic, constant_folding, cse, dce
 
-SIMPLIFY, FOLD = Pass("simplify", simplify.run), Pass("constant-folding", constant_folding.run)
+SIMPLIFY, FOLD = Pass("simplify", algebraic.run), Pass("constant-folding", constant_folding.run)
 PIPELINE = [Pass("dce", dce.run, required=True), Fixpoint((SIMPLIFY, FOLD))]
 TIMES_ONE = "x = f32[] parameter(0)  k = f32[] constant(0)  one = f32[] cosine(k)  r = f32[] multiply(x, one)"
 
@@ -24,8 +24,10 @@ def test_a_fixpoint_repeats_until_nothing_changes():
 
 
 def test_a_fixpoint_that_never_settles_stops():
-    restless = Pass("restless", lambda module: dataclasses.replace(module, name=module.name + "!"))
-    assert optimise(module_of(TIMES_ONE), [Fixpoint((restless,))]).name == "test" + "!" * MAX_ROUNDS
+    unspecialisable = Pass(
+        "unspecialisable", lambda module: dataclasses.replace(module, name=module.name + "!")
+    )
+    assert optimise(module_of(TIMES_ONE), [Fixpoint((unspecialisable,))]).name == "test" + "!" * MAX_ROUNDS
 
 
 def test_verification_names_the_guilty_pass():

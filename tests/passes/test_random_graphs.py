@@ -6,12 +6,13 @@ from hypothesis import given, note, settings
 from tests.ops.arrays import assert_same
 from tests.ops.graphs import random_program, steps_and_seeds
 from tracejit import ops
-from tracejit.hlo.printer import module_text
+from tracejit.hlo.text.printer import module_text
 from tracejit.hlo.verifier import verify
-from tracejit.passes import constant_folding, cse, dce, dead_stores, flatten, simplify, zero_sized
+from tracejit.passes.lowering import flatten, zero_sized
 from tracejit.passes.pipeline import PIPELINE, Fixpoint, optimise
+from tracejit.passes.simplify import algebraic, constant_folding, cse, dce, dead_stores
 
-SIMPLIFYING = [dce, zero_sized, flatten, cse, simplify, constant_folding, dead_stores]
+SIMPLIFYING = [dce, zero_sized, flatten, cse, algebraic, constant_folding, dead_stores]
 
 
 def assert_same_results(changed, module, arguments):

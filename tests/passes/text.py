@@ -4,8 +4,8 @@ import random
 
 from tests.ops.arrays import assert_same, random_values
 from tracejit import ops
-from tracejit.hlo.literals import literal_text
-from tracejit.hlo.parser import parse_module
+from tracejit.hlo.text.literals import literal_text
+from tracejit.hlo.text.parser import parse_module
 from tracejit.hlo.verifier import verify
 
 _PRELUDE = """

@@ -5,8 +5,8 @@ import pytest
 
 import tracejit
 from tests.rules.harness import check, program
-from tracejit.rules.extents import MIN_FOR_HOST
-from tracejit.rules.searching import MIN_GUESSED
+from tracejit.rules.bounded.extents import MIN_FOR_HOST
+from tracejit.rules.numerics.searching import MIN_GUESSED
 
 RNG = np.random.default_rng(0)
 MATRIX = RNG.random((4, 5))

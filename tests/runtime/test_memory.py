@@ -8,14 +8,14 @@ from numpy._core.multiarray import get_handler_name
 import tracejit
 from tests.runtime.programs import doubling, program
 from tracejit.hlo import Shape
-from tracejit.runtime import memory
+from tracejit.runtime import memory_pool
 
 
 @pytest.fixture(autouse=True)
 def empty_pool():
-    memory.release()
+    memory_pool.release()
     yield
-    memory.release()
+    memory_pool.release()
 
 
 def allocate(nbytes):
@@ -29,7 +29,7 @@ def test_memory_is_reused_only_after_the_last_view_is_dropped():
     second = allocate(100_000)
     assert second.ctypes.data != address
     del view
-    assert memory.pooled_bytes() == 100_000
+    assert memory_pool.pooled_bytes() == 100_000
     assert allocate(99_000).ctypes.data == address
 
 
@@ -40,7 +40,7 @@ def test_a_block_that_is_too_small_or_wasteful_is_not_reused(nbytes):
 
 
 def test_results_are_aligned_and_own_their_data():
-    for result in [allocate(memory.MIN_POOLED_BYTES + extra) for extra in range(0, 128, 8)]:
+    for result in [allocate(memory_pool.MIN_POOLED_BYTES + extra) for extra in range(0, 128, 8)]:
         assert (result.ctypes.data % 64, result.flags.owndata, result.base) == (0, True, None)
         assert get_handler_name(result) == "tracejit"
     assert get_handler_name(np.empty(100_000)) == "default_allocator"
@@ -63,16 +63,16 @@ def test_a_failed_resize_keeps_the_data():
 
 
 def test_the_pool_keeps_the_newest_blocks_within_its_limits():
-    blocks = [allocate(10_000) for _ in range(2 * memory.MAX_POOL_BLOCKS)]
+    blocks = [allocate(10_000) for _ in range(2 * memory_pool.MAX_POOL_BLOCKS)]
     del blocks
-    assert memory.pooled_bytes() == 10_000 * memory.MAX_POOL_BLOCKS
+    assert memory_pool.pooled_bytes() == 10_000 * memory_pool.MAX_POOL_BLOCKS
     # These pages are never touched, so they take no real memory.
-    large = memory.MAX_POOL_BYTES // 2 + 1
-    blocks = [allocate(large), allocate(large), allocate(memory.MAX_POOL_BYTES + 1)]
+    large = memory_pool.MAX_POOL_BYTES // 2 + 1
+    blocks = [allocate(large), allocate(large), allocate(memory_pool.MAX_POOL_BYTES + 1)]
     del blocks
-    assert memory.pooled_bytes() == large
+    assert memory_pool.pooled_bytes() == large
     tracejit.release_memory()
-    assert memory.pooled_bytes() == 0
+    assert memory_pool.pooled_bytes() == 0
 
 
 def test_arenas_are_recycled():
@@ -80,7 +80,7 @@ def test_arenas_are_recycled():
     call = program([], [], lambda buffers: arenas.append(buffers[0]), 1 << 20)
     call(), call()
     assert arenas[0] == arenas[1]
-    assert 1 << 20 <= memory.pooled_bytes() < 2 << 20
+    assert 1 << 20 <= memory_pool.pooled_bytes() < 2 << 20
 
 
 def test_tracemalloc_sees_results_as_it_sees_other_arrays():

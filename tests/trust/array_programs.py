@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 
-from tests.tracing.loop_programs import Writer
+from tests.tracing.control.loop_programs import Writer
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "uint32", "int64", *["float32", "float64"] * 2]
 LARGEST = 100

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.ops.arrays import guarded
 from tests.runtime.programs import MAIN
-from tracejit.passes.buffers import ALIGNMENT
+from tracejit.passes.memory.buffer_assignment import ALIGNMENT
 from tracejit.runtime import launch
 
 

@@ -5,8 +5,9 @@ import itertools
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from tracejit.runtime import safepoints
-from tracejit.tracing import pausing, watches
+from tracejit.runtime import safepoint_clock
+from tracejit.tracing.outside import watches
+from tracejit.tracing.safepoints import pausing
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
@@ -18,7 +19,7 @@ def _always(times):
 def at_look(number, action, every_trip=True):
     """Calls `action` as that look begins, counting from 1. Yields a list that has each look's site."""
     sites, look = [], pausing.Pause.look
-    imports = safepoints.imports() | {"tracejit_is_due": ctypes.cast(_always, ctypes.c_void_p).value}
+    imports = safepoint_clock.imports() | {"tracejit_is_due": ctypes.cast(_always, ctypes.c_void_p).value}
 
     def counted(self, site, values):
         sites.append(site)
@@ -27,11 +28,11 @@ def at_look(number, action, every_trip=True):
         return look(self, site, values)
 
     patches = {
-        "tracejit.tracing.looping.LONG": 0,
-        "tracejit.passes.safepoints.LONG": 0,
-        "tracejit.codegen.cpu.safepoints.CLOCK_COST": 0,
-        "tracejit.runtime.safepoints.imports": lambda: imports,
-        "tracejit.tracing.pausing.MAX_SHARE": 1e9,
+        "tracejit.tracing.control.loop_rolling.LONG": 0,
+        "tracejit.passes.control.safepoint_thinning.LONG": 0,
+        "tracejit.codegen.cpu.emitting.safepoint_emitter.CLOCK_COST": 0,
+        "tracejit.runtime.safepoint_clock.imports": lambda: imports,
+        "tracejit.tracing.safepoints.pausing.MAX_SHARE": 1e9,
     }
     with ExitStack() as undo:
         undo.enter_context(mock.patch.object(pausing.Pause, "look", counted))
@@ -55,6 +56,6 @@ def handed_over(number):
     with (
         at_look(0, None) as sites,
         mock.patch.multiple(watches.Watching, __init__=counting, changed=changed),
-        mock.patch("tracejit.tracing.safepoints.Safepoints._may_have_to_go_on", lambda *_: True),
+        mock.patch("tracejit.tracing.safepoints.placement.Safepoints._may_have_to_go_on", lambda *_: True),
     ):
         yield sites

@@ -19,9 +19,9 @@ import pytest
 
 from tests.trust.processes import isolated
 from tracejit import jit, ops
-from tracejit.ops.local_warnings import filters_in_force
-from tracejit.rules import host
-from tracejit.tracing import turns
+from tracejit.ops.host.local_warnings import filters_in_force
+from tracejit.rules.host import routine_calls
+from tracejit.tracing.outside import turns
 
 LARGE = 400_000  # enough for the workers to take part
 
@@ -170,7 +170,7 @@ def test_a_child_does_not_wait_for_the_turn_of_a_thread_that_it_lacks():
 
 
 def test_other_threads_keep_their_warnings_and_filters_during_a_trace(monkeypatch):
-    inside, done, real = threading.Event(), threading.Event(), host._try
+    inside, done, real = threading.Event(), threading.Event(), routine_calls._try
 
     def waiting(*args):
         warnings.warn("the trace's own", stacklevel=1)
@@ -178,7 +178,7 @@ def test_other_threads_keep_their_warnings_and_filters_during_a_trace(monkeypatc
         assert done.wait(10)
         return real(*args)
 
-    monkeypatch.setattr(host, "_try", waiting)
+    monkeypatch.setattr(routine_calls, "_try", waiting)
     with warnings.catch_warnings(record=True, action="always") as seen:
         filters, before = warnings.filters, list(filters_in_force())
         thread = started(lambda: jit(partitioned).lower(np.ones(300)))

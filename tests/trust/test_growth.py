@@ -13,7 +13,7 @@ from tests.rules.harness import program
 from tests.trust.processes import long_running
 from tracejit import jit
 from tracejit.passes import pipeline
-from tracejit.tracing import bytecode, flow
+from tracejit.tracing.python import bytecode, liveness
 
 pytestmark = pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
 
@@ -56,7 +56,7 @@ def test_discarded_functions(count):
             assert (jitted := jit(function := names["f"](table), strict=True))(x)[0] == 2 * number
             references[:] = map(weakref.ref, (jitted, function, table))
         bytecode.decode.cache_clear()  # these two have a fixed size
-        flow.flow_of.cache_clear()
+        liveness.flow_of.cache_clear()
 
     churn(range(3))
     before, holders = footprint(), sys.getrefcount(x)

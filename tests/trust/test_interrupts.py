@@ -69,7 +69,7 @@ def test_while_the_compiler_is_imported_and_inside_llvm():
     jitted = jit(smooth, strict=True)
     for module in (
         "llvmlite.binding.value",
-        "tracejit.passes.simplify.movement",
+        "tracejit.passes.simplify.movement_rules",
         "numba.core.typing.npydecl",
     ):
         assert_interrupted(jitted, lambda _, frame, module=module: frame.f_globals.get("__name__") == module)

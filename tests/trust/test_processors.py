@@ -79,7 +79,8 @@ def assembly_for(triple, name, features, *texts):
 @isolated
 def test_avx512_and_aarch64_compile():
     from tracejit.codegen.cpu import native, program
-    from tracejit.passes import buffers, pipeline
+    from tracejit.passes import pipeline
+    from tracejit.passes.memory import buffer_assignment
     from tracejit.runtime import support, threads
 
     module = jit(MIXED).lower(*mixed_arguments())._program.module
@@ -87,7 +88,7 @@ def test_avx512_and_aarch64_compile():
     avx512 = "x86_64-linux-gnu", "skylake-avx512", "+avx2,+fma,+avx512bw"
     for target, register in ((avx512, "%zmm"), (arm, ".4s")):
         with native.targeting(native.Processor(*target[1:])):
-            made = program.generate(buffers.assign(pipeline.optimise(module)))
+            made = program.generate(buffer_assignment.assign(pipeline.optimise(module)))
         assert register in assembly_for(*target, made.ir, made.control_ir)
 
     pools = []

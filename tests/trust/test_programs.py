@@ -21,7 +21,7 @@ import pytest
 import tracejit
 from tests.cuda import stand_in
 from tests.rules import harness
-from tests.tracing import loop_programs
+from tests.tracing.control import loop_programs
 from tests.trust import array_programs, looks, writers
 from tests.trust.guards import guarding_results
 from tracejit.passes import pipeline

@@ -14,11 +14,11 @@ import pytest
 
 import tracejit
 from tests.rules.harness import program
-from tests.tracing.test_resuming import noting
+from tests.tracing.safepoints.test_resuming import noting
 from tests.trust.looks import at_look
 from tests.trust.test_concurrency import holds_in_a_child, started
 from tracejit import jit
-from tracejit.ops import host_call
+from tracejit.ops.host import host_call
 
 ENDLESS = 10**12
 X = np.arange(6.0)
@@ -378,7 +378,7 @@ def test_an_unrolled_loop_over_large_arrays_sees_a_flag(monkeypatch):
             done.append(number)
         return done
 
-    monkeypatch.setattr("tracejit.tracing.safepoints.LONG", 0)
+    monkeypatch.setattr("tracejit.tracing.safepoints.placement.LONG", 0)
     arrays, stop = [np.zeros(5) for _ in range(6)], threading.Event()
     with at_look(3, stop.set):
         assert jit(normalise, strict=True)(arrays, stop) == [0, 1, 2]

@@ -92,7 +92,7 @@ def test_in_the_stages(stage):
 def test_while_the_compiler_is_imported_and_inside_llvm():
     signal.signal(NUMBER, raising(TimeoutError()))
     jitted, x = jit(mixed, strict=True), np.arange(3.0)
-    for module in ("llvmlite.binding.value", "tracejit.passes.simplify.movement", "numba.core.types"):
+    for module in ("llvmlite.binding.value", "tracejit.passes.simplify.movement_rules", "numba.core.types"):
         with pytest.raises(TimeoutError):
             signalled(
                 lambda: jitted(x), lambda _, frame, name=module: frame.f_globals.get("__name__") == name

@@ -5,11 +5,11 @@ from math import inf
 
 from tracejit import ops
 from tracejit.codegen.llvm import Value, Variable
-from tracejit.codegen.loops import Reduction
-from tracejit.codegen.values import Values
+from tracejit.codegen.loop_ir import Reduction
+from tracejit.codegen.value_emitter import Values
 from tracejit.hlo import Instruction
 from tracejit.hlo.index import Atom
-from tracejit.ops.reduction import plain_operation
+from tracejit.ops.primitives.reduction import plain_operation
 
 
 class Accumulator:

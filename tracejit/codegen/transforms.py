@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 from tracejit.codegen.expressions import Expr
-from tracejit.codegen.loops import Axis, Nest
+from tracejit.codegen.loop_ir import Axis, Nest
 from tracejit.hlo.index import ZERO, Atom, Index, variable
-from tracejit.passes.fusion_costs import MAX_KERNEL_PARTS, MAX_PARTS, MAX_UNROLLED_DIMENSION
+from tracejit.passes.fusion.fusion_costs import MAX_KERNEL_PARTS, MAX_PARTS, MAX_UNROLLED_DIMENSION
 
 MAX_UNROLLED_COST = 4000
 

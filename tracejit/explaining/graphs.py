@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from tracejit import ops
-from tracejit.explaining.kernels import called, kind_of
+from tracejit.explaining.kernel_reports import called, kind_of
 from tracejit.hlo import Computation, Instruction, Module
-from tracejit.passes.bodies import is_control
+from tracejit.passes.rewriting.bodies import is_control
 
 
 def _quoted(*lines: str) -> str:

@@ -9,13 +9,13 @@ from typing import Any
 
 from tracejit.errors import CompileError
 from tracejit.explaining.graphs import dot
-from tracejit.explaining.guards import Guard, Guards
-from tracejit.explaining.kernels import Kernel, kernels_of
-from tracejit.hlo import Module, Source
-from tracejit.passes import fusion
+from tracejit.explaining.guard_reports import Guard, Guards
+from tracejit.explaining.kernel_reports import KernelReport, kernels_of
+from tracejit.hlo import Location, Module
+from tracejit.passes.fusion import loop_fusion
 from tracejit.rules import ShapedArray
 from tracejit.stages import compile_program
-from tracejit.tracing import Program
+from tracejit.tracing import Traced
 
 _MAX_LINES = 12  # of the user's, shown for one kernel
 
@@ -28,7 +28,7 @@ def _amount(count: float, unit: str) -> str:
     return f"{count:.3g} T{unit}"
 
 
-def _quoted(source: Source) -> str:
+def _quoted(source: Location) -> str:
     return f"{PurePath(source.file).name}:{source.line}  {linecache.getline(*source).strip()}".rstrip()
 
 
@@ -36,7 +36,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _kernel_lines(kernel: Kernel) -> Iterator[str]:
+def _kernel_lines(kernel: KernelReport) -> Iterator[str]:
     figures = [_amount(kernel.flops, "flop"), _amount(kernel.bytes_accessed, "B")]
     figures += [] if kernel.seconds is None else [f"{kernel.seconds * 1e6:,.1f} us"]
     around = "".join(f", in the {title}" for title in reversed(kernel.inside))
@@ -55,12 +55,12 @@ class Explanation:
 
     name: str
     guards: list[Guard] = field(default_factory=list)
-    kernels: list[Kernel] = field(default_factory=list)
+    kernels: list[KernelReport] = field(default_factory=list)
     fallback: str | None = None  # the cause and the remedy, if the call runs as plain NumPy
-    source: Source | None = None
+    source: Location | None = None
     traced: Module | None = None
     optimised: Module | None = None
-    stored: dict[fusion.Stored, str] = field(default_factory=dict)
+    stored: dict[loop_fusion.Stored, str] = field(default_factory=dict)
 
     def timed(self) -> "Explanation":
         """The same, with the time that each kernel takes by itself on arrays of ones."""
@@ -101,14 +101,14 @@ class Explanation:
 
 
 def explain_program(
-    name: str, function: Callable[..., Any], program: Program, keywords: tuple[str, ...]
+    name: str, function: Callable[..., Any], program: Traced, keywords: tuple[str, ...]
 ) -> Explanation:
-    stored: dict[fusion.Stored, str] = {}
-    token = fusion.REASONS.set(stored)
+    stored: dict[loop_fusion.Stored, str] = {}
+    token = loop_fusion.REASONS.set(stored)
     try:
         optimised = compile_program(program)[0].optimised
     finally:
-        fusion.REASONS.reset(token)
+        loop_fusion.REASONS.reset(token)
     layouts = dict(program.layouts)
     for variable, parameter in zip(program.arguments, program.module.entry.parameters):
         if layouts.get(variable) is ShapedArray:

@@ -1,14 +1,14 @@
 """The program representation: shapes, instructions, computations and modules, as in XLA."""
 
 from tracejit.hlo.module import (
+    LOCATION,
     OPS,
-    SOURCE,
     Computation,
     Instruction,
     Kind,
+    Location,
     Module,
     Op,
-    Source,
     post_order,
 )
 from tracejit.hlo.shape import ELEMENT_TYPES, Shape, ShapeError
@@ -16,7 +16,7 @@ from tracejit.hlo.shape import ELEMENT_TYPES, Shape, ShapeError
 __all__ = [
     "ELEMENT_TYPES",
     "OPS",
-    "SOURCE",
+    "LOCATION",
     "Computation",
     "Instruction",
     "Kind",
@@ -24,6 +24,6 @@ __all__ = [
     "Op",
     "Shape",
     "ShapeError",
-    "Source",
+    "Location",
     "post_order",
 ]

@@ -17,27 +17,27 @@ import numpy as np
 from tracejit.hlo.shape import Shape, ShapeError
 
 
-class Source(NamedTuple):
+class Location(NamedTuple):
     """The line of the user's program that an instruction came from."""
 
     file: str
     line: int
 
 
-SOURCE: ContextVar[Source | None] = ContextVar("tracejit_source", default=None)
+LOCATION: ContextVar[Location | None] = ContextVar("tracejit_source", default=None)
 OPS: dict[str, Op] = {}
 _RECORDS: dict[str, Op] = {}  # those that HLO has no opcode for too
 next_serial = itertools.count().__next__
 
 
 @contextmanager
-def from_source(source: Source | None) -> Iterator[None]:
+def from_source(source: Location | None) -> Iterator[None]:
     """What is built in this context comes from that line."""
-    token = SOURCE.set(source)
+    token = LOCATION.set(source)
     try:
         yield
     finally:
-        SOURCE.reset(token)
+        LOCATION.reset(token)
 
 
 class Kind(enum.Enum):
@@ -105,7 +105,7 @@ class Op:
 
     def build(self, *operands: Instruction, **attrs: Any) -> Instruction:
         shape = self.result_shape([operand.shape for operand in operands], attrs)
-        return Instruction(self, shape, operands, attrs, SOURCE.get())
+        return Instruction(self, shape, operands, attrs, LOCATION.get())
 
     def result_shape(self, operands: Sequence[Shape], attrs: Mapping[str, Any]) -> Shape:
         try:
@@ -137,7 +137,7 @@ class Instruction:
     shape: Shape
     operands: tuple[Instruction, ...]
     attrs: Mapping[str, Any]
-    source: Source | None = None
+    source: Location | None = None
     # Tells what was built inside a loop or a branch from what was there before.
     serial: int = field(default_factory=next_serial)
 

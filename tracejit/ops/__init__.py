@@ -3,13 +3,28 @@
 Called on instructions, a record builds one. `cond`, `scan` and `while_loop` take only NumPy's values.
 """
 
-from tracejit.ops.batch_norms import batch_norm_grad, batch_norm_inference, batch_norm_training
-from tracejit.ops.c_calls import c_call
-from tracejit.ops.calls import call, collapse, map_
-from tracejit.ops.communication import all_reduce, infeed, outfeed, recv, replica_count, replica_id, send
-from tracejit.ops.control import check, conditional, while_
-from tracejit.ops.convolutions import conv, convolution
-from tracejit.ops.elementwise import (
+from tracejit.ops.building.control_functions import cond, scan, while_loop
+from tracejit.ops.composites.batch_norms import batch_norm_grad, batch_norm_inference, batch_norm_training
+from tracejit.ops.composites.calls import call, collapse, map_
+from tracejit.ops.composites.convolutions import conv, convolution
+from tracejit.ops.composites.formulas import (
+    clamp,
+    count_leading_zeros,
+    erf,
+    logistic,
+    reduce_precision,
+    round_nearest_afz,
+    rsqrt,
+)
+from tracejit.ops.composites.rng import rng_bernoulli, rng_normal, rng_uniform
+from tracejit.ops.composites.sorting import sort, topk
+from tracejit.ops.composites.triangular import cholesky, triangular_solve
+from tracejit.ops.evaluator import evaluate
+from tracejit.ops.host.c_calls import c_call
+from tracejit.ops.host.communication import all_reduce, infeed, outfeed, recv, replica_count, replica_id, send
+from tracejit.ops.primitives.control import check, conditional, while_
+from tracejit.ops.primitives.custom_calls import custom_call
+from tracejit.ops.primitives.elementwise import (
     absolute,
     add,
     and_,
@@ -52,21 +67,9 @@ from tracejit.ops.elementwise import (
     tanh,
     xor,
 )
-from tracejit.ops.evaluator import evaluate
-from tracejit.ops.explicit import cond, scan, while_loop
-from tracejit.ops.formulas import (
-    clamp,
-    count_leading_zeros,
-    erf,
-    logistic,
-    reduce_precision,
-    round_nearest_afz,
-    rsqrt,
-)
-from tracejit.ops.generators import rng_bernoulli, rng_normal, rng_uniform
-from tracejit.ops.indexing import gather, scatter
-from tracejit.ops.leaves import constant, iota, literal, parameter
-from tracejit.ops.movement import (
+from tracejit.ops.primitives.gather_scatter import gather, scatter
+from tracejit.ops.primitives.leaves import constant, iota, literal, parameter
+from tracejit.ops.primitives.movement import (
     bitcast,
     broadcast,
     concatenate,
@@ -80,13 +83,10 @@ from tracejit.ops.movement import (
     slice_,
     transpose,
 )
-from tracejit.ops.reduction import dot, reduce
-from tracejit.ops.safepoints import safepoint
-from tracejit.ops.sorting import sort, topk
-from tracejit.ops.structure import computation, fusion, get_tuple_element, tuple_
-from tracejit.ops.triangular import cholesky, triangular_solve
-from tracejit.ops.ufunc_call import custom_call
-from tracejit.ops.windows import reduce_window, running_totals, select_and_scatter, window
+from tracejit.ops.primitives.reduction import dot, reduce
+from tracejit.ops.primitives.safepoint import safepoint
+from tracejit.ops.primitives.structure import computation, fusion, get_tuple_element, tuple_
+from tracejit.ops.primitives.windows import reduce_window, running_totals, select_and_scatter, window
 
 __all__ = [
     "absolute",

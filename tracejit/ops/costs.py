@@ -1,9 +1,9 @@
 """What an instruction costs, where its operands have a say."""
 
 from tracejit.hlo import Instruction
-from tracejit.ops.elementwise import power
-from tracejit.ops.libm import libm
-from tracejit.ops.movement import broadcast
+from tracejit.ops.libm_functions import libm
+from tracejit.ops.primitives.elementwise import power
+from tracejit.ops.primitives.movement import broadcast
 
 _MAX_FACTORS = 64
 MULTIPLIED_OUT_COST = 10

@@ -5,13 +5,20 @@ from collections.abc import Iterable
 
 from tracejit.hlo import Instruction, Kind
 from tracejit.hlo.attributes import callees
-from tracejit.ops.control import conditional, while_
 from tracejit.ops.costs import cost_of
-from tracejit.ops.effects import NATIVE, effect_name
-from tracejit.ops.indexing import gather, scatter
-from tracejit.ops.movement import broadcast, dynamic_slice, dynamic_update_slice, reshape, slice_, transpose
-from tracejit.ops.reduction import dot
-from tracejit.ops.ufunc_call import custom_call, is_host_call
+from tracejit.ops.host.effects import NATIVE, effect_name
+from tracejit.ops.primitives.control import conditional, while_
+from tracejit.ops.primitives.custom_calls import custom_call, is_host_call
+from tracejit.ops.primitives.gather_scatter import gather, scatter
+from tracejit.ops.primitives.movement import (
+    broadcast,
+    dynamic_slice,
+    dynamic_update_slice,
+    reshape,
+    slice_,
+    transpose,
+)
+from tracejit.ops.primitives.reduction import dot
 
 # Some tens of milliseconds. A loop that takes no longer need not look at the world outside.
 LONG = 200_000_000

@@ -10,11 +10,11 @@ from typing import Any
 
 from tracejit.hlo import Computation, Op, Shape
 from tracejit.hlo.attributes import EXACTING, FRONTEND
-from tracejit.hlo.scanner import MAX_ELEMENTS
-from tracejit.ops import effects
-from tracejit.ops.checks import require
-from tracejit.ops.scalars import is_elementwise
-from tracejit.ops.ufunc_call import custom_call, find_ufunc, loop_results
+from tracejit.hlo.text.scanner import MAX_ELEMENTS
+from tracejit.ops.building.scalar_computations import is_elementwise
+from tracejit.ops.building.shape_checks import require
+from tracejit.ops.host import effects
+from tracejit.ops.primitives.custom_calls import custom_call, find_ufunc, loop_results
 
 _COMBINING = ("reduce", "reduce-window", "scatter", "select-and-scatter")
 # The signatures of these say all that their loops assume.

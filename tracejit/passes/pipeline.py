@@ -9,49 +9,47 @@ from typing import NamedTuple
 
 from tracejit import ops, settings
 from tracejit.hlo import Module
-from tracejit.hlo.printer import identifier, module_text
+from tracejit.hlo.text.printer import identifier, module_text
 from tracejit.hlo.verifier import VerificationError, verify
-from tracejit.passes import (
-    all_reduce_combining,
+from tracejit.passes.control import (
+    branch_sinking,
+    check_hoisting,
+    conditional_simplification,
+    constant_sinking,
+    dead_carries,
+    early_exit,
+    invariant_motion,
+    loop_blocking,
+    loop_simplification,
+    safepoint_thinning,
+    select_conversion,
+    trip_counts,
+)
+from tracejit.passes.fusion import live_lengths, loop_fusion, row_fusion
+from tracejit.passes.lowering import (
     batch_norm_expansion,
     bfloat16,
-    bitcasts,
-    blocking,
-    branch_sinking,
-    carrying,
-    check_hoisting,
-    check_merging,
     complex_expansion,
-    conditional_simplification,
-    constant_folding,
-    constant_sinking,
+    composite_expansion,
     convolution_expansion,
-    copy_insertion,
-    cse,
-    dce,
-    dead_stores,
-    dead_values,
     dot_lowering,
-    early_exit,
-    expansion,
     flatten,
-    fusion,
-    invariant_motion,
-    lengths,
-    loop_simplification,
-    private_copies,
     reduction_unrolling,
-    row_fusion,
-    safepoints,
-    scheduling,
-    select_conversion,
-    simplify,
     sort_simplification,
-    trip_counts,
     window_expansion,
     zero_sized,
 )
-from tracejit.passes.bodies import everywhere
+from tracejit.passes.memory import bitcasts, copy_insertion, loop_aliasing, private_copies, scheduling
+from tracejit.passes.rewriting.bodies import everywhere
+from tracejit.passes.simplify import (
+    algebraic,
+    all_reduce_combining,
+    check_merging,
+    constant_folding,
+    cse,
+    dce,
+    dead_stores,
+)
 
 # Whether to verify the module after each pass that changes it. The tests turn this on.
 verify_passes = False
@@ -77,15 +75,15 @@ class Fixpoint(NamedTuple):
 
 _SIMPLIFY = Fixpoint(
     (
-        Pass("dead-values", dead_values.run),
+        Pass("dead-values", dead_carries.run),
         Pass("cse", cse.run),
-        Pass("simplify", simplify.run),
+        Pass("simplify", algebraic.run),
         Pass("constant-folding", constant_folding.run),
         Pass("dead-stores", dead_stores.run),
         Pass("conditional-simplification", conditional_simplification.run),
         Pass("select-conversion", select_conversion.run),
         Pass("trip-counts", trip_counts.run),
-        Pass("safepoint-pruning", safepoints.pruned),
+        Pass("safepoint-pruning", safepoint_thinning.pruned),
         Pass("loop-simplification", loop_simplification.run),
         Pass("constant-sinking", constant_sinking.run),
         Pass("invariant-motion", invariant_motion.run),
@@ -96,9 +94,9 @@ _CONVOLUTIONS = Pass("convolution-expansion", convolution_expansion.run, require
 PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dce", dce.run),
     Pass("bfloat16", bfloat16.run, required=True),
-    Pass("expansion", partial(expansion.run, keeps=[ops.sort]), required=True),
+    Pass("expansion", partial(composite_expansion.run, keeps=[ops.sort]), required=True),
     Pass("sort-simplification", sort_simplification.run),
-    Pass("sort-expansion", expansion.run, required=True),
+    Pass("sort-expansion", composite_expansion.run, required=True),
     Pass("batch-norm-expansion", batch_norm_expansion.run, required=True),
     Pass("window-expansion", window_expansion.run, required=True),
     _CONVOLUTIONS,
@@ -111,18 +109,18 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("reduction-unrolling", reduction_unrolling.run),
     Pass("check-hoisting", check_hoisting.run),
     _SIMPLIFY,
-    Pass("safepoint-strips", safepoints.in_strips),
+    Pass("safepoint-strips", safepoint_thinning.in_strips),
     Pass("private-copies", private_copies.run),
-    Pass("blocking", blocking.run),
+    Pass("blocking", loop_blocking.run),
     Pass("check-merging", everywhere(check_merging.run)),
     Pass("early-exit", early_exit.run, required=True),
     Pass("bitcasts", everywhere(bitcasts.run)),
-    Pass("carrying", carrying.run, required=True),
-    Pass("single-reads", safepoints.with_single_reads, required=True),
+    Pass("carrying", loop_aliasing.run, required=True),
+    Pass("single-reads", safepoint_thinning.with_single_reads, required=True),
     Pass("copy-insertion", everywhere(copy_insertion.run), required=True),
-    Pass("lengths", everywhere(lengths.run)),
-    Pass("fusion", everywhere(fusion.run)),
-    Pass("outlining", everywhere(fusion.run_unfused), required=True),
+    Pass("lengths", everywhere(live_lengths.run)),
+    Pass("fusion", everywhere(loop_fusion.run)),
+    Pass("outlining", everywhere(loop_fusion.run_unfused), required=True),
     Pass("row-fusion", everywhere(row_fusion.run)),
     Pass("scheduling", everywhere(scheduling.run), required=True),
 )

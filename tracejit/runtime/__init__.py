@@ -13,10 +13,10 @@ from tracejit.signals import uninterrupted
 def release_memory() -> None:
     """Free the memory of dropped results, which is otherwise kept for reuse, and of discarded code."""
     from tracejit.codegen.cpu import native  # loads LLVM, which is slow
-    from tracejit.runtime import memory
+    from tracejit.runtime import memory_pool
     from tracejit.runtime.cuda.device import DEVICES
 
-    memory.release()
+    memory_pool.release()
     native.unload_unused()
     for device in list(DEVICES.values()):
         device.release_memory()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu.compaction import copy_bytes, count_true, store_true_places, true_places
+from tracejit.codegen.cpu.emitting.mask_loops import copy_bytes, count_true, store_true_places, true_places
 from tracejit.codegen.llvm import I32, I64, POINTER, Function, Value, Variable
 from tracejit.runtime import launch, support
 from tracejit.runtime.descriptor import WORD

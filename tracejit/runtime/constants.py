@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import ops
-from tracejit.codegen import elementwise, llvm
+from tracejit.codegen import elementwise_emitters, llvm
 from tracejit.codegen.cpu import native
 from tracejit.codegen.llvm import I64, POINTER, Type
 from tracejit.hlo import Instruction, Module, Op, Shape
 from tracejit.ops.costs import factor_count
-from tracejit.passes import complex_expansion
+from tracejit.passes.lowering import complex_expansion
 from tracejit.runtime import support
 
 
@@ -48,7 +48,7 @@ def _loop(op: Op, dtype: np.dtype[Any], fma: bool, exponent: float | None) -> Ca
         operands = [array.offset(offset).load(element) for array in arrays]
         if exponent is not None:
             operands[1] = function.constant(element, exponent)
-        result.offset(offset).store(elementwise.emit(op.opcode, operands, {}, fma))
+        result.offset(offset).store(elementwise_emitters.emit(op.opcode, operands, {}, fma))
     with native.targeting(native.host()):
         address = support.load_forever(module, {})["loop"]
     return ctypes.PYFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * pointers)(address)

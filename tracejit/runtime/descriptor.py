@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from tracejit import hlo
-from tracejit.ops.leaves import parameter_strides
-from tracejit.runtime import memory
+from tracejit.ops.primitives.leaves import parameter_strides
+from tracejit.runtime import memory_pool
 from tracejit.runtime.signature import Signature
 
 WORD = 8
 _CELL_BYTES = 16
 
 
-class Form(enum.IntEnum):
+class Passing(enum.IntEnum):
     """How a value crosses between Python and the program."""
 
     ARRAY = enum.auto()
@@ -58,7 +58,7 @@ class Result(ctypes.Structure):
     ]
 
 
-class Program(ctypes.Structure):
+class ProgramRecord(ctypes.Structure):
     _fields_ = [
         ("main", c_void_p),
         ("release_gil", c_int64),
@@ -92,8 +92,8 @@ class Descriptor:
             self._result(result.shape, kind, module.aliases.get(number, -1), module.layouts.get(number))
             for number, (result, kind) in enumerate(zip(results, signature.results))
         ]
-        arena = self._frame_bytes + -self._frame_bytes % memory.ALIGNMENT
-        self.program = Program(
+        arena = self._frame_bytes + -self._frame_bytes % memory_pool.ALIGNMENT
+        self.program = ProgramRecord(
             main=main,
             release_gil=release_gil,
             parameter_count=len(parameters),
@@ -111,14 +111,14 @@ class Descriptor:
                 role = "written parameter" if written else "parameter"
                 raise ValueError(f"a {kind.__name__} cannot be passed as the {role} {parameter.shape}")
             if kind in (bool, int):
-                return Parameter(Form.INTEGER, self._object(kind), cell=self._cell())
-            return Parameter(Form.SCALAR, self._object(kind))
+                return Parameter(Passing.INTEGER, self._object(kind), cell=self._cell())
+            return Parameter(Passing.SCALAR, self._object(kind))
         strides = parameter_strides(parameter)
         reaches = [(size - 1) * stride for size, stride in zip(parameter.dims, strides)]
         low = sum(min(reach, 0) for reach in reaches)
         high = sum(max(reach, 0) for reach in reaches) + parameter.dtype.itemsize
         return Parameter(
-            form=Form.ARRAY,
+            form=Passing.ARRAY,
             type=self._object(kind),
             dtype=self._object(parameter.dtype),
             rank=len(strides),
@@ -135,7 +135,7 @@ class Descriptor:
                 raise ValueError(f"the result {shape} cannot be returned as a {kind.__name__}")
             direct = issubclass(kind, np.generic) and np.dtype(kind) == shape.dtype
             return Result(
-                form=Form.SCALAR,
+                form=Passing.SCALAR,
                 alias=alias,
                 dtype=self._object(np.dtype(kind) if direct else shape.dtype),
                 cell=self._cell(),
@@ -143,7 +143,7 @@ class Descriptor:
             )
         strides = shape._replace(layout=layout).strides if layout and shape.size else None
         return Result(
-            form=Form.POOLED_ARRAY if shape.nbytes >= memory.MIN_POOLED_BYTES else Form.ARRAY,
+            form=Passing.POOLED_ARRAY if shape.nbytes >= memory_pool.MIN_POOLED_BYTES else Passing.ARRAY,
             alias=alias,
             dtype=self._object(shape.dtype),
             rank=shape.rank,

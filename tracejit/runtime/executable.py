@@ -11,9 +11,18 @@ from tracejit import settings
 from tracejit.codegen.cpu import native, symbols
 from tracejit.hlo import Instruction, Module
 from tracejit.locks import COMPILING
-from tracejit.ops.safepoints import site_numbers
-from tracejit.ops.ufunc_call import is_host_call
-from tracejit.runtime import disk_cache, host_calls, launch, loop_support, safepoints, threads, tuning, undo
+from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.ops.primitives.safepoint import site_numbers
+from tracejit.runtime import (
+    disk_cache,
+    host_calls,
+    launch,
+    loop_support,
+    safepoint_clock,
+    threads,
+    tuning,
+    undo,
+)
 from tracejit.runtime.fingerprint import fingerprint
 from tracejit.runtime.signature import Signature
 from tracejit.signals import uninterrupted
@@ -21,8 +30,8 @@ from tracejit.signals import uninterrupted
 # The passes and the code generator are imported where they are used, since code from disk needs neither.
 if TYPE_CHECKING:
     from tracejit.codegen.cpu.program import Program
-    from tracejit.passes.buffers import Assignment
-    from tracejit.passes.cost_analysis import CostAnalysis
+    from tracejit.passes.inspection.cost_analysis import CostAnalysis
+    from tracejit.passes.memory.buffer_assignment import Assignment
 
 # A program of fewer instructions than this keeps the GIL.
 MIN_UNLOCKED_COST = 100_000
@@ -57,12 +66,13 @@ class _Stages(NamedTuple):
 def _generate(module: Module) -> _Stages:
     with uninterrupted():
         from tracejit.codegen.cpu import program
-        from tracejit.passes import buffers, pipeline
+        from tracejit.passes import pipeline
+        from tracejit.passes.memory import buffer_assignment
 
     folder = pipeline.dump_folder(module.name)
     choose = partial(tuning.fastest, build=lambda *trial: Executable(*trial).call)
     optimised = pipeline.optimise(module, pipeline.tuned(choose), folder)
-    assignment = buffers.assign(optimised)
+    assignment = buffer_assignment.assign(optimised)
     made = program.generate(assignment, bool(site_numbers(module.entry.instructions)))
     if folder is not None:
         (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
@@ -87,7 +97,7 @@ class Executable:
         imports = {name: address for name, (address, _) in made.items()} | threads.imports()
         imports |= loop_support.imports() if image.has_control_flow else {}
         imports |= host_calls.imports() if image.calls_host else {}
-        imports |= safepoints.imports() if image.has_safepoints else {}
+        imports |= safepoint_clock.imports() if image.has_safepoints else {}
         imports |= undo.imports() if image.has_logs else {}
         code = native.load(image.code, ["main"], imports)
         self.call = launch.launcher(
@@ -133,12 +143,12 @@ class Executable:
         return native.assembly(self.program.ir, self.program.control_ir)
 
     def cost_analysis(self) -> CostAnalysis:
-        from tracejit.passes import cost_analysis
+        from tracejit.passes.inspection import cost_analysis
 
         return cost_analysis.analyse(self._stages().assignment)
 
     def host_calls(self) -> list[Instruction]:
-        from tracejit.passes.buffers import walk
+        from tracejit.passes.memory.buffer_assignment import walk
 
         return [x.instruction for x in walk(self._stages().assignment.steps) if is_host_call(x.instruction)]
 

@@ -17,7 +17,9 @@ from tracejit.errors import CompileError
 from tracejit.hlo import Module
 from tracejit.hlo.attributes import computations
 from tracejit.locks import COMPILING
-from tracejit.passes import buffers, pipeline, products
+from tracejit.passes import pipeline
+from tracejit.passes.lowering import blas_choice
+from tracejit.passes.memory import buffer_assignment
 from tracejit.runtime import c_header, loop_support
 from tracejit.signals import uninterrupted
 
@@ -50,11 +52,11 @@ def export(
     if cpu is not None and cpu not in PROCESSORS:
         raise ValueError(f"{cpu!r} is not one of the processors {', '.join(PROCESSORS)}")
     target = native.host() if cpu is None else native.Processor(cpu, PROCESSORS[cpu])
-    with products.without_blas():
+    with blas_choice.without_blas():
         optimised = pipeline.optimise(module, _PIPELINE)
         _refuse_calls(optimised)
         with native.targeting(target):
-            made = program.generate(buffers.assign(optimised))
+            made = program.generate(buffer_assignment.assign(optimised))
             if made.temp_bytes >= 1 << 62:
                 raise CompileError("the function cannot be exported: no memory could hold its temporaries")
             code = native.object_code("", _linked(made, _entry(module, optimised.failure, made), stem.name))
@@ -70,7 +72,7 @@ def _refuse_calls(module: Module) -> None:
         + (f" ({node.source[0]}, line {node.source[1]})" if node.source else ""): 0
         for computation in computations(module.entry)
         for node in computation.instructions
-        if node.op is ops.custom_call and not products.is_generated(node)
+        if node.op is ops.custom_call and not blas_choice.is_generated(node)
     }
     if calls:
         raise CompileError(
@@ -89,10 +91,10 @@ def _entry(module: Module, failure: int | None, made: program.Program) -> llvm.M
         pointers.insert(parameters + module.failure, flag)
     memory = f.constant(POINTER, 0)
     if made.temp_bytes:
-        memory = f.call(POINTER, "malloc", f.constant(I64, made.temp_bytes + buffers.ALIGNMENT))
+        memory = f.call(POINTER, "malloc", f.constant(I64, made.temp_bytes + buffer_assignment.ALIGNMENT))
         with f.if_(memory.eq(0), rare=True):
             f.return_(f.constant(I32, c_header.OUT_OF_MEMORY))
-    arena = memory.offset((memory.cast("ptrtoint", I64) * -1) & (buffers.ALIGNMENT - 1))
+    arena = memory.offset((memory.cast("ptrtoint", I64) * -1) & (buffer_assignment.ALIGNMENT - 1))
     f.call(I32, "main", f.words([*pointers, arena]))
     f.call_void("free", memory)
     if failure is not None:
@@ -111,7 +113,7 @@ def _entry(module: Module, failure: int | None, made: program.Program) -> llvm.M
     for name, (_, contents) in made.imports.items():
         escaped = contents and "\\" + contents.hex("\\")
         library.globals[name] = (
-            f'constant [{len(contents)} x i8] c"{escaped or ""}", align {buffers.ALIGNMENT}'
+            f'constant [{len(contents)} x i8] c"{escaped or ""}", align {buffer_assignment.ALIGNMENT}'
         )
     return library
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.hlo.attributes import computations
-from tracejit.ops.ufunc_call import custom_call, is_host_call
+from tracejit.ops.primitives.custom_calls import custom_call, is_host_call
 
 
 def fingerprint(module: Module) -> list[object]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu.host_calls import Call, Operand
+from tracejit.codegen.cpu.emitting.host_call_records import Call, Operand
 from tracejit.codegen.llvm import I32, I64, POINTER
 from tracejit.runtime import support
 from tracejit.runtime.descriptor import WORD

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from tracejit import hlo
 from tracejit.codegen import llvm
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value
-from tracejit.runtime import memory, support
-from tracejit.runtime.descriptor import WORD, Descriptor, Form, Parameter, Program, Result
+from tracejit.runtime import memory_pool, support
+from tracejit.runtime.descriptor import WORD, Descriptor, Parameter, Passing, ProgramRecord, Result
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.runtime.support import Record, null
 
@@ -126,7 +126,7 @@ def _method() -> _Method:
     }
     imports = {name: support.immortal(thing) for name, thing in objects.items()}
     imports |= {name: support.numpy_api(number) for name, number in _NUMPY_API.items()}
-    library = support.load_forever(module, imports | memory.imports())
+    library = support.load_forever(module, imports | memory_pool.imports())
     return method(library["call"])
 
 
@@ -162,7 +162,7 @@ def _call(module: llvm.Module) -> None:
     """The builtin. It checks everything before it allocates anything, so that a refusal is cheap."""
     f = module.function("call", POINTER, [POINTER, POINTER, I64], exported=True)
     owner, arguments, count = f.parameters
-    program = Record(Program, owner.offset(_TUPLE_ITEMS).load(POINTER).offset(_BYTES_DATA))
+    program = Record(ProgramRecord, owner.offset(_TUPLE_ITEMS).load(POINTER).offset(_BYTES_DATA))
     with f.if_(~f.call(llvm.BOOL, "check_arguments", program.address(), arguments, count), rare=True):
         f.return_(_new_reference(f.symbol("mismatch")))
     with f.for_(0, count) as number, f.if_(Record.at(Parameter, program.parameters, number).written.ne(0)):
@@ -170,7 +170,7 @@ def _call(module: llvm.Module) -> None:
         with f.if_(refusal.ne(f.symbol("none")), rare=True):
             f.return_(refusal)
 
-    stack = f.allocate(f"[{MAX_STACK_BYTES} x i8]", memory.ALIGNMENT)
+    stack = f.allocate(f"[{MAX_STACK_BYTES} x i8]", memory_pool.ALIGNMENT)
     with f.if_(program.frame_bytes <= MAX_STACK_BYTES):
         f.return_(f.call(POINTER, "run", program.address(), arguments, stack))
     frame = _allocate(f, program.frame_bytes)
@@ -189,7 +189,7 @@ def _allocate(f: Function, nbytes: Value) -> Value:
 
 def _check_arguments(module: llvm.Module) -> None:
     f = module.function("check_arguments", llvm.BOOL, [POINTER, POINTER, I64])
-    program, arguments, count = Record(Program, f.parameters[0]), *f.parameters[1:]
+    program, arguments, count = Record(ProgramRecord, f.parameters[0]), *f.parameters[1:]
 
     def refuse_if(condition: Value) -> None:
         with f.if_(condition, rare=True):
@@ -200,9 +200,9 @@ def _check_arguments(module: llvm.Module) -> None:
         wanted = Record.at(Parameter, program.parameters, number)
         argument = _item(arguments, number).load(POINTER)
         refuse_if(Record(_Object, argument).type.ne(wanted.type))
-        with f.if_(wanted.form.eq(Form.INTEGER)):
+        with f.if_(wanted.form.eq(Passing.INTEGER)):
             refuse_if(_unbox_integer(f, argument)[1])
-        with f.if_(wanted.form.eq(Form.ARRAY)):
+        with f.if_(wanted.form.eq(Passing.ARRAY)):
             array = Record(ArrayObject, argument)
             refuse_if(array.rank.ne(wanted.rank))
             refuse_if(wanted.written.ne(0) & (array.flags & _WRITEABLE).eq(0))
@@ -224,7 +224,7 @@ def _check_arguments(module: llvm.Module) -> None:
 def _check_overlap(module: llvm.Module) -> None:
     """A borrowed None if the written argument shares no memory, or else what the call returns."""
     f = module.function("check_overlap", POINTER, [POINTER, POINTER, I64])
-    program, arguments, written = Record(Program, f.parameters[0]), *f.parameters[1:]
+    program, arguments, written = Record(ProgramRecord, f.parameters[0]), *f.parameters[1:]
 
     def bounds(number: Value) -> tuple[Value, Value, Value]:
         parameter = Record.at(Parameter, program.parameters, number)
@@ -234,7 +234,7 @@ def _check_overlap(module: llvm.Module) -> None:
 
     array, low, high = bounds(written)
     with f.for_(0, program.parameter_count, empty=False) as number:
-        is_array = Record.at(Parameter, program.parameters, number).form.eq(Form.ARRAY)
+        is_array = Record.at(Parameter, program.parameters, number).form.eq(Passing.ARRAY)
         with f.if_(is_array & number.ne(written)):
             other, other_low, other_high = bounds(number)
             with f.if_((low < other_high) & (other_low < high), rare=True):
@@ -248,7 +248,7 @@ def _check_overlap(module: llvm.Module) -> None:
 def _run(module: llvm.Module) -> None:
     """Fills in the frame, runs the program and boxes its scalars."""
     f = module.function("run", POINTER, [POINTER, POINTER, POINTER])
-    program, arguments, frame = Record(Program, f.parameters[0]), *f.parameters[1:]
+    program, arguments, frame = Record(ProgramRecord, f.parameters[0]), *f.parameters[1:]
     result_buffers = _item(frame, program.parameter_count)
     results = f.call(POINTER, "PyTuple_New", program.result_count)
 
@@ -262,7 +262,7 @@ def _run(module: llvm.Module) -> None:
     _bind_parameters(f, program, arguments, frame)
     with f.for_(0, program.result_count) as number:
         result, buffer = Record.at(Result, program.results, number), _item(result_buffers, number)
-        is_array, alias = result.form.ne(Form.SCALAR), result.alias
+        is_array, alias = result.form.ne(Passing.SCALAR), result.alias
         buffer.store(frame.offset(result.cell))
         with f.if_(alias >= 0):
             buffer.store(_item(frame, alias).load(POINTER))
@@ -283,7 +283,7 @@ def _run(module: llvm.Module) -> None:
             f.return_(_new_reference(f.symbol("failed")))
     with f.for_(0, program.result_count) as number:
         result = Record.at(Result, program.results, number)
-        with f.if_(result.form.eq(Form.SCALAR)):
+        with f.if_(result.form.eq(Passing.SCALAR)):
             data = _item(result_buffers, number).load(POINTER)
             _item(items, number).store(require(f.call(POINTER, "new_scalar", result.address(), data)))
     f.return_(results)
@@ -294,9 +294,9 @@ def _bind_parameters(f: Function, program: Record, arguments: Value, frame: Valu
         parameter, buffer = Record.at(Parameter, program.parameters, number), _item(frame, number)
         argument = _item(arguments, number).load(POINTER)
         buffer.store(argument.offset(_SCALAR_VALUE))
-        with f.if_(parameter.form.eq(Form.ARRAY)):
+        with f.if_(parameter.form.eq(Passing.ARRAY)):
             buffer.store(Record(ArrayObject, argument).data)
-        with f.if_(parameter.form.eq(Form.INTEGER)):
+        with f.if_(parameter.form.eq(Passing.INTEGER)):
             # Little-endian, so a bool's byte is the first of these eight.
             cell = frame.offset(parameter.cell)
             cell.store(_unbox_integer(f, argument)[0])
@@ -328,7 +328,7 @@ def _new_array(module: llvm.Module) -> None:
         new = f.symbol("PyArray_NewFromDescr")
         return f.call(POINTER, new, f.symbol("ndarray"), *layout, data, f.constant(I32, flags), null(f))
 
-    with f.if_(result.form.eq(Form.ARRAY)):
+    with f.if_(result.form.eq(Passing.ARRAY)):
         f.return_(construct(null(f), 0))
     # Handing over the memory saves two writes to NumPy's context variable for the current handler.
     data = _allocate(f, result.nbytes)

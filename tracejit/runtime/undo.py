@@ -1,9 +1,9 @@
 """Keeps the logs of what a call has overwritten, and puts that back if the call fails."""
 
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu.undo_log import FIRST_BYTES, Log
+from tracejit.codegen.cpu.undo_log import FIRST_BYTES, UndoLog
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
-from tracejit.runtime import memory, support
+from tracejit.runtime import memory_pool, support
 from tracejit.runtime.descriptor import WORD
 from tracejit.runtime.support import Record, null
 
@@ -17,7 +17,7 @@ def imports() -> dict[str, int]:
     module = llvm.Module()
     for define in (_save, _make_room, _close):
         define(module)
-    library = support.load_forever(module, memory.imports())
+    library = support.load_forever(module, memory_pool.imports())
     return {name: library[name] for name in ("tracejit_save", "tracejit_close_log")}
 
 
@@ -48,7 +48,7 @@ def _free_entries(f: Function, log: Record) -> None:
 
 def _save(module: llvm.Module) -> None:
     f = module.function("tracejit_save", I32, [POINTER, POINTER, I64], exported=True)
-    log, (first, nbytes) = Record(Log, f.parameters[0]), f.parameters[1:]
+    log, (first, nbytes) = Record(UndoLog, f.parameters[0]), f.parameters[1:]
     needed = log.used + nbytes + _TRAILER_BYTES
     with f.if_(log.marks.eq(0) & (needed > log.capacity), rare=True):  # noqa: SIM117
         with f.if_(f.call(I32, "make_room", log.address(), needed).ne(0)):
@@ -69,7 +69,7 @@ def _save(module: llvm.Module) -> None:
 def _make_room(module: llvm.Module) -> None:
     """Makes the list hold this many bytes, or takes the snapshot. It gives 0 unless memory has run out."""
     f = module.function("make_room", I32, [POINTER, I64])
-    log, needed = Record(Log, f.parameters[0]), f.parameters[1]
+    log, needed = Record(UndoLog, f.parameters[0]), f.parameters[1]
     with f.if_(needed > log.span / _LIST_SHARE):
         units = log.span >> log.shift
         log.snapshot = snapshot = _allocate(f, log.span + units)
@@ -87,7 +87,7 @@ def _make_room(module: llvm.Module) -> None:
 
 def _close(module: llvm.Module) -> None:
     f = module.function("tracejit_close_log", None, [POINTER, I32], exported=True)
-    log, undo = Record(Log, f.parameters[0]), f.parameters[1].ne(0)
+    log, undo = Record(UndoLog, f.parameters[0]), f.parameters[1].ne(0)
     with f.if_(log.marks.ne(0)):
         with f.if_(undo, rare=True):
             _restore_marked(f, log)

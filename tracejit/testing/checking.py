@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from tracejit.comparison import difference, snapshot
 from tracejit.errors import CompileError
 from tracejit.jitted import Jitted, jit
+from tracejit.testing.sample_values import Array, laid_out
 from tracejit.testing.strategies import arrays
-from tracejit.testing.values import Array, laid_out
 
 # Leaves room for sums to be added in another order: 1e-11 of the largest element in float64, 1e-4 in float32.
 DEFAULT_SLACK = 10.0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from tracejit.testing.values import Array, dtypes_of, laid_out, random_values, special_values
+from tracejit.testing.sample_values import Array, dtypes_of, laid_out, random_values, special_values
 
 
 def dtypes(kinds: str = "biuf") -> st.SearchStrategy[np.dtype[Any]]:

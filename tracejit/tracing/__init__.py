@@ -1,7 +1,9 @@
 """Runs Python bytecode over abstract arrays, to get an HLO module and the guards under which it holds."""
 
-from tracejit.tracing import communication, folding, operations, vectorize  # noqa: F401 (importing them registers their models)
-from tracejit.tracing.capture import Program, Refused, capture
-from tracejit.tracing.values import Wrapper
+from tracejit.tracing.capture import Refused, Traced, capture
+from tracejit.tracing.effects import exchanges  # noqa: F401 (importing them registers their models)
+from tracejit.tracing.models import hlo_ops, vectorize  # noqa: F401 (importing them registers their models)
+from tracejit.tracing.python import generator_reductions  # noqa: F401 (importing them registers their models)
+from tracejit.tracing.python.kinds import Wrapper
 
-__all__ = ["Program", "Refused", "Wrapper", "capture"]
+__all__ = ["Traced", "Refused", "Wrapper", "capture"]

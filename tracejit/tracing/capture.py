@@ -11,26 +11,27 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import Unsupported, Warns
-from tracejit.hlo import Module, Source
+from tracejit.hlo import Location, Module
 from tracejit.locks import COMPILING
-from tracejit.ops.local_warnings import swallowed
-from tracejit.rules import CURRENT, ShapedArray, host
-from tracejit.tracing.imports import FirstImport
-from tracejit.tracing.layouts import guard_layouts, layouts_of
-from tracejit.tracing.mappings import keep_mappings_apart
-from tracejit.tracing.outside import Outside
+from tracejit.ops.host.local_warnings import swallowed
+from tracejit.rules import CURRENT, ShapedArray
+from tracejit.rules.host import routine_calls
+from tracejit.tracing.outside.epilogue import Epilogue
+from tracejit.tracing.outside.guard_script import Script
+from tracejit.tracing.outside.parameter_layouts import guard_layouts, layouts_of
+from tracejit.tracing.outside.reads import Outside
+from tracejit.tracing.outside.shared_mappings import keep_mappings_apart
+from tracejit.tracing.outside.sources import Source
+from tracejit.tracing.outside.turns import Turns
 from tracejit.tracing.patches import patch_in_force
-from tracejit.tracing.pausing import Pauses
-from tracejit.tracing.places import Place
-from tracejit.tracing.results import Epilogue
-from tracejit.tracing.safepoints import NeverReturns
-from tracejit.tracing.script import Script
+from tracejit.tracing.python.imports import FirstImport
+from tracejit.tracing.python.kinds import Raised
+from tracejit.tracing.safepoints.pausing import Pauses
+from tracejit.tracing.safepoints.placement import NeverReturns
 from tracejit.tracing.tracer import Tracer
-from tracejit.tracing.turns import Turns
-from tracejit.tracing.values import Raised
 
 
-class Program(NamedTuple):
+class Traced(NamedTuple):
     """What a call does, wherever the script's guards hold."""
 
     script: Script
@@ -61,7 +62,7 @@ class Refused(NamedTuple):
 
     script: Script
     cause: str
-    source: Source | None
+    source: Location | None
     raised: bool  # the trace met an exception or a warning, so the plain function may well raise
     awaited_module: str | None = None  # once the plain function has imported it, the refusal is over
 
@@ -73,18 +74,18 @@ def capture(
     static: Collection[int | str],
     ints: dict[Hashable, set[int]],
     on_gpu: bool = False,
-) -> Program | Refused:
+) -> Traced | Refused:
     """Trace a call, changing nothing but `ints`: the record of which ints have changed between traces."""
     if patched := patch_in_force(script := Script()):
         return Refused(script, f"{patched} has been patched", None, raised=False)
 
-    def attempt(tracer: Tracer) -> Program | Refused:
+    def attempt(tracer: Tracer) -> Traced | Refused:
         tracer.outside.on_gpu = on_gpu
         with COMPILING:
             return contextvars.copy_context().run(_attempt, tracer, function, args, kwargs, static)
 
     outcome = attempt(first := Tracer(Outside(ints)))
-    if isinstance(outcome, Program) and first.safepoints.missed_flags:
+    if isinstance(outcome, Traced) and first.safepoints.missed_flags:
         (second := Tracer(Outside(ints))).safepoints.expects_flags = True
         outcome = attempt(second)
     # Known ints can do things that run-time ints cannot, and so can unrolled loops.
@@ -92,7 +93,7 @@ def capture(
     retries += [{"lists_grow": False}] * first.lists.have_grown
     retries += [{"is_cautious": True}] * bool(first.rolled or first.branched)
     for options in retries if isinstance(outcome, Refused) else ():
-        if isinstance(again := attempt(Tracer(Outside({}), **options)), Program):
+        if isinstance(again := attempt(Tracer(Outside({}), **options)), Traced):
             return again
     return outcome
 
@@ -103,7 +104,7 @@ def _attempt(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     static: Collection[int | str],
-) -> Program | Refused:
+) -> Traced | Refused:
     CURRENT.set(tracer)
     heard: list[type[Warning]] = []
     try:
@@ -143,13 +144,13 @@ def _admit_arguments(
     names += script.unpack("kwargs.values()", len(kwargs)) if kwargs else []
     given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
     values = [
-        outside.admit(real, Place(name, key, key in static))
+        outside.admit(real, Source(name, key, key in static))
         for name, (key, real) in zip(names, given.items())
     ]
     return values[: len(args)], dict(zip(kwargs, values[len(args) :]))
 
 
-def _finish(tracer: Tracer, result: Any, name: str) -> Program:
+def _finish(tracer: Tracer, result: Any, name: str) -> Traced:
     unfinished = () if tracer.safepoints.has_endless_loop else tracer.generators
     if any(not frame.finished and frame.in_try_block for frame in unfinished):
         raise Unsupported("a generator is left unfinished inside its try block")
@@ -158,7 +159,7 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     failure = functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
-    if (routine := host.sole_routine(module)) and not (outside.on_gpu and routine.endswith("sort")):
+    if (routine := routine_calls.sole_routine(module)) and not (outside.on_gpu and routine.endswith("sort")):
         raise Unsupported(f"it does nothing but call {routine}, which has no kernel")
     module, pauses = tracer.safepoints.finish(module, epilogue)
     results += (bool,) if pauses else ()
@@ -178,11 +179,11 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Program:
     effects = before, undo, tracer.effects.replay(), tracer.effects.context, after, must_finish, turns, pauses
     needs = outside.boundary.compacts, outside.on_gpu
     errors = tracer.may_warn or tracer.errors.is_watching, tracer.errors.conditions
-    return Program(outside.script, module, arguments, results, names, *effects, layouts, *needs, *errors)
+    return Traced(outside.script, module, arguments, results, names, *effects, layouts, *needs, *errors)
 
 
 def _refusal(
-    script: Script, layouts: dict[str, Hashable], cause: str, source: Source | None, raised: bool = False
+    script: Script, layouts: dict[str, Hashable], cause: str, source: Location | None, raised: bool = False
 ) -> Refused:
     """With no compiled code to check the parameters, the guards must."""
     guard_layouts(script, layouts)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.script import Script
+from tracejit.tracing.outside.guard_script import Script
 
 # Shells, debuggers and tests often replace these builtins, and no result is computed with them.
 _INTERACTIVE = ("breakpoint", "input", "print")

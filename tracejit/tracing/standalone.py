@@ -10,14 +10,14 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import CompileError, Unsupported
 from tracejit.hlo import Computation, Instruction, Module, Shape
-from tracejit.ops.control import inlined
+from tracejit.ops.primitives.control import inlined
 from tracejit.rules import CURRENT, Abstract, Array, Number, Scalar, ShapedArray
 from tracejit.signals import relayed
-from tracejit.tracing.outside import Outside
-from tracejit.tracing.places import Place
-from tracejit.tracing.results import Epilogue
+from tracejit.tracing.outside.epilogue import Epilogue
+from tracejit.tracing.outside.reads import Outside
+from tracejit.tracing.outside.sources import Source
+from tracejit.tracing.python.kinds import Mixed, Raised
 from tracejit.tracing.tracer import Tracer
-from tracejit.tracing.values import Mixed, Raised
 
 Arguments = dict[int | str, Any]
 
@@ -73,7 +73,7 @@ def _attempt(
     values = {
         key: _settled(outside, varying[key])
         if key in varying
-        else outside.admit(value, Place(outside.script.constant(value), key, static=True))
+        else outside.admit(value, Source(outside.script.constant(value), key, static=True))
         for key, value in given.items()
     }
     named = {key: values.pop(key) for key in given if isinstance(key, str)}
@@ -116,7 +116,7 @@ def _parameters(outside: Outside, value: Any, label: str, labels: list[str]) -> 
     ):
         return value
     name = outside.script.variable()
-    abstract = outside.admit(_shaped(value), Place(name, label))
+    abstract = outside.admit(_shaped(value), Source(name, label))
     # Nothing will guard its value, so the trace must not learn it.
     outside.inputs[len(labels)] = name, ShapedArray((), bool)
     labels.append(label)

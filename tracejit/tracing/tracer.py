@@ -14,37 +14,28 @@ import numpy as np
 from tracejit import ops
 from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported, Warns
-from tracejit.hlo import SOURCE, Instruction, Op, ShapeError, Source
-from tracejit.ops.local_warnings import Filter
-from tracejit.rules import (
-    Abstract,
-    Array,
-    BoundRule,
-    Number,
-    Scalar,
-    ShapedArray,
-    Trace,
-    concrete,
-    find_rule,
-    host,
-)
-from tracejit.rules.trace import Errors
-from tracejit.rules.watching import on_constants
-from tracejit.tracing import attributes, filters, library, mapped
-from tracejit.tracing.draws import Draws
-from tracejit.tracing.effects import Effects
-from tracejit.tracing.error_state import ErrorState
-from tracejit.tracing.formulas import Formulas
-from tracejit.tracing.frame import Frame
-from tracejit.tracing.growing import Lists
-from tracejit.tracing.heap import Survey
-from tracejit.tracing.hooks import require_inert
-from tracejit.tracing.models import MODELS
-from tracejit.tracing.outside import Outside
-from tracejit.tracing.printing import Printing
-from tracejit.tracing.safepoints import Safepoints
-from tracejit.tracing.tapes import is_growing
-from tracejit.tracing.values import (
+from tracejit.hlo import LOCATION, Instruction, Location, Op, ShapeError
+from tracejit.ops.host.local_warnings import Filter
+from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, ShapedArray, Trace, concrete, find_rule
+from tracejit.rules.core.context import Errors
+from tracejit.rules.float_errors.watching import on_constants
+from tracejit.rules.host import routine_calls
+from tracejit.tracing.control.heap_snapshots import HeapSnapshot
+from tracejit.tracing.effects import warning_filters
+from tracejit.tracing.effects.chains import Effects
+from tracejit.tracing.effects.error_state import ErrorState
+from tracejit.tracing.effects.printing import Printing
+from tracejit.tracing.effects.random_before import Draws
+from tracejit.tracing.lists.growing import Lists
+from tracejit.tracing.lists.tapes import is_growing
+from tracejit.tracing.models import memmaps, standard_library
+from tracejit.tracing.models.model_table import MODELS
+from tracejit.tracing.outside.reads import Outside
+from tracejit.tracing.outside.scalar_guards import Formulas
+from tracejit.tracing.python import object_model
+from tracejit.tracing.python.frame import Frame
+from tracejit.tracing.python.hidden_calls import require_inert
+from tracejit.tracing.python.kinds import (
     ATOMS,
     CONTAINERS,
     OpenRange,
@@ -60,6 +51,7 @@ from tracejit.tracing.values import (
     parts,
     type_of,
 )
+from tracejit.tracing.safepoints.placement import Safepoints
 
 E = TypeVar("E", bound=BaseException)
 
@@ -123,7 +115,7 @@ class Tracer(Trace):
         self.prints: list[tuple[tuple[Any, ...], dict[str, Any], Any]] = []  # strings, options and file
         self.generators: list[Frame] = []
         self.handling: BaseException | None = None
-        self.source: Source | None = None
+        self.source: Location | None = None
         self.pure_calls: dict[Any, bool] = {}  # of functions behind `lru_cache`: whether each reads data
         self.operations = 0
         self.steps = 0
@@ -148,10 +140,10 @@ class Tracer(Trace):
         return flags
 
     def ignores(self, warning: str) -> bool:
-        return filters.ignores(self, warning)
+        return warning_filters.ignores(self, warning)
 
     def own_filters(self) -> list[Filter]:
-        front, back = filters.added(self)
+        front, back = warning_filters.added(self)
         # One that goes last and ignores may never be reached.
         return [*front, *(entry for entry in back if entry[0] != "ignore")]
 
@@ -176,9 +168,9 @@ class Tracer(Trace):
     def settle(self, abstract: Abstract) -> Any:
         return self.formulas.settle(abstract) if self.formulas.is_derived(abstract) else None
 
-    def move_to(self, source: Source) -> None:
+    def move_to(self, source: Location) -> None:
         self.source = source
-        SOURCE.set(source)
+        LOCATION.set(source)
 
     def count_step(self) -> None:
         self.steps += 1
@@ -204,7 +196,7 @@ class Tracer(Trace):
 
     def before_advancing(self, iterator: Any) -> None:
         """An iterator cannot be put back, so one that outlives a branch must not move inside it."""
-        if any(self.guarded_iterators) and Survey(self.outside, [iterator]).iterators & set().union(
+        if any(self.guarded_iterators) and HeapSnapshot(self.outside, [iterator]).iterators & set().union(
             *self.guarded_iterators
         ):
             self.require_unconditional("advancing an iterator that is used again")
@@ -233,13 +225,13 @@ class Tracer(Trace):
             and (result := self.lists.call(callee, *args, **kwargs)) is not NotImplemented
         ):
             return result
-        target = host.target_of(callee)
+        target = routine_calls.target_of(callee)
         if target is None:
             return self._trace_call(callee, *args, **kwargs)
         failures, progress = len(self.failures), (self.operations, self.steps, self.handling)
         token = self.safepoints.chain.token.value
         try:
-            if not host.is_wrapper(target):
+            if not routine_calls.is_wrapper(target):
                 return self._trace_call(callee, *args, **kwargs)
         except Unsupported as stop:
             if type(stop) not in (Unsupported, Raised, Warns):
@@ -252,8 +244,8 @@ class Tracer(Trace):
         if self.safepoints.chain.token.value is not token:
             self.safepoints.chain.token.replace(token)
         self.operations, self.steps, self.handling = progress
-        result = self.apply(functools.partial(host.on_host, callee), *args, **kwargs)
-        return mapped.typed(self, result, callee, args, kwargs)
+        result = self.apply(functools.partial(routine_calls.on_host, callee), *args, **kwargs)
+        return memmaps.typed(self, result, callee, args, kwargs)
 
     def _trace_call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if model := MODELS.get(id(callee)):
@@ -265,9 +257,9 @@ class Tracer(Trace):
             return self.call(callee.__func__, callee.__self__, *args, **kwargs)
         if rule := find_rule(callee):  # noqa: SIM102
             if (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
-                if id(callee) in library.PURE and not kwargs:
+                if id(callee) in standard_library.PURE and not kwargs:
                     self.formulas.record(result, callee, args)
-                return mapped.typed(self, result, callee, args, kwargs)
+                return memmaps.typed(self, result, callee, args, kwargs)
         if kind is FunctionType:
             return Frame(self, callee, args, kwargs).run()
         if kind is _DISPATCHER and type(callee.__wrapped__) is FunctionType:
@@ -277,11 +269,11 @@ class Tracer(Trace):
             return self.call(callee.func, *callee.args, *args, **(callee.keywords | kwargs))
         if isinstance(callee, Wrapper):
             return self.call(self.outside.known(callee.__wrapped__), *args, **kwargs)
-        if method := attributes.special(self, callee, "__call__"):
+        if method := object_model.special(self, callee, "__call__"):
             return self.call(method, *args, **kwargs)
         if isinstance(callee, type) and (not is_builtin(callee) or issubclass(callee, BaseException)):
-            return attributes.instantiate(self, callee, *args, **kwargs)
-        return library.call_in_c(self, callee, *args, **kwargs)
+            return object_model.instantiate(self, callee, *args, **kwargs)
+        return standard_library.call_in_c(self, callee, *args, **kwargs)
 
     def call_back(self, callee: Any, /, *args: Any) -> Any:
         """A call that C code makes. `native` would take a fault of the tracer's for that code's own error."""
@@ -315,7 +307,7 @@ class Tracer(Trace):
             if rule and (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
                 if not kwargs:
                     self.formulas.record(result, function, args)
-                return mapped.typed(self, result, function, args, kwargs)
+                return memmaps.typed(self, result, function, args, kwargs)
             with on_constants():
                 return self.native(function, *self.plain(args), **self.plain(kwargs))
         return self.native(function, *self.plain(args), **self.plain(kwargs))

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
-from tracejit.codegen import llvm, loops
-from tracejit.codegen.cpu.kernels import WORD
-from tracejit.codegen.cpu.saves import ArgumentLog
-from tracejit.codegen.cpu.steps import Steps, Unit
+from tracejit.codegen import llvm, loop_ir
+from tracejit.codegen.cpu.emitting.kernel_functions import WORD
+from tracejit.codegen.cpu.emitting.saves import ArgumentLog
+from tracejit.codegen.cpu.emitting.thunk_emitter import Steps, Unit
 from tracejit.codegen.cpu.symbols import Recipe
 from tracejit.codegen.llvm import I8, I32, POINTER, Function, Value
-from tracejit.codegen.loops import Phase
-from tracejit.passes.buffers import Allocation, Assignment, Place, walk
-from tracejit.passes.undo import with_saves
+from tracejit.codegen.loop_ir import Phase
+from tracejit.passes.memory.buffer_assignment import Allocation, Assignment, BufferSlice, walk
+from tracejit.passes.memory.undoable_writes import with_saves
 
 
 class Program(NamedTuple):
@@ -29,7 +29,7 @@ class Program(NamedTuple):
     kernels: list[list[Phase]]
 
     def loop_text(self) -> str:
-        return "\n\n".join(map(loops.text, self.kernels))
+        return "\n\n".join(map(loop_ir.text, self.kernels))
 
 
 def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
@@ -65,7 +65,7 @@ def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
 
 
 def _call_run(
-    main: Function, buffers: Sequence[Value], saved: Sequence[Place], failure_slot: int | None
+    main: Function, buffers: Sequence[Value], saved: Sequence[BufferSlice], failure_slot: int | None
 ) -> None:
     """`run` takes the buffers, and then a log for each argument to undo if it fails or raises."""
     logs = [ArgumentLog.opened(argument, buffers[argument.allocation.slot or 0]) for argument in saved]

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.codegen.cpu import host_calls
-from tracejit.hlo import Instruction, Shape, Source
-from tracejit.ops import effects, host_call, safepoints
-from tracejit.ops.ufunc_call import find_ufunc, loop_number, loop_results
+from tracejit.codegen.cpu.emitting import host_call_records
+from tracejit.hlo import Instruction, Location, Shape
+from tracejit.ops.host import effects, host_call
+from tracejit.ops.primitives import safepoint
+from tracejit.ops.primitives.custom_calls import find_ufunc, loop_number, loop_results
 
 Recipe = tuple[Any, ...]
 
@@ -85,8 +86,8 @@ def _make_call_record(
     target: str, config: str, count: int, layouts: Any, results: Any, source: tuple[str, int] | None
 ) -> tuple[int, object]:
     shape = Shape.tuple_of(Shape.array(*result) for result in results)
-    callback = host_call.callback(target, config, count, shape, Source(*source) if source else None)
-    call = host_calls.describe(callback, count, layouts)
+    callback = host_call.callback(target, config, count, shape, Location(*source) if source else None)
+    call = host_call_records.describe(callback, count, layouts)
     return ctypes.addressof(call), call
 
 
@@ -97,7 +98,7 @@ def look_record(site: int, arrays: Iterable[tuple[Shape, Iterable[int]]], idle: 
 
 
 def _make_look_record(site: int, layouts: Any, idle: tuple[int, ...]) -> tuple[int, object]:
-    call = host_calls.describe(safepoints.callback(site, idle), len(layouts), [*layouts, ("B", (), ())])
+    call = host_call_records.describe(safepoint.callback(site, idle), len(layouts), [*layouts, ("B", (), ())])
     return ctypes.addressof(call), call
 
 

@@ -10,7 +10,7 @@ from ctypes import c_char, c_int64, c_void_p
 FIRST_BYTES = 2048
 
 
-class Log(ctypes.Structure):
+class UndoLog(ctypes.Structure):
     """It begins as a list of the overwritten runs of bytes, each followed by its address and its length.
 
     Once that would be an eighth of the argument, it takes a snapshot and only marks what is written.

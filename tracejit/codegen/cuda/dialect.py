@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from tracejit.codegen import llvm
-from tracejit.codegen.cuda.threads import BLOCK, VECTOR_BYTES
+from tracejit.codegen.cuda.thread_builder import BLOCK, VECTOR_BYTES
 from tracejit.codegen.llvm import F32, F64, POINTER, Function, Type, Value
 from tracejit.codegen.math.real import from_bits, to_bits
-from tracejit.ops.libm import ARITIES
+from tracejit.ops.libm_functions import ARITIES
 
 _LIBDEVICE = ("floor", "ceil", "rint", "sqrt", "fma")
 # These work on the bits, since the GPU's own instructions leave the sign of a NaN unspecified.
@@ -28,7 +28,7 @@ _REWRITES = [
 _ACCESS = re.compile(rf"^((?:%\w+ = )?(?:load|store|atomicrmw \w+)) ({_TYPE})?(.*?)ptr (%\w+)(.*)$", re.M)
 
 
-class Entry(NamedTuple):
+class KernelEntry(NamedTuple):
     """What is known of a kernel once its body is written."""
 
     read_only: Collection[int]  # others must not be `noalias`, which lets accesses move past barriers
@@ -39,7 +39,7 @@ def shared_memory(kernel: Function) -> Value:
     return kernel.compute(POINTER, f"shared {kernel.name}")
 
 
-def text(module: llvm.Module, kernels: Mapping[str, Entry]) -> str:
+def text(module: llvm.Module, kernels: Mapping[str, KernelEntry]) -> str:
     arrays = {name: f"[{each.shared_bytes} x i8]" for name, each in kernels.items() if each.shared_bytes}
 
     def shared(match: re.Match[str]) -> str:

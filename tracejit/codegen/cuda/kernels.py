@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.codegen import llvm
-from tracejit.codegen.cuda import dialect, sorting
-from tracejit.codegen.cuda.rows import schedule_rows
+from tracejit.codegen.cuda import dialect, merge_sort
+from tracejit.codegen.cuda.row_kernels import schedule_rows
 from tracejit.codegen.cuda.schedule import schedule, side_by_side
-from tracejit.codegen.cuda.threads import BLOCK, Job, Rounds, Thread, special_register
+from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Thread, special_register
 from tracejit.codegen.expressions import Buffer, apply, constant
 from tracejit.codegen.llvm import POINTER
-from tracejit.codegen.loops import Axis, Nest, Reduction
-from tracejit.codegen.lowering import Memory, lower
-from tracejit.codegen.partials import Space
+from tracejit.codegen.loop_ir import Axis, Nest, Reduction
+from tracejit.codegen.nest_lowering import Memory, lower
+from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Shape
 from tracejit.hlo.index import Index, counters, grid
-from tracejit.passes.buffers import Allocation, Place, Step
+from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice, Thunk
 
 # Steps share a launch if none of their arrays is larger than this.
 MAX_BATCHED_SIZE = 1 << 16
@@ -33,7 +33,7 @@ class Launch(NamedTuple):
     block: int
 
 
-class Kernel(NamedTuple):
+class GpuKernel(NamedTuple):
     """Its launches take a pointer to each allocation, and then one to the workspace.
 
     An allocation must be aligned for its elements, and the workspace to 16 bytes.
@@ -44,16 +44,16 @@ class Kernel(NamedTuple):
     workspace_bytes: int
 
 
-class Kernels:
+class GpuKernels:
     def __init__(self) -> None:
         self._module = llvm.Module()
-        self._entries: dict[str, dialect.Entry] = {}
+        self._entries: dict[str, dialect.KernelEntry] = {}
         self._made: dict[Hashable, tuple[list[Launch], int]] = {}
 
     def ir(self) -> str:
         return dialect.text(self._module, self._entries)
 
-    def fusion(self, *steps: Step) -> Kernel:
+    def fusion(self, *steps: Thunk) -> GpuKernel:
         """Several steps must be a run that `batches` gives."""
 
         def plan(memory: Sequence[Memory], workspace: Space) -> Rounds:
@@ -70,23 +70,23 @@ class Kernels:
         places = [place for step in steps for place in step.operands + step.results]
         return self._kernel(tuple(step.instruction.key() for step in steps), places, plan)
 
-    def sort(self, source: Place, target: Place, axis: int, indices: bool) -> Kernel:
+    def sort(self, source: BufferSlice, target: BufferSlice, axis: int, indices: bool) -> GpuKernel:
         """A stable sort or argsort of real numbers, into other memory."""
         return self._kernel(
             ("sort", axis, indices),
             [source, target],
-            lambda memory, workspace: sorting.along_axis(memory[0], memory[1], axis, indices, workspace),
+            lambda memory, workspace: merge_sort.along_axis(memory[0], memory[1], axis, indices, workspace),
         )
 
-    def matmul(self, step: Step) -> Kernel:
+    def matmul(self, step: Thunk) -> GpuKernel:
         """Of a step that `is_small_product`."""
         return self._kernel(
             "matmul", step.operands + step.results, lambda memory, space: schedule(_product(*memory), space)
         )
 
     def _kernel(
-        self, what: Hashable, places: Sequence[Place], plan: Callable[[Sequence[Memory], Space], Rounds]
-    ) -> Kernel:
+        self, what: Hashable, places: Sequence[BufferSlice], plan: Callable[[Sequence[Memory], Space], Rounds]
+    ) -> GpuKernel:
         numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
         memory = tuple(
             Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides, Index(p.offset))
@@ -97,7 +97,7 @@ class Kernels:
             launches = [self._launch(jobs, len(numbers)) for jobs in plan(memory, workspace)]
             self._made[what, memory] = launches, workspace.nbytes
         launches, workspace_bytes = self._made[what, memory]
-        return Kernel(launches, list(numbers), workspace_bytes)
+        return GpuKernel(launches, list(numbers), workspace_bytes)
 
     def _launch(self, jobs: Sequence[Job], operands: int) -> Launch:
         name = f"kernel{len(self._entries)}"
@@ -112,11 +112,11 @@ class Kernels:
             first += job.blocks
         shared_bytes = max(thread.shared.nbytes for thread in threads)
         written = {each.number for thread in threads for each in thread.written if each.space == "operand"}
-        self._entries[name] = dialect.Entry(set(range(operands)) - written, shared_bytes)
+        self._entries[name] = dialect.KernelEntry(set(range(operands)) - written, shared_bytes)
         return Launch(name, first, BLOCK)
 
 
-def is_small_product(step: Step) -> bool:
+def is_small_product(step: Thunk) -> bool:
     if step.instruction.attrs.get("custom_call_target") != "numpy.matmul":
         return False
     a, b = (place.shape for place in step.operands)
@@ -136,9 +136,9 @@ def _product(a: Memory, b: Memory, result: Memory) -> Nest:
     )
 
 
-def batches(steps: Sequence[Step]) -> Iterator[list[Step]]:
+def batches(steps: Sequence[Thunk]) -> Iterator[list[Thunk]]:
     """Runs of small, independent fusions, which can share their launches. Any other step is alone."""
-    run: list[Step] = []
+    run: list[Thunk] = []
     for step in steps:
         joins = len(run) < MAX_BATCH and all(map(_is_small, [step, *run[:1]]))
         if run and not (joins and all(_are_independent(step, other) for other in run)):
@@ -148,12 +148,12 @@ def batches(steps: Sequence[Step]) -> Iterator[list[Step]]:
     yield from [run] if run else ()
 
 
-def _is_small(step: Step) -> bool:
+def _is_small(step: Thunk) -> bool:
     sizes = (math.prod(place.shape.dims) for place in step.operands + step.results)
     return step.instruction.op is ops.fusion and max(sizes, default=0) <= MAX_BATCHED_SIZE
 
 
-def _are_independent(a: Step, b: Step) -> bool:
+def _are_independent(a: Thunk, b: Thunk) -> bool:
     return not any(
         _may_overlap(written.allocation, used.allocation)
         for writer, user in ((a, b), (b, a))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 
-from tracejit.codegen import limits, transforms
-from tracejit.codegen.cuda import maps, reductions, scans, scatters
-from tracejit.codegen.cuda.threads import BLOCK, Job, Rounds, Team, Thread
+from tracejit.codegen import runtime_extents, transforms
+from tracejit.codegen.cuda import map_kernels, reduction_kernels, scan_kernels, scatter_kernels
+from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Team, Thread
 from tracejit.codegen.cuda.walks import pack, size_of
-from tracejit.codegen.loops import Nest
-from tracejit.codegen.partials import Space, split_totals
+from tracejit.codegen.loop_ir import Nest
+from tracejit.codegen.partial_totals import Space, split_totals
 from tracejit.hlo.index import Index
 
 
@@ -18,7 +18,7 @@ def side_by_side(independent: Sequence[Rounds]) -> Rounds:
 
 
 def schedule(nest: Nest, workspace: Space) -> Rounds:
-    if limited := limits.limit(nest):
+    if limited := runtime_extents.limit(nest):
         nest = limited.general
         return _rounds(nest if nest.is_ordered else nest.with_axes(transforms.memory_order(nest)), workspace)
     return side_by_side(
@@ -28,12 +28,12 @@ def schedule(nest: Nest, workspace: Space) -> Rounds:
 
 def _rounds(nest: Nest, workspace: Space) -> Rounds:
     if nest.is_ordered:
-        return scatters.rounds(nest, workspace)
+        return scatter_kernels.rounds(nest, workspace)
     if nest.scans:
-        return scans.rounds(nest, workspace)
+        return scan_kernels.rounds(nest, workspace)
     if not nest.reductions:
-        return [jobs] if (jobs := maps.jobs(nest)) else []
-    packing, crews = reductions.plan(nest, BLOCK)
+        return [jobs] if (jobs := map_kernels.jobs(nest)) else []
+    packing, crews = reduction_kernels.plan(nest, BLOCK)
     crews, later = crews if nest.totals_in_order else crews.chunked(nest, size_of(packing.axes)), []
     if crews.chunks > 1:
         used = Index(crews.chunks) if any(axis.window for axis in nest.axes) else None
@@ -41,7 +41,7 @@ def _rounds(nest: Nest, workspace: Space) -> Rounds:
         later = schedule(final, workspace)
 
     def emit(thread: Thread) -> None:
-        reductions.emit(thread, thread.whole_block(), packing, crews, nest)
+        reduction_kernels.emit(thread, thread.whole_block(), packing, crews, nest)
 
     return [[Job(crews.blocks(nest), emit)], *later]
 
@@ -49,9 +49,9 @@ def _rounds(nest: Nest, workspace: Space) -> Rounds:
 def emit_by_team(thread: Thread, team: Team, nest: Nest, repeats: int) -> None:
     """One team runs the whole nest, which is one of `repeats`."""
     if nest.scans:
-        scans.emit(thread, team, nest, scans.plan(nest, team.size))
+        scan_kernels.emit(thread, team, nest, scan_kernels.plan(nest, team.size))
     elif nest.reductions:
-        reductions.emit(thread, team, *reductions.plan(nest, team.size, repeats), nest)
+        reduction_kernels.emit(thread, team, *reduction_kernels.plan(nest, team.size, repeats), nest)
     else:
         packing = pack(nest, nest.axes, repeats)
-        maps.each_item(thread, team, packing.axes, partial(maps.visit, packing, thread))
+        map_kernels.each_item(thread, team, packing.axes, partial(map_kernels.visit, packing, thread))

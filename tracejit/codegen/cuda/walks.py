@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tracejit.codegen.cuda.threads import VECTOR_BYTES, Thread, ceil_div, vectors
+from tracejit.codegen.cuda.thread_builder import VECTOR_BYTES, Thread, ceil_div, vectors
 from tracejit.codegen.expressions import needed_by
 from tracejit.codegen.llvm import I64, Type, Value
-from tracejit.codegen.loops import Axis, Nest
+from tracejit.codegen.loop_ir import Axis, Nest
 from tracejit.hlo.index import Atom, Index, variable
 
 MAX_LANES = 8

@@ -1,7 +1,7 @@
 """Calls to the C library: for Python's own math, and for the few inputs that inline code does not cover."""
 
 from tracejit.codegen.llvm import Function, Value, Variable
-from tracejit.ops.libm import symbol
+from tracejit.ops.libm_functions import symbol
 
 # LLVM must not put its own formulas in place of a call, such as x * x for pow(x, 2), but may move or drop it.
 _ATTRIBUTES = "nobuiltin nounwind willreturn memory(none)"

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tracejit.device_arrays import MAX_DEPTH, DeviceArray, borrow, items_of, on_device
 from tracejit.runtime.cuda import write_back
-from tracejit.runtime.cuda.exports import export_view, to_device
 from tracejit.runtime.cuda.makers import note_write
 from tracejit.runtime.cuda.queues import Queue
+from tracejit.runtime.cuda.result_arrays import export_view, to_device
 
 
 class _Region(NamedTuple):

@@ -31,7 +31,7 @@ def device_of(arrays: Sequence[DeviceArray]) -> Device:
     return device(known.pop() if known else current_ordinal())
 
 
-class Memory:
+class DeviceMemory:
     """Once the last reference has gone, it is freed in the order of a stream that outlives it."""
 
     __slots__ = ("__weakref__", "pointer")
@@ -113,7 +113,7 @@ class Queue:
         low, high = reach(shape, strides, dtype.itemsize)
         if like := self._like:
             return self._making_room(high, MAKERS[like.library].empty, like, shape, strides, dtype)
-        memory, where = Memory(self, high - low), (self.device.ordinal, self.stream)
+        memory, where = DeviceMemory(self, high - low), (self.device.ordinal, self.stream)
         return DeviceArray(memory.pointer - low, shape, strides, dtype, True, memory, *where, "tracejit")
 
     def fill(self, pointer: int, data: bytes) -> None:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.codegen.cuda import plan
+from tracejit.codegen.cuda.cublas_products import Factor
+from tracejit.codegen.cuda.plan import Action
 from tracejit.device_arrays import host_array
 from tracejit.errors import DeviceError
-from tracejit.passes.buffers import Place
+from tracejit.passes.memory.buffer_assignment import BufferSlice
 from tracejit.runtime.cuda import libraries as cu
-from tracejit.runtime.cuda import plan
 from tracejit.runtime.cuda.device import Device
 from tracejit.runtime.cuda.libraries import made
-from tracejit.runtime.cuda.plan import Action
-from tracejit.runtime.cuda.products import Factor
 from tracejit.runtime.cuda.queues import Queue
 
 MIN_GRAPH_LAUNCHES = 8
@@ -59,7 +59,7 @@ class Runner:
         self._queue: Queue
         self._factors: dict[int, float] = {}
 
-    def _packed(self, launch: plan.Launch, functions: Mapping[str, int]) -> Callable[[], None]:
+    def _packed(self, launch: plan.KernelCall, functions: Mapping[str, int]) -> Callable[[], None]:
         first = self.cells.ctypes.data
         parameters = (c_void_p * len(launch.cells))(*(first + 8 * cell for cell in launch.cells))
         sizes = map(c_uint, (launch.grid, 1, 1, launch.block, 1, 1, 0))
@@ -76,24 +76,24 @@ class Runner:
 
     def _do(self, actions: Sequence[Action]) -> None:
         for action in actions:
-            if type(action) is plan.Launch:
+            if type(action) is plan.KernelCall:
                 self._launches[action]()
             else:
                 _METHODS[type(action)](self, action)
 
     # Memory
 
-    def _address(self, place: Place) -> int:
+    def _address(self, place: BufferSlice) -> int:
         return self.cells.item(self._plan.cells[place.allocation]) + place.offset
 
-    def _read(self, *places: Place) -> list[Any]:
+    def _read(self, *places: BufferSlice) -> list[Any]:
         arrays = [host_array(place.shape.dims, place.strides, place.shape.dtype) for place in places]
         for array, place in zip(arrays, places):
             self._queue.download(array, self._address(place))
         self._queue.wait()
         return arrays
 
-    def _is_set(self, flag: Place) -> bool:
+    def _is_set(self, flag: BufferSlice) -> bool:
         return bool(self._read(flag)[0])
 
     def _clear(self, action: plan.Clear) -> None:
@@ -113,7 +113,7 @@ class Runner:
         for result, place in zip(results, places):
             self._queue.upload(self._address(place), result, is_ours=True)
 
-    def _product(self, product: plan.Product, alpha: float = 1.0, beta: float = 0.0) -> None:
+    def _product(self, product: plan.CublasCall, alpha: float = 1.0, beta: float = 0.0) -> None:
         """cuBLAS keeps matrices by columns, so it is asked for the transposed product, B' A'."""
         blas, dtype = cu.cublas(), product.places[2].shape.dtype
         (a, b, c), (left, right) = map(self._address, product.places), product.layouts
@@ -148,10 +148,10 @@ class Runner:
         if self._is_set(action.flag):
             raise Failed
 
-    def _branch(self, action: plan.Branch) -> None:
+    def _branch(self, action: plan.HostBranch) -> None:
         self._do(action.then if self._is_set(action.flag) else action.otherwise)
 
-    def _loop(self, loop: plan.Loop) -> None:
+    def _loop(self, loop: plan.HostLoop) -> None:
         homes = {cell: self.cells.item(cell) for cell, _ in loop.exchanges}
         trips = self._count(loop)
         if trips is None:
@@ -167,7 +167,7 @@ class Runner:
             self._trips(loop, trips)
         self._bring_home(loop, homes)
 
-    def _count(self, loop: plan.Loop) -> int | None:
+    def _count(self, loop: plan.HostLoop) -> int | None:
         count, state = loop.count, loop.step.operands
         if loop.trips is not None or count is None:
             return loop.trips
@@ -175,14 +175,14 @@ class Runner:
         is_entered, start, *limit = self._read(loop.flag, state[count.counter], *limits)
         return count.trips(int(start), int(limit[0]) if limit else count.limit) if is_entered else 0
 
-    def _trips(self, loop: plan.Loop, count: int) -> None:
+    def _trips(self, loop: plan.HostLoop, count: int) -> None:
         targets, sources = ([pair[side] for pair in loop.exchanges] for side in (0, 1))
         for _ in range(count):
             self._do(loop.body)
             if targets:
                 self.cells[targets] = self.cells[sources]
 
-    def _bring_home(self, loop: plan.Loop, homes: dict[int, int]) -> None:
+    def _bring_home(self, loop: plan.HostLoop, homes: dict[int, int]) -> None:
         """After a loop, what was exchanged goes back to the memory that later steps expect it in."""
         cells = ((self._plan.cells[place.allocation], place.shape.nbytes) for place in loop.step.results)
         moves = {homes[cell]: (self.cells.item(cell), nbytes) for cell, nbytes in cells if cell in homes}
@@ -200,7 +200,7 @@ class Runner:
 
     # Graphs
 
-    def _run(self, run: plan.Run) -> None:
+    def _run(self, run: plan.Stretch) -> None:
         if run.launches < MIN_GRAPH_LAUNCHES:
             self._do(run.actions)
         else:
@@ -260,12 +260,12 @@ class Runner:
 
 
 _METHODS: dict[type, Callable[[Runner, Any], None]] = {
-    plan.Run: Runner._run,
-    plan.Product: Runner._product,
+    plan.Stretch: Runner._run,
+    plan.CublasCall: Runner._product,
     plan.FoldedProduct: Runner._folded_product,
     plan.Clear: Runner._clear,
     plan.HostCall: Runner._host_call,
     plan.Check: Runner._check,
-    plan.Branch: Runner._branch,
-    plan.Loop: Runner._loop,
+    plan.HostBranch: Runner._branch,
+    plan.HostLoop: Runner._loop,
 }

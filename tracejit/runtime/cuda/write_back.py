@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracejit.codegen.cuda import patches
-from tracejit.codegen.cuda.threads import BLOCK, ceil_div
+from tracejit.codegen.cuda import patch_kernel
+from tracejit.codegen.cuda.thread_builder import BLOCK, ceil_div
 from tracejit.locks import COMPILING
 from tracejit.runtime.cuda import toolchain
 from tracejit.runtime.cuda.device import Device
@@ -41,8 +41,8 @@ def to_device_memory(queue: Queue, start: int, after: NDArray[np.uint8], changed
 @cache
 def _kernel(device: Device) -> int:
     with COMPILING, uninterrupted():
-        cubin, _ = toolchain.cubin(patches.ir(), device.architecture)
-    return device.load(device, cubin, [patches.NAME])[patches.NAME]
+        cubin, _ = toolchain.cubin(patch_kernel.ir(), device.architecture)
+    return device.load(device, cubin, [patch_kernel.NAME])[patch_kernel.NAME]
 
 
 def _patch(queue: Queue, target: int, contents: NDArray[np.uint8], flags: NDArray[np.bool_]) -> None:

@@ -1,0 +1,81 @@
+"""Loops over the true places of a mask, which it reads 64 at a time, so that false ones cost no branch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tracejit.codegen.llvm import BOOL, I8, I64, Function, Value, Variable
+from tracejit.ops.host.host_call import PAGE_BYTES
+
+if TYPE_CHECKING:
+    from tracejit.passes.memory.buffer_assignment import Thunk
+
+WIDTH = 64
+
+
+def copy_bytes(target: Value, source: Value, count: Value) -> None:
+    f = target.function
+    f.call_void("llvm.memcpy.p0.p0.i64", target, source, count, f.constant(BOOL, False))
+
+
+@contextmanager
+def _words(mask: Value, size: Value) -> Iterator[tuple[Value, Value]]:
+    """A loop that gives the start of each block, and a bit for each of its places."""
+    f, block = mask.function, I8.with_lanes(WIDTH)
+    last = f.allocate(str(block))
+    last.store(f.constant(block, 0))
+    copy_bytes(last, mask.offset(size & -WIDTH), size & (WIDTH - 1))
+    with f.for_(0, size, WIDTH) as start:
+        flags = (start + WIDTH <= size).select(mask.offset(start), last).load(block)
+        yield start, flags.ne(0).bitcast(I64)
+
+
+def count_true(mask: Value, size: Value) -> Value:
+    count = Variable(size.like(0))
+    with _words(mask, size) as (_, word):
+        count.set(count.get() + word.intrinsic("ctpop"))
+    return count.get()
+
+
+@contextmanager
+def true_places(mask: Value, size: Value, room: Value) -> Iterator[tuple[Value, Value]]:
+    """A loop that gives each true place, and how many came before it.
+
+    That number stays below `room`, even if another thread changes the mask.
+    """
+    f, count = mask.function, Variable(size.like(0))
+    with _words(mask, size) as (start, word), f.if_(count.get() + word.intrinsic("ctpop") <= room):
+        left = Variable(word)
+        with f.repeat() as done:
+            f.leave_unless((bits := left.get()).ne(0), done)
+            yield start + f.call(I64, "llvm.cttz.i64", bits, f.constant(BOOL, True)), count.get()
+            left.set(bits & (bits - 1))
+            count.set(count.get() + 1)
+
+
+def store_true_places(target: Value, mask: Value, size: Value, room: Value) -> None:
+    with true_places(mask, size, room) as (place, number):
+        target.offset(number * 8).store(place)
+
+
+def is_search(step: Thunk) -> bool:
+    """Whether this is a host call of `np.flatnonzero` that `emit_search` can stand in for."""
+    attrs = step.instruction.attrs
+    return (
+        (attrs["custom_call_target"], attrs.get("backend_config")) == ("numpy.flatnonzero", "x0 -> front()")
+        and [(mask.shape.dtype.name, mask.strides) for mask in step.operands] == [("bool", (1,))]
+        and (step.results[0].shape.dtype.name, step.results[0].strides) == ("int64", (8,))
+        and step.results[0].shape.size == step.operands[0].shape.size
+    )
+
+
+def emit_search(f: Function, step: Thunk, pointers: Sequence[Value]) -> float:
+    """`pointers` lead to the operand and then the results. Gives the cost."""
+    (mask, places, failed), size = pointers, step.operands[0].shape.size
+    with f.for_(0, 8 * size, PAGE_BYTES) as offset:
+        places.offset(offset).store(f.constant(I8, 0))
+    store_true_places(places, mask, f.constant(I64, size), f.constant(I64, size))
+    failed.store(f.constant(I8, 0))
+    return 4 * size

@@ -1,0 +1,110 @@
+"""Cuts a matrix product into blocks for the threads. They depend on the shapes alone."""
+
+import math
+
+from tracejit import ops
+from tracejit.codegen.cpu.emitting.matmul_tiles import Tile
+from tracejit.codegen.cpu.scheduling.nest_schedule import MIN_PARALLEL_COST, piece_count, schedule, window
+from tracejit.codegen.loop_ir import LoopRange, Phase, Product
+from tracejit.codegen.nest_lowering import Memory, lower
+from tracejit.codegen.partial_totals import Space
+from tracejit.hlo import Shape
+from tracejit.hlo.index import ZERO, Index, variable
+
+# Every panel reads a block's left rows again, so they should stay in cache.
+LEFT_BYTES = 384 << 10
+# Each block packs the panels again, which costs as much as a few rows.
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 96, 384
+WANTED_PIECES = 16
+MIN_PIECE_DEPTH = 1024
+MAX_PARTIAL_BYTES = 1 << 20
+
+
+def _stacked(lhs: Memory, rhs: Memory, result: Memory) -> tuple[Memory, Memory, Memory]:
+    """Matrices that share their right operand and follow each other in memory are one tall matrix."""
+    assert result.shape.dtype.itemsize == result.strides[-1] in rhs.strides[-2:], "see copy insertion"
+    while result.shape.rank > 2:
+        count, rows = result.shape.dims[-3:-1]
+        if count > 1 and (
+            rhs.strides[-3] or any(x.strides[-3] != rows * x.strides[-2] for x in (lhs, result))
+        ):
+            break
+        lhs, rhs, result = (
+            x._replace(
+                shape=Shape(x.shape.dtype, (*x.shape.dims[:-3], height, x.shape.dims[-1])),
+                strides=x.strides[:-3] + x.strides[-2:],
+            )
+            for x, height in ((lhs, count * rows), (rhs, rhs.shape.dims[-2]), (result, count * rows))
+        )
+    return lhs, rhs, result
+
+
+def cost_of(product: Product) -> float:
+    *batch, rows, columns = product.result.shape.dims
+    step = Tile.of(product.result.shape).step_cost(rows, columns)
+    return math.prod(batch) * product.lhs.shape.dims[-1] * step
+
+
+def on_rows(lhs: Memory, rhs: Memory, result: Memory, rows: LoopRange) -> Product:
+    lhs, rhs, result = _stacked(lhs, rhs, result)
+    depth, panels = lhs.shape.dims[-1], _panel_count(result.shape)
+    return Product(
+        lhs, rhs, result, rows, LoopRange(ZERO, Index(panels)), LoopRange(ZERO, Index(depth)), depth
+    )
+
+
+def _panel_count(result: Shape) -> int:
+    return math.ceil(result.dims[-1] / Tile.of(result).width)
+
+
+def schedule_product(lhs: Memory, rhs: Memory, result: Memory, workspace: Space) -> list[Phase]:
+    """Rows are cut first, then columns. Depth is cut last, since that leaves partial sums."""
+    lhs, rhs, result = _stacked(lhs, rhs, result)
+    shape, depth, tile = result.shape, lhs.shape.dims[-1], Tile.of(result.shape)
+    rows, panels = math.prod(shape.dims[:-1]), _panel_count(shape)
+    cost = cost_of(on_rows(lhs, rhs, result, LoopRange(ZERO, Index(rows))))
+    wanted = min(max(2 * cost // MIN_PARALLEL_COST, 1), WANTED_PIECES)
+    height = _block_height(shape, depth, tile, wanted)
+    row_blocks = math.ceil(rows / height)
+    # The last panel may overlap the one before, and must then be in the same block.
+    least = 1 + (shape.dims[-1] % tile.width > 0)
+    width = math.ceil(panels / math.ceil(wanted / row_blocks))
+    column_blocks = piece_count(panels, width, least)
+    most = min(depth // MIN_PIECE_DEPTH, MAX_PARTIAL_BYTES // shape.nbytes)
+    length = math.ceil(depth / max(min(math.ceil(wanted / (row_blocks * column_blocks)), most), 1))
+    slots = math.ceil(depth / length)
+    piece = variable("piece", 0, slots * row_blocks * column_blocks - 1)
+    rest, column_block = divmod(Index.of(piece), column_blocks)
+    slot, row_block = divmod(rest, row_blocks)
+    target, later = result, list[Phase]()
+    if slots > 1:
+        stacked = Shape(shape.dtype, (slots, *shape.dims))
+        partial = Memory(workspace.take(stacked.nbytes), stacked, stacked.strides)
+        target = Memory(partial.buffer, shape, stacked.strides[1:], slot * shape.nbytes)
+        later = _sum(partial, result, workspace)
+    windows = (
+        window(rows, height, row_blocks, row_block),
+        window(panels, width, column_blocks, column_block),
+        window(depth, length, slots, slot),
+    )
+    return [Phase(piece, [Product(lhs, rhs, target, *windows, length)], cost), *later]
+
+
+def _block_height(result: Shape, depth: int, tile: Tile, wanted: float) -> int:
+    """Whole matrices where they are short, and otherwise whole tiles that share a matrix evenly."""
+    rows, cached = result.dims[-2], LEFT_BYTES // (depth * result.dtype.itemsize)
+    share = math.ceil(math.prod(result.dims[:-1]) / wanted)
+    most = max(min(share, cached, MAX_BLOCK_ROWS), MIN_BLOCK_ROWS)
+    if rows <= most:
+        return rows * max(min(share, most) // rows, 1)
+    return math.ceil(rows / math.ceil(rows / most) / tile.rows) * tile.rows
+
+
+def _sum(partial: Memory, result: Memory, workspace: Space) -> list[Phase]:
+    dtype = result.shape.dtype
+    add = ops.computation("add", [Shape(dtype)] * 2, ops.add)
+    body = ops.computation(
+        "sum", [partial.shape], lambda x: ops.reduce(x, ops.literal(0, dtype), dimensions=(0,), to_apply=add)
+    )
+    fusion = ops.fusion(*body.parameters, kind="kInput", calls=body)
+    return schedule(lower(fusion, [partial], [result]), workspace)

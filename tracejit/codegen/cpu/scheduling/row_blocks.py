@@ -1,0 +1,115 @@
+"""Schedules a row fusion: every stage runs on one block of rows, whose temporaries are on the stack."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tracejit import ops
+from tracejit.codegen import transforms
+from tracejit.codegen.cpu.scheduling import edge_splitting, matmul_blocks
+from tracejit.codegen.cpu.scheduling.nest_schedule import piece_count, window, with_partial_totals
+from tracejit.codegen.cpu.scheduling.vectorise import Choice, vectorise
+from tracejit.codegen.expressions import Buffer
+from tracejit.codegen.loop_ir import Axis, LoopRange, Nest, Phase, Product, Statement
+from tracejit.codegen.nest_lowering import Memory, lower
+from tracejit.codegen.partial_totals import Space
+from tracejit.hlo import Instruction, Shape
+from tracejit.hlo.index import Atom, Index, counters, variable
+from tracejit.passes.fusion.row_fusion import MAX_PRODUCT_BLOCK_BYTES, PRODUCT_ROWS
+from tracejit.passes.inspection.access import calls_library, domain_of, origin, stages_of
+
+BLOCK_BYTES = 24 << 10
+# Blocks of short rows come in multiples of this, so that a stage can take one row in each lane.
+ROW_UNIT = 16
+MAX_SHORT_ROW_BYTES = 2 << 10
+MIN_BLOCKS = 8
+MAX_PRODUCT_ROWS = 4 * PRODUCT_ROWS
+
+
+class _Blocks(NamedTuple):
+    dims: tuple[int, ...]  # the leading dimensions, which together number the rows
+    piece: Atom
+    window: LoopRange
+    capacity: int
+
+
+def schedule_rows(
+    fusion: Instruction, operands: Sequence[Memory], results: Sequence[Memory], workspace: Space
+) -> list[Phase]:
+    body, stages = fusion.attrs["calls"], stages_of(fusion)
+    memory = {
+        origin(node): place for node, place in zip((*body.parameters, *body.results), (*operands, *results))
+    }
+    dims = domain_of(stages[0]).dims[: fusion.attrs["row_rank"]]
+    count = math.prod(dims)
+    temporaries = {
+        (stage, number): shape
+        for stage in stages
+        for number, shape in enumerate(stage.shape.arrays)
+        if (stage, number) not in memory
+    }
+    shapes = [*temporaries.values(), *(m.shape for m in memory.values() if m.shape.dims[: len(dims)] == dims)]
+    row_bytes = max(sum(shape.nbytes for shape in shapes) // count, 1)
+    unit = ROW_UNIT if row_bytes <= MAX_SHORT_ROW_BYTES and count >= ROW_UNIT else 1
+    length = max(min(BLOCK_BYTES // row_bytes, count // MIN_BLOCKS) // unit, 1) * unit
+    if has_products := calls_library(fusion):
+        most = min(MAX_PRODUCT_BLOCK_BYTES // row_bytes, count // MIN_BLOCKS, MAX_PRODUCT_ROWS)
+        length = max(most // PRODUCT_ROWS, 1) * PRODUCT_ROWS
+    pieces = piece_count(count, length, unit)
+    piece = variable("piece", 0, pieces - 1)
+    blocks = _Blocks(
+        dims, piece, window(count, length, pieces, Index.of(piece)), length + (unit if unit > 1 else 0)
+    )
+
+    def plan(rows_adjacent: bool) -> tuple[list[Choice | Product], int]:
+        stack = Space("stack")
+        scratch = {
+            value: _scratch(shape, blocks, rows_adjacent, stack) for value, shape in temporaries.items()
+        }
+        return [_stage(stage, memory | scratch, blocks) for stage in stages], stack.nbytes
+
+    has_layouts = unit > 1 and not has_products and any(shape.size > count for shape in temporaries.values())
+    plans = [plan(rows_adjacent) for rows_adjacent in (False, True)[: 1 + has_layouts]]
+    choices, stack_bytes = min(plans, key=lambda each: sum(map(_cost, each[0])))
+    bodies, later = list[Sequence[Statement] | Product](), list[Phase]()
+    for stage, choice in zip(stages, choices):
+        if isinstance(choice, Product):
+            bodies.append(choice)
+            continue
+        nest, _ = choice
+        if 0 in (domain_of(stage).reduced or ()):
+            nest, phases = with_partial_totals(nest, Index.of(piece), pieces, workspace)
+            later += phases
+        bodies.append(edge_splitting.statements(nest))
+    return [Phase(piece, bodies, sum(map(_cost, choices)), stack_bytes), *later]
+
+
+def _cost(choice: Choice | Product) -> float:
+    return matmul_blocks.cost_of(choice) if isinstance(choice, Product) else choice.cost
+
+
+def _scratch(shape: Shape, blocks: _Blocks, rows_adjacent: bool, stack: Space) -> Memory:
+    row = Shape(shape.dtype, shape.dims[len(blocks.dims) :])
+    row_stride = shape.dtype.itemsize if rows_adjacent else row.nbytes
+    leading = [row_stride * math.prod(blocks.dims[axis + 1 :]) for axis in range(len(blocks.dims))]
+    inner = [stride * (blocks.capacity if rows_adjacent else 1) for stride in row.strides]
+    buffer: Buffer = stack.take(blocks.capacity * row.nbytes)
+    return Memory(buffer, shape, (*leading, *inner), blocks.window.start * -row_stride)
+
+
+def _stage(
+    stage: Instruction, memory: dict[tuple[Instruction, int], Memory], blocks: _Blocks
+) -> Choice | Product:
+    results = [memory[stage, number] for number in range(len(stage.shape.arrays))]
+    operands = [memory[origin(operand)] for operand in stage.operands]
+    if stage.op is ops.custom_call:
+        return matmul_blocks.on_rows(operands[0], operands[1], results[0], blocks.window)
+    nest: Nest = lower(stage, operands, results)
+    domain = domain_of(stage)
+    row = variable("row", 0, math.prod(blocks.dims) - 1)
+    values, rest = {}, Index.of(row)
+    for counter, size in reversed(list(zip(counters(domain.dims), blocks.dims))):
+        rest, values[counter] = divmod(rest, size)
+    rows = Axis(row, 0 in (domain.reduced or ()), blocks.window)
+    inner = [axis for axis in nest.axes if axis.variable not in values]
+    return vectorise(transforms.normalise(nest.substitute(values, [rows, *inner])))

@@ -1,0 +1,79 @@
+"""Nests that read along one axis and write along another run in tiles, which are turned in registers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tracejit.codegen import transforms
+from tracejit.codegen.expressions import Expr
+from tracejit.codegen.llvm import Value
+from tracejit.codegen.loop_ir import Axis, Nest
+from tracejit.hlo.index import Atom
+
+# This many neighbours are read at once, and each goes to a copy of the body.
+DEPTH = 8
+MAX_UNROLLED_COST = 48
+# A tile reads and writes runs of about this length, and stays in the second level of cache.
+RUN_BYTES = 1024
+
+
+class Crossing(NamedTuple):
+    read: Axis
+    written: Axis
+    itemsize: int
+
+
+def crossing(nest: Nest) -> Crossing | None:
+    if nest.reductions or nest.is_ordered or not nest.stores:
+        return None
+    target, axes = nest.stores[0].target, [axis for axis in nest.axes if axis.size >= DEPTH]
+    for written in (
+        axis for axis in axes if transforms.stride(target, axis.variable) == target.dtype.itemsize
+    ):
+        for load in (x for x in nest.loads if _is_far(x, written.variable)):
+            for read in (a for a in axes if transforms.stride(load, a.variable) == load.dtype.itemsize):
+                return Crossing(read, written, load.dtype.itemsize)
+    return None
+
+
+def _is_far(load: Expr, counter: Atom) -> bool:
+    return abs(transforms.stride(load, counter) or 0) > DEPTH * load.dtype.itemsize
+
+
+def tiled(nest: Nest, cross: Crossing) -> list[tuple[Nest, dict[Atom, int]]]:
+    """Nests that do the same, each with how much of its two innermost axes one tile takes."""
+    read, written, itemsize = cross
+    others = [axis for axis in nest.axes if axis not in (read, written)]
+    nest, run = nest.with_axes([*others, read, written]), RUN_BYTES // itemsize
+    if nest.cost > MAX_UNROLLED_COST or transforms.cuts(nest, read.variable):
+        return [(nest, {read.variable: run, written.variable: run})]
+    whole = read.size - read.size % DEPTH
+    jammed = transforms.jam(transforms.section(nest, read, 0, whole), len(others), DEPTH)
+    parts = [(jammed, {jammed.axes[-2].variable: run // DEPTH, written.variable: run})]
+    return parts + ([(transforms.section(nest, read, whole, read.size), {})] if whole < read.size else [])
+
+
+def neighbours(loads: Sequence[Expr], counter: Atom) -> dict[Expr, Sequence[Expr]]:
+    """For each load that has them, the loads beside it whose lanes come from the same short runs."""
+    families: dict[object, dict[int, Expr]] = defaultdict(dict)
+    for load in (x for x in loads if _is_far(x, counter)):
+        families[load.detail, load.dtype, load.index - load.index.constant][load.index.constant] = load
+    groups: dict[Expr, Sequence[Expr]] = {}
+    for family in families.values():
+        for start, first in sorted(family.items()):
+            offsets = range(start, start + DEPTH * first.dtype.itemsize, first.dtype.itemsize)
+            if first not in groups and all(offset in family for offset in offsets):
+                group = [family[offset] for offset in offsets]
+                groups |= dict.fromkeys(group, group)
+    return groups
+
+
+def turned(runs: Sequence[Value]) -> list[Value]:
+    """The vectors of the first, second and later elements of `DEPTH` or more runs."""
+    vectors = list(runs)
+    while len(vectors) > DEPTH:
+        vectors = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    for _ in range(DEPTH.bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2]))
+        vectors = [a.shuffle(range(odd, 2 * a.type.lanes, 2), b) for odd in (0, 1) for a, b in pairs]
+    return vectors

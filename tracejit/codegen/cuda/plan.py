@@ -1,0 +1,266 @@
+"""Turns a buffer assignment into what the host has to do: launches, library calls, loops and branches.
+
+Making a plan needs no GPU. Memory is named by cells: a call fills in one device address for each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from tracejit import ops
+from tracejit.codegen.cuda import counted_loops, cublas_products, sort_matching
+from tracejit.codegen.cuda.kernels import GpuKernel, GpuKernels, batches, is_small_product
+from tracejit.hlo import Instruction
+from tracejit.ops.evaluator import evaluate_instruction
+from tracejit.ops.host import host_call
+from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.passes.memory.buffer_assignment import (
+    Allocation,
+    Assignment,
+    BufferSlice,
+    Thunk,
+    copy_step,
+    walk,
+)
+
+# A loop of a known length that has at most this many launches in all is queued like straight code.
+MAX_UNROLLED_LAUNCHES = 256
+# The most that NVIDIA recommends for any GPU.
+BLAS_WORKSPACE_BYTES = 32 << 20
+
+
+@dataclass(eq=False)
+class KernelCall:
+    name: str
+    grid: int
+    block: int
+    cells: list[int]
+
+
+@dataclass(eq=False)
+class CublasCall:
+    places: tuple[BufferSlice, BufferSlice, BufferSlice]
+    layouts: tuple[cublas_products.Matrices, cublas_products.Matrices]
+    sizes: tuple[int, int, int, int]
+
+
+@dataclass(eq=False)
+class FoldedProduct:
+    """cuBLAS skips what a factor of zero multiplies, NaNs included. Then the `separate` actions run."""
+
+    product: CublasCall
+    epilogue: cublas_products.ScaledSum
+    separate: list[Action]
+
+
+class Clear(NamedTuple):
+    flag: BufferSlice
+
+
+class HostCall(NamedTuple):
+    step: Thunk
+    run: Callable[..., None]  # takes the operands and then the results, which it fills in
+
+
+class Check(NamedTuple):
+    """The call fails if the flag is set."""
+
+    flag: BufferSlice
+
+
+class HostBranch(NamedTuple):
+    flag: BufferSlice
+    then: list[Action]
+    otherwise: list[Action]
+
+
+@dataclass(eq=False)
+class HostLoop:
+    step: Thunk
+    body: list[Action]
+    flag: BufferSlice
+    count: counted_loops.Count | None
+    trips: int | None  # where that is a constant
+    exchanges: list[tuple[int, int]]
+
+
+@dataclass(eq=False)
+class Stretch:
+    """Actions during which the host needs nothing from the GPU, so that they can be one CUDA graph."""
+
+    actions: list[Action]
+    launches: int
+
+
+Action = KernelCall | CublasCall | FoldedProduct | Clear | HostCall | Check | HostBranch | HostLoop | Stretch
+
+
+def launches(actions: Iterable[Action]) -> float:
+    """How much they queue. Infinite if the host has to wait on the way."""
+    total = 0.0
+    for action in actions:
+        if isinstance(action, Stretch):
+            total += action.launches
+        elif isinstance(action, HostLoop):
+            whole = math.inf if action.trips is None else max(action.trips, 1) * launches(action.body)
+            total += whole if whole <= MAX_UNROLLED_LAUNCHES else math.inf
+        else:
+            total += math.inf if isinstance(action, HostCall | Check | HostBranch) else 1
+    return total
+
+
+def needs_host(actions: Iterable[Action]) -> bool:
+    """Whether the host has to wait for the GPU on the way."""
+    return any(
+        action.trips is None or needs_host(action.body)
+        if isinstance(action, HostLoop)
+        else isinstance(action, HostCall | Check | HostBranch)
+        for action in actions
+    )
+
+
+def _in_runs(actions: Sequence[Action]) -> list[Action]:
+    grouped: list[Action] = []
+    for action in actions:
+        if (count := launches([action])) == math.inf:
+            grouped.append(action)
+            continue
+        if not grouped or not isinstance(run := grouped[-1], Stretch):
+            grouped.append(run := Stretch([], 0))
+        run.actions.append(action)
+        run.launches += int(count)
+    return grouped
+
+
+def _call_ufunc(node: Instruction, *arrays: Any) -> None:
+    values = evaluate_instruction(node, arrays[: len(node.operands)])
+    for result, value in zip(arrays[len(node.operands) :], values if node.shape.elements else [values]):
+        result[...] = value
+
+
+class Plan:
+    def __init__(self, assignment: Assignment, numbers: Collection[int]) -> None:
+        """`numbers` are the arguments that are no arrays."""
+        self._assignment, self._numbers = assignment, numbers
+        self._uses = Counter(x.allocation for step in walk(assignment.steps) for x in step.operands)
+        self.kernels = GpuKernels()
+        self.cells: dict[Allocation, int] = {}
+        # Scratch for one action at a time: a kernel's workspace, and the operands that cuBLAS needs copied.
+        self.workspace, self._staged = Allocation(), (Allocation(), Allocation())
+        self.cell(self.workspace)
+        # Without this, cuBLAS would allocate its own inside each graph.
+        self.blas_workspace = Allocation(nbytes=BLAS_WORKSPACE_BYTES)
+        self.launches: list[KernelCall] = []
+        self.host_calls: list[Instruction] = []
+        self.library_calls = 0
+        self.spare_launches = 0  # those that run only where cuBLAS cannot take a factor
+        self.factors: list[int] = []  # the arguments that cuBLAS is given by value
+        self.actions = self._actions(assignment.steps)
+
+    def cell(self, allocation: Allocation) -> int:
+        return self.cells.setdefault(allocation, len(self.cells))
+
+    def _actions(self, steps: Sequence[Thunk]) -> list[Action]:
+        pending = [step for step in reversed(steps) if any(place.shape.size for place in step.results)]
+        actions: list[Action] = []
+        fusions: list[Thunk] = []
+        while pending:
+            if (step := pending.pop()).instruction.op is ops.fusion:
+                fusions.append(step)
+                continue
+            actions += self._fusions(fusions)
+            fusions.clear()
+            for place in (*step.operands, *step.results):
+                self.cell(place.allocation)
+            actions += self._product(step, pending) if cublas_products.is_product(step) else self._other(step)
+        return _in_runs(actions + self._fusions(fusions))
+
+    def _other(self, step: Thunk) -> list[Action]:
+        node = step.instruction
+        if node.op is ops.while_:
+            return [self._loop(step)]
+        if node.op is ops.conditional:
+            return [HostBranch(step.operands[0], *map(self._actions, step.bodies))]
+        if node.op is ops.check:
+            checks = [] if self._assignment.failure_slot is None else [Check(step.operands[0])]
+            return [*checks, Clear(step.results[0])]
+        if sort := sort_matching.find(step):
+            return [*self._launched(self.kernels.sort(*sort)), Clear(step.results[-1])]
+        self.host_calls.append(node)
+        if not is_host_call(node):
+            return [HostCall(step, partial(_call_ufunc, node))]
+        target, config = node.attrs["custom_call_target"], node.attrs["backend_config"]
+        return [
+            HostCall(step, host_call.callback(target, config, len(step.operands), node.shape, node.source))
+        ]
+
+    def _fusions(self, steps: Sequence[Thunk]) -> list[Action]:
+        runs = batches(steps) if steps else ()
+        return [launch for run in runs for launch in self._launched(self.kernels.fusion(*run))]
+
+    def _launched(self, kernel: GpuKernel) -> list[Action]:
+        _reserve(self.workspace, kernel.workspace_bytes)
+        cells = [self.cell(allocation) for allocation in (*kernel.allocations, self.workspace)]
+        made = [KernelCall(launch.name, launch.grid, launch.block, cells) for launch in kernel.launches]
+        self.launches += made
+        return [*made]
+
+    def _product(self, step: Thunk, pending: list[Thunk]) -> list[Action]:
+        """Takes the next step too, if that is the product's epilogue."""
+        if is_small_product(step):
+            return self._launched(self.kernels.matmul(step))
+        self.library_calls += 1
+        self.cell(self.blas_workspace)
+        actions, places, layouts = [], [], []
+        for place, spare in zip(step.operands, self._staged):
+            if cublas_products.matrices(place) is None:
+                _reserve(spare, place.shape.nbytes)
+                source, place = place, BufferSlice(spare, place.shape, place.shape.strides)
+                actions += self._fusions([copy_step(source, place)])
+            places.append(place)
+            layouts.append(cublas_products.matrices(place))
+        assert layouts[0] and layouts[1]
+        product = CublasCall(
+            (places[0], places[1], step.results[0]), (layouts[0], layouts[1]), cublas_products.sizes(step)
+        )
+        epilogue = cublas_products.epilogue(step, pending[-1], self._numbers) if pending else None
+        if epilogue is None or not self._is_replaced(step, pending[-1].results[0], epilogue.addend):
+            return [*actions, product]
+        following = pending.pop()
+        self.factors += [x.argument for x in epilogue[:2] if x and x.argument is not None]
+        folded = CublasCall((*product.places[:2], following.results[0]), product.layouts, product.sizes)
+        self.spare_launches += len(spare_launches := self._fusions([following]))
+        return [*actions, FoldedProduct(folded, epilogue, [product, *spare_launches])]
+
+    def _is_replaced(self, step: Thunk, result: BufferSlice, addend: BufferSlice | None) -> bool:
+        """Whether nothing but the epilogue reads the product, and its result can be written straight away."""
+        made = step.results[0]
+        is_unread = self._uses[made.allocation] == 1 and made.allocation.slot == self._assignment.arena_slot
+        is_apart = all(place.allocation is not result.allocation for place in step.operands)
+        is_carried = any(made in pair for each in walk(self._assignment.steps) for pair in each.exchanges)
+        return result == made or (result == addend and is_unread and is_apart and not is_carried)
+
+    def _loop(self, step: Thunk) -> HostLoop:
+        node = step.instruction
+        slot, count, trips = node.attrs["condition"].root.attrs["number"], counted_loops.find(node), None
+        if count and counted_loops.constant(node.operands[slot]):
+            start = counted_loops.constant(node.operands[count.counter])
+            limit = (
+                count.limit
+                if count.limit_slot is None
+                else counted_loops.constant(node.operands[count.limit_slot])
+            )
+            trips = None if start is None or limit is None else count.trips(start, limit)
+        exchanges = [(self.cell(a.allocation), self.cell(b.allocation)) for a, b in step.exchanges]
+        sizes = [place.shape.nbytes for place, _ in step.exchanges if place in step.results]
+        _reserve(self.workspace, max(sizes) if len(sizes) > 1 else 0)  # for two arrays that changed places
+        return HostLoop(step, self._actions(step.bodies[0]), step.operands[slot], count, trips, exchanges)
+
+
+def _reserve(scratch: Allocation, nbytes: int) -> None:
+    scratch.nbytes = max(scratch.nbytes, nbytes)

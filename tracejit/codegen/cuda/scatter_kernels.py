@@ -1,0 +1,156 @@
+"""Updates at computed places, with the result that they have when they are made in order."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tracejit import ops
+from tracejit.codegen.cuda.map_kernels import item_job
+from tracejit.codegen.cuda.merge_sort import Sort, bisect
+from tracejit.codegen.cuda.thread_builder import Job, Rounds, Thread, alignment
+from tracejit.codegen.cuda.walks import Walk
+from tracejit.codegen.llvm import Type, Value, Variable
+from tracejit.codegen.loop_ir import Axis, Nest, Store
+from tracejit.codegen.partial_totals import Space
+from tracejit.codegen.value_emitter import from_storage
+from tracejit.hlo.index import Index, variable
+from tracejit.ops.primitives.reduction import plain_operation
+
+# One thread makes this many updates sooner than several launches would.
+MAX_SERIAL = 16
+# Assignments bid for their targets if these are at most this many times as numerous.
+MAX_TARGETS_PER_UPDATE = 64
+_ATOMICS = {
+    ops.add: "add",
+    ops.and_: "and",
+    ops.or_: "or",
+    ops.xor: "xor",
+    ops.maximum: "max",
+    ops.minimum: "min",
+}
+
+Update = Callable[[Thread, Value], None]
+
+
+def rounds(nest: Nest, workspace: Space) -> Rounds:
+    """The two stores of a complex element are neighbours, and share their guard and combiner."""
+    store, place = nest.stores[0], _place(nest.stores[0])
+    if store.is_apart or (store.assigns and not any(each.value.variables for each in nest.stores)):
+        return [[_job(nest, lambda thread, item: _update(thread, nest.stores))]]
+    if operation := _atomic(store):
+        return [[_job(nest, partial(_update_atomically, operation, store))]]
+    if nest.iterations <= MAX_SERIAL:
+        return [[Job(1, partial(_in_turn, nest))]]
+    if store.assigns and place.high < MAX_TARGETS_PER_UPDATE * nest.iterations:
+        return _last_wins(nest, place, workspace)
+    return _grouped(nest, place, workspace)
+
+
+def _place(store: Store) -> Index:
+    """Numbers the elements that a store may write, from zero."""
+    address = store.target.index
+    return (address - address.low) // (math.gcd(*address.terms.values()) or 1)
+
+
+def _guarded(nest: Nest, update: Update, thread: Thread, walk: Walk, item: Value) -> None:
+    with thread.at(walk.counters(item)), thread.when(thread.value(nest.stores[0].guard)):
+        thread.evaluate(nest.computed)
+        update(thread, item)
+
+
+def _job(nest: Nest, update: Update) -> Job:
+    return item_job(nest.axes, partial(_guarded, nest, update))
+
+
+def _old(thread: Thread, stores: Sequence[Store]) -> list[Value]:
+    return [from_storage(thread.load(store.target), store.target.dtype) for store in stores]
+
+
+def _combined(thread: Thread, stores: Sequence[Store], old: list[Value]) -> list[Value]:
+    assert stores[0].combiner is not None
+    return thread.combine(stores[0].combiner, old + [thread[store.value] for store in stores])
+
+
+def _update(thread: Thread, stores: Sequence[Store]) -> None:
+    new = _combined(thread, stores, _old(thread, stores))
+    thread.store({store.target: part for store, part in zip(stores, new)})
+
+
+def _atomic(store: Store) -> str | None:
+    """The atomic operation that makes an update whose order does not matter."""
+    assert store.combiner is not None
+    dtype, operation = store.target.dtype, plain_operation(store.combiner)
+    if (
+        dtype.kind not in "iu"
+        or not 4 <= dtype.itemsize <= alignment(store.target)
+        or operation not in _ATOMICS
+    ):
+        return None
+    return "u" * (dtype.kind == "u" and operation in (ops.maximum, ops.minimum)) + _ATOMICS[operation]
+
+
+def _update_atomically(operation: str, store: Store, thread: Thread, item: Value) -> None:
+    thread.atomic(operation, store.target.detail, thread.pointer(store.target), thread[store.value])
+
+
+def _in_turn(nest: Nest, thread: Thread) -> None:
+    with thread.when(thread.number.eq(0)):
+        walk = Walk(thread, nest.axes)
+        with thread.function.for_(0, walk.count) as item:
+            _guarded(nest, lambda thread, item: _update(thread, nest.stores), thread, walk, item)
+
+
+def _last_wins(nest: Nest, place: Index, workspace: Space) -> Rounds:
+    """Each assignment bids its number for its target, and only the highest is made."""
+    type = Type("u", 32 if nest.iterations <= 1 << 32 else 64)
+    bids = workspace.take((place.high + 1) * type.bits // 8)
+
+    def clear(thread: Thread, item: Value) -> None:
+        thread.put(bids, thread.index(place), thread.function.constant(type, 0))
+
+    def bid(thread: Thread, item: Value) -> None:
+        thread.atomic("umax", bids, thread.element(bids, thread.index(place), type), item.convert(type))
+
+    def assign(thread: Thread, item: Value) -> None:
+        with thread.when(thread.get(bids, thread.index(place), type).eq(item.convert(type))):
+            _update(thread, nest.stores)
+
+    return [[_job(nest, update)] for update in (clear, bid, assign)]
+
+
+def _grouped(nest: Nest, place: Index, workspace: Space) -> Rounds:
+    """Sorts the updates by their targets. The first thread of each group then makes them in order."""
+    count, skipped = nest.iterations, place.high + 1
+    key_type = Type("u", 32 if skipped < 1 << 32 else 64)
+
+    def key_of(thread: Thread, row: Value, item: Value) -> Value:
+        key, walk = Variable(thread.function.constant(key_type, skipped)), Walk(thread, nest.axes)
+        with thread.when(item < walk.count):
+            _guarded(nest, lambda *_: key.set(thread.index(place).convert(key_type)), thread, walk, item)
+        return key.get()
+
+    sort = Sort(1, count, key_type, key_of)
+    table = sort.table(workspace, count)
+
+    def update_group(thread: Thread, _: Walk, first: Value) -> None:
+        key, before = table.key(thread, first), table.key(thread, (first - 1).intrinsic("smax", 0))
+        with thread.when(key.ne(skipped) & (first.eq(0) | key.ne(before))):
+            stop = bisect(first + 1, thread.integer(count), lambda at: table.key(thread, at).eq(key))
+            walk = Walk(thread, nest.axes)
+            head = walk.counters(table.origin(thread, first))
+            with thread.at(head):
+                thread.evaluate(nest.computed)
+                totals = [Variable(part) for part in _old(thread, nest.stores)]
+            with (
+                thread.function.for_(first, stop, empty=False) as at,
+                thread.at(walk.counters(table.origin(thread, at))),
+            ):
+                thread.evaluate(nest.computed)
+                for total, part in zip(totals, _combined(thread, nest.stores, [t.get() for t in totals])):
+                    total.set(part)
+            with thread.at(head):
+                thread.evaluate(nest.computed)
+                thread.store({store.target: total.get() for store, total in zip(nest.stores, totals)})
+
+    groups = item_job([Axis(variable("first", 0, count - 1))], update_group)
+    return [*sort.rounds(workspace, sort.into(table)), [groups]]

@@ -1,0 +1,233 @@
+"""What one thread of a kernel can do: compute, access memory, and meet the others of its block."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from tracejit.codegen.expressions import Buffer, Expr
+from tracejit.codegen.llvm import BOOL, I32, I64, Function, Type, Value
+from tracejit.codegen.partial_totals import Space
+from tracejit.codegen.value_emitter import Values, from_storage, storage_type, to_storage
+from tracejit.hlo import post_order
+from tracejit.hlo.index import Atom
+
+WARP = 32
+BLOCK = 256  # threads, in every launch
+VECTOR_BYTES = 16
+# Of the 48 KiB that a block may declare, the rest is for the exchanges of reductions and scans.
+MAX_SHARED_BYTES = 32 << 10
+# About as many threads as a large GPU holds at once.
+RESIDENT_THREADS = 1 << 18
+_SLOT_BYTES = 8
+
+
+class Job(NamedTuple):
+    """Work for some blocks of a launch."""
+
+    blocks: int
+    emit: Callable[[Thread], None]
+
+
+# The jobs of each launch, in order. Those of one launch are independent.
+Rounds = list[list[Job]]
+
+
+class Team(NamedTuple):
+    """Neighbouring threads of a block. It is the `number`th of `peers` teams that share a nest."""
+
+    size: int  # a power of two
+    member: Value
+    number: Value
+    peers: int
+    live: Value  # a team that is not still comes to every barrier and shuffle
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def special_register(function: Function, name: str) -> Value:
+    return function.call(Type("u", 32), f"llvm.nvvm.read.ptx.sreg.{name}.x", pure=True).convert(I64)
+
+
+def alignment(access: Expr) -> int:
+    """Of its address, if its buffer is aligned for vectors."""
+    return math.gcd(VECTOR_BYTES, access.index.constant, *access.index.terms.values())
+
+
+def vectors(accesses: Iterable[Expr]) -> dict[Expr, Sequence[Expr]]:
+    """For each access that fills an aligned vector with its neighbours, all the lanes of that."""
+    families: dict[object, dict[int, Expr]] = defaultdict(dict)
+    for access in accesses:
+        start = access.index.constant
+        families[access.detail, access.dtype, access.index - start][start] = access
+    found: dict[Expr, Sequence[Expr]] = {}
+    for family in families.values():
+        for start, first in sorted(family.items()):
+            size = first.dtype.itemsize
+            for lanes in (16, 8, 4, 2):
+                places = range(start, start + lanes * size, size)
+                if first not in found and alignment(first) >= lanes * size and set(places) <= family.keys():
+                    group = [family[place] for place in places]
+                    found |= dict.fromkeys(group, group)
+    return found
+
+
+def _carrier(element: Type, lanes: int) -> Type:
+    """Narrow elements move in words, since NVVM takes vectors of them apart."""
+    if lanes == 1 or element.bits >= 32:
+        return element.with_lanes(lanes)
+    bits = min(element.bits * lanes, 32)
+    return Type("u", bits, element.bits * lanes // bits)
+
+
+def _unpacked(carried: Value, element: Type) -> list[Value]:
+    words = [carried.lane(lane) for lane in range(carried.type.lanes)]
+    if carried.type.bits == element.bits:
+        return words
+    shifts = range(0, carried.type.bits, element.bits)
+    return [
+        (word >> shift).convert(element.with_kind("u")).bitcast(element) for word in words for shift in shifts
+    ]
+
+
+def _packed(elements: Sequence[Value]) -> Value:
+    element = elements[0].type
+    carried = elements[0].function.poison(_carrier(element, len(elements)))
+    word, count = carried.type.with_lanes(1), carried.type.bits // element.bits
+    for lane in range(carried.type.lanes):
+        parts = elements[lane * count : (lane + 1) * count]
+        if count > 1:
+            parts = [
+                x.bitcast(element.with_kind("u")).convert(word) << n * element.bits
+                for n, x in enumerate(parts)
+            ]
+        carried = carried.insert(lane, functools.reduce(operator.or_, parts))
+    return carried
+
+
+class Thread(Values):
+    """All the threads of a block must come to each barrier, and all those of a warp to each shuffle."""
+
+    def __init__(self, function: Function, block: Value, blocks: int, shared: Value) -> None:
+        super().__init__(function, self._base, fma=True)
+        self.block, self.blocks, self.number = block, blocks, special_register(function, "tid")
+        self.shared, self._shared_base = Space("shared"), shared
+        self.written: set[Buffer] = set()
+        self.vectors: Mapping[Expr, Sequence[Expr]] = {}
+        self._exchanges: list[Buffer] = []
+
+    def _base(self, buffer: Buffer) -> Value:
+        if buffer.space == "operand":
+            return self.function.parameters[buffer.number]
+        base = self._shared_base if buffer.space == "shared" else self.function.parameters[-1]
+        return base.offset(buffer.number)
+
+    def integer(self, number: int) -> Value:
+        return self.function.constant(I64, number)
+
+    def whole_block(self) -> Team:
+        return Team(BLOCK, self.number, self.block, self.blocks, self.function.constant(BOOL, True))
+
+    @contextmanager
+    def at(self, counters: Iterable[tuple[Atom, Value]]) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(self.scope())
+            for counter, value in counters:
+                stack.enter_context(self.bound(counter, value))
+            yield
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.scope(), self.function.if_(condition):
+            yield
+
+    def value(self, expr: Expr) -> Value:
+        self.evaluate(post_order([expr]))
+        return self[expr]
+
+    def are_aligned(self, buffers: Iterable[Buffer]) -> Value:
+        """Whether vectors can be used on them. A caller's array may start anywhere."""
+        bits = self.integer(0)
+        for buffer in sorted({each for each in buffers if each.space == "operand"}):
+            bits |= self._base(buffer).cast("ptrtoint", I64)
+        return (bits & (VECTOR_BYTES - 1)).eq(0)
+
+    def _read(self, pointer: Value, type: Type, align: int) -> Value:
+        return self.function.compute(type, f"load {type}, {pointer}, align {align}")
+
+    def _write(self, buffer: Buffer, pointer: Value, value: Value, align: int) -> None:
+        self.written.add(buffer)
+        self.function.do(f"store {value}, {pointer}, align {align}")
+
+    def load(self, access: Expr) -> Value:
+        group, type = self.vectors.get(access, [access]), storage_type(access.dtype)
+        align = min(alignment(group[0]), len(group) * access.dtype.itemsize)
+        lanes = _unpacked(self._read(self.pointer(group[0]), _carrier(type, len(group)), align), type)
+        for other, lane in zip(group, lanes):
+            if other is not access:
+                self.known[other] = from_storage(lane, other.dtype)
+        return lanes[group.index(access)]
+
+    def store(self, stores: Mapping[Expr, Value], in_vectors: bool = False) -> None:
+        groups = vectors(stores) if in_vectors else {}
+        for target in stores:
+            if (group := groups.get(target, [target]))[0] is target:
+                value = _packed([to_storage(stores[each]) for each in group])
+                align = min(alignment(target), len(group) * target.dtype.itemsize)
+                self._write(target.detail, self.pointer(target), value, align)
+
+    def element(self, buffer: Buffer, number: Value, type: Type) -> Value:
+        return self._base(buffer).offset(number * (type.bits // 8))
+
+    def get(self, buffer: Buffer, number: Value, type: Type) -> Value:
+        """An element of a plain array of scratch memory."""
+        stored = Type("u", 8) if type == BOOL else type
+        value = self._read(self.element(buffer, number, stored), stored, stored.bits // 8)
+        return value.ne(0) if type == BOOL else value
+
+    def put(self, buffer: Buffer, number: Value, value: Value) -> None:
+        value = to_storage(value)
+        self._write(buffer, self.element(buffer, number, value.type), value, value.type.bits // 8)
+
+    def atomic(self, operation: str, buffer: Buffer, pointer: Value, value: Value) -> None:
+        """Only on integers, where the order of the updates cannot matter."""
+        self.written.add(buffer)
+        self.function.compute(value.type, f"atomicrmw {operation} {pointer}, {value} monotonic")
+
+    def barrier(self) -> None:
+        self.function.call_void("llvm.nvvm.barrier0")
+
+    def shuffle(self, value: Value, thread: Value) -> Value:
+        """The value that another thread of this warp has."""
+        type, function = value.type, self.function
+        bits = value.bitcast(type.with_kind("u"))
+        if type.bits == 64:
+            low, high = (self.shuffle(half.convert(Type("u", 32)), thread) for half in (bits, bits >> 32))
+            return (low.convert(bits.type) | high.convert(bits.type) << 32).bitcast(type)
+        everyone, last = function.constant(I32, -1), function.constant(I32, WARP - 1)
+        word, lane = bits.convert(I32), thread.convert(I32) & last
+        found = function.call(I32, "llvm.nvvm.shfl.sync.idx.i32", everyone, word, lane, last)
+        return found.convert(bits.type).bitcast(type)
+
+    def _slot(self, thread: Value, type: Type, channel: int) -> tuple[Buffer, Value]:
+        while len(self._exchanges) <= channel:
+            self._exchanges.append(self.shared.take(BLOCK * _SLOT_BYTES))
+        return self._exchanges[channel], thread * (_SLOT_BYTES // ceil_div(type.bits, 8))
+
+    def post(self, thread: Value, value: Value, channel: int = 0) -> None:
+        """Leaves a value in a thread's slot of shared memory, which is the same for every type."""
+        self.put(*self._slot(thread, value.type, channel), value)
+
+    def posted(self, thread: Value, type: Type, channel: int = 0) -> Value:
+        return self.get(*self._slot(thread, type, channel), type)

@@ -1,0 +1,131 @@
+"""The kernels of an optimised module: the user's lines in each, its cost, and what keeps it apart."""
+
+import timeit
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Kind, Location, Module
+from tracejit.ops.primitives.control import inlined
+from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.passes.fusion.loop_fusion import Stored, stored_key
+from tracejit.passes.inspection.access import base_of, origin, reduction_of
+from tracejit.passes.inspection.cost_analysis import work
+from tracejit.passes.rewriting.bodies import is_control
+from tracejit.runtime.executable import Executable
+from tracejit.runtime.signature import Signature
+
+_KINDS = {"kLoop": "map", "kInput": "reduction", "kOutput": "update in place", "kCustom": "row by row"}
+_REDUCTION = "a reduction has to end before its result is read"
+_TIMINGS = 5
+
+
+class KernelReport(NamedTuple):
+    number: int
+    kind: str
+    results: str
+    lines: list[Location]
+    flops: int
+    bytes_accessed: int
+    is_host_call: bool
+    inside: tuple[str, ...]  # the loops and branches around it, outermost first
+    apart: dict[int, str]  # each later kernel that reads its results -> why the two are not one
+    seconds: float | None
+
+
+def called(node: Instruction) -> list[Computation]:
+    held = (x for value in node.attrs.values() for x in (value if isinstance(value, tuple) else [value]))
+    return [x for x in held if isinstance(x, Computation)]
+
+
+def steps(
+    computation: Computation, inside: tuple[str, ...] = ()
+) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
+    """Each kernel or call in order of execution, with the loops and branches that it is in."""
+    for node in computation.instructions:
+        if node.op in (ops.fusion, ops.custom_call):
+            yield node, inside
+        elif is_control(node):
+            kind = "loop" if node.op is ops.while_ else "branch"
+            title = f"{kind} at line {node.source.line}" if node.source else kind
+            for body in called(node):
+                yield from steps(body, (*inside, title))
+
+
+def _lines(node: Instruction) -> set[Location]:
+    if node.op is ops.fusion:
+        return {line for inner in node.attrs["calls"].instructions for line in _lines(inner)}
+    return {node.source} if node.source and node.op.kind not in (Kind.LEAF, Kind.STRUCTURE) else set()
+
+
+def kind_of(node: Instruction) -> str:
+    if node.op is ops.fusion:
+        return _KINDS[node.attrs["kind"]]
+    return f"{node.attrs['custom_call_target']}, {'through Python' if is_host_call(node) else 'native call'}"
+
+
+def _why_apart(maker: Instruction, number: int, reader: Instruction, stored: Mapping[Stored, str]) -> str:
+    if maker.op is ops.custom_call:
+        return f"{maker.attrs['custom_call_target']} writes its whole result at once"
+    if reader.op is ops.custom_call:
+        return f"{reader.attrs['custom_call_target']} needs its whole operand in memory"
+    value = maker.attrs["calls"].results[number]
+    while (inner := origin(value))[0].op is ops.fusion:
+        value = inner[0].attrs["calls"].results[inner[1]]
+    if reduction_of(value) or value.op.kind is Kind.REDUCTION:
+        return _REDUCTION
+    if maker.attrs["kind"] == "kOutput":
+        return "an update in place has to end before its array is read"
+    if reader.attrs["kind"] == "kOutput" and origin(reader.operands[0]) == (maker, number):
+        return "the array has to be in memory to be updated in place"
+    return stored.get(stored_key(value), "the value is needed in memory anyway")
+
+
+def _seconds(node: Instruction) -> float | None:
+    """The best time of the kernel alone, on ones. A routine might not accept those, so it gets no time."""
+    if is_host_call(node):
+        return None
+    shapes = [operand.shape.without_layout() for operand in node.operands]
+
+    def alone(*parameters: Instruction) -> Instruction:
+        if node.op is ops.custom_call:
+            return node.with_operands(parameters)
+        return ops.tuple_(*inlined(node.attrs["calls"], parameters))
+
+    in_place = node.attrs.get("kind") == "kOutput"
+    module = Module("kernel", ops.computation("kernel", shapes, alone), aliases={0: 0} if in_place else {})
+    if any(result.shape.elements is not None for result in module.entry.results):
+        return None
+    signature = Signature((np.ndarray,) * len(shapes), (np.ndarray,) * len(module.entry.results))
+    call, arrays = Executable(module, signature).call, [np.ones(shape.dims, shape.dtype) for shape in shapes]
+    return min(timeit.repeat(lambda: call(*arrays), number=1, repeat=_TIMINGS))
+
+
+def kernels_of(module: Module, stored: Mapping[Stored, str], timed: bool) -> list[KernelReport]:
+    kernels: dict[Instruction, KernelReport] = {}
+    for node, inside in steps(module.entry):
+        if node in kernels:
+            continue
+        number = len(kernels) + 1
+        for maker, result in (origin(base_of(operand)) for operand in node.operands):
+            if maker in kernels and kernels[maker].apart.get(number) != _REDUCTION:  # which settles it
+                kernels[maker].apart[number] = _why_apart(maker, result, node, stored)
+        kernels[node] = KernelReport(
+            number,
+            kind_of(node),
+            ", ".join(f"{shape.dtype}{list(shape.dims)}" for shape in node.shape.arrays),
+            sorted(_lines(node)),
+            work(node),
+            _bytes(node),
+            is_host_call(node),
+            inside,
+            {},
+            _seconds(node) if timed else None,
+        )
+    return list(kernels.values())
+
+
+def _bytes(node: Instruction) -> int:
+    return sum(shape.nbytes for value in (node, *node.operands) for shape in value.shape.arrays)

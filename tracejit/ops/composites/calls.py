@@ -1,0 +1,95 @@
+"""Operations that run a computation once, or once for each element."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Kind, Shape
+from tracejit.hlo.module import next_serial
+from tracejit.ops.building.scalar_computations import is_elementwise, spread, vectorised
+from tracejit.ops.building.shape_checks import alone, require, scalars_of
+from tracejit.ops.building.terms import Term
+from tracejit.ops.composites.composite import composite, shorthand
+from tracejit.ops.evaluator import evaluate
+from tracejit.ops.primitives.control import build_while, copies, placeholder
+from tracejit.ops.primitives.structure import require_signature
+
+Dims = tuple[int, ...]
+
+
+def repeated(
+    count: int, initial: Sequence[Instruction], step: Callable[..., Sequence[Instruction]]
+) -> list[Instruction]:
+    """The state after `state = step(counter, *state)` for each s64[] counter below `count`."""
+    if not count:
+        return list(initial)
+    first, initial = next_serial(), [ops.literal(0, np.int64), *initial]
+    counter, *state = carried = [placeholder(x.shape) for x in initial]
+    going, following = Term(counter) < count, [(Term(counter) + 1).value, *step(counter, *state)]
+    return build_while(initial, carried, going.value, following, lambda node: node.serial > first, count)[1:]
+
+
+def _call_shape(*operands: Shape, to_apply: Computation) -> Shape:
+    """`to_apply(*operands)`."""
+    require_signature(to_apply, operands)
+    return to_apply.root.shape.without_layout()
+
+
+def _inlined(*operands: Instruction, to_apply: Computation) -> Instruction:
+    return copies(to_apply, operands)[to_apply.root]
+
+
+def _map_shape(*operands: Shape, to_apply: Computation, dimensions: Dims | None = None) -> Shape:
+    """Applies a function of scalars to corresponding elements. A scalar operand goes to every call."""
+    require(operands, "needs operands")
+    dims = max((x.dims for x in operands), key=len)
+    require(all(x.dims in ((), dims) for x in operands), "dimensions differ")
+    require(dimensions in (None, (), tuple(range(len(dims)))), "dimensions must be all of the operands'")
+    require_signature(to_apply, scalars_of(operands))
+    require(to_apply.root.shape == Shape(to_apply.root.dtype), f"{to_apply.name} must return a scalar")
+    return Shape(to_apply.root.dtype, dims)
+
+
+def mapped(*operands: Instruction, to_apply: Computation, dimensions: Dims | None = None) -> Instruction:
+    dims = max((x.dims for x in operands), key=len)
+    operands = tuple(x if x.dims else spread(x, dims) for x in operands)
+    if is_elementwise(to_apply):
+        return vectorised(to_apply, operands, dims)
+    size = math.prod(dims)
+    flat = [ops.reshape(x, sizes=(size,)) for x in operands]
+
+    def step(at: Instruction, results: Instruction) -> list[Instruction]:
+        items = [ops.reshape(ops.dynamic_slice(x, at, dynamic_slice_sizes=(1,)), sizes=()) for x in flat]
+        return [ops.dynamic_update_slice(results, spread(_inlined(*items, to_apply=to_apply), (1,)), at)]
+
+    (results,) = repeated(size, [spread(ops.literal(0, to_apply.root.dtype), (size,))], step)
+    return ops.reshape(results, sizes=dims)
+
+
+def _collapse_shape(x: Shape, *, dimensions: Dims) -> Shape:
+    """Joins consecutive dimensions into one."""
+    first, end = (dimensions[0], dimensions[-1] + 1) if dimensions else (0, 0)
+    is_run = dimensions == tuple(range(first, end)) and 0 <= first < end <= x.rank
+    require(is_run, f"{dimensions} are not consecutive dimensions of it, in order")
+    return Shape(x.dtype, (*x.dims[:first], math.prod(x.dims[first:end]), *x.dims[end:]))
+
+
+call = composite(
+    "call",
+    _call_shape,
+    _inlined,
+    lambda *xs, to_apply: evaluate(to_apply, *xs),
+    None,
+    Kind.STRUCTURE,
+    passes=list,
+    partners=alone,
+)
+map_ = composite("map", _map_shape, mapped, passes=scalars_of, partners=alone)
+collapse = shorthand(
+    "collapse",
+    _collapse_shape,
+    lambda x, dimensions: ops.reshape(x, sizes=_collapse_shape(x.shape, dimensions=dimensions).dims),
+    arity=1,
+)

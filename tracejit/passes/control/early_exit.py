@@ -1,0 +1,119 @@
+"""Stops at the first check that fails, rather than carrying the flag to the end.
+
+    failed = or(a, f(call(x)))    becomes    failed = or(check(a, turn=1), check(f(call(x)), turn=2))
+
+The flag lists its causes in the program's order. Each check gets its `turn` in that order, as does each loop
+and branch that holds checks, and scheduling keeps to it. Afterwards only a check can fail the program. The
+flag is known to be false, so in a loop it and the clamps on checked indices cost nothing.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Module, post_order
+from tracejit.ops.primitives.control import PRED
+from tracejit.passes.inspection.access import origin
+from tracejit.passes.inspection.hazards import between_hazards, hazards_behind
+from tracejit.passes.rewriting.bodies import bodies_of, is_control, passed_operands
+from tracejit.passes.rewriting.patterns import uniform_value
+from tracejit.passes.rewriting.rewrite import per_computation, with_entry
+
+
+def run(module: Module) -> Module:
+    if module.failure is None:
+        return module
+    entry = _grouped(module.entry, module.failure)
+    return with_entry(module, _with_checks(entry, [module.failure], unchecked=set(entry.instructions)))
+
+
+@per_computation
+def _causes(computation: Computation) -> Mapping[Instruction, int]:
+    """For each pred, the values that make it true if any of them is: a bit for each instruction."""
+    causes: dict[Instruction, int] = defaultdict(int)
+    for position, node in enumerate(computation.instructions):
+        if node.shape != PRED:
+            continue
+        causes[node] = 1 << position
+        if node.op is ops.select:
+            causes[node] |= causes[node.operands[1]] & causes[node.operands[2]]
+        for operand in node.operands if node.op is ops.or_ else _passed_on(*origin(node)):
+            causes[node] |= causes[operand]
+    return causes
+
+
+def _implied_by(computation: Computation, results: Collection[int]) -> set[Instruction]:
+    bits = 0
+    for number in results:
+        bits |= _causes(computation)[computation.results[number]]
+    return {node for node, digit in zip(computation.instructions, reversed(f"{bits:b}")) if digit == "1"}
+
+
+def _passed_on(node: Instruction, number: int) -> list[Instruction]:
+    """The operands of a loop or a branch that make this result true if they are."""
+    sides = [(body.entry.parameters, _implied_by(body.entry, [number])) for body in bodies_of(node).values()]
+    return [
+        operand
+        for slot, operand in enumerate(passed_operands(node) if sides else ())
+        if (slot == number or node.op is ops.conditional) and all(own[slot] in found for own, found in sides)
+    ]
+
+
+def _holds_checks(flag: Instruction) -> bool:
+    """Whether this is the result of a loop or a branch that can stop as soon as it would set it."""
+    node, number = origin(flag)
+    return is_control(node) and (node.op is ops.conditional or bool(_passed_on(node, number)))
+
+
+def _grouped(entry: Computation, failure: int) -> Computation:
+    """Outside of loops, one check serves all the causes between two hazards."""
+    causes = _implied_by(entry, [failure])
+    leaves = [x for x in post_order([entry.results[failure]]) if x in causes and x.op is not ops.or_]
+    flags: list[Instruction] = []
+    for group in between_hazards(leaves, hazards_behind(entry)):
+        for are_checked, run in itertools.groupby(group, _holds_checks):
+            alike = list(run)
+            flags += alike if are_checked else [ops.check(_any(alike))]
+    results = [*entry.results[:failure], _any(flags), *entry.results[failure + 1 :]]
+    return Computation(entry.name, entry.parameters, ops.tuple_(*results))
+
+
+def _any(flags: Sequence[Instruction]) -> Instruction:
+    return functools.reduce(ops.or_, flags)
+
+
+def _with_checks(
+    computation: Computation, flags: Collection[int], unchecked: set[Instruction]
+) -> Computation:
+    """`flags` are the results that make the module fail."""
+    causes = _implied_by(computation, flags)
+    inner_flags: dict[Instruction, set[int]] = defaultdict(set)
+    for node, number in map(origin, filter(_holds_checks, causes)):
+        inner_flags[node].add(number)
+    new: dict[Instruction, Instruction] = {}
+    turns = itertools.count(1)
+    for node in post_order([*computation.parameters, *(computation.results[n] for n in sorted(flags))]):
+        new[node] = node.with_operands(new[operand] for operand in node.operands)
+        if node in inner_flags:
+            inner, attrs = inner_flags[node], {**node.attrs, "turn": next(turns)}
+            for name, body in bodies_of(node).items():
+                # A carried flag never changes, since whatever would set it stops the program.
+                carried = {body.entry.parameters[slot] for slot in inner if node.op is ops.while_}
+                attrs[name] = _with_checks(body.entry, inner, carried)
+            new[node] = dataclasses.replace(new[node], attrs=attrs)
+        elif node.op is ops.check:
+            new[node] = dataclasses.replace(new[node], attrs={"turn": next(turns)})
+        elif node in causes and node not in unchecked and not _is_covered(node):
+            new[node] = Instruction(ops.check, node.shape, (new[node],), {"turn": next(turns)}, node.source)
+    for node in computation.instructions:
+        if node not in new:
+            new[node] = node.with_operands(new[operand] for operand in node.operands)
+    return Computation(computation.name, computation.parameters, new[computation.root])
+
+
+def _is_covered(cause: Instruction) -> bool:
+    """Whether other checks stop the program before this could be true."""
+    return cause.op is ops.or_ or uniform_value(cause) is False or _holds_checks(cause)

@@ -1,0 +1,41 @@
+"""Counts the work that an optimised module does."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tracejit import ops
+from tracejit.hlo import Instruction, Kind, Op
+from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.passes.memory.buffer_assignment import Assignment, walk
+
+
+class CostAnalysis(NamedTuple):
+    flops: int  # one for each element of each arithmetic operation, a math function included
+    bytes_accessed: int  # the sizes of every step's operands and results
+    kernels: int  # generated kernels and native library calls
+    host_calls: int  # calls back into Python
+
+
+def work(node: Instruction, weight: Callable[[Op], int] = lambda op: 1) -> int:
+    """The operations in an instruction, each counted `weight` times."""
+    if node.op is ops.fusion:
+        return sum(work(inner, weight) for inner in node.attrs["calls"].instructions)
+    if node.op.kind is Kind.REDUCTION or node.op is ops.scatter:
+        elements = node.operands[2 if node.op is ops.scatter else 0].shape.size
+        return elements * sum(work(inner, weight) for inner in node.attrs["to_apply"].instructions)
+    if node.op is ops.custom_call:
+        depth = 2 * node.operands[0].dims[-1] if node.attrs["custom_call_target"] == "numpy.matmul" else 1
+        return node.shape.arrays[0].size * depth
+    return node.shape.size * weight(node.op) if node.op.kind is Kind.ELEMENTWISE else 0
+
+
+def analyse(assignment: Assignment) -> CostAnalysis:
+    """The steps in a loop or a branch count once."""
+    steps = [step for step in walk(assignment.steps) if step.instruction.op in (ops.fusion, ops.custom_call)]
+    host_calls = sum(is_host_call(step.instruction) for step in steps)
+    return CostAnalysis(
+        flops=sum(work(step.instruction) for step in steps),
+        bytes_accessed=sum(place.shape.nbytes for step in steps for place in step.operands + step.results),
+        kernels=len(steps) - host_calls,
+        host_calls=host_calls,
+    )

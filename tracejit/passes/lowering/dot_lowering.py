@@ -1,0 +1,97 @@
+"""Turns each dot into a call of `numpy.matmul` or, where that would not pay, a multiply and a reduce.
+
+Thin and tiny products are bound by memory or by call overhead, so it is best to fuse them.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.hlo import Instruction, Module, Shape
+from tracejit.ops.primitives.reduction import dot_axes
+from tracejit.passes.lowering.blas_choice import HAS_BLAS, is_generated
+from tracejit.passes.rewriting.rewrite import rewrite_module
+
+# A product of at most this many multiplications, or this depth, is fused.
+MAX_FUSED_VOLUME = 1024
+MAX_FUSED_DEPTH = 4
+MIN_STACKED_ROWS = 16
+
+Axes = tuple[tuple[int, ...], ...]
+
+
+def run(module: Module, generates: bool = True) -> Module:
+    """A target that `generates` products takes integers too. Any other gets only what BLAS can do."""
+    return rewrite_module(module, partial(_lower, generates=generates))
+
+
+def _lower(node: Instruction, generates: bool) -> Instruction | None:
+    if node.op is not ops.dot:
+        return None
+    if node.dtype == np.float16:  # as in NumPy, only the finished sum is rounded to float16
+        wide = ops.dot(*(ops.convert(x, dtype=np.dtype(np.float32)) for x in node.operands), **node.attrs)
+        return ops.convert(_lower(wide, generates) or wide, dtype=node.dtype)
+    lhs, rhs = node.operands
+    left, right = dot_axes(len(lhs.dims), len(rhs.dims), node.attrs)
+    rows, depth = (math.prod(lhs.dims[axis] for axis in axes) for axes in left[1:])
+    columns = math.prod(rhs.dims[axis] for axis in right[1])
+    thin = min(rows, columns) == 1 or depth <= MAX_FUSED_DEPTH or rows * depth * columns <= MAX_FUSED_VOLUME
+    if thin or not (
+        node.dtype.char in ("fdFD" if HAS_BLAS.get() else "fd") or (generates and node.dtype.kind in "iu")
+    ):
+        return _multiply_and_reduce(node, left, right)
+    batch = node.dims[: len(left[0])]
+    a = ops.reshape(ops.transpose(lhs, dimensions=sum(left, ())), sizes=(*batch, rows, depth))
+    b = ops.reshape(
+        ops.transpose(rhs, dimensions=right[0] + right[2] + right[1]), sizes=(*batch, depth, columns)
+    )
+    product, leading = _matmul(a, b), node.dims[: len(left[1])]
+    is_stack = not batch and len(leading) > 1 and leading[-1] >= MIN_STACKED_ROWS
+    if generates and is_stack and is_generated(product):
+        # With the dot's own dimensions, the product can run in step with the nests that read it.
+        places = (len(leading) - 1, len(leading))
+        b = ops.broadcast(b, sizes=(*leading[:-1], depth, columns), dimensions=places)
+        product = _matmul(ops.reshape(a, sizes=(*leading, depth)), b)
+    return product if product.shape == node.shape else ops.reshape(product, sizes=node.dims)
+
+
+def _matmul(a: Instruction, b: Instruction) -> Instruction:
+    shape = Shape(a.dtype, (*a.dims[:-1], b.dims[-1]))
+    return ops.custom_call(a, b, custom_call_target="numpy.matmul", shape=shape)
+
+
+def _multiply_and_reduce(node: Instruction, left: Axes, right: Axes) -> Instruction:
+    """The dimensions of the product are ordered as the operands lie in memory."""
+    lhs, rhs = node.operands
+    if _minor_axis(rhs) in right[2] or not right[1]:
+        order = [(0, left[0]), (0, left[1]), (1, right[1]), (0, left[2])]
+    else:
+        order = [(0, left[0]), (0, left[1]), (0, left[2]), (1, right[1])]
+    if not right[1] and left[1] and _minor_axis(lhs) in left[1]:
+        order = [(0, left[0]), (0, left[2]), (0, left[1])]
+    axes = [(side, axis) for side, group in order for axis in group]
+    sizes = tuple(node.operands[side].dims[axis] for side, axis in axes)
+    paired = dict(zip(right[0] + right[2], left[0] + left[2]))
+    places = (
+        [axes.index((0, axis)) for axis in range(len(lhs.dims))],
+        [axes.index((0, paired[axis]) if axis in paired else (1, axis)) for axis in range(len(rhs.dims))],
+    )
+    factors = [ops.broadcast(x, sizes=sizes, dimensions=tuple(at)) for x, at in zip(node.operands, places)]
+    times, plus = (ops.and_, ops.or_) if node.dtype == np.bool_ else (ops.multiply, ops.add)
+    return ops.reduce(
+        times(*factors),
+        ops.literal(0, node.dtype),
+        dimensions=tuple(sorted(places[0][axis] for axis in left[2])),
+        to_apply=ops.computation(plus.opcode, [Shape(node.dtype)] * 2, plus),
+    )
+
+
+def _minor_axis(node: Instruction) -> int | None:
+    """The dimension whose elements are neighbours in memory."""
+    if not node.dims:
+        return None
+    if node.op is ops.transpose:
+        return node.attrs["dimensions"].index(node.operands[0].shape.minor_to_major[0])
+    return node.shape.minor_to_major[0]

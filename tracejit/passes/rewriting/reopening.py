@@ -1,0 +1,142 @@
+"""Opens a loop or a branch and closes it again, with other values inside: what their passes share.
+
+Closing passes in each outside value that is read, once, and copies scalar constants in.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from tracejit import ops
+from tracejit.hlo import Computation, Instruction, Module, Shape
+from tracejit.hlo.module import from_source, next_serial
+from tracejit.ops.primitives.control import build_conditional, build_while, copies, inlined, placeholder
+from tracejit.passes.inspection.access import origin
+from tracejit.passes.lowering.flatten import forward_tuple_element
+from tracejit.passes.rewriting.bodies import (
+    bodies_of,
+    has_control_flow,
+    in_bodies,
+    in_place_slots,
+    is_control,
+    is_invariant,
+    passed_operands,
+)
+from tracejit.passes.rewriting.patterns import spread
+from tracejit.passes.rewriting.rewrite import per_computation, rewrite, substitute, with_entry
+
+# Given a loop or a branch and the computation that holds it: values equal to its results, or None to keep it.
+ControlRule = Callable[[Instruction, Computation], Sequence[Instruction] | None]
+
+
+def rewrite_control(module: Module, rule: ControlRule, *, inwards: bool = False) -> Module:
+    """Applies `rule` at every depth: innermost first, unless it goes `inwards`."""
+    if not has_control_flow(module.entry):
+        return module
+    nested = functools.partial(rewrite_control, rule=rule, inwards=inwards)
+    module = module if inwards else in_bodies(module, nested)
+    replacements = {}
+    for node in filter(is_control, module.entry.instructions):
+        with from_source(node.source):
+            if (values := rule(node, module.entry)) is not None:
+                replacements[node] = ops.tuple_(*values)
+    entry = substitute(module.entry, replacements) if replacements else module.entry
+    module = with_entry(module, rewrite(entry, forwarded))
+    return in_bodies(module, nested) if inwards else module
+
+
+def forwarded(node: Instruction) -> Instruction | None:
+    """What went in, for an element of a tuple or for a value that a loop does not change."""
+    if node.op is not ops.get_tuple_element:
+        return None
+    source, number = origin(node)
+    unchanged = source.op is ops.while_ and is_invariant(source, number)
+    return source.operands[number] if unchanged else forward_tuple_element(node)
+
+
+def reopened_loop(
+    loop: Instruction,
+    *,
+    fixed: Mapping[int, Instruction] | None = None,
+    twins: Mapping[int, int] | None = None,
+    sunk: Collection[Instruction] = (),
+    hoisted: Collection[Instruction] = (),
+) -> list[Instruction]:
+    """The loop's results, from a new loop.
+
+    A slot in `fixed` always holds that outside value, and one in `twins` holds the same as that other slot.
+    `sunk` instructions move into the body, and `hoisted` ones move out of it.
+    """
+    slots, twins, body = range(len(loop.operands)), twins or {}, loop.attrs["body"]
+    outside = {slot: loop.operands[slot] for slot in slots if is_invariant(loop, slot)} | dict(fixed or {})
+    kept = [slot for slot in slots if slot not in outside and slot not in twins]
+
+    def state(carried: Sequence[Instruction]) -> list[Instruction]:
+        values = outside | dict(zip(kept, carried))
+        return [values[twins.get(slot, slot)] for slot in slots]
+
+    start = next_serial()
+    carried = [placeholder(loop.operands[slot].shape) for slot in kept]
+    values = copies(body, state(carried))
+    before = {values[node] for node in hoisted}
+    finals = build_while(
+        [loop.operands[slot] for slot in kept],
+        carried,
+        inlined(loop.attrs["condition"], state(carried))[0],
+        [values[result] for result in map(body.results.__getitem__, kept)],
+        lambda node: node in sunk or (node.serial > start and node not in before),
+        loop.attrs.get("max_trips"),
+    )
+    return state(finals)
+
+
+def reopened_conditional(
+    node: Instruction,
+    kept: Sequence[int],
+    *,
+    fixed: Sequence[Mapping[int, Instruction]] = ({}, {}),
+    sunk: Collection[Instruction] = (),
+) -> dict[int, Instruction]:
+    """The results that are `kept`, from a new branch. `fixed` replaces operands, for each side."""
+    start = next_serial()
+    then, otherwise = (
+        inlined(body.entry, [known.get(slot, value) for slot, value in enumerate(passed_operands(node))])
+        for body, known in zip(bodies_of(node).values(), fixed)
+    )
+    results = build_conditional(
+        node.operands[0],
+        [then[number] for number in kept],
+        [otherwise[number] for number in kept],
+        lambda each: each.serial > start or each in sunk,
+    )
+    return dict(zip(kept, results))
+
+
+def reopened(node: Instruction, sunk: Collection[Instruction]) -> list[Instruction]:
+    if node.op is ops.while_:
+        return reopened_loop(node, sunk=sunk)
+    return list(reopened_conditional(node, range(len(node.shape.arrays)), sunk=sunk).values())
+
+
+def zeros(shape: Shape) -> Instruction:
+    return spread(ops.literal(0, shape.dtype), shape.dims)
+
+
+@per_computation
+def users(computation: Computation) -> Mapping[Instruction, Sequence[Instruction]]:
+    found = defaultdict(list)
+    for node in computation.instructions:
+        for operand in node.operands:
+            found[operand].append(node)
+    return found
+
+
+@per_computation
+def overwriters(computation: Computation) -> Mapping[Instruction, Sequence[Instruction]]:
+    """For each array, the instructions that would like to update it in place."""
+    found = defaultdict(list)
+    for node in computation.instructions:
+        for slot in in_place_slots(node).values():
+            if node.operands[slot].shape.size > 1:
+                found[node.operands[slot]].append(node)
+    return found

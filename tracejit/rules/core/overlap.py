@@ -1,0 +1,41 @@
+"""Writes whose result in NumPy depends on the order in which it visits the elements.
+
+Ufuncs and most assignments copy an operand that overlaps their output. The rest are refused.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.rules.core.abstract_values import Array
+
+
+def require_apart(target: Any, *operands: Any) -> None:
+    if isinstance(target, Array) and any(
+        isinstance(x, Array) and x.storage is target.storage for x in operands
+    ):
+        raise Unsupported("this function writes to an array while it reads another view of the same memory")
+
+
+def require_safe_mask(target: Array, mask: Array | None) -> None:
+    if mask is not None and mask.steps != target.steps:
+        require_apart(target, mask)
+
+
+def require_safe_copy(target: Array, source: Any) -> None:
+    """NumPy copies one vector to another in place if both run the same way, even at different paces."""
+    if not (isinstance(source, Array) and source.storage is target.storage and target.ndim == 1):
+        return
+    if (
+        source.size < 2
+        or source.strides[-1] * target.strides[0] <= 0
+        or source.strides[-1] == target.strides[0]
+    ):
+        return
+    if source.offset is not None and target.offset is not None:
+        turns = np.arange(target.size)
+        written, read = target.offset + turns * target.strides[0], source.offset + turns * source.strides[-1]
+        if not np.isin(read[read != written], written).any():
+            return
+    raise Unsupported("assigning between overlapping slices that have different steps")

@@ -1,0 +1,147 @@
+"""Finds the rule that stands in for a callee, a method or an attribute."""
+
+import functools
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from types import BuiltinMethodType, FunctionType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.hlo import ShapeError
+from tracejit.rules.core.context import CURRENT, Abstract
+
+Rule = Callable[..., Any]
+R = TypeVar("R", bound=Rule)
+
+# By id, since callees need not be hashable. Holding the callee keeps its id in use.
+RULES: dict[int, tuple[Any, Rule]] = {}
+# By module and name, for the Python functions of modules that are not worth importing.
+NAMED_RULES: dict[tuple[str, str], Rule] = {}
+# By the type that has the method, then its name. `__call__` covers all callees of a type, and
+# `ANY_METHOD`, whose rule takes the name first, the methods that have no rule of their own.
+METHODS: dict[type, dict[str, Rule]] = {}
+ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+ANY_METHOD = "*"
+
+
+class BoundRule:
+    """A method of an abstract value."""
+
+    def __init__(self, rule: Rule, receiver: Any) -> None:
+        self.rule, self.receiver = rule, receiver
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.rule(self.receiver, *args, **kwargs)
+
+
+class Overriding(Abstract):
+    """An abstract object that ordinary rules must not see. It handles the calls that it takes part in."""
+
+    @abstractmethod
+    def take_over(self, callee: Any, ordinary: Rule, args: Any, kwargs: Any) -> Any: ...
+
+    @abstractmethod
+    def attribute(self, name: str) -> Any: ...
+
+
+def _overriding(values: Iterable[Any]) -> Overriding | None:
+    for value in values:
+        if isinstance(value, tuple | list):
+            value = _overriding(value)
+        if Overriding in type(value).__mro__:
+            return value
+    return None
+
+
+def _faithful(function: Rule, name: str, callee: Any) -> Rule:
+    """Turns a rule's own shortcomings into `Unsupported`, so that they never pass for NumPy's errors."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if special := _overriding((*args, *kwargs.values())):
+                return special.take_over(callee, run, args, kwargs)
+            return function(*args, **kwargs)
+        except (ShapeError, AttributeError, KeyError) as error:
+            raise Unsupported(f"{name} is not compiled for these arguments ({error})") from error
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments did not bind
+                raise Unsupported(f"{name} is not compiled for these arguments ({error})") from error
+            raise
+
+    return run
+
+
+def rule(*callees: Any) -> Callable[[R], R]:
+    """Register a function that takes the callees' arguments, any of which may be abstract.
+
+    It may return NotImplemented to have the call traced as if it had no rule.
+    """
+
+    def register(function: R) -> R:
+        for callee in callees:
+            RULES[id(callee)] = callee, _faithful(function, getattr(callee, "__name__", "the call"), callee)
+        return function
+
+    return register
+
+
+def rule_by_name(module: str, name: str) -> Callable[[R], R]:
+    def register(function: R) -> R:
+        NAMED_RULES[module, name] = _faithful(function, name, None)
+        return function
+
+    return register
+
+
+def method(*names: str, of: type = np.ndarray) -> Callable[[R], R]:
+    """Register a method's rule, which takes the receiver first. NumPy's scalars share ndarray's."""
+
+    def register(function: R) -> R:
+        for name in names:
+            METHODS.setdefault(of, {})[name] = _faithful(
+                function, f"{of.__name__}.{name}", vars(of).get(name)
+            )
+            if name != "__call__" and name in vars(of):
+                rule(vars(of)[name])(function)
+        return function
+
+    return register
+
+
+def attribute(*names: str) -> Callable[[R], R]:
+    """Register the getter of an ndarray attribute."""
+
+    def register(function: R) -> R:
+        ATTRIBUTES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def find_rule(callee: Any) -> Rule | None:
+    if entry := RULES.get(id(callee)):
+        return entry[1]
+    if type(callee) is BoundRule:
+        return callee
+    if type(callee) is FunctionType and (named := NAMED_RULES.get((callee.__module__, callee.__name__))):
+        return named if getattr(sys.modules.get(callee.__module__), callee.__name__, None) is callee else None
+    bound = type(callee) is BuiltinMethodType
+    receiver, name = (callee.__self__, callee.__name__) if bound else (callee, "__call__")
+    for kind in type(receiver).__mro__:
+        methods = METHODS.get(kind, {})
+        if name in methods:
+            return BoundRule(methods[name], receiver)
+        if bound and ANY_METHOD in methods:
+            return BoundRule(functools.partial(methods[ANY_METHOD], name), receiver)
+    return None
+
+
+def call(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a call from inside a rule."""
+    found = find_rule(callee)
+    result = NotImplemented if found is None else found(*args, **kwargs)
+    return CURRENT.get().call(callee, *args, **kwargs) if result is NotImplemented else result

@@ -1,0 +1,315 @@
+"""Runs a pure routine that has no kernel as a host call, between the compiled parts of a program."""
+
+import contextlib
+import inspect
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction, Module, Shape
+from tracejit.ops.host import host_call
+from tracejit.ops.host.effects import effect_name
+from tracejit.ops.host.local_warnings import swallowed
+from tracejit.ops.host.pure_routines import find_routine, target_of
+from tracejit.ops.primitives.control import elements
+from tracejit.ops.primitives.custom_calls import FLAG, is_host_call
+from tracejit.rules.core import moves
+from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
+from tracejit.rules.core.arguments import NO_VALUE, type_of
+from tracejit.rules.core.context import CURRENT
+from tracejit.rules.core.gaps import holding_with_strides
+from tracejit.rules.core.memory_order import stride_order
+from tracejit.rules.core.partial_evaluation import concrete, constant_value
+from tracejit.rules.float_errors.ufunc_errors import reports_special_errors
+from tracejit.rules.float_errors.watching import are_watched, host_errstate, noted_errors
+from tracejit.rules.host import sample_inputs
+
+__all__ = ["is_wrapper", "on_host", "sole_routine", "target_of"]
+
+# A call on constants is made once, while tracing, if its results have no more elements than this.
+MAX_FOLDED = 1 << 16
+# A routine is not tried on a larger int from the data, if the plain function would not have called it.
+MAX_UNREACHED = 1 << 10
+# Stepping into these only leads to C, by way of many guards.
+_WRAPPERS = tuple(f"scipy.{name}." for name in ("linalg", "fft", "ndimage", "signal", "interpolate"))
+_FILTER = re.compile(r"scipy\.ndimage\.((\w+_filter|convolve|correlate)(1d)?|grey_\w+|sobel|prewitt|laplace)")
+_PLUMBING = (ops.parameter, ops.constant, ops.tuple_, ops.get_tuple_element, ops.transpose, ops.or_)
+
+# Makes the abstract result from the custom-call's results.
+Build = Callable[[Iterator[Instruction]], Any]
+
+
+def is_wrapper(target: str) -> bool:
+    return target.startswith(_WRAPPERS)
+
+
+def sole_routine(module: Module) -> str | None:
+    """The routine's name, if the program is nothing but one host call."""
+    work = [node for node in module.entry.instructions if node.op not in _PLUMBING]
+    if len(work) != 1 or not is_host_call(work[0]) or work[0].attrs["backend_config"].endswith("counted()"):
+        return None
+    target = work[0].attrs["custom_call_target"]
+    # A ufunc is a host call only for the sake of its errors.
+    return None if effect_name(work[0]) or isinstance(find_routine(target), np.ufunc) else target
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """An argument that is `vector[mask]`, for a routine whose result's shape does not depend on it."""
+
+    vector: Instruction
+    mask: Instruction
+
+
+class Arguments:
+    """Spells arguments out as a `backend_config` does, and collects the operands that they name."""
+
+    def __init__(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        copied: bool = False,
+        first: int = 0,
+        specialises: bool = True,
+    ) -> None:
+        self.operands: list[Instruction] = []
+        self._copied, self._first, self._specialises = copied, first, specialises
+        # An effect does not look at the identity of its arguments.
+        self._aliases = _aliases([*args, *kwargs.values()]) if specialises else {}
+        self._bound: set[str] = set()
+        named = (f"{name}={self._spell(value)}" for name, value in kwargs.items())
+        self.text = ", ".join([*map(self._spell, args), *named])
+
+    def _operand(self, value: Instruction) -> str:
+        self.operands.append(value)
+        return f"x{self._first + len(self.operands) - 1}"
+
+    def _spell(self, value: Any) -> str:
+        if (alias := self._aliases.get(id(value))) is None:
+            return self._spell_anew(value)
+        if alias in self._bound:
+            return alias
+        self._bound.add(alias)
+        return f"({alias} := {self._spell_anew(value)})"
+
+    def _spell_anew(self, value: Any) -> str:
+        if isinstance(value, Array):
+            order = _memory_order(value.strides, value.shape)
+            name = self._operand(moves.transpose(value.read(), order))
+            name = f"writable({name})" if self._copied else name
+            return f"{name}.transpose{tuple(moves.inverse(order))}" if order else name
+        if type(value) is Chosen:
+            return f"chosen({self._operand(value.mask)}, {self._operand(value.vector)})"
+        if isinstance(value, Number | Scalar):
+            if self._specialises and value.dtype.kind in "biu":  # it may well set the result's shape
+                with contextlib.suppress(Unsupported):
+                    if (
+                        abs(number := concrete(value)) <= MAX_UNREACHED
+                        or sample_inputs.is_reached() is not False
+                    ):
+                        return self._spell(number)
+            return f"{'number' if isinstance(value, Number) else 'scalar'}({self._operand(value.read())})"
+        if type(value) in (tuple, list):
+            items = ", ".join(map(self._spell, value))
+            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+        if type(value) is slice:
+            return f"slice{self._spell((value.start, value.stop, value.step))}"
+        return _spell_constant(value)
+
+
+def _mutable(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, Array) or type(value) is list:
+            yield value
+        if type(value) in (tuple, list):
+            yield from _mutable(value)
+
+
+def _is_one_object(a: Any, b: Any) -> bool:
+    if a is b or list in (type(a), type(b)) or (a.dtype, a.shape, a.strides) != (b.dtype, b.shape, b.strides):
+        return a is b
+    # Only a loop's first trip could be given one array twice, and its other trips must be like it.
+    return not (a.storage.lender or b.storage.lender) and CURRENT.get().call(operator.is_, a, b)
+
+
+def _aliases(values: Sequence[Any]) -> dict[int, str]:
+    """By their ids, a name for the arrays and lists that are passed more than once."""
+    firsts: list[Any] = []
+    names = {}
+    for value in _mutable(values):
+        number = next((n for n, first in enumerate(firsts) if _is_one_object(first, value)), None)
+        if number is None:
+            firsts.append(value)
+        else:
+            names[id(value)] = names[id(firsts[number])] = f"a{number}"
+    return names
+
+
+def _spell_constant(value: Any) -> str:
+    if value is None or type(value) in (bool, int, float, str, range):
+        return repr(value)
+    if value is NO_VALUE:
+        return "unset"
+    if type(value) is complex:
+        return f"complex({value.real!r}, {value.imag!r})"
+    if isinstance(value, np.dtype):
+        return f"dtype({supported(value).type.__name__!r})"
+    if isinstance(value, np.number | np.bool_):
+        return f"typed({supported(value.dtype).type.__name__!r}, {_spell_constant(value.item())})"
+    if isinstance(value, type) and value in NUMBER_DTYPES:
+        return value.__name__
+    if isinstance(value, type) and issubclass(value, np.number | np.bool_):
+        return f"scalar_type({supported(np.dtype(value)).type.__name__!r})"
+    raise Unsupported(f"passing a {type_of(value).__name__} to a routine that is not compiled")
+
+
+def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...]:
+    """Empty for C order."""
+    return () if host_call.is_in_order(strides, dims) else stride_order(tuple(strides))
+
+
+class Form:
+    """What a real result is made of. `leaves` are the custom-call's results that would give it."""
+
+    def __init__(self, result: Any) -> None:
+        self.leaves: list[NDArray[Any]] = []
+        self.text, self.build = self._describe(result)
+
+    def _describe(self, value: Any) -> tuple[str, Build]:
+        kind = type(value)
+        if kind is np.ndarray and value.flags.writeable:
+            order = _memory_order(value.strides, value.shape)
+            self.leaves.append(value.transpose(order) if order else value)
+            back = moves.inverse(order)
+            strides = value.strides
+            return f"array{order}", lambda rest: holding_with_strides(
+                moves.transpose(next(rest), back), strides
+            )
+        if kind in NUMBER_DTYPES:
+            self.leaves.append(np.array(value, NUMBER_DTYPES[kind]))
+            return "number()", lambda rest: Number(next(rest))
+        if isinstance(value, np.generic) and kind is np.dtype(value.dtype.name).type:
+            self.leaves.append(np.array(value))
+            return "scalar()", lambda rest: Scalar(next(rest))
+        if value is None or kind is str:
+            return f"same({value!r})", lambda rest: value
+        if kind in (tuple, list) or (hasattr(kind, "_make") and not getattr(value, "__dict__", None)):
+            parts, make = [self._describe(item) for item in value], getattr(kind, "_make", kind)
+            text = ", ".join([repr(kind.__name__), *(text for text, _ in parts)])
+            return f"sequence({text})", lambda rest: make([build(rest) for _, build in parts])
+        raise Unsupported(f"a routine that is not compiled returns a {kind.__name__} that cannot be kept")
+
+
+def _by_name(routine: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {**kwargs, **inspect.signature(routine).bind(*args, **kwargs).arguments}
+    except (TypeError, ValueError):
+        return kwargs
+
+
+def _refuse_writes(target: str, given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        asks = name.startswith(("overwrite", "inplace")) and value is not False
+        if asks or (name == "copy" and value is not True) or (name in ("out", "output") and _is_array(value)):
+            raise Unsupported(f"{target} with {name}= may write to an argument, and is not compiled")
+
+
+def _filter_into(output: Array, routine: Any, given: dict[str, Any]) -> Array:
+    """An image filter sets every element of its `output`, and takes a dtype in its place."""
+    others = {name: value for name, value in given.items() if name != "output"}
+    if any(isinstance(x, Array) and x.storage is output.storage for x in others.values()):
+        raise Unsupported(f"{target_of(routine)} is not compiled when it filters an array in place")
+    filtered = on_host(routine, **others, output=output.dtype)
+    if (filtered.shape, filtered.dtype) != (output.shape, output.dtype):
+        raise Unsupported(f"{target_of(routine)} is not compiled for this output")
+    output.write(filtered.read())
+    return output
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Value) or (type(value) is tuple and any(map(_is_array, value)))
+
+
+class _Lesson(NamedTuple):
+    form: Form
+    needs_copies: bool  # the routine refuses read-only memory, as much Cython code does
+    is_constant: bool  # the result is the same in every call, and comes with no warning
+
+
+def _try(target: str, arguments: Arguments, values: Sequence[NDArray[Any]]) -> tuple[Form, bool]:
+    """The result's form, and whether the routine needs writable operands."""
+    call = host_call.caller(target, arguments.text, len(values))
+    copies, needs_copies = [np.array(value, order="C") for value in values], False
+    try:
+        result = call(*map(host_call.as_operand, copies))
+    except ValueError:
+        result, needs_copies = call(*copies), True
+    form = Form(result)
+    for number, leaf in enumerate(form.leaves):
+        supported(leaf.dtype)
+        if any(np.may_share_memory(leaf, other) for other in (*copies, *form.leaves[:number])):
+            raise Unsupported(f"{target} returns arrays that share memory, and is not compiled")
+    if any(copy.tobytes() != value.tobytes() for copy, value in zip(copies, values)):
+        raise Unsupported(f"{target} writes to an argument, and is not compiled")
+    return form, needs_copies
+
+
+def _learn(target: str, arguments: Arguments) -> _Lesson:
+    errors = []
+    with swallowed() as caught, noted_errors() as met:
+        for values in sample_inputs.candidates(arguments.operands):
+            try:
+                form, needs_copies = _try(target, arguments, values)
+            except Exception as error:
+                errors.append(error)
+                continue
+            small = sum(leaf.size for leaf in form.leaves) <= MAX_FOLDED
+            constant = small and all(constant_value(x) is not None for x in arguments.operands)
+            is_quiet = constant and not (errors or caught or are_watched(met))
+            return _Lesson(form, needs_copies, is_quiet and not _reports_errors(target))
+    # Other data may do better, so the user's handlers must not see this error while tracing.
+    raise AssertionError(f"{target} raised {type(errors[0]).__name__}")
+
+
+def _reports_errors(target: str) -> bool:
+    return target.startswith("scipy.") and reports_special_errors()
+
+
+def _is_copied_in_order(arguments: Arguments, given: dict[str, Any]) -> bool:
+    """Whether a sort's result has the shape of its first operand, and C order."""
+    is_plain = arguments.text.partition(",")[0] == "x0" and given.get("axis", -1) is not None
+    return is_plain and 0 not in given["a"].strides
+
+
+def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The rule for any pure routine."""
+    target = target_of(routine)
+    assert target is not None and all(name.isidentifier() for name in kwargs)
+    given = _by_name(routine, args, kwargs)
+    if _FILTER.fullmatch(target) and isinstance(given.get("output"), Array):
+        return _filter_into(given["output"], routine, given)
+    _refuse_writes(target, given)
+    arguments = Arguments(args, kwargs)
+    form, needs_copies, is_constant = _learn(target, arguments)
+    if is_constant:
+        return form.build(ops.literal(leaf.copy()) for leaf in form.leaves)
+    errstate = {} if target in host_call.SILENT else host_errstate()
+    if needs_copies or errstate:
+        arguments = Arguments(args, kwargs | errstate, copied=needs_copies)
+    in_place = target in host_call.IN_PLACE and _is_copied_in_order(arguments, given)
+    call = ops.custom_call(
+        *arguments.operands,
+        custom_call_target=target,
+        backend_config=f"{arguments.text} -> {'in_place()' if in_place else form.text}",
+        shape=Shape.tuple_of([*(Shape.array(leaf.dtype, leaf.shape) for leaf in form.leaves), FLAG]),
+    )
+    *values, failed = elements(call)
+    CURRENT.get().fail_if(failed)
+    return form.build(iter(values))

@@ -1,0 +1,106 @@
+"""The generalised ufuncs behind `numpy.linalg` and `numpy.fft`, whose Python is stepped into."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
+from numpy.linalg import _umath_linalg
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction, Shape
+from tracejit.ops.primitives.control import elements
+from tracejit.ops.primitives.custom_calls import FLAG
+from tracejit.rules.core import moves
+from tracejit.rules.core.abstract_values import supported
+from tracejit.rules.core.arguments import as_array, as_operand, as_output, result, store
+from tracejit.rules.core.casts import cast, converted
+from tracejit.rules.core.context import CURRENT
+from tracejit.rules.core.memory_order import agreed_order
+from tracejit.rules.core.partial_evaluation import static
+from tracejit.rules.core.registry import rule
+from tracejit.rules.float_errors.reduction_errors import check_ordinary, check_sums_of_products
+from tracejit.rules.float_errors.watching import unwatched
+from tracejit.rules.host.routine_calls import on_host
+from tracejit.rules.linalg import tiny_solves
+from tracejit.rules.ufuncs.dispatch import loop_dtypes
+
+# These never fail. The others report a matrix that they cannot handle through the invalid flag.
+_TOTAL = ("det", "slogdet")
+_PARTIAL = "inv solve solve1 cholesky_lo cholesky_up eigh_lo eigh_up eigvalsh_lo eigvalsh_up svd svd_s svd_f"
+
+
+def _lapack(ufunc: np.ufunc, /, *operands: Any, signature: str) -> Any:
+    name, arrays = ufunc.__name__, [as_array(x) for x in operands]
+    cores = [re.findall(r"\w+", names) for names in re.findall(r"\((.*?)\)", ufunc.signature or "")]
+    dtypes = [supported(np.dtype(char)) for char in signature.replace("->", "")]
+    sizes: dict[str, int] = {}
+    for a, core in zip(arrays, cores):
+        ends = list(zip(core[::-1], a.shape[::-1]))
+        if not a.size or a.ndim < len(core) or any(sizes.setdefault(label, n) != n for label, n in ends):
+            raise Unsupported(f"{name} is not compiled for these shapes")
+    sizes["p"] = min(sizes.values())
+    stacks = [(a.shape[: -len(core)], a.strides[: -len(core)]) for a, core in zip(arrays, cores)]
+    batch = np.broadcast_shapes(*(shape for shape, _ in stacks))
+    shapes = [Shape(dtype, (*batch, *(sizes[label] for label in core))) for dtype, core in zip(dtypes, cores)]
+    inputs = [moves.broadcast(cast(a.read(), to.dtype), to.dims) for a, to in zip(arrays, shapes)]
+    values = _call_lapack(name, inputs, shapes[ufunc.nin :])
+    if name in _TOTAL:  # the others run under an error state of their own
+        check_ordinary(*inputs, *values)
+    order = agreed_order(len(batch), stacks)
+    results = tuple(result(x, (*order, *range(len(batch), len(x.dims)))) for x in values)
+    return results if ufunc.nout > 1 else results[0]
+
+
+def _call_lapack(name: str, inputs: Sequence[Instruction], shapes: Sequence[Shape]) -> list[Instruction]:
+    flags = [] if name in _TOTAL else [FLAG]
+
+    def library(*operands: Instruction) -> list[Instruction]:
+        target, shape = f"{_umath_linalg.__name__}.{name}", Shape.tuple_of([*shapes, *flags])
+        return elements(ops.custom_call(*operands[: len(inputs)], custom_call_target=target, shape=shape))
+
+    with unwatched():
+        attempt = tiny_solves.attempt(name, inputs)
+    if attempt:
+        given = [*inputs, attempt.value]
+        taken = [x.shape.without_layout() for x in given]
+        kept = ops.computation("eliminated", taken, lambda *x: [x[-1], *(ops.literal(False) for _ in flags)])
+        doubtful = result(attempt.doubtful.value).any().read()
+        lapack = ops.computation("lapack", taken, library)
+        values = elements(ops.conditional(doubtful, *given, true_computation=lapack, false_computation=kept))
+    else:
+        values = library(*inputs)
+    if flags:
+        CURRENT.get().fail_if(values.pop())
+    return values
+
+
+def _transform(ufunc: np.ufunc, a: Any, factor: Any, /, *, axes: Any, out: Any) -> Any:
+    a, factor, out, ((axis,), _, _) = as_array(a), as_operand(factor), as_output(out), static(axes)
+    order = [*(other for other in range(a.ndim) if other != axis), axis]
+    batch = tuple(a.shape[other] for other in order[:-1])
+    if not a.size or not out.size or tuple(out.shape[other] for other in order[:-1]) != batch:
+        raise Unsupported(f"{ufunc.__name__} is not compiled for these shapes")
+    dtypes = loop_dtypes(ufunc, [a, factor], [out], None, "same_kind")
+    value = ops.custom_call(
+        moves.transpose(cast(a.read(), dtypes[0]), order),
+        moves.broadcast(converted(factor, dtypes[1]), batch),
+        custom_call_target=f"numpy.fft._pocketfft_umath.{ufunc.__name__}",
+        shape=Shape(dtypes[2], (*batch, out.shape[axis])),
+    )
+    check_sums_of_products([value.operands[0]], a.shape[axis], value)
+    return store(out, moves.transpose(value, moves.inverse(order)))
+
+
+for _name in (*_TOTAL, *_PARTIAL.split()):
+    rule(vars(_umath_linalg)[_name])(partial(_lapack, vars(_umath_linalg)[_name]))
+for _name in ("fft", "ifft", "rfft_n_even", "rfft_n_odd", "irfft"):
+    rule(vars(_pocketfft_umath)[_name])(partial(_transform, vars(_pocketfft_umath)[_name]))
+
+# The loops of `qr` write to their operand, and the others' results have a dtype or shape set by the data.
+_function: Any
+for _function in (np.linalg.qr, np.linalg.eig, np.linalg.eigvals, np.linalg.lstsq, np.polyfit, np.roots):
+    rule(_function)(partial(on_host, _function))

@@ -1,0 +1,139 @@
+"""A module, optimised and compiled for a GPU."""
+
+import re
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracejit.codegen.cuda.plan import Plan, needs_host
+from tracejit.device_arrays import DeviceArray
+from tracejit.hlo import Instruction, Module
+from tracejit.passes import pipeline
+from tracejit.passes.control import early_exit
+from tracejit.passes.fusion import row_fusion
+from tracejit.passes.inspection import cost_analysis
+from tracejit.passes.inspection.cost_analysis import CostAnalysis
+from tracejit.passes.lowering import dot_lowering
+from tracejit.passes.memory import buffer_assignment, deferred_writes
+from tracejit.passes.rewriting.bodies import everywhere
+from tracejit.runtime.cuda import device as devices
+from tracejit.runtime.cuda import toolchain
+from tracejit.runtime.cuda.call_memory import CallMemory, packed
+from tracejit.runtime.cuda.device import Device
+from tracejit.runtime.cuda.queues import DeviceMemory, Queue
+from tracejit.runtime.cuda.runner import Failed, Runner
+from tracejit.runtime.executable import MemoryAnalysis, memory_analysis
+from tracejit.runtime.signature import Refusal, Signature
+
+# Blocks suit a CPU's caches, large products are cuBLAS's, and a GPU keeps no log to undo writes by.
+# Every pass keeps its name, for the settings.
+_INSTEAD: dict[str, Callable[[Module], Module]] = {
+    "blocking": lambda module: module,
+    "dot-lowering": partial(dot_lowering.run, generates=False),
+    "early-exit": lambda module: early_exit.run(deferred_writes.run(module)),
+    "row-fusion": everywhere(partial(row_fusion.run, takes_products=False)),
+}
+PIPELINE = tuple(
+    stage._replace(run=_INSTEAD.get(stage.name, stage.run)) if isinstance(stage, pipeline.Pass) else stage
+    for stage in pipeline.PIPELINE
+)
+
+
+class _Loaded:
+    """The kernels and the constants on one GPU, and the runners that no call is using."""
+
+    def __init__(self, queue: Queue, cubin: bytes, plan: Plan, frame: CallMemory) -> None:
+        device, names = queue.device, {launch.name for launch in plan.launches}
+        self.idle: list[Runner] = []
+        self.constants = DeviceMemory(queue, frame.constants.size, device.trailing_stream)
+        queue.upload(self.constants.pointer, frame.constants)
+        if plan.library_calls:
+            device.blas()  # now, so that it cannot fail halfway through a call
+        self.functions = device.load(self, cubin, names) if names else {}
+        queue.wait()  # later calls may be on other streams
+
+
+class GpuExecutable:
+    """Has the interface of the CPU's. Given an architecture, it needs no GPU until it is called.
+
+    If any argument is a `DeviceArray`, then so are the new arrays among the results.
+    """
+
+    def __init__(self, module: Module, signature: Signature, architecture: str | None = None) -> None:
+        if architecture is not None and not re.fullmatch(r"sm_\d{2,3}", str(architecture)):
+            raise ValueError(f"arch must be a CUDA architecture such as 'sm_90', not {architecture!r}")
+        self._architecture = architecture or devices.architecture(devices.current_ordinal())
+        folder = pipeline.dump_folder(module.name)
+        self.optimised = pipeline.optimise(packed(module, signature), PIPELINE, folder)
+        self._assignment = assignment = buffer_assignment.assign(self.optimised, can_undo=False)
+        numbers = [n for n, kind in enumerate(signature.arguments) if kind not in (np.ndarray, DeviceArray)]
+        self._plan = plan = Plan(assignment, numbers)
+        self._frame = CallMemory(module, self.optimised, signature, assignment.temp_bytes, list(plan.cells))
+        self._needs_host = self._frame.needs_host or needs_host(plan.actions)
+        self._ir = plan.kernels.ir()
+        if folder is not None:
+            (folder / "kernels.ll").write_text(self._ir, encoding="utf-8")
+        self.from_disk = False
+        self._cubins: dict[str, bytes] = {}
+        self._loaded: dict[Device, _Loaded] = {}
+        self._lock = threading.RLock()
+        self._cubin(self._architecture)
+
+    def _cubin(self, architecture: str) -> bytes:
+        if architecture not in self._cubins:
+            self._cubins[architecture], self.from_disk = toolchain.cubin(self._ir, architecture)
+        return self._cubins[architecture]
+
+    def _load(self, queue: Queue) -> _Loaded:
+        queue.require_uncaptured("its code is not loaded yet, so call it once before the capture")
+        with self._lock:
+            if queue.device not in self._loaded:
+                cubin = self._cubin(queue.device.architecture)
+                self._loaded[queue.device] = _Loaded(queue, cubin, self._plan, self._frame)
+            return self._loaded[queue.device]
+
+    def call(self, *arguments: Any) -> tuple[Any, ...] | Refusal:
+        """All memory is allocated before anything runs, so running out of it changes nothing."""
+        frame = self._frame
+        if refusal := frame.refusal(arguments):
+            return refusal
+        with Queue([arguments[slot] for slot in frame.on_device]) as queue:
+            if self._needs_host:
+                queue.require_uncaptured()
+            loaded = self._loaded.get(queue.device) or self._load(queue)
+            if queue.is_captured:
+                queue.device.kept_for_graphs.add(loaded)
+            try:
+                runner = loaded.idle.pop()
+            except IndexError:
+                runner = Runner(self._plan, queue.device, loaded.functions)
+            arena = queue.allocate(frame.nbytes) if frame.nbytes else 0
+            try:
+                entered = frame.enter(queue, arena, loaded.constants.pointer, arguments, runner.cells)
+                runner.run(queue, arguments)
+                return frame.leave(queue, arena, arguments, entered)
+            except Failed:
+                return Refusal.FAILED
+            finally:
+                loaded.idle.append(runner)
+                if arena:
+                    queue.api.cuMemFreeAsync(arena, queue.stream)
+
+    def assembly(self) -> str:
+        return toolchain.ptx(self._ir, self._architecture) if self._plan.launches else ""
+
+    def host_calls(self) -> list[Instruction]:
+        return self._plan.host_calls
+
+    def cost_analysis(self) -> CostAnalysis:
+        plan = self._plan
+        kernels = len(plan.launches) - plan.spare_launches + plan.library_calls
+        return cost_analysis.analyse(self._assignment)._replace(
+            kernels=kernels, host_calls=len(plan.host_calls)
+        )
+
+    def memory_analysis(self) -> MemoryAnalysis:
+        return memory_analysis(self.optimised, self._frame.temp_bytes)

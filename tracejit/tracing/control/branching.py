@@ -1,0 +1,277 @@
+"""Follows both ways of a branch on data, and makes HLO conditionals of them.
+
+The program may be at one of several positions, as after `if done: break`. The earliest is always
+traced next, under the condition that the program is there, until it catches up with the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction
+from tracejit.ops.host.effects import effect_name
+from tracejit.ops.primitives.control import build_conditional
+from tracejit.rules.core import moves
+from tracejit.rules.core.traced_terms import Term
+from tracejit.tracing.control.heap_snapshots import fill
+from tracejit.tracing.control.merge import Join, Pair, ShapeChangedError
+from tracejit.tracing.control.regions import Paths, Region, without
+from tracejit.tracing.python.bytecode import EMPTY
+from tracejit.tracing.python.kinds import Mixed, map_leaves
+from tracejit.tracing.safepoints.placement import NeverReturns
+
+if TYPE_CHECKING:
+    from tracejit.tracing.python.frame import Frame
+
+Work = Callable[[], Paths]
+# Joining two ways is slow, so it counts as this many steps. Splits count most, as they multiply.
+STEPS_PER_BRANCH, STEPS_PER_SPLIT = 50, 400
+
+
+class Branch(NamedTuple):
+    """A step's answer when the way on depends on the data."""
+
+    condition: Instruction
+    if_true: int
+    if_false: int
+    ends_loop: bool = False  # the iterator is dropped if it is false
+
+
+@dataclass(frozen=True)
+class Order:
+    """The order of positions from `origin` on. Those outside a loop's `body` are where a trip ends."""
+
+    frame: Frame
+    origin: int
+    body: frozenset[int] | None = None
+
+    def __call__(self, position: int) -> float:
+        count = len(self.frame.steps)
+        if position == count or (
+            self.body is not None and (position == self.origin or position not in self.body)
+        ):
+            return inf
+        return position if position >= self.origin else position + count
+
+
+def identity(value: Instruction | None) -> Hashable:
+    """Equal for the same instruction, and for equal scalar constants."""
+    return value.key() if value is not None and value.op is ops.constant and not value.dims else value
+
+
+def zeros_like(value: Instruction) -> Instruction:
+    return moves.full(value.dims, 0, value.dtype)
+
+
+def follow(frame: Frame, event: Branch | Mixed | None) -> None:
+    """Runs a frame from a branch, or from the start of a loop, until it is at one position again."""
+    order = Order(frame, frame.position - isinstance(event, Branch))
+    paths = converge(frame, _diverge(frame, event, order, inf), order, inf)
+    if not paths:
+        if frame.tracer.safepoints.has_endless_loop:
+            raise NeverReturns
+        raise Unsupported("every way through a branch on data raises")
+    frame.enter(*paths.popitem())
+
+
+def run_to(frame: Frame, order: Order, limit: float, first_trip: bool = False) -> Paths:
+    """Traces until every path has reached `limit`."""
+    while first_trip or order(frame.position) < limit:
+        at_loop = frame.position in frame.flow.loops and not first_trip
+        event, first_trip = None if at_loop else frame.step(), False
+        if event is True:
+            raise Unsupported("`yield` under a branch on data cannot be compiled")
+        if at_loop or event is not None:
+            paths = converge(frame, _diverge(frame, event, order, limit), order, limit)
+            if len(paths) != 1:
+                return paths
+            frame.enter(*paths.popitem())
+    return frame.here()
+
+
+def converge(frame: Frame, paths: Paths, order: Order, limit: float) -> Paths:
+    while len(paths) > 1 and order(first := min(paths, key=order)) < limit:
+        stop = min(limit, *map(order, without(paths, first)))
+        paths = only_at(frame, paths, first, lambda: run_to(frame, order, stop))  # noqa: B023
+    return paths
+
+
+def only_at(frame: Frame, paths: Paths, position: int, work: Work) -> Paths:
+    """Traces some work for when the program is at this position."""
+    path, rest = paths[position], without(paths, position)
+
+    def there() -> Paths:
+        frame.enter(position, path)
+        return work()
+
+    if path.when is None:
+        return there()
+    return _fork(Region(frame, paths), path.when, there, lambda: rest, others=rest)
+
+
+def _diverge(frame: Frame, event: Branch | Mixed | None, order: Order, limit: float) -> Paths:
+    if event is None:
+        return frame.run_loop()
+    if isinstance(event, Mixed):
+        return _split(frame, event)
+    start, reached = frame.here(complete=True), list[int]()
+    (path,) = start.values()
+
+    def side(is_true: bool, stop: Callable[[], float]) -> Work:
+        def work() -> Paths:
+            frame.enter(event.if_true if is_true else event.if_false, path)
+            del frame.stack[len(frame.stack) - (event.ends_loop and not is_true) :]
+            paths = run_to(frame, order, min(limit, stop()))
+            reached.extend(paths)
+            return paths
+
+        return work
+
+    ranks = order(event.if_true), order(event.if_false)
+    true_first = ranks[0] <= ranks[1]
+    early = side(true_first, lambda: max(ranks))
+    late = side(not true_first, lambda: min(map(order, reached), default=0))
+    return _fork(
+        Region(frame, start), event.condition if true_first else ops.not_(event.condition), early, late
+    )
+
+
+def _split(frame: Frame, mixed: Mixed, first: int = 0) -> Paths:
+    """Takes the next step once for each value that an operand may be."""
+    start = frame.here(complete=True)
+    ((position, path),) = start.items()
+    order, step = Order(frame, position), frame.steps[position]
+    # A loop over one of several things is traced whole for each of them.
+    is_loop = step.action == "advance"
+    limit = order(step.argument) if is_loop else 0
+    region = Region(frame, start, shares_stack=not is_loop)
+
+    def step_with(option: Any) -> Paths:
+        def replace(value: Any) -> Any:
+            if value is mixed:
+                return option
+            return map_leaves(replace, value) if _holds(value, mixed) else value
+
+        frame.enter(position, path._replace(stack=tuple(map(replace, path.stack))))
+        for container, items, _ in region.start.containers.values():
+            if any(_holds(item, mixed) for item in items.values()):
+                fill(container, {key: replace(item) for key, item in items.items()})
+        try:
+            event = frame.step()
+        except Unsupported:
+            if option is not None and option is not EMPTY:
+                raise
+            # Code that tests for None before it uses a value never gets here.
+            raise frame.tracer.expected(TypeError()) from None
+        assert event is not True
+        return run_to(frame, order, limit) if event is None else _diverge(frame, event, order, limit)
+
+    def rest() -> Paths:
+        frame.enter(position, path)
+        return (
+            step_with(mixed.options[-1])
+            if first + 2 == len(mixed.options)
+            else _split(frame, mixed, first + 1)
+        )
+
+    chosen = Term(mixed.tag).eq(first).value
+    return _fork(region, chosen, lambda: step_with(mixed.options[first]), rest, alike=True)
+
+
+def _holds(value: Any, mixed: Mixed) -> bool:
+    if type(value) is slice:
+        value = value.start, value.stop, value.step
+    return value is mixed or (type(value) is tuple and any(_holds(item, mixed) for item in value))
+
+
+def _fork(
+    region: Region,
+    condition: Instruction,
+    then: Work,
+    otherwise: Work,
+    others: Paths | None = None,
+    alike: bool = False,
+) -> Paths:
+    """With `alike`, the two sides probably compute the same things, which are then computed once."""
+    outcomes = []
+    region.tracer.steps += STEPS_PER_SPLIT if alike else STEPS_PER_BRANCH
+    for work, is_true in ((then, True), (otherwise, False)):
+        try:
+            with region.tracer.assuming(condition, is_true):
+                outcomes.append(region.run(work, others))
+        finally:
+            region.rewind()
+    try:
+        join = Join(region, outcomes[0], outcomes[1])
+    except ShapeChangedError as stop:
+        if not region.lets_grow(stop.container):
+            raise
+        return _fork(region.anew(), condition, then, otherwise, others, alike)
+    failures = [outcome.failure for outcome in outcomes]
+    pairs = list(join.pairs)
+    if any(failures):
+        pairs.append((failures[0] or ops.literal(False), failures[1] or ops.literal(False)))
+    values = _choose(region, condition, pairs, alike)
+    changes = join.changes(values)
+    region.apply(changes)
+    if any(failures):
+        region.tracer.fail_if(values[-1])
+    return changes.paths
+
+
+def _choose(region: Region, condition: Instruction, pairs: list[Pair], alike: bool) -> list[Instruction]:
+    """Of each pair, the first if the condition holds, and else the second."""
+    chosen: dict[Hashable, Instruction] = {}
+    lazy: dict[Hashable, tuple[Instruction, Instruction]] = {}
+    numbering: dict[Hashable, int] = {}
+    keys = [(identity(a), identity(b)) for a, b in pairs]
+    for key, (a, b) in zip(keys, pairs):
+        known = a or b
+        assert known is not None
+        ready = all(x is None or not region.contains(x) or not x.operands for x in (a, b))
+        if key in chosen or key in lazy:
+            continue
+        if a is None or b is None:
+            if ready:
+                chosen[key] = known
+            else:
+                lazy[key] = a or zeros_like(known), b or zeros_like(known)
+        elif key[0] == key[1] or (alike and _number(region, a, numbering) == _number(region, b, numbering)):
+            chosen[key] = a
+        elif ready and not a.dims:
+            chosen[key] = _select(condition, a, b)
+        else:
+            lazy[key] = a, b
+    if lazy:
+        if_true, if_false = zip(*lazy.values())
+        chosen.update(zip(lazy, build_conditional(condition, if_true, if_false, region.contains)))
+    return [chosen[key] for key in keys]
+
+
+def _select(condition: Instruction, a: Instruction, b: Instruction) -> Instruction:
+    if a.dtype == bool and a.op is b.op is ops.constant:
+        return condition if a.attrs["literal"] else ops.not_(condition)
+    return ops.select(condition, a, b)
+
+
+def _number(region: Region, root: Instruction, numbering: dict[Hashable, int]) -> int:
+    """Equal for values that the region computes in the same way."""
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        inside = region.contains(node) and node.op is not ops.parameter and not effect_name(node)
+        if inside and (missing := [operand for operand in node.operands if operand not in numbering]):
+            stack += [node, *missing]
+        elif node not in numbering:
+            form = (
+                (node.key(), *(numbering[operand] for operand in node.operands))
+                if inside
+                else (identity(node),)
+            )
+            numbering[node] = numbering.setdefault(form, len(numbering))
+    return numbering[root]

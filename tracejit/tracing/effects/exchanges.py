@@ -1,0 +1,127 @@
+"""Exchanges with other ranks and with queues, and calls of the user's machine code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Instruction
+from tracejit.ops.building import result_forms
+from tracejit.ops.host import c_calls, communication
+from tracejit.ops.host.effects import C_CALLS
+from tracejit.ops.host.journal import Journal, Perform
+from tracejit.rules import Abstract, Array, Number, Scalar
+from tracejit.rules.core.arguments import as_array
+from tracejit.rules.host import routine_calls
+from tracejit.tracing.control.regions import any_of
+from tracejit.tracing.models.model_table import family, model
+from tracejit.tracing.python.kinds import definite
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+
+def _array(tracer: Tracer, value: Any) -> Array:
+    """In C order."""
+    return Array.holding(tracer.apply(lambda x: as_array(x).read(), value))
+
+
+def _parts(tracer: Tracer, value: Any) -> list[Array]:
+    return [_array(tracer, part) for part in result_forms.parts(definite(value))]
+
+
+def _forms(arrays: Sequence[Array]) -> list[result_forms.Form]:
+    return [(array.dtype, array.shape) for array in arrays]
+
+
+def _result_form(like: Sequence[Array]) -> routine_calls.Form:
+    return routine_calls.Form([np.empty(array.shape, array.dtype) for array in like])
+
+
+def _shaped_like(like: Any, arrays: Sequence[Array]) -> Any:
+    values = tuple(array if array.ndim else Scalar(array.read()) for array in arrays)
+    return values if type(like) is tuple else values[0]
+
+
+def _name(tracer: Tracer, value: Any, what: str) -> str:
+    """Each call looks the object up again, so neither it nor its address is compiled in."""
+    place = tracer.outside.place(value)
+    if place is None or isinstance(value, Abstract) or id(value) in tracer.outside.mirrors:
+        raise Unsupported(f"{what} that does not come from outside the function cannot be compiled")
+    return place.name
+
+
+def _has_failed(tracer: Tracer, since: Instruction | None = None) -> Number:
+    start = next((at + 1 for at in reversed(range(len(tracer.failures))) if tracer.failures[at] is since), 0)
+    return Number(any_of(tracer.failures[start:]) or ops.literal(False))
+
+
+def _exchange(
+    tracer: Tracer, name: str, perform: Perform, target: str, request: Any, like: Sequence[Array] = ()
+) -> Any:
+    effects, constant = tracer.effects, tracer.outside.script.constant
+    effects.journal = effects.journal or effects.per_call(f"{constant(Journal)}()")
+    action = f"{constant(functools.partial)}({effects.journal}.record, {constant(perform)}, {target})"
+    # The journal remembers the failures that came before the last exchange.
+    arguments = effects.arguments([_has_failed(tracer, effects.exchanges.token.value), request], {})
+    results = effects.emit(effects.exchanges, name, action, arguments, _result_form(like))
+    tracer.fail_if(effects.exchanges.token.value)
+    return results
+
+
+@family(ops.replica_id, ops.replica_count)
+def _about_world(tracer: Tracer, function: Any, /) -> int:
+    return tracer.native(function)
+
+
+@model(ops.all_reduce)
+def _all_reduce(tracer: Tracer, /, operand: Any, to_apply: Any = np.add) -> Any:
+    array = _array(tracer, operand)
+    ufunc = tracer.outside.script.constant(tracer.consult(communication.combiner, to_apply, array.dtype))
+    return _shaped_like(
+        array, _exchange(tracer, "all_reduce", communication.reductions, ufunc, array, [array])
+    )
+
+
+@model(ops.send)
+def _send(tracer: Tracer, /, operand: Any, destination: Any) -> None:
+    _exchange(tracer, "send", communication.sends, "None", (_array(tracer, operand), destination))
+
+
+@model(ops.recv)
+def _recv(tracer: Tracer, /, like: Any, source: Any) -> Any:
+    arrays = [_array(tracer, like)]
+    target = tracer.outside.script.constant(_forms(arrays))
+    return _shaped_like(None, _exchange(tracer, "recv", communication.receipts, target, source, arrays))
+
+
+@model(ops.infeed)
+def _infeed(tracer: Tracer, /, queue: Any, like: Any) -> Any:
+    arrays = _parts(tracer, like)
+    target = f"({_name(tracer, queue, 'a queue')}, {tracer.outside.script.constant(_forms(arrays))})"
+    return _shaped_like(like, _exchange(tracer, "infeed", communication.gets, target, None, arrays))
+
+
+@model(ops.outfeed)
+def _outfeed(tracer: Tracer, /, queue: Any, operand: Any) -> None:
+    arrays = _parts(tracer, operand)
+    item = tuple(arrays) if type(operand) is tuple else arrays[0]
+    _exchange(tracer, "outfeed", communication.puts, _name(tracer, queue, "a queue"), item)
+
+
+@model(ops.c_call)
+def _c_call(tracer: Tracer, /, function: Any, *operands: Any, like: Any) -> Any:
+    effects, constant, is_tuple = tracer.effects, tracer.outside.script.constant, type(like) is tuple
+    name, results = _name(tracer, function, "a C function"), _parts(tracer, like)
+    given = ", ".join([constant(c_calls.run), name, constant(_forms(results)), str(is_tuple)])
+    arguments = effects.arguments([_has_failed(tracer), *(_array(tracer, x) for x in operands)], {}, True)
+    action, address = f"{constant(functools.partial)}({given})", f"{constant(c_calls.address_of)}({name})"
+    return _shaped_like(
+        like,
+        effects.emit(effects.c_calls, C_CALLS[is_tuple], action, arguments, _result_form(results), address),
+    )

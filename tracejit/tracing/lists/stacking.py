@@ -1,0 +1,149 @@
+"""Pure functions of a list that has grown in a rolled loop: `np.array`, `np.stack`, `np.mean`, `max`..."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tracejit.errors import Unsupported
+from tracejit.ops.host import host_call
+from tracejit.ops.host.local_warnings import swallowed
+from tracejit.rules import Array, Number
+from tracejit.rules.bounded.bounded_array import owning
+from tracejit.rules.bounded.extents import Prefix
+from tracejit.rules.core.intervals import narrowed
+from tracejit.rules.core.registry import Overriding
+from tracejit.rules.core.traced_terms import Term, fail_if
+from tracejit.rules.float_errors.watching import host_errstate
+from tracejit.rules.host.routine_calls import Form, target_of
+from tracejit.rules.scalars.python_arithmetic import as_term
+from tracejit.tracing.effects.chains import shaped
+from tracejit.tracing.lists import length_bounds
+from tracejit.tracing.lists.tapes import Recording, Tail, Tape, example
+from tracejit.tracing.python.kinds import describe, map_leaves
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+# A stack of unknown length is padded for the most that it can have, if that takes no more than this.
+MAX_PADDED_BYTES = 1 << 22
+# A loop with more trips than this probably counts on a failure to end it.
+MAX_RESERVED = 1 << 20
+
+_CONVERSIONS = (np.array, np.asarray, np.asanyarray)
+_STACKS = (*_CONVERSIONS, np.stack, np.vstack, np.hstack, np.concatenate, np.column_stack)
+
+
+class LateArray(Overriding):
+    """A stack with no useful bound on its length. It is made after the run, so it can only be handed out."""
+
+    def __init__(self, tail: Tail, *call: Any) -> None:
+        self.tail, self.call = tail, call
+
+    @property
+    def python_type(self) -> type:
+        return np.ndarray
+
+    def attribute(self, name: str) -> NoReturn:
+        raise Unsupported(
+            "computing with a stack of a list whose length has no small bound cannot be compiled"
+        )
+
+    def take_over(self, callee: Any, ordinary: Any, args: Any, kwargs: Any) -> NoReturn:
+        self.attribute("")
+
+
+def stacked(recording: Recording, length: int, function: Any, head: Any, args: Any, kwargs: Any) -> Any:
+    result = recording.applied(function, head, length, *args, **kwargs)
+    return result if result.base is None else result.copy("K")
+
+
+def recording_of(tracer: Tracer, tape: Tape, originals: str = "{}") -> str:
+    """The script's expression for it."""
+    constant = tracer.outside.script.constant
+    forms, columns = constant(tuple(tape.forms)), ", ".join(tape.columns.values())
+    return f"{constant(Recording)}({forms}, [{columns}], {originals})"
+
+
+def known_length(tail: Tail) -> int | Number:
+    if isinstance(tail.length, int):
+        return tail.length
+    least, most = length_bounds.bounds(tail.length.value)
+    tail.tape.reserved = int(least) if least <= MAX_RESERVED else 0
+    if least != most:
+        return Number(narrowed(tail.length.value, 0, int(min(most, 2**62))))
+    fail_if(Term(tail.length.value).ne(int(most)))
+    return int(most)
+
+
+def applied(tracer: Tracer, function: Any, items: list[Any], /, *args: Any, **kwargs: Any) -> Any:
+    """NotImplemented if the function is not known to be pure."""
+    if not target_of(function) and not any(function is known for known in (*_CONVERSIONS, sum, min, max)):
+        return NotImplemented
+    *head, tail = tracer.outside.open(items)
+    for _ in tracer.leaves(head):
+        pass  # opens the lists
+    args, kwargs = tracer.plain(args), tracer.plain(kwargs)
+    effects, length = tracer.effects, known_length(tail)
+    given = [head, Number(as_term(length, int).value), *args]
+    arguments = effects.arguments(given, kwargs)
+    few = len(tail.tape.forms) + 1
+    first, second = (_tried(function, tail.tape, arguments, count) for count in (few, few + 1))
+    form, size, tracer.operations = Form(first), None, tracer.operations + 1
+    if function in (min, max) and (tail.tape.has_containers or "array" in form.text):
+        raise Unsupported(f"{describe(function)} of arrays that a rolled loop appends cannot be compiled")
+    if [x.shape for x in form.leaves] != [x.shape for x in Form(second).leaves]:
+        if type(first) is not np.ndarray or not (isinstance(length, int) or function in _STACKS):
+            raise Unsupported(
+                f"{describe(function)} of a list that grows in a rolled loop cannot be compiled"
+            )
+        steps = [b - a for a, b in zip(first.shape, second.shape)]
+        most = length if isinstance(length, int) else length_bounds.bounds(tail.length.value)[1]
+        dims = [max(n + (step and step * (most - few)), 0) for n, step in zip(first.shape, steps)]
+        if not isinstance(length, int):
+            is_plain = function in _CONVERSIONS and first.ndim == 1 and first.dtype == float
+            is_late = any(steps[1:]) or math.prod(dims) * first.itemsize > MAX_PADDED_BYTES
+            if not head and not (is_plain or (is_late and function in _CONVERSIONS)):
+                fail_if(Term(length.value) < 1)  # an empty list has no shape or dtype
+            if is_late:
+                copies = map_leaves(lambda x: x.copy("K") if type(x) is Array else x, head)
+                return LateArray(tail, function, copies, args, kwargs)
+            size = Prefix(int(dims[0]), ((Term(length.value) - few) * steps[0] + len(first)).value)
+        if not first.flags.c_contiguous:
+            raise Unsupported(
+                f"{describe(function)} of a list that grows in a rolled loop cannot be compiled"
+            )
+        form = shaped(first.dtype, list(map(int, dims)))
+        form.text = form.text if size is None else "front()"
+    constant = tracer.outside.script.constant
+    call = constant(Recording.applied if size is None else functools.partial(_applied_like, first[:0]))
+    action = f"{constant(functools.partial)}({call}, {recording_of(tracer, tail.tape)}, {constant(function)})"
+    if function not in (*_STACKS, min, max):
+        arguments = effects.arguments(given, kwargs | host_errstate())
+    result = effects.emit(effects.lists, "list", action, arguments, form)
+    tracer.fail_if(effects.lists.token.value)
+    return result if size is None else owning(result, [size, *result.shape[1:]])
+
+
+def _applied_like(empty: Any, recording: Recording, /, *args: Any, **kwargs: Any) -> Any:
+    result = recording.applied(*args, **kwargs)
+    if (result.dtype, result.shape[1:]) != (empty.dtype, empty.shape[1:]):
+        raise TypeError("the list lacks the items that decided its dtype")
+    return result
+
+
+def _tried(function: Callable[..., Any], tape: Tape, arguments: Any, length: int) -> Any:
+    """The result for made-up items."""
+    call = functools.partial(example(tape, length).applied, function)
+    values = [np.ones(x.dims, x.dtype) for x in arguments.operands[:-1]]
+    try:
+        with swallowed():
+            return host_call.bound(call, arguments.text, len(values) + 3)(
+                None, None, *values, np.array(length)
+            )
+    except Exception as error:
+        raise Unsupported(f"{describe(function)} of this list raised {type(error).__name__}") from None

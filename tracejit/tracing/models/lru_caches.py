@@ -1,0 +1,67 @@
+"""Functions behind `lru_cache`. Each call asks the real cache, and gets the very object that it holds.
+
+That happens among the guards, ahead of all the call's effects, so a miss must not depend on the order.
+It happens only once it is certain that the plain function would ask too.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tracejit.errors import Unsupported
+from tracejit.rules import CURRENT, ShapedArray
+from tracejit.rules.float_errors.watching import raising
+from tracejit.tracing.outside.parameter_layouts import guard_layouts, layouts_of
+from tracejit.tracing.outside.reads import Mirror, Outside
+from tracejit.tracing.python.kinds import describe
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+# What these packages put behind `lru_cache` is pure.
+_TRUSTED_PACKAGES = ("numpy", "scipy", "skimage")
+
+
+def call_memoised(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def known(value: Any) -> Any:
+        if isinstance(value, ModuleType) and tracer.outside.place(value):
+            return value
+        return tracer.plain(tracer.key(value))
+
+    args, kwargs = tuple(map(known, args)), {name: known(value) for name, value in kwargs.items()}
+    if str(callee.__module__).partition(".")[0] not in _TRUSTED_PACKAGES:
+        tracer.require_unconditional(f"calling {describe(callee)}, which has a cache,")
+        if has_effects(tracer):
+            raise Unsupported(f"{describe(callee)} has a cache, and is called after a store, print or draw")
+        if (call := (callee, args, *kwargs.items())) not in tracer.pure_calls:
+            tracer.pure_calls[call] = contextvars.copy_context().run(
+                _reads_data, tracer, callee, args, kwargs
+            )
+        if tracer.failures and tracer.pure_calls[call]:
+            raise Unsupported(f"{describe(callee)} has a cache, reads data, and is called after a check")
+        layouts = layouts_of(tracer.outside).items()
+        guard_layouts(
+            tracer.outside.script, {name: each for name, each in layouts if each is not ShapedArray}
+        )
+    with raising():  # or the cache would keep a result whose warning nobody has seen
+        result = callee(*args, **kwargs)
+    return tracer.outside.read_call(callee, args, kwargs, result)
+
+
+def _reads_data(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether it matters when the cache is filled. A function with effects is refused."""
+    trial = type(tracer)(Outside({}))
+    trial.pure_calls = tracer.pure_calls
+    CURRENT.set(trial)
+    trial.call(trial.outside.known(callee.__wrapped__), *args, **kwargs)
+    if has_effects(trial) or callee.cache_parameters()["maxsize"] == 0:
+        raise Unsupported(f"{describe(callee)} has a cache, and stores, prints, draws or keeps nothing")
+    return trial.outside.has_read_data()
+
+
+def has_effects(tracer: Tracer) -> bool:
+    outside = tracer.outside
+    effects = tracer.prints or tracer.effects or tracer.draws or outside.stores or outside.boundary.written
+    return bool(effects) or any(map(Mirror.is_changed, outside.mirrors.values()))

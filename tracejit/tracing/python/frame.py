@@ -1,0 +1,474 @@
+"""Steps through one call of a Python function."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo.module import next_serial
+from tracejit.rules import Abstract
+from tracejit.rules.core.intervals import interval
+from tracejit.rules.core.partial_evaluation import constant_value, steers, work_out
+from tracejit.rules.core.traced_terms import Term, fail_if, select
+from tracejit.tracing.control.branching import Branch, follow
+from tracejit.tracing.control.counted_iterators import CountedSequence, Counter, composed, rows_of
+from tracejit.tracing.control.loop_rolling import LoopRoller
+from tracejit.tracing.control.regions import Path, Paths
+from tracejit.tracing.lists.tapes import is_growing
+from tracejit.tracing.models.temporary_elision import in_place_if_temporary
+from tracejit.tracing.outside.reads import ABSENT
+from tracejit.tracing.outside.sources import is_library
+from tracejit.tracing.python import imports, object_model, operator_dispatch, prelude
+from tracejit.tracing.python.bytecode import EMPTY, decode, only_raises, variable_names
+from tracejit.tracing.python.generators import Generator
+from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite
+from tracejit.tracing.python.liveness import flow_of
+
+if TYPE_CHECKING:
+    from tracejit.tracing.tracer import Tracer
+
+
+class Frame:
+    """A call's whole state is `position`, `stack` and `variables`.
+
+    The methods from `refuse` on are the decoder's actions. One that returns True suspends the frame.
+    """
+
+    def __init__(
+        self, tracer: Tracer, function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        self.tracer = tracer
+        self.function = function
+        self.code, self.globals, closure = tracer.outside.parts(function)
+        if self.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise Unsupported("an async function cannot be compiled")
+        self.steps = decode(self.code, self.code.co_filename)
+        self.flow = flow_of(self.code, self.code.co_filename)
+        self.serial = next_serial()
+        self.loop_iterators: dict[int, Any] = {}
+        self.guards = 0  # how many of its loops and branches on data are being traced
+        self._unshared: dict[
+            int, tuple[Any, CountedSequence]
+        ] = {}  # new iterators that are only on the stack
+        self.is_users = tracer.source is None or not is_library(self.code.co_filename)
+        self.position = 0
+        self.finished = False
+        self.callee: Any = None  # what it is calling with a call in its own code
+        self.stack: list[Any] = []
+        self.variables = self._bind(args, kwargs)
+        self.variables += [EMPTY] * (len(variable_names(self.code)) - len(self.variables) - len(closure))
+        self.variables += closure
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        code, outside = self.code, self.tracer.outside
+        positional = code.co_argcount
+        names = code.co_varnames[: positional + code.co_kwonlyargcount]
+        values = [*args[:positional], *[EMPTY] * (len(names) - min(len(args), positional))]
+        extra = {}
+        for name, value in kwargs.items():
+            if name not in names[code.co_posonlyargcount :]:
+                extra[name] = value
+            elif values[names.index(name)] is EMPTY:
+                values[names.index(name)] = value
+            else:
+                raise TypeError(f"{code.co_qualname}() got multiple values for argument {name!r}")
+        for number, name in enumerate(names):
+            if values[number] is EMPTY:
+                values[number] = outside.default(
+                    self.function, number - positional if number < positional else name
+                )
+                if values[number] is ABSENT:
+                    raise TypeError(f"{code.co_qualname}() is missing its argument {name!r}")
+        if code.co_flags & inspect.CO_VARARGS:
+            values.append(tuple(args[positional:]))
+        elif len(args) > positional:
+            raise TypeError(f"{code.co_qualname}() got too many positional arguments")
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            values.append(extra)
+        elif extra:
+            raise TypeError(f"{code.co_qualname}() got an unexpected keyword argument {next(iter(extra))!r}")
+        return values
+
+    def run(self, thrown: BaseException | None = None) -> Any:
+        """Step to the next `return` or `yield`, and give its value."""
+        tracer, end, loops = self.tracer, len(self.steps), self.flow.loops
+        caller = tracer.source
+        if thrown is not None:
+            self._unwind(thrown)
+        tracer.frames.append(self)
+        try:
+            while self.position != end:
+                if self.position in loops:
+                    follow(self, None)
+                elif (event := self.step()) is True:
+                    break
+                elif event is not None:
+                    follow(self, event)
+        finally:
+            tracer.frames.pop()
+        self.finished = self.position == end
+        if caller:
+            tracer.move_to(caller)
+        return self.stack.pop()
+
+    def step(self) -> Any:
+        """None, or True to suspend, or else the `Branch` or the `Mixed` on which the way on depends."""
+        tracer, position = self.tracer, self.position
+        action, argument, source, _, _ = self.steps[position]
+        self.position += 1
+        if self.is_users and source is not tracer.source:
+            tracer.move_to(source)
+        tracer.count_step()
+        stack, steps = (self.stack[:], tracer.steps) if tracer.has_mixed else ([], 0)
+        try:
+            return _ACTIONS[action](self, argument)
+        except Split as split:
+            if tracer.steps != steps:
+                raise  # other code has run since the step began
+            self.position, self.stack = position, stack
+            return split.mixed
+        except Exception as error:
+            self._unwind(error)
+        return None
+
+    def run_loop(self) -> Paths:
+        return LoopRoller(self).run()
+
+    def here(self, complete: bool = False) -> Paths:
+        """Unless it is to be `complete`, the state leaves out variables that are never read again."""
+        if self.position == len(self.steps):
+            return {self.position: Path((self.stack[-1],), ())}
+        live = -1 if complete else self.flow.live[self.position]
+        variables = (value if live >> number & 1 else EMPTY for number, value in enumerate(self.variables))
+        return {self.position: Path(tuple(self.stack), tuple(variables))}
+
+    def enter(self, position: int, path: Path) -> None:
+        self.position, self.stack, self.variables = position, list(path.stack), list(path.variables)
+
+    def referents(self) -> list[Any]:
+        return self.stack + self.variables
+
+    @property
+    def in_try_block(self) -> bool:
+        return self.steps[self.position - 1].handler is not None
+
+    def _unwind(self, error: BaseException) -> None:
+        if not self.tracer.is_expected(error):
+            raise Raised(error)
+        if self.guards:
+            raise error  # only some calls get here, and those run as plain NumPy
+        if (handler := self.steps[self.position - 1].handler) is None:
+            self.finished = True
+            raise error
+        self.stack[handler.depth :] = [None, error] if handler.pushes_position else [error]
+        self.position = handler.target
+
+    def _take(self, count: int) -> list[Any]:
+        start = len(self.stack) - count
+        taken = self.stack[start:]
+        del self.stack[start:]
+        return taken
+
+    def refuse(self, what: str) -> None:
+        raise Unsupported(f"{what} cannot be compiled")
+
+    # The stack
+
+    def constant(self, value: Any) -> None:
+        self.stack.append(value)
+
+    def pop(self, _: None) -> None:
+        self._unshared.clear()
+        self.stack.pop()
+
+    def copy(self, depth: int) -> None:
+        self._unshared.clear()
+        self.stack.append(self.stack[-depth])
+
+    def swap(self, depth: int) -> None:
+        self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
+
+    # Variables
+
+    def load_local(self, number: int) -> None:
+        if self.variables[number] is EMPTY:
+            raise UnboundLocalError(f"{variable_names(self.code)[number]!r} has no value")
+        self.variables[number] = self._bound(self.variables[number])
+        self.stack.append(self.variables[number])
+
+    def _bound(self, value: Any) -> Any:
+        """The value of a variable that only some paths assign. On the others the call fails."""
+        if type(value) is not Mixed or all(option is not EMPTY for option in value.options):
+            return value
+        tag, unbound = Term(value.tag), [option is EMPTY for option in value.options].index(True)
+        fail_if(tag.eq(unbound))
+        options = value.options[:unbound] + value.options[unbound + 1 :]
+        return options[0] if len(options) == 1 else Mixed(select(tag > unbound, tag - 1, tag).value, options)
+
+    def take_local(self, number: int) -> None:
+        self.stack.append(self.variables[number])
+        self.variables[number] = EMPTY
+
+    def store_local(self, number: int) -> None:
+        self._unshared.clear()
+        self.variables[number] = self.stack.pop()
+
+    def make_cell(self, number: int) -> None:
+        value = self.variables[number]
+        self.variables[number] = CellType() if value is EMPTY else CellType(value)
+
+    def load_cell(self, number: int) -> None:
+        self.stack.append(self._bound(self.tracer.outside.cell_contents(self.variables[number])))
+
+    def store_cell(self, number: int) -> None:
+        self._unshared.clear()
+        self.variables[number].cell_contents = self.stack.pop()
+
+    def delete_cell(self, number: int) -> None:
+        if self.tracer.outside.place(cell := self.variables[number]):
+            raise Unsupported("deleting a variable of an enclosing function cannot be compiled")
+        self.tracer.outside.cell_contents(cell)  # raises if it has no value
+        del cell.cell_contents
+
+    def load_global(self, name: str) -> None:
+        outside = self.tracer.outside
+        value = outside.item(self.globals, name)
+        if value is ABSENT:
+            function: Any = self.function  # the stubs have `__builtins__` only for some versions
+            value = object_model.member(self.tracer, function.__builtins__, name)
+        if value is ABSENT:
+            raise self.tracer.expected(NameError(f"name {name!r} is not defined", name=name))
+        self.stack.append(value)
+
+    def store_global(self, name: str) -> None:
+        self._unshared.clear()
+        self.globals[name] = self.stack.pop()
+
+    def load_attribute(self, name: str) -> None:
+        self.stack.append(object_model.load(self.tracer, definite(self.stack.pop()), name))
+
+    def import_module(self, name: str) -> None:
+        level, members = self._take(2)
+        self.stack.append(imports.imported(self, name, members, level))
+
+    def import_member(self, name: str) -> None:
+        member = object_model.find(self.tracer, self.stack[-1], name)
+        if member is ABSENT:
+            raise self.tracer.expected(ImportError(f"cannot import name {name!r}"))
+        self.stack.append(member)
+
+    # Containers
+
+    def pack_tuple(self, count: int) -> None:
+        self.stack.append(tuple(self._take(count)))
+
+    def pack_list(self, count: int) -> None:
+        self.stack.append(self._take(count))
+
+    def pack_slice(self, count: int) -> None:
+        self.stack.append(slice(*self._take(count)))
+
+    def pack_dict(self, count: int) -> None:
+        items = self._take(2 * count)
+        self.stack.append(dict(zip(map(self.tracer.key, items[::2]), items[1::2])))
+
+    def pack_dict_by_keys(self, count: int) -> None:
+        keys = self.stack.pop()
+        self.stack.append(dict(zip(keys, self._take(count))))
+
+    def unpack(self, counts: tuple[int, int | None]) -> None:
+        """Into `before` targets or, around a starred target, `before` and `after`."""
+        before, after = counts
+        iterator = operator_dispatch.iterate(self.tracer, self.stack.pop())
+        items = self.tracer.native(list, itertools.islice(iterator, before + 1 if after is None else None))
+        if len(items) < before + (after or 0):
+            wanted = before if after is None else f"at least {before + after}"
+            problem = f"not enough values to unpack (expected {wanted}, got {len(items)})"
+            raise self.tracer.expected(ValueError(problem))
+        if after is not None:
+            items[before : len(items) - after] = [items[before : len(items) - after]]
+        elif len(items) > before:
+            raise self.tracer.expected(ValueError(f"too many values to unpack (expected {before})"))
+        self.stack += reversed(items)
+
+    # Calls
+
+    def apply(self, call: tuple[Callable[..., Any], int]) -> None:
+        result = self.tracer.call(call[0], *(operands := self._take(call[1])))
+        self.stack.append(in_place_if_temporary(self.tracer, call[0], operands, result))
+
+    def call(self, form: tuple[int, bool]) -> None:
+        count, has_keywords = form
+        names = self.stack.pop() if has_keywords else ()
+        named = dict(zip(names, self._take(len(names))))
+        callee, *args = (value for value in self._take(count - len(names) + 2) if value is not EMPTY)
+        if callee is super and not args:
+            args = self._implicit_super_arguments()
+        elif callee is globals:
+            self.stack.append(self.globals)
+            return
+        self.stack.append(result := self._call(callee, args, named))
+        if callee is zip or callee is enumerate or callee is reversed or callee is itertools.count:
+            parts = [self._rows(value) for value in (args if callee is zip else args[:1])]
+            if rows := composed(self.tracer, callee, parts, args, named):
+                self._unshared[id(result)] = result, rows
+        elif self._unshared:
+            for value in (*args, *named.values()):
+                self._unshared.pop(id(value), None)
+
+    def _call(self, callee: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
+        self.callee = callee
+        try:
+            return self.tracer.call(callee, *args, **named)
+        finally:
+            self.callee = None
+
+    def _implicit_super_arguments(self) -> list[Any]:
+        contents = self.tracer.outside.cell_contents
+        owner = contents(self.variables[variable_names(self.code).index("__class__")])
+        first = self.variables[0]
+        return [owner, contents(first) if self.code.co_varnames[0] in self.code.co_cellvars else first]
+
+    def call_unpacked(self, _: None) -> None:
+        named = {} if (keywords := self.stack.pop()) is EMPTY else keywords
+        args = self.tracer.call(tuple, self.stack.pop())
+        (callee,) = (value for value in self._take(2) if value is not EMPTY)
+        self.stack.append(self._call(callee, args, named))
+
+    def make_function(self, names: list[str]) -> None:
+        code = self.stack.pop()
+        parts = {name: self.stack.pop() for name in names}
+        function = FunctionType(code, self.function.__globals__, closure=parts.pop("__closure__", None))
+        for name, part in parts.items():
+            setattr(function, name, dict(zip(part[::2], part[1::2])) if name == "__annotations__" else part)
+        self.stack.append(function)
+
+    def fold(self, function: Any) -> None:
+        """In place of a `yield`, takes the item into a total that is at the bottom of the stack."""
+        total, self.stack[0] = self.stack[0], None
+        self.stack[0] = self.tracer.call(function, total, self.stack[-1])
+        self.stack[-1] = None
+
+    def finish(self, gives_total: bool | None) -> None:
+        self.stack += self.stack[:1] if gives_total else ()
+        self.position = len(self.steps)
+
+    def make_generator(self, _: None) -> bool:
+        self.stack.append(Generator(self))
+        return True
+
+    def suspend(self, _: None) -> bool:
+        return True
+
+    # Jumps
+
+    def jump(self, target: int) -> None:
+        self.position = target
+
+    def jump_if_true(self, target: int) -> Branch | None:
+        return self._branch(definite(self.stack.pop()), target, self.position)
+
+    def jump_if_false(self, target: int) -> Branch | None:
+        return self._branch(definite(self.stack.pop()), self.position, target)
+
+    def _branch(self, condition: Any, if_true: int, if_false: int, is_test: bool = True) -> Branch | None:
+        tracer = self.tracer
+        condition = tracer.call(bool, condition) if is_growing(condition) else condition
+        if isinstance(condition, Abstract) and not tracer.formulas.covers(condition):
+            test = tracer.call(bool, condition).read()
+            low, high = interval(test)
+            known = low if low == high else constant_value(test)
+            # A branch that only raises becomes a check. A call that fails it runs as plain NumPy.
+            for fails, raising, other in ((test, if_true, False), (ops.not_(test), if_false, True)):
+                if known is None and only_raises(self.steps, raising):
+                    tracer.fail_if(fails)
+                    known = other
+            if known is None and tracer.is_cautious:
+                known = work_out(test, steers)
+            if known is None:
+                tracer.branched += 1
+                return Branch(test, if_true, if_false)
+            condition = bool(known)
+        is_true = operator_dispatch.truth(tracer, condition)
+        self.position, skipped = (if_true, if_false) if is_true else (if_false, if_true)
+        if is_test and self.is_users and tracer.guarded_iterators:
+            leaves = any(self.position in body and skipped not in body for body in self.flow.loops.values())
+            tracer.safepoints.note_known_test(skips_exit=leaves or only_raises(self.steps, skipped))
+        return None
+
+    def _rows(self, value: Any) -> CountedSequence | None:
+        return (
+            self._unshared.pop(id(value))[1] if id(value) in self._unshared else rows_of(self.tracer, value)
+        )
+
+    def begin_loop(self, _: None) -> None:
+        value = definite(self.stack.pop())
+        # A comprehension's counter is handed to a function of its own, which may begin the loop again.
+        if type(value) is not Counter:
+            value = Counter(rows) if (rows := self._rows(value)) else self.tracer.call(iter, value)
+            self.loop_iterators[id(value)] = value
+        self.stack.append(value)
+
+    def advance(self, end: int) -> Branch | None:
+        """Finds out whether there is another item. `take` then leaves it on the stack."""
+        if type(iterator := self.stack[-1]) is Counter:
+            if event := self._branch(iterator.has_next(), self.position, end, is_test=False):
+                return event._replace(ends_loop=True)
+        elif (item := self.tracer.call(next, iterator, EMPTY)) is EMPTY:
+            self.position = end
+        else:
+            self.stack.append((item,))
+        if self.position == end:
+            self.stack.pop()
+        return None
+
+    def take(self, _: None) -> None:
+        top = self.stack.pop()
+        self.stack += top.take() if type(top) is Counter else top
+
+    def delegate(self, end: int) -> None:
+        """One round of `yield from`."""
+        tracer, sent, inner = self.tracer, self.stack.pop(), self.stack[-1]
+        try:
+            if sent is None:
+                self.stack.append(tracer.call(next, inner))
+            else:
+                self.stack.append(tracer.call(object_model.load(tracer, inner, "send"), sent))
+        except StopIteration as stop:
+            self.stack[-1] = stop.value
+            self.position = end
+
+    # Exceptions
+
+    def throw(self, count: int) -> None:
+        error = self._take(count)[0] if count else self.tracer.handling
+        if isinstance(error, type):
+            error = self.tracer.call(error)
+        if not isinstance(error, Exception) or self.tracer.outside.place(error):
+            raise Raised(error)
+        raise self.tracer.expected(error, verbatim=self.function.__globals__ is not vars(prelude))
+
+    def enter_handler(self, _: None) -> None:
+        self.stack.insert(-1, self.tracer.handling)
+        self.tracer.handling = self.stack[-1]
+
+    def leave_handler(self, _: None) -> None:
+        self.tracer.handling = self.stack.pop()
+
+    def load_special(self, name: str) -> None:
+        manager = definite(self.stack.pop())
+        if (method := object_model.special(self.tracer, manager, name)) is None:
+            raise Unsupported(f"`with` on a {type(manager).__name__} cannot be compiled")
+        self.stack.append(method)
+
+    def exit_context(self, _: None) -> None:
+        leave, error = self._take(2)
+        self.stack.append(self.tracer.call(leave, type(error), error, error.__traceback__))
+
+
+_ACTIONS: dict[str, Callable[[Frame, Any], Any]] = dict(vars(Frame))

@@ -1,0 +1,184 @@
+"""Gives a safepoint to each long loop that the world outside could notice, or that should notice it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from tracejit import ops
+from tracejit.errors import Unsupported
+from tracejit.hlo import Computation, Instruction, Module, post_order
+from tracejit.ops.durations import LONG
+from tracejit.ops.primitives.safepoint import safepoint, site_numbers
+from tracejit.rules import Array
+from tracejit.tracing.control.regions import any_of
+from tracejit.tracing.effects.chains import Chain
+from tracejit.tracing.outside import stores
+from tracejit.tracing.outside.watches import Watch
+from tracejit.tracing.safepoints.checkpoints import Snapshot, handlers
+from tracejit.tracing.safepoints.pausing import Pauses, Site
+
+if TYPE_CHECKING:
+    from tracejit.tracing.outside.epilogue import Epilogue
+    from tracejit.tracing.tracer import Tracer
+
+_CANNOT_STOP = "a long loop that an exception or a flag may stop"
+# For an operation of NumPy's on an array that is not in cache.
+_DURATION_OF_ELEMENT = 4
+
+
+class NeverReturns(Unsupported):
+    """Ends a trace at a loop that only a flag or an exception can end. The program so far is all of it."""
+
+
+class _Taken(NamedTuple):
+    snapshot: Snapshot
+    values: Module  # its results are the safepoint's
+    kinds: tuple[type, ...]
+    can_go_on: bool
+
+
+class Safepoints:
+    def __init__(self, tracer: Tracer, are_wanted: bool) -> None:
+        self._tracer, self.are_wanted = tracer, are_wanted
+        self.chain = Chain()
+        self._taken: list[_Taken] = []
+        self.expects_flags = False  # every long loop gets its frames, as the call reads a flag after one
+        self._watches_before_blind_loop: int | None = None
+        # For each way out of a rolled loop that the trace knew not to take: whether by its own store.
+        self.skipped_exits: list[bool] = []
+        self.has_endless_loop = False
+        self._operations = 0  # before the last safepoint between unrolled trips
+
+    def note_known_test(self, skips_exit: bool) -> None:
+        is_own = self._tracer.outside.has_just_read_own_flag()
+        self.skipped_exits += [is_own] if skips_exit else []
+
+    @contextmanager
+    def left_out(self) -> Iterator[None]:
+        """For a pure function that an operation applies, which has no place to stop at."""
+        were_wanted, self.are_wanted = self.are_wanted, False
+        try:
+            yield
+        finally:
+            self.are_wanted = were_wanted
+
+    def at_head(self, awaits_flag: bool, rereads: bool) -> Callable[[Instruction], Instruction] | None:
+        """What makes the present state's safepoint from its token, or None if it needs none.
+
+        Others may end a loop that `awaits_flag` through an object, and one that `rereads` through an array.
+        """
+        tracer, outside, effects = self._tracer, self._tracer.outside, self._tracer.effects
+        is_caught = bool(handlers(tracer))
+        if outside.on_gpu:
+            if is_caught or awaits_flag:
+                raise Unsupported(f"{_CANNOT_STOP} on a GPU cannot be compiled")
+            return None
+        snapshot, can_go_on = _snapshot(tracer, can_go_on=False), False
+        is_seen = bool(snapshot.stores or effects or tracer.draws or outside.boundary.written)
+        if rereads or self.expects_flags or self._may_have_to_go_on(snapshot):
+            try:
+                snapshot, can_go_on = _snapshot(tracer, can_go_on=True), True
+            except Unsupported:
+                if awaits_flag:
+                    raise
+        outside.watches_all = True  # what is read after the loop must not be stale either
+        if not can_go_on and self._watches_before_blind_loop is None:
+            self._watches_before_blind_loop = len(outside.watches)
+        return (
+            self._maker(snapshot, can_go_on, rereads)
+            if is_caught or is_seen or can_go_on or rereads
+            else None
+        )
+
+    def between_unrolled_trips(self, first_watch: int) -> None:
+        """Adds one if the trips since the last are long, and a flag or an exception may end them."""
+        tracer, outside = self._tracer, self._tracer.outside
+        if not self.are_wanted or outside.on_gpu or tracer.guarded_iterators:
+            return
+        arrays = [
+            *outside.boundary.arrays,
+            *(x.storage for x in tracer.frames[-1].variables if type(x) is Array),
+        ]
+        size = max((storage.value.shape.size for storage in arrays), default=0)
+        if (tracer.operations - self._operations) * size * _DURATION_OF_ELEMENT <= LONG:
+            return
+        self._operations = tracer.operations
+        if any(watch.is_flag for watch in outside.watches[first_watch:]) or handlers(tracer):
+            with contextlib.suppress(Unsupported):
+                self.chain.token.replace(
+                    self._maker(Snapshot(tracer, True), True, False)(self.chain.token.value)
+                )
+
+    @property
+    def missed_flags(self) -> bool:
+        """Whether a flag is read after a long loop that could not hand the call over."""
+        if self._watches_before_blind_loop is None or self._tracer.outside.on_gpu:
+            return False
+        return any(watch.is_flag for watch in self._tracer.outside.watches[self._watches_before_blind_loop :])
+
+    def _maker(
+        self, snapshot: Snapshot, can_go_on: bool, rereads: bool
+    ) -> Callable[[Instruction], Instruction]:
+        tracer = self._tracer
+        values, _, kinds = snapshot.boundary.module("values", None)
+        site = len(self._taken)
+        self._taken.append(_Taken(snapshot, values, kinds, can_go_on))
+        is_prompt = bool(handlers(tracer) or tracer.effects.prints)
+        # The tokens put the effects so far before it.
+        operands = (
+            any_of(tracer.failures) or ops.literal(False),
+            *values.entry.results,
+            *tracer.effects.tokens,
+        )
+        return lambda token: safepoint(token, *operands, site=site, rereads=rereads, is_prompt=is_prompt)
+
+    def _may_have_to_go_on(self, state: Snapshot) -> bool:
+        """As plain Python: if something that it reads changes, or if it fails once it has shown effects."""
+        effects = self._tracer.effects
+        return bool(self._tracer.outside.watches or state.stores or effects.prints or effects.exchanges)
+
+    def __bool__(self) -> bool:
+        return bool(self._taken)
+
+    def finish(self, module: Module, epilogue: Epilogue) -> tuple[Module, Pauses | None]:
+        """The module gains the token as its last result, if it has safepoints."""
+        tracer, entry, token = self._tracer, module.entry, self.chain.token.value
+        numbers = site_numbers(post_order([token])) if self._taken else set()
+        if not numbers:
+            return module, None
+        sites = {number: self._site(self._taken[number], epilogue) for number in numbers}
+        end = Site(epilogue.showing(), epilogue.closing, [f"result = {epilogue.result}"], False, True)
+        watches = self._watches() if any(site.can_go_on for site in sites.values()) else []
+        parameters = [name for name, _ in tracer.outside.inputs]
+        names = parameters, list(tracer.draws.generators), tracer.effects.run, tracer.effects.journal
+        entry = Computation(entry.name, entry.parameters, ops.tuple_(*entry.results, token))
+        pauses = Pauses(sites, end, watches, *names, module.failure is not None)
+        return dataclasses.replace(module, entry=entry), pauses
+
+    def _site(self, taken: _Taken, epilogue: Epilogue) -> Site:
+        (snapshot, values, kinds, can_go_on), outside = taken, self._tracer.outside
+        outside.boundary.compacts |= snapshot.boundary.compacts
+        if not self._tracer.prints:  # the log may have taken them over
+            snapshot.stores = [store for store in snapshot.stores if store.how is not stores.say]
+        closing = epilogue.later_prints if snapshot.has_logged else []
+        has_effects = bool(snapshot.stores or closing or self._tracer.effects.exchanges)
+        lines = snapshot.showing(), closing, snapshot.framing
+        return Site(*lines, can_go_on, has_effects, kinds, values.layouts, values.aliases)
+
+    def _watches(self) -> list[Watch]:
+        outside = self._tracer.outside
+        return [
+            watch if watch.found else watch._replace(found=outside.script.read(watch.expression))
+            for watch in dict.fromkeys(outside.watches)
+        ]
+
+
+def _snapshot(tracer: Tracer, can_go_on: bool) -> Snapshot:
+    try:
+        return Snapshot(tracer, can_go_on)
+    except Unsupported as cause:
+        raise Unsupported(f"{_CANNOT_STOP} cannot be compiled where {cause}") from None
