@@ -102,6 +102,8 @@ class _Printer:
             fields = [] if function in _XLA_FUNCTIONS else [f'custom_call_target="libm.{function}"']
         if opcode == "safepoint":  # and this a copy of its token
             opcode, inside = "copy", self.names.get(instruction.operands[0], "<undefined>")
+        if opcode == "pad" and not instruction.dims:  # XLA's text has no way to write no padding
+            opcode, inside = "copy", self.names.get(instruction.operands[0], "<undefined>")
         if opcode == "bitcast" and instruction.operands[0].shape.layout:  # XLA's would follow that layout
             opcode = "reshape"
         for name in declared(instruction.op):
