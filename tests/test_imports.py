@@ -8,9 +8,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "tracejit"
-LEAVES = {"device_arrays", "errors", "locks", "settings", "signals"}
+LEAVES = {"device_arrays", "errors", "locks", "reasons", "settings", "signals"}
 CHAINS = (["hlo", "ops", "passes", "codegen", "runtime"], ["hlo", "ops", "rules", "tracing"])
-MAY_IMPORT = {leaf: {"errors"} for leaf in LEAVES} | {
+MAY_IMPORT = {leaf: {"errors", "reasons"} for leaf in LEAVES} | {
     layer: {*chain[: position + 1], *LEAVES} for chain in CHAINS for position, layer in enumerate(chain)
 }
 MAY_IMPORT["explaining"] = {*MAY_IMPORT, "explaining", "stages"}

@@ -16,6 +16,7 @@ from tracejit.errors import DeviceError
 from tracejit.hlo.text.printer import module_text
 from tracejit.locks import COMPILING
 from tracejit.ops.primitives import safepoint
+from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.signals import relayed, uninterrupted
 from tracejit.tracing import Traced
@@ -250,8 +251,7 @@ class Compiled:
     def host_routines(self) -> list[str]:
         """The name of each routine that is called through Python, with the user's line that calls it."""
         return [
-            node.attrs["custom_call_target"]
-            + (f" ({node.source[0]}, line {node.source[1]})" if node.source else "")
+            routine_name(node) + (f" ({node.source[0]}, line {node.source[1]})" if node.source else "")
             for node in self._executable.host_calls()
         ]
 

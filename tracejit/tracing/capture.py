@@ -159,7 +159,7 @@ def _finish(tracer: Tracer, result: Any, name: str) -> Traced:
     failure = functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
     title = "jit_" + re.sub(r"\W", "", str(name), flags=re.ASCII)
     module, arguments, results = outside.boundary.module(title, failure)
-    if (routine := routine_calls.sole_routine(module)) and not (outside.on_gpu and routine.endswith("sort")):
+    if routine := routine_calls.sole_routine(module, outside.on_gpu):
         raise Unsupported(f"it does nothing but call {routine}, which has no kernel")
     module, pauses = tracer.safepoints.finish(module, epilogue)
     results += (bool,) if pauses else ()

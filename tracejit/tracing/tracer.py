@@ -16,6 +16,7 @@ from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import LOCATION, Instruction, Location, Op, ShapeError
 from tracejit.ops.host.local_warnings import Filter
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, ShapedArray, Trace, concrete, find_rule
 from tracejit.rules.core.context import Errors
 from tracejit.rules.float_errors.watching import on_constants
@@ -121,7 +122,7 @@ class Tracer(Trace):
         self.steps = 0
         self._expected: dict[int, tuple[BaseException, bool]] = {}
 
-    def fail_if(self, condition: Instruction) -> None:
+    def fail_if(self, condition: Instruction, reason: Reason | None = None) -> None:
         self.failures.append(condition)
 
     @contextmanager

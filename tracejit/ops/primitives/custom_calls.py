@@ -37,6 +37,11 @@ def is_host_call(node: Instruction) -> bool:
     return node.op is custom_call and node.attrs.get("backend_config") is not None
 
 
+def routine_name(call: Instruction) -> str:
+    """What users know the called routine as, such as "numpy.sort"."""
+    return call.attrs["custom_call_target"]
+
+
 def has_flag(call: Instruction) -> bool:
     return len(call.shape.arrays) > find_ufunc(call.attrs["custom_call_target"]).nout
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tracejit.hlo import Instruction
 from tracejit.ops.host.local_warnings import Filter
+from tracejit.reasons import Reason
 
 
 class Errors(enum.Flag):
@@ -35,7 +36,7 @@ class Trace(ABC):
     trims = 0  # how often `numpy.polynomial` has trimmed coefficients
 
     @abstractmethod
-    def fail_if(self, condition: Instruction) -> None:
+    def fail_if(self, condition: Instruction, reason: Reason | None = None) -> None:
         """Where this pred[] is true, the plain function would raise, so the call must run plainly."""
 
     @property

@@ -50,12 +50,14 @@ def is_wrapper(target: str) -> bool:
     return target.startswith(_WRAPPERS)
 
 
-def sole_routine(module: Module) -> str | None:
+def sole_routine(module: Module, on_gpu: bool) -> str | None:
     """The routine's name, if the program is nothing but one host call."""
     work = [node for node in module.entry.instructions if node.op not in _PLUMBING]
     if len(work) != 1 or not is_host_call(work[0]) or work[0].attrs["backend_config"].endswith("counted()"):
         return None
     target = work[0].attrs["custom_call_target"]
+    if on_gpu and target.endswith("sort"):
+        return None
     # A ufunc is a host call only for the sake of its errors.
     return None if effect_name(work[0]) or isinstance(find_routine(target), np.ufunc) else target
 
