@@ -56,6 +56,8 @@ class Atom:
 
 
 class Index:
+    """`constant + sum(factor * atom)`, which lies between `low` and `high`."""
+
     __slots__ = ("_hash", "complexity", "constant", "high", "low", "terms", "variables")
 
     def __init__(self, constant: int = 0, terms: dict[Atom, int] | None = None) -> None:
@@ -149,9 +151,9 @@ class Index:
 
     def __repr__(self) -> str:
         parts = [str(atom) if factor == 1 else f"{factor}*{atom}" for atom, factor in self.terms.items()]
-        return " + ".join(parts + [str(self.constant)] * bool(self.constant or not parts)).replace(
-            "+ -", "- "
-        )
+        if self.constant or not parts:
+            parts.append(str(self.constant))
+        return " + ".join(parts).replace("+ -", "- ")
 
 
 Position = tuple[Index, ...]
@@ -168,7 +170,7 @@ def _substitute(atom: Atom, replace: Callable[[Atom], Index | None]) -> Index | 
         return pick(first, *others)
     if atom.kind == "clamp":
         return first.clamp(*atom.detail)
-    return divmod(first, atom.detail)[atom.kind == "mod"]
+    return first % atom.detail if atom.kind == "mod" else first // atom.detail
 
 
 def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
@@ -207,6 +209,7 @@ def data(value: Any, low: int, high: int, variables: frozenset[Atom]) -> Index:
 
 
 def pick(test: Index, then: Index, otherwise: Index) -> Index:
+    """`then` where `test >= 0`, and `otherwise` elsewhere."""
     if test.low >= 0 or then == otherwise:
         return then
     if test.high < 0:

@@ -17,6 +17,7 @@ ELEMENT_TYPES: dict[np.dtype[Any], str] = {
     **{np.dtype(f"complex{bits}"): f"c{bits}" for bits in (64, 128)},
 }
 _NO_ELEMENT = np.dtype(np.void)
+Dims = tuple[int, ...]
 
 
 class ShapeError(ValueError):
@@ -28,12 +29,12 @@ def is_bfloat16(dtype: np.dtype[Any]) -> bool:
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
-    """NumPy's letter for the kind, but that bfloat16 is a float."""
+    """NumPy's letter for the kind, except that bfloat16 counts as a float."""
     return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def bfloat16() -> np.dtype[Any]:
-    """It becomes an element type when it is first met, since ml_dtypes is optional and slow to import."""
+    """The dtype. It joins `ELEMENT_TYPES` when first met, since ml_dtypes is optional and slow to import."""
     try:
         import ml_dtypes
     except ImportError:

@@ -19,12 +19,14 @@ class WindowAxis(NamedTuple):
 
     @property
     def reach(self) -> int:
+        """How many places the dilated window spans."""
         return max((self.size - 1) * self.rhs_dilate + 1, 0)
 
     def padded(self, length: int) -> int:
         return self.low + max((length - 1) * self.lhs_dilate + 1, 0) + self.high
 
     def positions(self, length: int) -> int:
+        """At how many places the window stops along a dimension of this length."""
         return max((self.padded(length) - self.reach) // self.stride + 1, 0)
 
 

@@ -68,7 +68,7 @@ def _rank_of_kind(dtype: np.dtype[Any]) -> int:
 
 
 def build(op: Op, operands: Sequence[Instruction], attrs: Mapping[str, Any], trace: Trace) -> Instruction:
-    """Scalars spread over the other operands of an elementwise operation."""
+    """Builds an instruction from what a user passes: scalars are broadcast, and functions traced."""
     if problem := attributes.mismatch(op, attrs):
         raise TypeError(problem)
     if op.kind is Kind.ELEMENTWISE:

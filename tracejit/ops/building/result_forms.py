@@ -23,12 +23,13 @@ def numeric(value: Any, name: str) -> NDArray[Any]:
 
 
 def forms_of(like: Any, name: str) -> list[Form]:
+    """The dtype and shape of each part of an example. `name` is the operation's, for errors."""
     arrays = (numeric(part, name) for part in parts(like))
     return [(array.dtype, array.shape) for array in arrays]
 
 
 def shaped_like(like: Any, arrays: Iterable[NDArray[Any]]) -> Any:
-    """As with the other operations, a result with no dimensions is one of NumPy's scalars."""
+    """The arrays, as a tuple if the example is one. Those with no dimensions become NumPy's scalars."""
     values = tuple(array if array.ndim else array[()] for array in arrays)
     return values if type(like) is tuple else values[0]
 

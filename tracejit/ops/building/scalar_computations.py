@@ -14,11 +14,12 @@ class NotElementwise(ShapeError):
 
 
 def spread(scalar: Instruction, dims: tuple[int, ...]) -> Instruction:
+    """A scalar, broadcast to these dimensions."""
     return broadcast(scalar, sizes=dims, dimensions=()) if dims else scalar
 
 
 def vectorised(scalar: Computation, arguments: Sequence[Instruction], dims: tuple[int, ...]) -> Instruction:
-    """Its root, on arguments with these dimensions. Calls are inlined, and branches become selects."""
+    """A computation on scalars, rebuilt on arrays. Calls are inlined, and branches become selects."""
     values = dict(zip(scalar.parameters, arguments, strict=True))
     for node in scalar.instructions:
         if node not in values:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from tracejit.hlo import Shape, ShapeError
+from tracejit.hlo.shape import kind_of
 
 
 def require(condition: object, message: str) -> None:
+    """Raises a `ShapeError` unless the condition holds."""
     if not condition:
         raise ShapeError(message)
 
@@ -19,9 +21,13 @@ def require_same_dtype(*shapes: Shape) -> None:
     require(all(shape.dtype == shapes[0].dtype for shape in shapes), "element types differ")
 
 
-def require_start_indices(starts: Sequence[Shape], rank: int) -> None:
-    require(len(starts) == rank, f"needs {rank} start indices")
-    require(all(not s.dims and s.dtype.kind in "iu" for s in starts), "start indices must be integer scalars")
+def require_kind(shape: Shape, kinds: str) -> None:
+    require(kind_of(shape.dtype) in kinds, "is not defined for this element type")
+
+
+def one_or_tuple(results: Sequence[Shape]) -> Shape:
+    """The shape of an operation that gives a tuple only if it has several results."""
+    return (results[0] if len(results) == 1 else Shape.tuple_of(results)).without_layout()
 
 
 def alone(at: int, count: int) -> tuple[int, ...]:

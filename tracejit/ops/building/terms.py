@@ -25,7 +25,7 @@ def _reflected(op: Op) -> Callable[[T, Any], T]:
 
 
 class Term:
-    """An instruction. Operands have one shape and dtype, which a Python number takes on."""
+    """An instruction with Python's operators. A number takes the other operand's shape and dtype."""
 
     __slots__ = ("value",)
     __array_ufunc__ = None
@@ -44,6 +44,7 @@ class Term:
         return type(self)(ops.select(self.value, *instructions((on_true, on_false))))
 
     def filled(self, number: Any) -> Self:
+        """The number, in this term's shape and dtype."""
         return type(self)(spread(literal(number, self.dtype), self.value.dims))
 
     def to(self, dtype: DTypeLike) -> Self:

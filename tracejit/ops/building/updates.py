@@ -17,6 +17,7 @@ _INDEX = np.dtype(np.int64)
 
 
 def marked(update: Instruction) -> Instruction:
+    """The same update, made `in_place`."""
     return dataclasses.replace(update, attrs={**update.attrs, "in_place": True})
 
 
@@ -25,6 +26,7 @@ def is_of_all(node: Instruction) -> bool:
 
 
 def of_all(array: Instruction, value: Instruction) -> Instruction:
+    """The update that overwrites every element."""
     return dynamic_update_slice(array, value, *[literal(0, _INDEX)] * len(array.dims), in_place=True)
 
 
@@ -36,7 +38,7 @@ def of_elements(
     combine: Computation | None = None,
     unique: bool = True,
 ) -> Instruction:
-    """There are positions for each of the array's axes. They, the values and the mask have one shape."""
+    """Scatters values to `positions`, which has an array for each axis. All have the mask's shape."""
     first, *others = positions
     if mask is not None:
         first = select(mask, first, spread(literal(-1, first.dtype), first.dims))  # a scatter skips these

@@ -7,7 +7,8 @@ import numpy as np
 from tracejit.hlo import Kind, Op, Shape
 from tracejit.ops.building.shape_checks import require, require_axes, require_same_dtype
 from tracejit.ops.composites.convolutions import working_dtype
-from tracejit.ops.primitives.reduction import Array, other_axes
+from tracejit.ops.primitives.elementwise import Array
+from tracejit.ops.primitives.reduction import other_axes
 
 
 def _feature_shape(x: Shape, vectors: Sequence[Shape], feature_index: int) -> Shape:

@@ -6,23 +6,55 @@ from typing import Any
 
 import numpy as np
 
-from tracejit import ops
 from tracejit.hlo import Computation, Instruction, post_order
+from tracejit.hlo.shape import Dims
 from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.terms import Term
-from tracejit.ops.composites.calls import repeated
-from tracejit.ops.primitives import gather_scatter
+from tracejit.ops.composites.calls import call, repeated
+from tracejit.ops.composites.composite import EXPANDERS
 from tracejit.ops.primitives.control import elements, enclosed
+from tracejit.ops.primitives.elementwise import minimum, select
+from tracejit.ops.primitives.gather_scatter import as_gather, gather, scatter
+from tracejit.ops.primitives.leaves import iota, literal, parameter
+from tracejit.ops.primitives.movement import (
+    broadcast,
+    concatenate,
+    dynamic_slice,
+    dynamic_update_slice,
+    reshape,
+    slice_,
+)
 from tracejit.ops.primitives.reduction import other_axes
+from tracejit.ops.primitives.structure import tuple_
 
-Dims = tuple[int, ...]
+
+def taken(x: Instruction, positions: Instruction, axis: int) -> Instruction:
+    """As `np.take_along_axis`."""
+    rank = len(x.dims)
+    others = other_axes(rank, [axis])
+    return gather(
+        x,
+        positions,
+        offset_dims=(),
+        collapsed_slice_dims=(axis,),
+        start_index_map=(axis,),
+        index_vector_dim=rank,
+        slice_sizes=(1,) * rank,
+        operand_batching_dims=others,
+        start_indices_batching_dims=others,
+    )
+
+
+def together(results: Sequence[Instruction]) -> Instruction:
+    """The one result, or a tuple of several."""
+    return results[0] if len(results) == 1 else tuple_(*results)
 
 
 def _vectors(indices: Instruction, vector_dim: int) -> Instruction:
     """In s64, and with a dimension for the components."""
-    wide = Term(indices).apply(ops.minimum, 2**63 - 1) if indices.dtype == np.uint64 else Term(indices)
+    wide = Term(indices).apply(minimum, 2**63 - 1) if indices.dtype == np.uint64 else Term(indices)
     dims = (*indices.dims, 1) if vector_dim == len(indices.dims) else indices.dims
-    return ops.reshape(wide.to(np.int64).value, sizes=dims)
+    return reshape(wide.to(np.int64).value, sizes=dims)
 
 
 def _unbatched(indices: Instruction, attrs: dict[str, Any], names: Sequence[str]) -> Instruction:
@@ -34,30 +66,23 @@ def _unbatched(indices: Instruction, attrs: dict[str, Any], names: Sequence[str]
     axis = attrs["index_vector_dim"]
     vectors = _vectors(indices, axis)
     sizes = (*vectors.dims[:axis], 1, *vectors.dims[axis + 1 :])
-    counts = [ops.iota(dtype=vectors.dtype, sizes=sizes, iota_dimension=each) for each in counted]
-    attrs[collapsed], attrs[index_map] = (
-        tuple(sorted(attrs[collapsed] + batching)),
-        attrs[index_map] + batching,
-    )
-    return ops.concatenate(vectors, *counts, dimensions=(axis,))
+    counts = [iota(dtype=vectors.dtype, sizes=sizes, iota_dimension=each) for each in counted]
+    attrs[collapsed] = tuple(sorted(attrs[collapsed] + batching))
+    attrs[index_map] += batching
+    return concatenate(vectors, *counts, dimensions=(axis,))
 
 
-def plain_gather(x: Instruction, indices: Instruction, **attrs: Any) -> Instruction | None:
-    names = (
-        "operand_batching_dims",
-        "start_indices_batching_dims",
-        "collapsed_slice_dims",
-        "start_index_map",
-    )
-    if attrs.keys().isdisjoint(names[:2]):
+def _plain_gather(x: Instruction, indices: Instruction, **attrs: Any) -> Instruction | None:
+    names = ("operand_batching_dims", "start_indices_batching_dims")
+    if attrs.keys().isdisjoint(names):
         return None
-    if 0 in (dims := ops.gather(x, indices, **attrs).dims):
-        return spread(ops.literal(0, x.dtype), dims)
-    indices = _unbatched(indices, attrs, names)
-    return ops.gather(x, indices, **attrs)
+    if 0 in (dims := gather(x, indices, **attrs).dims):
+        return spread(literal(0, x.dtype), dims)
+    indices = _unbatched(indices, attrs, (*names, "collapsed_slice_dims", "start_index_map"))
+    return gather(x, indices, **attrs)
 
 
-def plain_scatter(*operands: Instruction, to_apply: Computation, **attrs: Any) -> Instruction | None:
+def _plain_scatter(*operands: Instruction, to_apply: Computation, **attrs: Any) -> Instruction | None:
     names = ("input_batching_dims", "scatter_indices_batching_dims")
     count = len(operands) // 2
     if count == 1 and attrs.keys().isdisjoint(names):
@@ -70,14 +95,11 @@ def plain_scatter(*operands: Instruction, to_apply: Computation, **attrs: Any) -
     if 0 in updates[0].dims:
         results = list(arrays)
     elif all(combiners):
-        results = [
-            ops.scatter(x, indices, u, to_apply=c, **attrs) for x, u, c in zip(arrays, updates, combiners)
-        ]
+        results = [scatter(x, indices, u, to_apply=c, **attrs) for x, u, c in zip(arrays, updates, combiners)]
     else:
-        results = _one_by_one(
-            arrays, _places(arrays[0].dims, indices, updates[0].dims, attrs), updates, to_apply
-        )
-    return results[0] if count == 1 else ops.tuple_(*results)
+        places = _places(arrays[0].dims, indices, updates[0].dims, attrs)
+        results = _one_by_one(arrays, places, updates, to_apply)
+    return together(results)
 
 
 def _own_combiner(combiner: Computation, number: int, count: int) -> Computation | None:
@@ -85,47 +107,49 @@ def _own_combiner(combiner: Computation, number: int, count: int) -> Computation
     if count == 1:
         return combiner
     own, result = combiner.parameters[number::count], elements(combiner.root)[number]
-    result = combiner.results[number] if combiner.root.op is ops.tuple_ else result
-    is_own = all(node in own for node in post_order([result]) if node.op is ops.parameter)
+    result = combiner.results[number] if combiner.root.op is tuple_ else result
+    is_own = all(node in own for node in post_order([result]) if node.op is parameter)
     return enclosed(combiner.name, own, result) if is_own else None
 
 
 def _places(dims: Dims, indices: Instruction, updates: Dims, attrs: dict[str, Any]) -> Instruction:
     """For each update, the flat position that it goes to, or -1."""
-    gathering, axis = gather_scatter.as_gather(len(dims), updates, attrs), attrs["index_vector_dim"]
-    flat = ops.iota(dtype=np.dtype(np.int64), sizes=(math.prod(dims),), iota_dimension=0)
-    places, vectors = (
-        Term(ops.gather(ops.reshape(flat, sizes=dims), indices, **gathering)),
-        _vectors(indices, axis),
-    )
+    gathering, axis = as_gather(len(dims), updates, attrs), attrs["index_vector_dim"]
+    flat = iota(dtype=np.dtype(np.int64), sizes=(math.prod(dims),), iota_dimension=0)
+    places = Term(gather(reshape(flat, sizes=dims), indices, **gathering))
+    vectors = _vectors(indices, axis)
     batch = other_axes(len(updates), attrs["update_window_dims"])
     for component, target in enumerate(gathering["start_index_map"]):
         bounds = tuple(
             (component, component + 1, 1) if a == axis else (0, n, 1) for a, n in enumerate(vectors.dims)
         )
-        starts = ops.reshape(ops.slice_(vectors, slice=bounds), sizes=tuple(updates[a] for a in batch))
-        start = Term(ops.broadcast(starts, sizes=updates, dimensions=batch))
-        places = ((start >= 0) & (start <= dims[target] - gathering["slice_sizes"][target])).select(
-            places, -1
-        )
+        starts = reshape(slice_(vectors, slice=bounds), sizes=tuple(updates[a] for a in batch))
+        start = Term(broadcast(starts, sizes=updates, dimensions=batch))
+        fits = (start >= 0) & (start <= dims[target] - gathering["slice_sizes"][target])
+        places = fits.select(places, -1)
     return places.value
 
 
 def _one_by_one(
     arrays: Sequence[Instruction], places: Instruction, updates: Sequence[Instruction], combiner: Computation
 ) -> list[Instruction]:
+    """A loop that applies each update in turn, for a combiner that mixes its operands."""
+
     def flat(x: Instruction) -> Instruction:
-        return ops.reshape(x, sizes=(x.shape.size,))
+        return reshape(x, sizes=(x.shape.size,))
 
     def item(x: Instruction, at: Instruction) -> Instruction:
-        return ops.reshape(ops.dynamic_slice(flat(x), at, dynamic_slice_sizes=(1,)), sizes=())
+        return reshape(dynamic_slice(flat(x), at, dynamic_slice_sizes=(1,)), sizes=())
 
     def step(at: Instruction, *state: Instruction) -> list[Instruction]:
         place = item(places, at)
         old = [item(x, place) for x in state]
-        new = elements(ops.call(*old, *(item(u, at) for u in updates), to_apply=combiner))
-        kept = [ops.select((Term(place) < 0).value, *pair) for pair in zip(old, new)]
-        return [ops.dynamic_update_slice(x, flat(value), place) for x, value in zip(state, kept)]
+        new = elements(call(*old, *(item(u, at) for u in updates), to_apply=combiner))
+        kept = [select((Term(place) < 0).value, *pair) for pair in zip(old, new)]
+        return [dynamic_update_slice(x, flat(value), place) for x, value in zip(state, kept)]
 
     results = repeated(places.shape.size, [flat(x) for x in arrays], step)
-    return [ops.reshape(x, sizes=arrays[0].dims) for x in results]
+    return [reshape(x, sizes=arrays[0].dims) for x in results]
+
+
+EXPANDERS.update({gather: _plain_gather, scatter: _plain_scatter})

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Shape
 from tracejit.hlo.module import next_serial
+from tracejit.hlo.shape import Dims
 from tracejit.ops.building.scalar_computations import is_elementwise, spread, vectorised
 from tracejit.ops.building.shape_checks import alone, require, scalars_of
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.composite import composite, shorthand
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.primitives.control import build_while, copies, placeholder
+from tracejit.ops.primitives.leaves import literal
+from tracejit.ops.primitives.movement import dynamic_slice, dynamic_update_slice, reshape
 from tracejit.ops.primitives.structure import require_signature
-
-Dims = tuple[int, ...]
 
 
 def repeated(
@@ -25,7 +25,7 @@ def repeated(
     """The state after `state = step(counter, *state)` for each s64[] counter below `count`."""
     if not count:
         return list(initial)
-    first, initial = next_serial(), [ops.literal(0, np.int64), *initial]
+    first, initial = next_serial(), [literal(0, np.int64), *initial]
     counter, *state = carried = [placeholder(x.shape) for x in initial]
     going, following = Term(counter) < count, [(Term(counter) + 1).value, *step(counter, *state)]
     return build_while(initial, carried, going.value, following, lambda node: node.serial > first, count)[1:]
@@ -53,19 +53,20 @@ def _map_shape(*operands: Shape, to_apply: Computation, dimensions: Dims | None 
 
 
 def mapped(*operands: Instruction, to_apply: Computation, dimensions: Dims | None = None) -> Instruction:
+    """The expansion of `map`: array operations if the function is elementwise, and otherwise a loop."""
     dims = max((x.dims for x in operands), key=len)
     operands = tuple(x if x.dims else spread(x, dims) for x in operands)
     if is_elementwise(to_apply):
         return vectorised(to_apply, operands, dims)
     size = math.prod(dims)
-    flat = [ops.reshape(x, sizes=(size,)) for x in operands]
+    flat = [reshape(x, sizes=(size,)) for x in operands]
 
     def step(at: Instruction, results: Instruction) -> list[Instruction]:
-        items = [ops.reshape(ops.dynamic_slice(x, at, dynamic_slice_sizes=(1,)), sizes=()) for x in flat]
-        return [ops.dynamic_update_slice(results, spread(_inlined(*items, to_apply=to_apply), (1,)), at)]
+        items = [reshape(dynamic_slice(x, at, dynamic_slice_sizes=(1,)), sizes=()) for x in flat]
+        return [dynamic_update_slice(results, spread(_inlined(*items, to_apply=to_apply), (1,)), at)]
 
-    (results,) = repeated(size, [spread(ops.literal(0, to_apply.root.dtype), (size,))], step)
-    return ops.reshape(results, sizes=dims)
+    (results,) = repeated(size, [spread(literal(0, to_apply.root.dtype), (size,))], step)
+    return reshape(results, sizes=dims)
 
 
 def _collapse_shape(x: Shape, *, dimensions: Dims) -> Shape:
@@ -81,8 +82,7 @@ call = composite(
     _call_shape,
     _inlined,
     lambda *xs, to_apply: evaluate(to_apply, *xs),
-    None,
-    Kind.STRUCTURE,
+    kind=Kind.STRUCTURE,
     passes=list,
     partners=alone,
 )
@@ -90,6 +90,6 @@ map_ = composite("map", _map_shape, mapped, passes=scalars_of, partners=alone)
 collapse = shorthand(
     "collapse",
     _collapse_shape,
-    lambda x, dimensions: ops.reshape(x, sizes=_collapse_shape(x.shape, dimensions=dimensions).dims),
+    lambda x, dimensions: reshape(x, sizes=_collapse_shape(x.shape, dimensions=dimensions).dims),
     arity=1,
 )

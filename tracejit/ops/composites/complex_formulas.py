@@ -1,7 +1,7 @@
 """The steps that NumPy's and Python's complex arithmetic have in common."""
 
-from tracejit import ops
 from tracejit.ops.building.terms import T
+from tracejit.ops.primitives.elementwise import absolute
 
 
 def textbook_product(x: T, y: T) -> T:
@@ -13,7 +13,7 @@ def textbook_product(x: T, y: T) -> T:
 def scaled_fraction(x: T, y: T) -> tuple[T, T, T]:
     """The parts of x / y over a real denominator, by Smith's method, which squares nothing. x may be real."""
     c, d = y.parts
-    wide = c.apply(ops.absolute) >= d.apply(ops.absolute)
+    wide = c.apply(absolute) >= d.apply(absolute)
     large, small = wide.select(c, d), wide.select(d, c)
     ratio = small / large
     if x.dtype.kind == "c":

@@ -30,6 +30,8 @@ def composite(
 
 
 def by_expansion(expand: Expander) -> Callable[..., Any]:
+    """An evaluator that expands the operation on constants, and evaluates that."""
+
     def evaluator(*arrays: Any, **attrs: Any) -> Any:
         expanded = expand(*(constant(literal=a) for a in arrays), **attrs)
         assert expanded is not None

@@ -12,7 +12,7 @@ from tracejit.hlo.window import SPATIAL_LABELS, Window, WindowAxis, label_orders
 from tracejit.ops.building.shape_checks import require
 from tracejit.ops.composites.composite import shorthand
 from tracejit.ops.primitives import windows
-from tracejit.ops.primitives.reduction import Array
+from tracejit.ops.primitives.elementwise import Array
 from tracejit.ops.primitives.windows import taps, windowed_dims
 
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracejit.hlo import Instruction, Kind, Op, Shape
-from tracejit.hlo.shape import kind_of
 from tracejit.ops.building.scalar_computations import spread
-from tracejit.ops.building.shape_checks import require, require_same_dtype
+from tracejit.ops.building.shape_checks import require, require_kind, require_same_dtype
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.composite import EXPANDERS, composite
 from tracejit.ops.primitives import elementwise
@@ -28,7 +27,7 @@ def _unary(
     doc: str,
 ) -> Op:
     def infer(x: Shape) -> Shape:
-        require(kind_of(x.dtype) in domain, "is not defined for this element type")
+        require_kind(x, domain)
         return Shape(x.dtype, x.dims)
 
     def expand(x: Instruction) -> Instruction:
@@ -38,7 +37,7 @@ def _unary(
 
 
 def polynomial(x: Term, coefficients: Iterable[float]) -> Term:
-    """The constant comes first."""
+    """Horner's rule. The constant coefficient comes first."""
     *others, highest = coefficients
     total = x.filled(highest)
     for coefficient in reversed(others):
@@ -64,9 +63,8 @@ def _erf(x: Term) -> Term:
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(terms)]
     size = abs(x).apply(elementwise.minimum, _ERF_END)
     square = size * size
-    tail = polynomial(2.6 - 14.4 / (size + 3), _scaled_tail(degree)) * (-square).apply(
-        elementwise.exponential
-    )
+    scaled = polynomial(2.6 - 14.4 / (size + 3), _scaled_tail(degree))
+    tail = scaled * (-square).apply(elementwise.exponential)
     return (size < 1).select(size * polynomial(square, series), 1 - tail).copysign(x)
 
 
@@ -84,7 +82,7 @@ def _leading_zeros(x: Term) -> Term:
 def _clamp_shape(low: Shape, x: Shape, high: Shape) -> Shape:
     """`minimum(maximum(low, x), high)`. The bounds may be scalars."""
     require_same_dtype(low, x, high)
-    require(kind_of(x.dtype) in "iuf", "is not defined for this element type")
+    require_kind(x, "iuf")
     require(all(bound.dims in ((), x.dims) for bound in (low, high)), "dimensions differ")
     return Shape(x.dtype, x.dims)
 
@@ -96,7 +94,7 @@ def _clamp(low: Instruction, x: Instruction, high: Instruction) -> Instruction:
 
 def _precision_shape(x: Shape, *, exponent_bits: int, mantissa_bits: int) -> Shape:
     """Rounds to a narrower format, halves to even. That format's subnormal numbers become zero."""
-    require(kind_of(x.dtype) == "f", "is not defined for this element type")
+    require_kind(x, "f")
     require(exponent_bits >= 1 and mantissa_bits >= 0, "needs exponent_bits >= 1 and mantissa_bits >= 0")
     return Shape(x.dtype, x.dims)
 

@@ -9,15 +9,16 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tracejit import ops
 from tracejit.hlo import Instruction, Shape
+from tracejit.hlo.shape import Dims
 from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.shape_checks import require, require_same_dtype
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.composite import shorthand
 from tracejit.ops.composites.formulas import polynomial
-
-Dims = tuple[int, ...]
+from tracejit.ops.primitives.elementwise import is_finite, sqrt
+from tracejit.ops.primitives.leaves import iota
+from tracejit.ops.primitives.movement import reshape, slice_
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -34,14 +35,14 @@ def _joined(high: Term, low: Term) -> Term:
 def _words(key: Instruction, sizes: Dims, stream: int = 0) -> tuple[Term, Term]:
     """Two random u32 for each element. The counter's top bit tells the two streams apart."""
     if key.dims:
-        halves = [ops.reshape(ops.slice_(key, slice=((n, n + 1, 1),)), sizes=()) for n in range(2)]
+        halves = [reshape(slice_(key, slice=((n, n + 1, 1),)), sizes=()) for n in range(2)]
     else:
         halves = [half.value for half in _halves(Term(key).to(np.uint64))]
     keys = [Term(spread(half, sizes)) for half in halves]
     keys.append(keys[0] ^ keys[1] ^ _PARITY)
     count, is_long = math.prod(sizes), math.prod(sizes) > 2**32
-    flat = ops.iota(dtype=np.dtype(np.uint64 if is_long else np.uint32), sizes=(count,), iota_dimension=0)
-    counter = Term(ops.reshape(flat, sizes=sizes))
+    flat = iota(dtype=np.dtype(np.uint64 if is_long else np.uint32), sizes=(count,), iota_dimension=0)
+    counter = Term(reshape(flat, sizes=sizes))
     a, b = _halves(counter) if is_long else (counter.filled(0), counter)
     a, b = (a | stream << 31) + keys[0], b + keys[1]
     for block in range(1, 6):
@@ -76,9 +77,7 @@ def _require_draw(key: Shape, parameters: Iterable[Shape], sizes: Dims, kinds: s
     require_same_dtype(*parameters)
     for parameter in parameters:
         require(parameter.dtype.kind in kinds, "is not defined for this element type")
-        require(
-            parameter.dims in ((), sizes), f"its parameters must be scalars or have the dimensions {sizes}"
-        )
+        require(parameter.dims in ((), sizes), f"its parameters must be scalars or have dimensions {sizes}")
 
 
 def _over(x: Instruction, sizes: Dims) -> Term:
@@ -97,7 +96,7 @@ def _uniform(key: Instruction, start: Instruction, end: Instruction, *, sizes: D
         unit = _unit(_bits(key, sizes, low.dtype.itemsize))
         # The span can overflow where its half does not.
         half = unit * (high * 0.5 - low * 0.5)
-        drawn = (high - low).apply(ops.is_finite).select(low + unit * (high - low), low + half + half)
+        drawn = (high - low).apply(is_finite).select(low + unit * (high - low), low + half + half)
     else:
         span = high.to(np.uint64) - low.to(np.uint64)
         drawn = low + _high_product(_bits(key, sizes, 8), span).to(low.dtype)
@@ -125,7 +124,7 @@ def _normal(key: Instruction, mean: Instruction, deviation: Instruction, *, size
     is_wide = mean.dtype == np.float64
     first, second = [_joined(*_words(key, sizes, n)) for n in range(2)] if is_wide else _words(key, sizes)
     terms = 11 if is_wide else 6
-    radius = abs(2 * _logarithm(1 - _unit(first), terms)).apply(ops.sqrt)
+    radius = abs(2 * _logarithm(1 - _unit(first), terms)).apply(sqrt)
     angle = (_unit(second) - 0.5) * math.pi
     sine = angle * polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(terms)])
     return (_over(mean, sizes) + _over(deviation, sizes) * (radius * sine).to(mean.dtype)).value
@@ -143,6 +142,7 @@ def _bernoulli(key: Instruction, mean: Instruction, *, sizes: Dims, dtype: DType
 
 
 def _parameters(at: int, count: int) -> range:
+    """A number takes its type from the distribution's other parameters, and the key keeps its own."""
     return range(1, count if at else 0)
 
 

@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Shape, post_order
-from tracejit.ops.building.shape_checks import alone, require, require_axes
+from tracejit.hlo.shape import Dims
+from tracejit.ops.building.shape_checks import alone, one_or_tuple, require, require_axes
 from tracejit.ops.building.terms import Term
+from tracejit.ops.composites.batched_indexing import taken as taken
+from tracejit.ops.composites.batched_indexing import together as together
 from tracejit.ops.composites.calls import mapped, repeated
 from tracejit.ops.composites.composite import composite
 from tracejit.ops.primitives.control import PRED
-from tracejit.ops.primitives.structure import require_signature
-
-Dims = tuple[int, ...]
+from tracejit.ops.primitives.elementwise import compare, convert, select
+from tracejit.ops.primitives.leaves import iota, literal
+from tracejit.ops.primitives.movement import broadcast, dynamic_slice, reshape, slice_
+from tracejit.ops.primitives.structure import computation, get_tuple_element, require_signature, tuple_
 
 
 def _pairs(shapes: Sequence[Shape]) -> list[Shape]:
@@ -29,36 +32,13 @@ def _sort_shape(*operands: Shape, dimensions: Dims, to_apply: Computation, is_st
     require_axes(dimensions, operands[0].rank)
     require_signature(to_apply, _pairs(operands))
     require(to_apply.root.shape == PRED, f"{to_apply.name} must return pred[]")
-    return (operands[0] if len(operands) == 1 else Shape.tuple_of(operands)).without_layout()
-
-
-def taken(x: Instruction, positions: Instruction, axis: int) -> Instruction:
-    """As `np.take_along_axis`."""
-    rank = len(x.dims)
-    others = tuple(each for each in range(rank) if each != axis)
-    return ops.gather(
-        x,
-        positions,
-        offset_dims=(),
-        collapsed_slice_dims=(axis,),
-        start_index_map=(axis,),
-        index_vector_dim=rank,
-        slice_sizes=(1,) * rank,
-        operand_batching_dims=others,
-        start_indices_batching_dims=others,
-    )
+    return one_or_tuple(operands)
 
 
 def positions_along(dims: Dims, axis: int) -> Term:
-    return Term(
-        ops.iota(
-            dtype=np.dtype(np.int32 if dims[axis] <= 2**30 else np.int64), sizes=dims, iota_dimension=axis
-        )
-    )
-
-
-def together(results: Sequence[Instruction]) -> Instruction:
-    return results[0] if len(results) == 1 else ops.tuple_(*results)
+    """Each element's index along the axis, in a type that is narrow yet leaves room to compute."""
+    dtype = np.dtype(np.int32 if dims[axis] <= 2**30 else np.int64)
+    return Term(iota(dtype=dtype, sizes=dims, iota_dimension=axis))
 
 
 def _by_network(*operands: Instruction, dimensions: Dims, to_apply: Computation, **_: Any) -> Instruction:
@@ -72,11 +52,9 @@ def _by_network(*operands: Instruction, dimensions: Dims, to_apply: Computation,
     levels, read = (dims[axis] - 1).bit_length(), set(post_order([to_apply.root]))
     keys = [n for n in range(len(operands)) if read.intersection(to_apply.parameters[2 * n : 2 * n + 2])]
     start = positions_along(dims, axis)
-    masks = [
-        mask
-        for level in range(levels)
-        for mask in ((2 << level) - 1, *(1 << bit for bit in range(level)[::-1]))
-    ]
+    masks = []  # for each stage, the bits in which an element's position differs from its partner's
+    for level in range(levels):
+        masks += [(2 << level) - 1, *(1 << bit for bit in reversed(range(level)))]
 
     def precedes(first: Sequence[Instruction], second: Sequence[Instruction]) -> Term:
         pairs = dict(zip(keys, zip(first, second)))
@@ -84,15 +62,15 @@ def _by_network(*operands: Instruction, dimensions: Dims, to_apply: Computation,
         return Term(mapped(*arguments, to_apply=to_apply))
 
     def exchange(stage: Instruction, *mine: Instruction) -> list[Instruction]:
-        mask = ops.dynamic_slice(ops.literal(masks, start.dtype), stage, dynamic_slice_sizes=(1,))
+        mask = dynamic_slice(literal(masks, start.dtype), stage, dynamic_slice_sizes=(1,))
         at = positions_along(dims, axis)
-        across = at ^ Term(ops.broadcast(ops.reshape(mask, sizes=()), sizes=dims, dimensions=()))
+        across = at ^ Term(broadcast(reshape(mask, sizes=()), sizes=dims, dimensions=()))
         theirs = [taken(x, across.value, axis) for x in mine]
-        low = [ops.select((at < across).value, a, b) for a, b in zip(mine, theirs)]
-        high = [ops.select((at < across).value, b, a) for a, b in zip(mine, theirs)]
+        low = [select((at < across).value, a, b) for a, b in zip(mine, theirs)]
+        high = [select((at < across).value, b, a) for a, b in zip(mine, theirs)]
         swap = precedes(high, low) | (~precedes(low, high) & (Term(high[-1]) < Term(low[-1])))
         swap &= across < dims[axis]
-        return [ops.select(swap.value, b, a) for a, b in zip(mine, theirs)]
+        return [select(swap.value, b, a) for a, b in zip(mine, theirs)]
 
     *ordered, origins = repeated(len(masks), [*(operands[n] for n in keys), start.value], exchange)
     done = dict(zip(keys, ordered))
@@ -109,14 +87,14 @@ def _top_shape(x: Shape, *, k: int, largest: bool = True) -> Shape:
 def _top(x: Instruction, *, k: int, largest: bool = True) -> Instruction:
     last = len(x.dims) - 1
     positions = positions_along(x.dims, last).to(np.int32).value
-    before = ops.computation(
+    before = computation(
         "before",
         _pairs([x.shape, positions.shape]),
-        lambda a, b, *_: ops.compare(a, b, direction="GT" if largest else "LT", type="TOTALORDER"),
+        lambda a, b, *_: compare(a, b, direction="GT" if largest else "LT", type="TOTALORDER"),
     )
-    order = ops.get_tuple_element(sort(x, positions, dimensions=(last,), to_apply=before), index=1)
-    order = ops.slice_(order, slice=tuple((0, size, 1) for size in (*x.dims[:-1], k)))
-    return ops.tuple_(taken(x, order, last) if x.shape.size else ops.convert(order, dtype=x.dtype), order)
+    order = get_tuple_element(sort(x, positions, dimensions=(last,), to_apply=before), index=1)
+    order = slice_(order, slice=tuple((0, size, 1) for size in (*x.dims[:-1], k)))
+    return tuple_(taken(x, order, last) if x.shape.size else convert(order, dtype=x.dtype), order)
 
 
 sort = composite("sort", _sort_shape, _by_network, passes=_pairs, partners=alone)

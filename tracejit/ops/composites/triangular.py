@@ -2,25 +2,33 @@
 
 import numpy as np
 
-from tracejit import ops
 from tracejit.hlo import Instruction, Shape
-from tracejit.hlo.shape import kind_of
-from tracejit.ops.building.shape_checks import require, require_same_dtype
+from tracejit.ops.building.shape_checks import require, require_kind, require_same_dtype
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.calls import repeated
 from tracejit.ops.composites.composite import composite
+from tracejit.ops.primitives.elementwise import sqrt
+from tracejit.ops.primitives.leaves import iota, literal
+from tracejit.ops.primitives.movement import (
+    broadcast,
+    dynamic_slice,
+    dynamic_update_slice,
+    reshape,
+    transpose,
+)
+from tracejit.ops.primitives.reduction import dot
 
 TRANSPOSITIONS = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
 
 
 def _require_square(a: Shape) -> None:
-    require(kind_of(a.dtype) in "fc", "is not defined for this element type")
+    require_kind(a, "fc")
     require(a.rank >= 2 and a.dims[-1] == a.dims[-2], "needs square matrices")
 
 
 def _transposed(x: Term, flipped: bool = True) -> Term:
     *batch, row, column = range(len(x.value.dims))
-    return x.apply(ops.transpose, dimensions=(*batch, column, row)) if flipped else x
+    return x.apply(transpose, dimensions=(*batch, column, row)) if flipped else x
 
 
 def _conjugate(x: Term) -> Term:
@@ -29,35 +37,37 @@ def _conjugate(x: Term) -> Term:
 
 def _counting(like: Term, axis: int) -> Term:
     dims = like.value.dims
-    return Term(ops.iota(dtype=np.dtype(np.int64), sizes=dims, iota_dimension=axis % len(dims)))
+    return Term(iota(dtype=np.dtype(np.int64), sizes=dims, iota_dimension=axis % len(dims)))
 
 
 def _spread(x: Instruction, like: Term) -> Term:
     """Over the dimensions that follow its own."""
-    return Term(ops.broadcast(x, sizes=like.value.dims, dimensions=tuple(range(len(x.dims)))))
+    return Term(broadcast(x, sizes=like.value.dims, dimensions=tuple(range(len(x.dims)))))
 
 
 def _starts(x: Term, axis: int, at: Instruction) -> list[Instruction]:
-    return [at if each == axis else ops.literal(0, np.int64) for each in range(len(x.value.dims))]
+    return [at if each == axis else literal(0, np.int64) for each in range(len(x.value.dims))]
 
 
 def _line(x: Term, axis: int, at: Instruction) -> Term:
+    """The row or column at a run-time position along an axis."""
     before, after = x.value.dims[:axis], x.value.dims[axis + 1 :]
-    line = ops.dynamic_slice(x.value, *_starts(x, axis, at), dynamic_slice_sizes=(*before, 1, *after))
-    return Term(ops.reshape(line, sizes=(*before, *after)))
+    line = dynamic_slice(x.value, *_starts(x, axis, at), dynamic_slice_sizes=(*before, 1, *after))
+    return Term(reshape(line, sizes=(*before, *after)))
 
 
 def _with_row(x: Term, at: Instruction, row: Term) -> Instruction:
     *batch, _, width = x.value.dims
-    return ops.dynamic_update_slice(
-        x.value, ops.reshape(row.value, sizes=(*batch, 1, width)), *_starts(x, len(batch), at)
+    return dynamic_update_slice(
+        x.value, reshape(row.value, sizes=(*batch, 1, width)), *_starts(x, len(batch), at)
     )
 
 
 def _combination(weights: Term, rows: Term) -> Term:
+    """The weighted sum of the rows."""
     batch, summed = tuple(range(len(weights.value.dims) - 1)), (len(weights.value.dims) - 1,)
     paired = {"lhs_batch_dims": batch, "rhs_batch_dims": batch}
-    return weights.apply(ops.dot, rows, lhs_contracting_dims=summed, rhs_contracting_dims=summed, **paired)
+    return weights.apply(dot, rows, lhs_contracting_dims=summed, rhs_contracting_dims=summed, **paired)
 
 
 def _cholesky_shape(a: Shape, *, lower: bool = False) -> Shape:
@@ -76,17 +86,14 @@ def _cholesky(matrix: Instruction, *, lower: bool = False) -> Instruction:
         factor = Term(done)
         rest = _line(a, axis, at) - _combination(_conjugate(_line(factor, axis + 1, at)), factor)
         pivot = _line(rest.parts[0] if a.dtype.kind == "c" else rest, axis, at)
-        root = _spread((pivot > 0).select(pivot, np.nan).apply(ops.sqrt).to(a.dtype).value, rest)
+        root = _spread((pivot > 0).select(pivot, np.nan).apply(sqrt).to(a.dtype).value, rest)
         column, diagonal = _counting(rest, -1), _spread(at, rest)
-        return [
-            _with_row(
-                factor, at, (column > diagonal).select(rest / root, column.eq(diagonal).select(root, 0))
-            )
-        ]
+        row = (column > diagonal).select(rest / root, column.eq(diagonal).select(root, 0))
+        return [_with_row(factor, at, row)]
 
     factor = Term(*repeated(matrix.dims[-1], [a.filled(0).value], step))
     # A failure spreads to every later pivot.
-    last = ops.literal(matrix.dims[-1] - 1, np.int64)
+    last = literal(matrix.dims[-1] - 1, np.int64)
     failed = _spread(_line(_line(factor, axis, last), axis, last).is_nan().value, factor)
     return _transposed((failed & (_counting(a, -2) <= _counting(a, -1))).select(np.nan, factor), lower).value
 
@@ -131,11 +138,8 @@ def _solve(
         column, diagonal = _counting(row, -1), _spread(at, row)
         known = column < diagonal if forwards else column > diagonal
         rest = _line(b, axis, at) - _combination(known.select(row, 0), Term(done))
-        return [
-            _with_row(
-                Term(done), at, rest if unit_diagonal else rest / _spread(_line(row, axis, at).value, rest)
-            )
-        ]
+        solved = rest if unit_diagonal else rest / _spread(_line(row, axis, at).value, rest)
+        return [_with_row(Term(done), at, solved)]
 
     return _transposed(Term(*repeated(size, [b.filled(0).value], step)), not left_side).value
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tracejit.hlo import Kind, Op, Shape
 from tracejit.hlo.shape import kind_of
-from tracejit.ops.building.shape_checks import require, require_same_dtype
+from tracejit.ops.building.shape_checks import require, require_kind, require_same_dtype
 
 Array = NDArray[Any]
 DIRECTIONS: dict[str, np.ufunc] = {
@@ -33,11 +33,13 @@ def _elementwise(
     *,
     doc: str,
 ) -> Op:
+    """`result` gives the result's element type, from the operands' and the attributes."""
+
     def infer(first: Shape, *others: Shape, **attrs: Any) -> Shape:
         for other in others:
             require(other.dims == first.dims, "dimensions differ")
             require(other.dtype == first.dtype, "element types differ")
-        require(kind_of(first.dtype) in domain, "is not defined for this element type")
+        require_kind(first, domain)
         return Shape(np.dtype(result(first.dtype, **attrs)), first.dims)
 
     return Op(opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp, doc=doc)

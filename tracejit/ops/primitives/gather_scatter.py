@@ -1,23 +1,30 @@
-"""Reads and writes at computed positions, with XLA's dimension numbers."""
+"""Reads and writes at computed positions, with XLA's dimension numbers.
+
+Forms with batching dimensions or several operands are defined in `composites/batched_indexing.py`.
+"""
 
 from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
 from tracejit.hlo.index import ZERO, Index, Position
 from tracejit.hlo.module import from_source
-from tracejit.ops.building.shape_checks import alone, require, require_axes, require_same_dtype, scalars_of
-from tracejit.ops.composites.batched_indexing import plain_gather, plain_scatter
+from tracejit.hlo.shape import Dims
+from tracejit.ops.building.shape_checks import (
+    alone,
+    one_or_tuple,
+    require,
+    require_axes,
+    require_same_dtype,
+    scalars_of,
+)
 from tracejit.ops.composites.composite import EXPANDERS, by_expansion
+from tracejit.ops.primitives.elementwise import Array
 from tracejit.ops.primitives.index_maps import Fetch, Read
 from tracejit.ops.primitives.leaves import parameter
-from tracejit.ops.primitives.reduction import combine, other_axes, require_combiner
-
-Array = NDArray[Any]
-Dims = tuple[int, ...]
+from tracejit.ops.primitives.reduction import combined_at, other_axes, require_combiner
 
 
 def _batch_dims(indices: Shape, index_vector_dim: int, components: int) -> list[int]:
@@ -70,35 +77,25 @@ def _gather_shape(
     return Shape(x.dtype, tuple(dims))
 
 
-def _starts_and_offsets(
-    rank: int,
-    indices: Array,
-    dims: Dims,
-    window_dims: Dims,
-    collapsed: Dims,
-    index_map: Dims,
-    vector_dim: int,
-) -> tuple[list[Array], list[Array]]:
+def _starts_and_offsets(rank: int, indices: Array, dims: Dims, attrs: Any) -> tuple[list[Array], list[Array]]:
     """For each operand dimension, arrays that broadcast to `dims`: window starts, and offsets in them."""
+    window_dims, vector_dim = attrs["offset_dims"], attrs["index_vector_dim"]
     vectors = np.moveaxis(indices[..., None] if vector_dim == indices.ndim else indices, vector_dim, 0)
     starts, offsets = [np.zeros((), np.int64)] * rank, [np.zeros((), np.int64)] * rank
-    for axis, component in zip(index_map, vectors):
+    for axis, component in zip(attrs["start_index_map"], vectors):
         if component.dtype == np.uint64:
             component = np.minimum(component, np.iinfo(np.int64).max)
         starts[axis] = np.expand_dims(component, window_dims).astype(np.int64)
-    for axis, window_dim in zip(other_axes(rank, collapsed), window_dims):
+    for axis, window_dim in zip(other_axes(rank, attrs["collapsed_slice_dims"]), window_dims):
         offsets[axis] = np.indices(dims, sparse=True)[window_dim]
     return starts, offsets
 
 
 def _gather(x: Array, indices: Array, **attrs: Any) -> Array:
     if attrs.get("operand_batching_dims"):
-        return by_expansion(plain_gather)(x, indices, **attrs)
+        return by_expansion(EXPANDERS[gather])(x, indices, **attrs)
     dims = _gather_shape(Shape(x.dtype, x.shape), Shape(indices.dtype, indices.shape), **attrs).dims
-    numbers = (
-        attrs[name] for name in ("offset_dims", "collapsed_slice_dims", "start_index_map", "index_vector_dim")
-    )
-    starts, offsets = _starts_and_offsets(x.ndim, indices, dims, *numbers)
+    starts, offsets = _starts_and_offsets(x.ndim, indices, dims, attrs)
     limits = np.subtract(x.shape, attrs["slice_sizes"])
     return np.broadcast_to(
         x[tuple(np.clip(s, 0, top) + o for s, o, top in zip(starts, offsets, limits))], dims
@@ -191,26 +188,20 @@ def _scatter_shape(
     }
     updated = _gather_shape(x, indices, **as_gather(x.rank, updates.dims, attrs) | batched)
     require(updated.dims == updates.dims, f"the updates must be {updated}")
-    return (x if count == 1 else Shape.tuple_of(arrays)).without_layout()
+    return one_or_tuple(arrays)
 
 
 def _scatter(*operands: Array, to_apply: Computation, **attrs: Any) -> Any:
     if len(operands) > 3 or attrs.get("input_batching_dims"):
-        return by_expansion(plain_scatter)(*operands, to_apply=to_apply, **attrs)
+        return by_expansion(EXPANDERS[scatter])(*operands, to_apply=to_apply, **attrs)
     x, indices, updates = operands
-    *numbers, window = as_gather(x.ndim, updates.shape, attrs).values()
-    starts, offsets = _starts_and_offsets(x.ndim, indices, updates.shape, *numbers)
+    gathering = as_gather(x.ndim, updates.shape, attrs)
+    starts, offsets = _starts_and_offsets(x.ndim, indices, updates.shape, gathering)
     fits, place = np.ones(updates.shape, bool), np.zeros(updates.shape, np.int64)
-    for start, offset, size, limit in zip(starts, offsets, window, x.shape):
+    for start, offset, size, limit in zip(starts, offsets, gathering["slice_sizes"], x.shape):
         fits &= (start >= 0) & (start <= limit - size)
         place = place * limit + start + offset
-    result, places, values = x.flatten(), np.asarray(place)[fits], updates[fits]
-    while len(places):
-        # Each round applies the earliest remaining update of every element.
-        targets, first = np.unique(places, return_index=True)
-        result[targets] = combine(to_apply, [result[targets]], [values[first]])[0]
-        places, values = np.delete(places, first), np.delete(values, first)
-    return result.reshape(x.shape)
+    return combined_at(x.flatten(), np.asarray(place)[fits], updates[fits], to_apply).reshape(x.shape)
 
 
 gather = Op("gather", Kind.MOVEMENT, _gather_shape, _gather, 2, cost=10, reads=_gather_reads, partners=alone)
@@ -223,4 +214,3 @@ scatter = Op(
     passes=lambda shapes: scalars_of(shapes[: len(shapes) // 2]) * 2,
     partners=lambda at, count: (at - count // 2 - 1,) if at > count // 2 else (),
 )
-EXPANDERS.update({gather: plain_gather, scatter: plain_scatter})

@@ -5,21 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracejit.hlo import Instruction, Kind, Op, Shape
 from tracejit.hlo.index import ZERO, Index, Position, linear
-from tracejit.ops.building.shape_checks import (
-    alone,
-    require,
-    require_axes,
-    require_same_dtype,
-    require_start_indices,
-)
+from tracejit.hlo.shape import Dims
+from tracejit.ops.building.shape_checks import alone, require, require_axes, require_same_dtype
+from tracejit.ops.primitives.elementwise import Array
 from tracejit.ops.primitives.index_maps import Fetch, Read
 
-Array = NDArray[Any]
-Dims = tuple[int, ...]
 Triples = tuple[tuple[int, int, int], ...]
 
 
@@ -73,9 +66,8 @@ def _transpose_shape(x: Shape, *, dimensions: Dims) -> Shape:
 
 
 def _transpose_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
-    return [
-        Read(node.operands[0], tuple(at[node.attrs["dimensions"].index(axis)] for axis in range(len(at))))
-    ]
+    order = node.attrs["dimensions"]
+    return [Read(node.operands[0], tuple(at[order.index(axis)] for axis in range(len(at))))]
 
 
 def _reverse_shape(x: Shape, *, dimensions: Dims) -> Shape:
@@ -160,9 +152,11 @@ def _pad_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
     for index, size, (low, high, gap) in zip(at, source.dims, node.attrs["padding"]):
         quotient, remainder = divmod(index - low, gap + 1)
         position.append(quotient)
-        tests += (
-            [index - low] * (low > 0) + [low + (size - 1) * (gap + 1) - index] * (high > 0) + [0 - remainder]
-        )
+        if low > 0:
+            tests.append(index - low)
+        if high > 0:
+            tests.append(low + (size - 1) * (gap + 1) - index)
+        tests.append(0 - remainder)
     return [Read(source, tuple(position), tuple(tests)), Read(value, ())]
 
 
@@ -173,11 +167,13 @@ def _window(starts: tuple[Array, ...], sizes: Dims, within: Dims) -> tuple[slice
 
 
 def window_start(starts: tuple[Instruction, ...], sizes: Dims, within: Dims, fetch: Fetch) -> Position:
+    """Where a dynamic slice or update begins, once its starts are clamped."""
     return tuple(fetch(start, ()).clamp(0, limit - size) for start, size, limit in zip(starts, sizes, within))
 
 
 def _require_window(sizes: Dims, x: Shape, starts: tuple[Shape, ...]) -> None:
-    require_start_indices(starts, x.rank)
+    require(len(starts) == x.rank, f"needs {x.rank} start indices")
+    require(all(not s.dims and s.dtype.kind in "iu" for s in starts), "start indices must be integer scalars")
     require(len(sizes) == x.rank and all(0 <= a <= b for a, b in zip(sizes, x.dims)), f"{sizes} does not fit")
 
 

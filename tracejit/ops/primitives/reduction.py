@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo.shape import Dims
 from tracejit.ops.building.scalar_computations import require_elementwise, without_branches
 from tracejit.ops.building.shape_checks import (
+    one_or_tuple,
     other_half,
     require,
     require_axes,
@@ -18,10 +19,9 @@ from tracejit.ops.building.shape_checks import (
 )
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.primitives import elementwise
+from tracejit.ops.primitives.elementwise import Array
 from tracejit.ops.primitives.structure import require_signature
 
-Array = NDArray[Any]
-Dims = tuple[int, ...]
 _ACCUMULATING: dict[Op | None, np.ufunc] = {
     elementwise.add: np.add,
     elementwise.multiply: np.multiply,
@@ -36,7 +36,8 @@ def other_axes(rank: int, axes: Sequence[int]) -> Dims:
 
 
 def require_combiner(to_apply: Computation, operands: Sequence[Shape]) -> None:
-    scalars = [Shape(operand.dtype) for operand in operands]
+    """A combiner takes a total and then an element for each array, and gives the new totals."""
+    scalars = scalars_of(operands)
     require_signature(to_apply, scalars * 2)
     require(list(to_apply.root.shape.arrays) == scalars, f"{to_apply.name} must return what it accumulates")
     require_elementwise(to_apply)
@@ -48,15 +49,22 @@ def combine(to_apply: Computation, left: Sequence[Array], right: Sequence[Array]
     return [np.broadcast_to(r, left[0].shape) for r in (result if isinstance(result, tuple) else [result])]
 
 
+def combined_at(flat: Array, places: Array, values: Array, to_apply: Computation) -> Array:
+    """Combines each value into its place in `flat`, in order, and gives `flat`."""
+    while len(places):
+        # Each round applies the earliest remaining update of every element.
+        targets, first = np.unique(places, return_index=True)
+        (flat[targets],) = combine(to_apply, [flat[targets]], [values[first]])
+        places, values = np.delete(places, first), np.delete(values, first)
+    return flat
+
+
 def reduced_arrays(operands: Sequence[Shape], to_apply: Computation) -> Sequence[Shape]:
     """The first half of a reduction's operands, once all are checked."""
     require(operands and len(operands) % 2 == 0, "needs one initial value for each array")
     arrays, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     require(all(array.dims == arrays[0].dims for array in arrays), "dimensions differ")
-    require(
-        list(initial) == [Shape(a.dtype) for a in arrays],
-        "initial values must be scalars of the arrays' types",
-    )
+    require(list(initial) == scalars_of(arrays), "initial values must be scalars of the arrays' types")
     require_combiner(to_apply, arrays)
     return arrays
 
@@ -66,8 +74,7 @@ def _reduce_shape(*operands: Shape, dimensions: Dims, to_apply: Computation, in_
     arrays = reduced_arrays(operands, to_apply)
     require_axes(dimensions, arrays[0].rank)
     kept = tuple(arrays[0].dims[axis] for axis in other_axes(arrays[0].rank, dimensions))
-    results = [Shape(array.dtype, kept) for array in arrays]
-    return results[0] if len(results) == 1 else Shape.tuple_of(results)
+    return one_or_tuple([Shape(array.dtype, kept) for array in arrays])
 
 
 def _grouped(x: Array, *groups: Dims) -> Array:

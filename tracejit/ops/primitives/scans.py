@@ -6,7 +6,8 @@ import numpy as np
 
 from tracejit.hlo import Computation, Shape
 from tracejit.hlo.window import Window, WindowAxis
-from tracejit.ops.primitives.reduction import Array, accumulated
+from tracejit.ops.primitives.elementwise import Array
+from tracejit.ops.primitives.reduction import accumulated
 
 
 def scan_window(dims: tuple[int, ...], axis: int) -> Window:

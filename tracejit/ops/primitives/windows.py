@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo.shape import Dims
 from tracejit.hlo.window import Window, WindowAxis
-from tracejit.ops.building.shape_checks import other_half, require, require_same_dtype, scalars_of
+from tracejit.ops.building.shape_checks import (
+    one_or_tuple,
+    other_half,
+    require,
+    require_same_dtype,
+    scalars_of,
+)
 from tracejit.ops.primitives import movement
-from tracejit.ops.primitives.reduction import Array, Dims, combine, reduced_arrays, require_combiner
+from tracejit.ops.primitives.elementwise import Array
+from tracejit.ops.primitives.reduction import combine, combined_at, reduced_arrays, require_combiner
 from tracejit.ops.primitives.scans import evaluate_scan, is_scan, scan_window
 from tracejit.ops.primitives.structure import require_signature
 
@@ -69,6 +77,7 @@ def windowed_dims(dims: Dims, window: Window) -> Dims:
 
 
 def padding_of(window: Window) -> movement.Triples:
+    """The attribute of the `pad` that dilates and pads an array as this window does."""
     return tuple((axis.low, axis.high, axis.lhs_dilate - 1) for axis in window)
 
 
@@ -98,7 +107,7 @@ def _reduce_window_shape(*operands: Shape, window: Window = (), to_apply: Comput
     arrays = reduced_arrays(operands, to_apply)
     results = [Shape.array(array.dtype, windowed_dims(array.dims, window)) for array in arrays]
     require(not any(axis.rhs_reversal for axis in window), "only a convolution's window can be reversed")
-    return results[0] if len(results) == 1 else Shape.tuple_of(results)
+    return one_or_tuple(results)
 
 
 def _reduce_window(*operands: Array, window: Window = (), to_apply: Computation) -> Any:
@@ -137,12 +146,7 @@ def _select_and_scatter(
     for values, at in zip(taps(x, 0, window), taps(np.arange(x.size).reshape(x.shape), -1, window)):
         takes = (at >= 0) & ((places < 0) | ~combine(select, [chosen], [values])[0])
         chosen, places = np.where(takes, values, chosen), np.where(takes, at, places)
-    result = np.full(x.size, initial)
-    pending, updates = places[places >= 0], source[places >= 0]
-    while pending.size:
-        targets, first = np.unique(pending, return_index=True)
-        (result[targets],) = combine(scatter, [result[targets]], [updates[first]])
-        pending, updates = np.delete(pending, first), np.delete(updates, first)
+    result = combined_at(np.full(x.size, initial), places[places >= 0], source[places >= 0], scatter)
     return result.reshape(x.shape)
 
 
@@ -159,5 +163,5 @@ select_and_scatter = Op("select-and-scatter", Kind.OPAQUE, _select_and_scatter_s
 
 
 def running_totals(x: Instruction, identity: Instruction, axis: int, to_apply: Computation) -> Instruction:
-    """Along an axis of two or more elements."""
+    """A scan: the total so far at each place along an axis, which has two or more elements."""
     return reduce_window(x, identity, window=scan_window(x.dims, axis), to_apply=to_apply)
