@@ -1,5 +1,11 @@
 """What tracejit raises and warns."""
 
+from typing import TypeVar
+
+from tracejit.reasons import Reason
+
+E = TypeVar("E", bound=Exception)
+
 
 class CompileError(Exception):
     """Under `strict=True`, the function cannot be compiled."""
@@ -10,11 +16,41 @@ class FallbackWarning(UserWarning):
 
 
 class Unsupported(BaseException):
-    """Ends a trace. It is no `Exception`, so that the user's `except` clauses never see it."""
+    """Ends a trace. It is no `Exception`, so that the user's `except` clauses never see it.
+
+    `detail` is a clause about the user's code, which reads well after "f is not compiled: ".
+    """
+
+    def __init__(self, reason: Reason | str = "", detail: str = "") -> None:
+        if isinstance(reason, str):  # a lone message
+            detail = reason
+            reason = Reason.NO_RULE
+        super().__init__(detail)
+        self.reason: Reason = reason
+
+    @property
+    def detail(self) -> str:
+        return str(self)
 
 
 class Warns(Unsupported):
     """Ends a trace where the plain function gives a warning, which the filters may turn into an error."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(Reason.WARNS, detail)
+
+
+def numpy_error(error: E) -> E:
+    """Mark an error that NumPy or Python itself raises here, so that the user's `except` may catch it.
+
+    Any other exception from a rule ends the trace.
+    """
+    vars(error)["_is_numpy_error"] = True
+    return error
+
+
+def is_numpy_error(error: BaseException) -> bool:
+    return "_is_numpy_error" in vars(error)
 
 
 class DeviceError(RuntimeError):

@@ -2,13 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Instruction
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
@@ -199,6 +199,18 @@ def stand_in(obj: Any) -> Any:
         return abstract.python_type(0)
 
     return static(obj, zeros)
+
+
+def ask_numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the real function on stand-ins, and pass on its error as NumPy's own.
+
+    The caller vouches that the outcome depends on types and shapes alone: stand-ins are read-only zeros.
+    """
+    args, kwargs = stand_in(args), stand_in(kwargs)
+    try:
+        return function(*args, **kwargs)
+    except (TypeError, ValueError, IndexError) as error:
+        raise numpy_error(error.with_traceback(None)) from None
 
 
 def common_dtype(*operands: Any) -> DType:

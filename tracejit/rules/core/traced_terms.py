@@ -7,6 +7,7 @@ from typing import Any
 from tracejit import ops
 from tracejit.hlo import Op
 from tracejit.ops.building import terms
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.context import CURRENT
 from tracejit.rules.core.intervals import interval
@@ -39,7 +40,7 @@ def select(condition: Term, on_true: Any, on_false: Any) -> Term:
     return condition.select(on_true, on_false)
 
 
-def fail_if(condition: Term) -> None:
+def fail_if(condition: Term, reason: Reason | None = None) -> None:
     """Have the call run as plain NumPy if any element is true, because it may raise there."""
     value = condition.value
     if not interval(value)[1]:
@@ -51,4 +52,4 @@ def fail_if(condition: Term) -> None:
         )
     known = constant_value(value)
     if known is None or known:
-        CURRENT.get().fail_if(value)
+        CURRENT.get().fail_if(value, reason)
