@@ -19,6 +19,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.contenders import PEERS, package
+from benchmarks.held_out import HELD_OUT
 from benchmarks.measure import Case, measure_all
 from benchmarks.report import Results, duration, report
 from benchmarks.workloads import SIZES, WORKLOADS
@@ -57,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     sizes = sorted(options.sizes, key=SIZES.index)
-    cases = {Case(w.family, name, size): w for name, w in WORKLOADS.items() for size in sizes}
+    cases = {Case(w.family, name, size): w for name, w in (WORKLOADS | HELD_OUT).items() for size in sizes}
     cases = {case: workload for case, workload in cases.items() if options.k in str(case)}
     if not cases:
         parser.error(f"no case of the chosen sizes has {options.k!r} in its family/name/size")

@@ -7,28 +7,19 @@ import argparse
 import os
 import statistics
 import sys
-import timeit
-from functools import partial
 from unittest import mock
 
 import tracejit
+from benchmarks.measure import times_in_turns
 from benchmarks.probes import PROBES
 from benchmarks.workloads import SIZES, WORKLOADS
-from tracejit.comparison import snapshot
 from tracejit.passes.pipeline import optional_passes
 from tracejit.stages import Compiled, Lowered
-
-ROUNDS, ROUND_SECONDS = 7, 0.002
 
 
 def _without(lowered: Lowered, name: str) -> Compiled:
     with mock.patch.dict(os.environ, TRACEJIT_DISABLE_PASSES=name):
         return lowered.compile()
-
-
-def _seconds(code: Compiled, args: tuple[object, ...], number: int) -> float:
-    """On a copy, since a program that converges in place would leave its rival nothing to do."""
-    return timeit.timeit(partial(code, *snapshot(args)), number=number)
 
 
 def main() -> None:
@@ -45,11 +36,9 @@ def main() -> None:
         args = workload.arguments(options.size)
         lowered = tracejit.jit(workload.function).lower(*args)
         usual = lowered.compile()
-        number = max(int(ROUND_SECONDS / min(_seconds(usual, args, 1) for _ in range(2))), 1)
         for name, found in slowdowns.items():
             if (other := _without(lowered, name)).as_text() != usual.as_text():
-                times = [[_seconds(code, args, number) for code in (other, usual)] for _ in range(ROUNDS)]
-                off, on = map(min, zip(*times))
+                on, off = times_in_turns([usual, other], args)
                 found[program] = off / on
                 print(f"  without {name}: {off / on:.2f}x", file=sys.stderr)
     print(f"{'Without':28}{'programs':>9}{'mean':>9}{'worst':>10}")

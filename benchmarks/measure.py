@@ -7,10 +7,12 @@ import statistics
 import tempfile
 import textwrap
 import time
+import timeit
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +25,7 @@ from tracejit.comparison import arrays, difference, snapshot
 MIN_SECONDS = 0.25
 MIN_CALLS = 5
 MAX_SECONDS = 3  # of warm calls, after which fewer than MIN_CALLS will do
+ROUNDS, ROUND_SECONDS = 7, 0.002  # for functions that are timed in turns
 HANG_LOG = "hang.txt"  # empty unless the process was ended for taking too long
 # Rounding errors build up over a whole program, so these multiply the tolerance of one operation.
 SINGLE_SLACK, DOUBLE_SLACK = 10, 1000
@@ -84,6 +87,18 @@ def median_time(runner: Runner) -> float:
         runner.call()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def times_in_turns(functions: Sequence[Function], args: Args) -> list[float]:
+    """Each function's best time for a call. They take turns, so that a slow spell affects them alike."""
+
+    def seconds(function: Function, calls: int) -> float:
+        # On a copy, since a program that converges in place would leave its rival nothing to do.
+        return timeit.timeit(partial(function, *snapshot(args)), number=calls) / calls
+
+    calls = max(int(ROUND_SECONDS / min(seconds(functions[0], 1) for _ in range(2))), 1)
+    rounds = [[seconds(function, calls) for function in functions] for _ in range(ROUNDS)]
+    return [min(times) for times in zip(*rounds)]
 
 
 def measure(contender: str, workload: Workload, size: str) -> Measurement:

@@ -32,7 +32,8 @@ def _ratios(results: Results, other: str, cases: Iterable[Case]) -> list[float]:
     return [theirs / ours for theirs, ours in pairs if theirs and ours]
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
+    """The rows in columns, of which the first is aligned left and the others right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
 
@@ -60,7 +61,7 @@ def _warm_calls(results: Results) -> str:
         times = [duration(measured[case].seconds) for measured in results.values()]
         speed_ups = [_mean(_ratios(results, other, [case]), 1) for other in _others(results)]
         rows.append([_label(case, results), *times, *speed_ups])
-    return _table(rows)
+    return table(rows)
 
 
 def _first_calls(results: Results) -> str:
@@ -71,7 +72,7 @@ def _first_calls(results: Results) -> str:
     for measured in results.values():
         times = [m.first_seconds for m in measured.values() if m.first_seconds and not m.fallback]
         medians.append(duration(statistics.median(times) if times else None))
-    return _table([*rows, ["median, without fallbacks", *medians]])
+    return table([*rows, ["median, without fallbacks", *medians]])
 
 
 def _means(results: Results) -> str:
@@ -79,7 +80,8 @@ def _means(results: Results) -> str:
     groups = {case.family: [c for c in cases if c.family == case.family] for case in cases}
     # Plain Python is so slow on the scalar family that its ratios would flatter any mixed mean.
     # The network family calls `tracejit.ops`, so its plain form is our evaluator rather than NumPy code.
-    arrays = [case for case in cases if case.family not in ("scalar", "network")]
+    # The held-out family is to be compared with these means, so it stays out of them.
+    arrays = [case for case in cases if case.family not in ("scalar", "network", "held_out")]
     for case in arrays:
         groups.setdefault(f"array programs, {case.size}", []).append(case)
     if arrays:
@@ -90,7 +92,7 @@ def _means(results: Results) -> str:
         compiled = sum(not (m.fallback or m.error) for m in ours)
         means = [_mean(_ratios(results, other, group), len(group)) for other in _others(results)]
         rows.append([name, f"{compiled} of {len(group)}", *means])
-    return _table(rows)
+    return table(rows)
 
 
 def _problems(results: Results) -> Iterator[str]:

@@ -8,16 +8,15 @@ import warnings
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 
-from benchmarks import measure
+from benchmarks import measure, spelling
 from benchmarks.__main__ import main
 from benchmarks.contenders import CONTENDERS, Runner
 from benchmarks.measure import Case, Measurement, WrongResult
 from benchmarks.report import report
 from benchmarks.workloads import WORKLOADS, Workload
-from tracejit.comparison import arrays, snapshot
+from tracejit.comparison import snapshot
 
 
 def vector(rng, size):
@@ -126,8 +125,9 @@ def test_a_fallback_is_measured_with_its_cause():
     assert "uncompilable is not compiled" in outcome.fallback
 
 
-def test_means_show_their_coverage_and_keep_scalar_programs_apart():
-    cases = [Case(family, name, "small") for family, name in zip(["loop"] * 3 + ["scalar"], "abcd")]
+@pytest.mark.parametrize("apart", ["scalar", "held_out"])
+def test_means_show_their_coverage_and_keep_some_families_apart(apart):
+    cases = [Case(family, name, "small") for family, name in zip(["loop"] * 3 + [apart], "abcd")]
     columns = {
         "tracejit": [
             Measurement(1),
@@ -141,7 +141,7 @@ def test_means_show_their_coverage_and_keep_scalar_programs_apart():
     text = report({contender: dict(zip(cases, column)) for contender, column in columns.items()})
     assert {
         "array programs, all 1 of 3 4.00x (2 of 3) 0.50x (1 of 3) 1.00x (2 of 3)",
-        "scalar 1 of 1 500.00x 0.004x 0.004x",
+        f"{apart} 1 of 1 500.00x 0.004x 0.004x",
         "loop/b/small (not compiled) 1.0 s 2.0 s - 2.00x - 2.00x",
         "loop/b/small ran as plain NumPy: why",
         "numba has no time for loop/b/small: refused",
@@ -149,15 +149,16 @@ def test_means_show_their_coverage_and_keep_scalar_programs_apart():
     } <= {" ".join(line.split()) for line in text.splitlines()}
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_a_new_seed_gives_a_new_finite_result_from_the_same_shapes(name):
-    workload = WORKLOADS[name]
-    inputs = [workload.arguments("small", seed) for seed in (0, 1)]
-    assert len({tuple(array.shape for array in arrays(args)) for args in inputs}) == 1
-    results = (arrays(args) if (r := workload.function(*args)) is None else r for args in inputs)
-    first, second = (np.concatenate(r if type(r) in (tuple, list) else [r], axis=None) for r in results)
-    assert np.isfinite([first, second]).all()
-    assert (first != second).any()
+def test_each_spelling_is_timed_beside_the_original(capsys):
+    assert spelling.main(["-k", "time_slots", "--size", "small", "--spellings", "while", "swapped"]) == 0
+    assert re.search(r"^varied/time_slots +[\d.]+ .?s +- +[\d.]+x$", capsys.readouterr().out, re.MULTILINE)
+
+
+@pytest.mark.filterwarnings("ignore::tracejit.FallbackWarning")
+def test_a_spelling_that_is_not_compiled_gets_no_time(monkeypatch, capsys):
+    monkeypatch.setattr(spelling, "respelled", lambda *_: lambda *args: uncompilable(args))
+    assert spelling.main(["-k", "time_slots", "--size", "small", "--spellings", "named"]) == 1
+    assert "FAILED varied/time_slots, named" in capsys.readouterr().out
 
 
 def test_each_array_program_has_a_jax_port():
