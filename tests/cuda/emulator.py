@@ -166,7 +166,7 @@ def _for_the_host(ir):
         (r"@llvm\.nvvm\.shfl\.sync\.idx\.i32\(", lambda _: f"@emulated_shuffle(i64 {next(sites)}, "),
         (r"@__nv_(\w+?)(f?)\(", libdevice),
         (r"internal (addrspace\(3\) global \[\d+ x i8\]) undef", r"external \1"),
-        (r"^(.*)\* (%t\d+), align (\d+)$", r"call void @emulated_check(ptr \2, i64 \3)\n\1* \2, align 1"),
+        (r"^(.*)\* (%v\d+), align (\d+)$", r"call void @emulated_check(ptr \2, i64 \3)\n\1* \2, align 1"),
     ):
         ir = re.sub(pattern, replacement, ir, flags=re.MULTILINE)
     return ir + "\ndeclare void @emulated_check(ptr, i64)\n"

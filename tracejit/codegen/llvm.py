@@ -7,12 +7,14 @@ just the same. No instruction ever gets a fast-math flag.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tracejit.ops.libm_functions import symbol
 
 
 class Type(NamedTuple):
@@ -39,21 +41,14 @@ class Type(NamedTuple):
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
     def __str__(self) -> str:
-        return _spell(self)
-
-
-@cache
-def _spell(type: Type) -> str:
-    if type.kind == "f":
-        element = {16: "half", 32: "float", 64: "double"}[type.bits]
-    else:
-        element = "ptr" if type.kind == "p" else f"i{type.bits}"
-    return element if type.lanes == 1 else f"<{type.lanes} x {element}>"
+        element = _FLOATS[self.bits] if self.kind == "f" else "ptr" if self.kind == "p" else f"i{self.bits}"
+        return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 
 
 BOOL, POINTER = Type("b", 1), Type("p", 64)
 I8, I32, I64, F32, F64 = Type("i", 8), Type("i", 32), Type("i", 64), Type("f", 32), Type("f", 64)
 Number = bool | int | float
+_FLOATS = {16: "half", 32: "float", 64: "double"}
 _PREDICATES = {"EQ": "eq", "NE": "ne", "LT": "lt", "LE": "le", "GT": "gt", "GE": "ge"}
 
 
@@ -70,6 +65,40 @@ def _spell_number(type: Type, number: Number) -> str:
     return "0x" + struct.pack(">d", exact).hex()
 
 
+class Dialect:
+    """Spells whatever depends on the LLVM that will read the IR. This base class suits llvmlite's."""
+
+    poison = "poison"
+
+    def __init__(self) -> None:
+        self.spell = cache(self._spell)
+
+    def _spell(self, type: Type | None) -> str:
+        return self.pointer_to(I8) if type == POINTER else str(type or "void")
+
+    def pointer_to(self, pointee: Type) -> str:
+        return "ptr"
+
+    def address(self, pointer: Value, pointee: Type) -> str:
+        """A pointer as the operand of a load, a store or an atomic operation."""
+        return f"ptr {pointer.name}"
+
+    def negate(self, x: Value) -> Value:
+        return x.function.pure(x.type, f"fneg {x}")
+
+    def intrinsic(self, name: str, x: Value, *others: Value) -> Value:
+        return x.function.call(x.type, f"llvm.{name}.{x.type.suffix}", x, *others, pure=True)
+
+    def libm(self, name: str, x: Value, *others: Value) -> Value:
+        """A C math function of scalars. LLVM may move or drop the call, but not make x * x of pow(x, 2)."""
+        callee, attributes = symbol(name, x.type.bits), "nobuiltin nounwind willreturn memory(none)"
+        x.function.module.declare(callee, x.type, [each.type for each in (x, *others)], attributes)
+        return x.function.call(x.type, callee, x, *others, pure=True)
+
+
+_LLVMLITE = Dialect()
+
+
 class Value:
     """An SSA value. Operators emit instructions, and a Python number takes the other side's type."""
 
@@ -80,7 +109,7 @@ class Value:
         self.number = number  # what every lane holds, for a constant
 
     def __str__(self) -> str:
-        return f"{_spell(self.type)} {self.name}"
+        return f"{self.function.dialect.spell(self.type)} {self.name}"
 
     def __bool__(self) -> bool:
         raise TypeError("an LLVM value has no truth value while the code is being built")
@@ -137,7 +166,7 @@ class Value:
         return self.like(other) / self
 
     def __neg__(self) -> Value:
-        return self.function.pure(self.type, f"fneg {self}") if self.type.kind == "f" else 0 - self
+        return self.function.dialect.negate(self) if self.type.kind == "f" else 0 - self
 
     def __invert__(self) -> Value:
         return self ^ -1
@@ -179,9 +208,10 @@ class Value:
         return self.cast("bitcast", type)
 
     def cast(self, opcode: str, type: Type) -> Value:
-        if _spell(type) == _spell(self.type):
+        spell = self.function.dialect.spell
+        if spell(type) == spell(self.type):
             return Value(self.function, type, self.name)
-        return self.function.pure(type, f"{opcode} {self} to {type}")
+        return self.function.pure(type, f"{opcode} {self} to {spell(type)}")
 
     def convert(self, type: Type) -> Value:
         """As a C cast, to anything but bool. A float must be within the integer's range."""
@@ -196,9 +226,7 @@ class Value:
 
     def intrinsic(self, name: str, *others: Value | Number) -> Value:
         """`llvm.name` on operands, and with a result, of this value's type."""
-        return self.function.call(
-            self.type, f"llvm.{name}.{self.type.suffix}", self, *map(self.like, others), pure=True
-        )
+        return self.function.dialect.intrinsic(name, self, *map(self.like, others))
 
     def splat(self, lanes: int) -> Value:
         if lanes == self.type.lanes:
@@ -206,10 +234,9 @@ class Value:
         wide = self.type.with_lanes(lanes)
         if self.number is not None:
             return self.function.constant(wide, self.number)
-        first = self.function.poison(wide).insert(0, self)
-        return self.function.pure(
-            wide, f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer"
-        )
+        blank = self.function.poison(wide)
+        shuffle = f"shufflevector {blank.insert(0, self)}, {blank}, <{lanes} x i32> zeroinitializer"
+        return self.function.pure(wide, shuffle)
 
     def lane(self, number: Value | int) -> Value:
         if self.type.lanes == 1:
@@ -227,7 +254,7 @@ class Value:
         """The listed lanes of this vector followed by `other`. None is any value."""
         if len(lanes) == 1 and other is None:
             return self.lane(lanes[0] or 0)
-        mask = ", ".join("i32 poison" if lane is None else f"i32 {lane}" for lane in lanes)
+        mask = ", ".join(f"i32 {self.function.dialect.poison if lane is None else lane}" for lane in lanes)
         second = self.function.poison(self.type) if other is None else other
         return self.function.pure(
             self.type.with_lanes(len(lanes)), f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>"
@@ -238,50 +265,46 @@ class Value:
 
     def offset(self, nbytes: Value | int) -> Value:
         """This pointer moved by a number of bytes, or by a vector of them."""
-        if isinstance(nbytes, int):
-            return (
-                self.function.pure(self.type, f"getelementptr i8, {self}, i64 {nbytes}") if nbytes else self
-            )
-        return self.function.pure(
-            POINTER.with_lanes(nbytes.type.lanes), f"getelementptr i8, {self}, {nbytes}"
-        )
+        if isinstance(nbytes, Value):
+            type = POINTER.with_lanes(nbytes.type.lanes)
+            return self.function.pure(type, f"getelementptr i8, {self}, {nbytes}")
+        return self.function.pure(self.type, f"getelementptr i8, {self}, i64 {nbytes}") if nbytes else self
 
-    def load(self, type: Type) -> Value:
-        """Nothing is assumed about alignment, here or in `store`."""
-        return self.function.compute(type, f"load {type}, {self}, align 1")
+    def load(self, type: Type, align: int = 1) -> Value:
+        dialect = self.function.dialect
+        operands = f"{dialect.spell(type)}, {dialect.address(self, type)}"
+        return self.function.compute(type, f"load {operands}, align {align}")
 
-    def store(self, value: Value) -> None:
-        self.function.do(f"store {value}, {self}, align 1")
+    def store(self, value: Value, align: int = 1) -> None:
+        self.function.do(f"store {value}, {self.function.dialect.address(self, value.type)}, align {align}")
 
 
 class Variable:
     """A mutable local, which LLVM keeps in a register."""
 
     def __init__(self, initial: Value) -> None:
-        self.type = initial.type
-        self.slot = initial.function.allocate(str(self.type))
+        self.function, self.type, dialect = initial.function, initial.type, initial.function.dialect
+        self._spelled = dialect.spell(self.type)
+        self._slot = f"{dialect.pointer_to(self.type)} {self.function.allocate(self._spelled).name}"
         self.set(initial)
 
     def get(self) -> Value:
-        return self.slot.function.compute(self.type, f"load {self.type}, {self.slot}")
+        return self.function.compute(self.type, f"load {self._spelled}, {self._slot}")
 
     def set(self, value: Value | Number) -> None:
-        function = self.slot.function
-        function.do(
-            f"store {value if isinstance(value, Value) else function.constant(self.type, value)}, {self.slot}"
-        )
+        value = value if isinstance(value, Value) else self.function.constant(self.type, value)
+        self.function.do(f"store {value}, {self._slot}")
 
 
 class Function:
     """Instructions are appended in order. Control flow is structured, by the `with` methods."""
 
-    def __init__(
-        self, module: Module, name: str, result: Type | None, parameters: Sequence[Type], linkage: str
-    ) -> None:
-        self.module, self.name, self.result, self.linkage = module, name, result, linkage
+    def __init__(self, module: Module, name: str, result: Type | None, parameters: Sequence[Type]) -> None:
+        self.module, self.dialect, self.name, self.result = module, module.dialect, name, result
         self.parameters = [Value(self, type, f"%p{number}") for number, type in enumerate(parameters)]
-        self.noalias = False  # whether memory that it writes through one parameter is apart from the others'
-        self._locals: list[str] = []
+        self.exported = False
+        self.attributes: dict[int, str] = {}  # of the parameters, by number
+        self.prologue: dict[str, str] = {}  # the instructions that come before all others, by their names
         self._lines: list[str] = []
         self._count = 0
         self._known: dict[str, str] = {}  # pure instructions that dominate the current position
@@ -292,17 +315,20 @@ class Function:
 
     def constant(self, type: Type, number: Number) -> Value:
         text = _spell_number(type, number)
-        return Value(self, type, text if type.lanes == 1 else f"splat ({type.with_lanes(1)} {text})", number)
+        if type.lanes > 1:
+            text = f"splat ({self.dialect.spell(type.with_lanes(1))} {text})"
+        return Value(self, type, text, number)
 
     def vector(self, type: Type, numbers: Sequence[Number]) -> Value:
         element = type.with_lanes(1)
         if len(numbers) == 1:
             return self.constant(element, numbers[0])
-        lanes = ", ".join(f"{element} {_spell_number(element, number)}" for number in numbers)
+        spelled = self.dialect.spell(element)
+        lanes = ", ".join(f"{spelled} {_spell_number(element, number)}" for number in numbers)
         return Value(self, type.with_lanes(len(numbers)), f"<{lanes}>")
 
     def poison(self, type: Type) -> Value:
-        return Value(self, type, "poison")
+        return Value(self, type, self.dialect.poison)
 
     def symbol(self, name: str) -> Value:
         """The address of a global or a function."""
@@ -326,7 +352,7 @@ class Function:
     def allocate(self, type: str, align: int = 0) -> Value:
         """Stack memory that lasts until the function returns."""
         name = self._fresh("%s")
-        self._locals.append(f"{name} = alloca {type}" + (f", align {align}" if align else ""))
+        self.prologue[name] = f"alloca {type}, align {align}" if align else f"alloca {type}"
         return Value(self, POINTER, name)
 
     def words(self, values: Sequence[Value]) -> Value:
@@ -340,13 +366,21 @@ class Function:
         if isinstance(callee, str):
             self.module.declare(callee, result, [argument.type for argument in arguments])
             callee = self.symbol(callee)
-        return f"call {result or 'void'} {callee.name}({', '.join(map(str, arguments))})"
+        return f"call {self.dialect.spell(result)} {callee.name}({', '.join(map(str, arguments))})"
 
     def call(self, result: Type, callee: str | Value, *arguments: Value, pure: bool = False) -> Value:
         return (self.pure if pure else self.compute)(result, self._callee(result, callee, arguments))
 
     def call_void(self, callee: str | Value, *arguments: Value) -> None:
         self.do(self._callee(None, callee, arguments))
+
+    def outlined(self, name: str, body: Callable[..., Value], *arguments: Value) -> Value:
+        """`body(*arguments)`, as a call of a function that is defined once. It has the first one's type."""
+        result = arguments[0].type
+        if name not in self.module.functions:
+            callee = self.module.function(name, result, [argument.type for argument in arguments])
+            callee.return_(body(*callee.parameters))
+        return self.call(result, name, *arguments, pure=True)
 
     def return_(self, value: Value | None = None) -> None:
         self.do("ret void" if value is None else f"ret {value}")
@@ -415,19 +449,25 @@ class Function:
             self.leave_unless(following < stop, end)
 
     def __str__(self) -> str:
-        parameters = ", ".join(
-            f"{p.type} {'noalias ' * (self.noalias and p.type == POINTER)}{p.name}" for p in self.parameters
+        spell, linkage = self.dialect.spell, "" if self.exported else "internal "
+        parameters = (
+            " ".join(filter(None, (spell(each.type), self.attributes.get(number), each.name)))
+            for number, each in enumerate(self.parameters)
         )
-        head = f"define {self.linkage} {self.result or 'void'} @{self.name}({parameters})"
+        head = f"define {linkage}{spell(self.result)} @{self.name}({', '.join(parameters)}) #0 {{"
+        prologue = (f"{name} = {instruction}" for name, instruction in self.prologue.items())
         last = "ret void" if self.result is None else "unreachable"
-        return "\n".join([f"{head} #0 {{", *self._locals, *self._lines, last, "}"])
+        return "\n".join([head, *prologue, *self._lines, last, "}"])
 
 
 class Module:
-    def __init__(self) -> None:
+    """Functions and globals. `str` gives their IR, and declares the other functions that they call."""
+
+    def __init__(self, dialect: Dialect = _LLVMLITE) -> None:
+        self.dialect = dialect
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}  # name -> the text after "@name = "
-        self._declarations: dict[str, str] = {}
+        self.declarations: dict[str, str] = {}
 
     def function(
         self,
@@ -437,25 +477,25 @@ class Module:
         exported: bool = False,
         noalias: bool = False,
     ) -> Function:
-        function = self.functions[name] = Function(
-            self, name, result, parameters, "" if exported else "internal"
-        )
-        function.noalias = noalias
+        """With `noalias`, what it writes through one pointer parameter is apart from the others' memory."""
+        function = self.functions[name] = Function(self, name, result, parameters)
+        function.exported = exported
+        if noalias:
+            function.attributes = {n: "noalias" for n, type in enumerate(parameters) if type == POINTER}
         return function
 
     def declare(
         self, name: str, result: Type | None, parameters: Sequence[Type], attributes: str = ""
     ) -> None:
-        if name not in self._declarations:
-            self._declarations[name] = (
-                f"declare {result or 'void'} @{name}({', '.join(map(str, parameters))}) {attributes}"
-            )
+        if name not in self.declarations:
+            types = ", ".join(map(self.dialect.spell, parameters))
+            self.declarations[name] = f"declare {self.dialect.spell(result)} @{name}({types}) {attributes}"
 
     def __str__(self) -> str:
         return "\n".join(
             [
                 *(f"@{name} = {text}" for name, text in self.globals.items()),
-                *(text for name, text in self._declarations.items() if name not in self.functions),
+                *(text for name, text in self.declarations.items() if name not in self.functions),
                 *map(str, self.functions.values()),
                 "attributes #0 = { nounwind }",
                 '!0 = !{!"branch_weights", i32 1, i32 2000}',

@@ -93,7 +93,7 @@ def load_forever(module: llvm.Module, imports: Mapping[str, int], quick: bool = 
 
     The module reaches each of its `imports`, whether function or data, through `Function.symbol`.
     """
-    names = [*module.globals, *(name for name, function in module.functions.items() if not function.linkage)]
+    names = [*module.globals, *(name for name, function in module.functions.items() if function.exported)]
     module.globals |= dict.fromkeys(imports, "external global i8")
     ir = str(module)
     key = disk_cache.key("runtime", native.toolchain(), ir)

@@ -1,31 +1,61 @@
-"""Respells the builder's IR in the LLVM 7 that NVVM reads: typed pointers, and few intrinsics."""
+"""The LLVM 7 that NVVM reads: typed pointers, few intrinsics, and libdevice in place of the C library."""
 
-import re
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from tracejit.codegen import llvm
 from tracejit.codegen.cuda.thread_builder import BLOCK, VECTOR_BYTES
-from tracejit.codegen.llvm import F32, F64, POINTER, Function, Type, Value
+from tracejit.codegen.llvm import F64, POINTER, Function, Type, Value
 from tracejit.codegen.math.real import from_bits, to_bits
-from tracejit.ops.libm_functions import ARITIES
+from tracejit.ops.libm_functions import symbol
 
 _LIBDEVICE = ("floor", "ceil", "rint", "sqrt", "fma")
-# These work on the bits, since the GPU's own instructions leave the sign of a NaN unspecified.
-_SIGNS = ("fneg", "fabs", "copysign")
 _EXTREMA = {"smax": ("i", "GT"), "smin": ("i", "LT"), "umax": ("u", "GT"), "umin": ("u", "LT")}
-_LIBM = {**ARITIES, "fmod": 2}
-_TYPE = r"<[^>]*>|\w+"
-_REWRITES = [
-    (re.compile(pattern, re.MULTILINE), replacement)
-    for pattern, replacement in (
-        (r"\bpoison\b", "undef"),
-        (rf"^(%\w+) = load ({_TYPE}), ptr (%s\d+)$", r"\1 = load \2, \2* \3"),
-        (rf"^store ({_TYPE}) (\S+), ptr (%s\d+)$", r"store \1 \2, \1* \3"),
-        (r"@lanewise\.(\w+)\.", r"@lanewise_\1_"),
-    )
-]
-_ACCESS = re.compile(rf"^((?:%\w+ = )?(?:load|store|atomicrmw \w+)) ({_TYPE})?(.*?)ptr (%\w+)(.*)$", re.M)
+_SHARED = "%shared"
+
+
+class Nvvm(llvm.Dialect):
+    """A pointer is an `i8*`, which is cast for each access.
+
+    Signs are changed in the bits, since the GPU's own instructions leave that of a NaN unspecified.
+    """
+
+    poison = "undef"
+
+    def pointer_to(self, pointee: Type) -> str:
+        return f"{pointee}*"
+
+    def address(self, pointer: Value, pointee: Type) -> str:
+        return f"{pointee}* {pointer.function.compute(POINTER, f'bitcast {pointer} to {pointee}*').name}"
+
+    def negate(self, x: Value) -> Value:
+        return from_bits(to_bits(x) ^ _sign_bit(x))
+
+    def intrinsic(self, name: str, x: Value, *others: Value) -> Value:
+        if name in _LIBDEVICE:
+            return self.libm(name, x, *others)
+        if name in _EXTREMA:
+            # Inline, these would be rewritten before NVVM has seen the loops whose bounds they are.
+            return x.function.outlined(f"{name}_{x.type.suffix}", partial(_extremum, name), x, *others)
+        if name in ("fabs", "copysign"):
+            size = to_bits(x) & ~_sign_bit(x)
+            return from_bits(size if name == "fabs" else size | to_bits(*others) & _sign_bit(x))
+        return super().intrinsic(name, x, *others)
+
+    def libm(self, name: str, x: Value, *others: Value) -> Value:
+        if name == "tan" and x.type != F64:  # libdevice's float32 tangent may be off by 4 ulp
+            return self.libm(name, x.convert(F64)).convert(x.type)
+        return x.function.call(x.type, f"__nv_{symbol(name, x.type.bits)}", x, *others, pure=True)
+
+
+def _extremum(name: str, a: Value, b: Value) -> Value:
+    kind, direction = _EXTREMA[name]
+    return a.bitcast(a.type.with_kind(kind)).compare(direction, b).select(a, b)
+
+
+def _sign_bit(x: Value) -> int:
+    return 1 << x.type.bits - 1
 
 
 class KernelEntry(NamedTuple):
@@ -36,95 +66,28 @@ class KernelEntry(NamedTuple):
 
 
 def shared_memory(kernel: Function) -> Value:
-    return kernel.compute(POINTER, f"shared {kernel.name}")
+    """The address of a block's shared memory. `text` defines it, once its size is known."""
+    kernel.module.dialect = kernel.dialect = Nvvm()  # the kernel's body comes after this
+    return Value(kernel, POINTER, _SHARED)
 
 
 def text(module: llvm.Module, kernels: Mapping[str, KernelEntry]) -> str:
-    arrays = {name: f"[{each.shared_bytes} x i8]" for name, each in kernels.items() if each.shared_bytes}
-
-    def shared(match: re.Match[str]) -> str:
-        cast = f"{match[1]} = addrspacecast {arrays.get(match[2])} addrspace(3)* @{match[2]}_shared to ptr"
-        return cast if match[2] in arrays else ""
-
-    ir = re.sub(r"(%\w+) = shared (\w+)", shared, str(module))
-    helpers = llvm.Module()
-    for type in (F32, F64):
-        ir = re.sub(rf"= fneg ({type} \S+)", rf"= call {type} @llvm.fneg.{type.suffix}(\1)", ir)
-    for name, array in arrays.items():
-        helpers.globals[f"{name}_shared"] = (
-            f"internal addrspace(3) global {array} undef, align {VECTOR_BYTES}"
-        )
-    for name in dict.fromkeys(re.findall(r"@([\w.]+)\(", ir)):
-        if _define(helpers, name):
-            ir = re.sub(rf"^declare \S+ @{re.escape(name)}\(.*\n", "", ir, flags=re.MULTILINE)
-            ir = ir.replace(f"@{name}(", f"@{_helper_name(name)}(")
-    ir = "\n".join([*str(helpers).splitlines()[:-2], ir])
-    for pattern, replacement in _REWRITES:
-        ir = pattern.sub(replacement, ir)
-    ir = re.sub(r"\bptr\b", "i8*", _ACCESS.sub(_typed_access, ir))
-
-    def header(match: re.Match[str]) -> str:
-        parameters = (
-            each.replace("*", "* noalias readonly") if number in kernels[match[1]].read_only else each
-            for number, each in enumerate(match[2].split(", "))
-        )
-        return f"define void @{match[1]}({', '.join(parameters)})"
-
-    return re.sub(r"define  void @(\w+)\((.*)\)", header, ir) + _annotations(module, kernels)
-
-
-def _typed_access(match: re.Match[str]) -> str:
-    head, type, middle, pointer, rest = match.groups()
-    if "atomicrmw" in head:
-        type = rest.split()[1]
-    typed, before = f"%t{match.start()}", "" if "atomicrmw" in head else f"{type}{middle}"
-    return f"{typed} = bitcast ptr {pointer} to {type}*\n{head} {before}{type}* {typed}{rest}"
-
-
-def _annotations(module: llvm.Module, kernels: Collection[str]) -> str:
-    """Nodes 0 and 1 are the branch weights and the version."""
-    typed = [f"void ({', '.join(['i8*'] * len(module.functions[k].parameters))})* @{k}" for k in kernels]
-    nodes = [f'!{{{each}, !"kernel", i32 1, !"maxntidx", i32 {BLOCK}}}' for each in typed]
-    used = ", ".join(f"i8* bitcast ({each} to i8*)" for each in typed)
-    lines = [
-        f'@llvm.used = appending global [{len(typed)} x i8*] [{used}], section "llvm.metadata"',
-        f"!nvvm.annotations = !{{{', '.join(f'!{number + 2}' for number in range(len(nodes)))}}}",
-        *(f"!{number + 2} = {node}" for number, node in enumerate(nodes)),
+    """The module's IR, with the attributes, shared memory and metadata of its kernels."""
+    addresses = []
+    for name, (read_only, shared_bytes) in kernels.items():
+        kernel, array = module.functions[name], f"[{shared_bytes} x i8]"
+        kernel.attributes = dict.fromkeys(read_only, "noalias readonly")
+        if shared_bytes:
+            shared = f"{name}_shared"
+            module.globals[shared] = f"internal addrspace(3) global {array} undef, align {VECTOR_BYTES}"
+            kernel.prologue[_SHARED] = f"addrspacecast {array} addrspace(3)* @{shared} to i8*"
+        addresses.append(f"void ({', '.join(['i8*'] * len(kernel.parameters))})* @{name}")
+    # Metadata nodes 0 and 1 are the branch weights and the version.
+    nodes = {f"!{number}": address for number, address in enumerate(addresses, 2)}
+    used = ", ".join(f"i8* bitcast ({address} to i8*)" for address in addresses)
+    annotations = [
+        f'@llvm.used = appending global [{len(addresses)} x i8*] [{used}], section "llvm.metadata"',
+        f"!nvvm.annotations = !{{{', '.join(nodes)}}}",
+        *(f'{n} = !{{{each}, !"kernel", i32 1, !"maxntidx", i32 {BLOCK}}}' for n, each in nodes.items()),
     ]
-    return "\n" + "\n".join(lines) if kernels else ""
-
-
-def _helper_name(name: str) -> str:
-    return "gpu_" + name.replace(".", "_")
-
-
-def _define(helpers: llvm.Module, name: str) -> bool:
-    """Defines a stand-in for an intrinsic or a C function, if NVVM needs one."""
-    if name.removesuffix("f") in _LIBM:
-        stem, type = name.removesuffix("f"), F32 if name.endswith("f") else F64
-        function = helpers.function(_helper_name(name), type, [type] * _LIBM[stem])
-        # The float32 tangent of libdevice may be off by 4 ulp.
-        working = F64 if stem == "tan" else type
-        result = _libdevice(function, stem, [each.convert(working) for each in function.parameters])
-        function.return_(result.convert(type))
-        return True
-    match = re.fullmatch(r"llvm\.(\w+)\.([if])(\d+)", name)
-    if match is None or match[1] not in (*_LIBDEVICE, *_SIGNS, *_EXTREMA):
-        return False
-    stem, type = match[1], Type(_EXTREMA.get(match[1], "f")[0], int(match[3]))
-    arity = 3 if stem == "fma" else 2 if stem in ("copysign", *_EXTREMA) else 1
-    function = helpers.function(_helper_name(name), type, [type] * arity)
-    if stem in _EXTREMA:
-        a, b = function.parameters
-        function.return_(a.compare(_EXTREMA[stem][1], b).select(a, b))
-    elif stem in _SIGNS:
-        bits, sign = [to_bits(each) for each in function.parameters], 1 << type.bits - 1
-        result = bits[0] ^ sign if stem == "fneg" else bits[0] & ~sign
-        function.return_(from_bits(result | bits[1] & sign if stem == "copysign" else result))
-    else:
-        function.return_(_libdevice(function, stem, function.parameters))
-    return True
-
-
-def _libdevice(function: Function, stem: str, operands: list[Value]) -> Value:
-    return function.call(operands[0].type, f"__nv_{stem}{'f' * (operands[0].type == F32)}", *operands)
+    return "\n".join([str(module), *annotations]) if kernels else str(module)

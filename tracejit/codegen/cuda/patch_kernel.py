@@ -10,7 +10,7 @@ NAME = "patch"
 
 def ir() -> str:
     """It takes the target, the new bytes and their flags. Each thread has one byte, and needs a flag."""
-    module = llvm.Module()
+    module = llvm.Module(dialect.Nvvm())
     function = module.function(NAME, None, [POINTER] * 3, exported=True)
     target, contents, flags = function.parameters
     place = special_register(function, "ctaid") * BLOCK + special_register(function, "tid")

@@ -163,17 +163,10 @@ class Thread(Values):
             bits |= self._base(buffer).cast("ptrtoint", I64)
         return (bits & (VECTOR_BYTES - 1)).eq(0)
 
-    def _read(self, pointer: Value, type: Type, align: int) -> Value:
-        return self.function.compute(type, f"load {type}, {pointer}, align {align}")
-
-    def _write(self, buffer: Buffer, pointer: Value, value: Value, align: int) -> None:
-        self.written.add(buffer)
-        self.function.do(f"store {value}, {pointer}, align {align}")
-
     def load(self, access: Expr) -> Value:
         group, type = self.vectors.get(access, [access]), storage_type(access.dtype)
         align = min(alignment(group[0]), len(group) * access.dtype.itemsize)
-        lanes = _unpacked(self._read(self.pointer(group[0]), _carrier(type, len(group)), align), type)
+        lanes = _unpacked(self.pointer(group[0]).load(_carrier(type, len(group)), align), type)
         for other, lane in zip(group, lanes):
             if other is not access:
                 self.known[other] = from_storage(lane, other.dtype)
@@ -185,7 +178,8 @@ class Thread(Values):
             if (group := groups.get(target, [target]))[0] is target:
                 value = _packed([to_storage(stores[each]) for each in group])
                 align = min(alignment(target), len(group) * target.dtype.itemsize)
-                self._write(target.detail, self.pointer(target), value, align)
+                self.pointer(target).store(value, align)
+                self.written.add(target.detail)
 
     def element(self, buffer: Buffer, number: Value, type: Type) -> Value:
         return self._base(buffer).offset(number * (type.bits // 8))
@@ -193,17 +187,19 @@ class Thread(Values):
     def get(self, buffer: Buffer, number: Value, type: Type) -> Value:
         """An element of a plain array of scratch memory."""
         stored = Type("u", 8) if type == BOOL else type
-        value = self._read(self.element(buffer, number, stored), stored, stored.bits // 8)
+        value = self.element(buffer, number, stored).load(stored, stored.bits // 8)
         return value.ne(0) if type == BOOL else value
 
     def put(self, buffer: Buffer, number: Value, value: Value) -> None:
         value = to_storage(value)
-        self._write(buffer, self.element(buffer, number, value.type), value, value.type.bits // 8)
+        self.element(buffer, number, value.type).store(value, value.type.bits // 8)
+        self.written.add(buffer)
 
     def atomic(self, operation: str, buffer: Buffer, pointer: Value, value: Value) -> None:
         """Only on integers, where the order of the updates cannot matter."""
         self.written.add(buffer)
-        self.function.compute(value.type, f"atomicrmw {operation} {pointer}, {value} monotonic")
+        address = self.function.dialect.address(pointer, value.type)
+        self.function.compute(value.type, f"atomicrmw {operation} {address}, {value} monotonic")
 
     def barrier(self) -> None:
         self.function.call_void("llvm.nvvm.barrier0")
