@@ -11,6 +11,7 @@ from tracejit.hlo.module import (
     Op,
     post_order,
 )
+from tracejit.hlo.scope import Scope
 from tracejit.hlo.shape import ELEMENT_TYPES, Shape, ShapeError
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Kind",
     "Module",
     "Op",
+    "Scope",
     "Shape",
     "ShapeError",
     "Location",

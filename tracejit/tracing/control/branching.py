@@ -4,12 +4,10 @@ The program may be at one of several positions, as after `if done: break`. The e
 traced next, under the condition that the program is there, until it catches up with the others.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from tracejit import ops
 from tracejit.errors import Unsupported
@@ -20,26 +18,16 @@ from tracejit.rules.core import moves
 from tracejit.rules.core.traced_terms import Term
 from tracejit.tracing.control.heap_snapshots import fill
 from tracejit.tracing.control.merge import Join, Pair, ShapeChangedError
-from tracejit.tracing.control.regions import Paths, Region, without
+from tracejit.tracing.control.regions import Region, without
 from tracejit.tracing.python.bytecode import EMPTY
+from tracejit.tracing.python.frame import Branch, Frame
+from tracejit.tracing.python.frame_state import Paths
 from tracejit.tracing.python.kinds import Mixed, map_leaves
-from tracejit.tracing.safepoints.placement import NeverReturns
-
-if TYPE_CHECKING:
-    from tracejit.tracing.python.frame import Frame
+from tracejit.tracing.safepoints.placement import NeverReturns, Safepoints
 
 Work = Callable[[], Paths]
 # Joining two ways is slow, so it counts as this many steps. Splits count most, as they multiply.
 STEPS_PER_BRANCH, STEPS_PER_SPLIT = 50, 400
-
-
-class Branch(NamedTuple):
-    """A step's answer when the way on depends on the data."""
-
-    condition: Instruction
-    if_true: int
-    if_false: int
-    ends_loop: bool = False  # the iterator is dropped if it is false
 
 
 @dataclass(frozen=True)
@@ -73,7 +61,7 @@ def follow(frame: Frame, event: Branch | Mixed | None) -> None:
     order = Order(frame, frame.position - isinstance(event, Branch))
     paths = converge(frame, _diverge(frame, event, order, inf), order, inf)
     if not paths:
-        if frame.tracer.safepoints.has_endless_loop:
+        if frame.tracer.part(Safepoints).has_endless_loop:
             raise NeverReturns
         raise Unsupported("every way through a branch on data raises")
     frame.enter(*paths.popitem())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tracejit import ops
 from tracejit.rules import Abstract, Array, Number, Scalar
@@ -15,12 +15,9 @@ from tracejit.rules.core.intervals import interval, narrowed
 from tracejit.rules.core.partial_evaluation import constant_value
 from tracejit.rules.core.traced_terms import Term, emit, fail_if, select
 from tracejit.rules.scalars.python_arithmetic import as_term, whole_number
-from tracejit.tracing.lists.tapes import is_growing
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import model
 from tracejit.tracing.python.kinds import OpenRange, Text
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 Count = int | Number
 # No loop gets this far, and arithmetic on smaller bounds cannot overflow.
@@ -101,7 +98,7 @@ def _term(value: Any) -> Term:
 
 
 @model(range)
-def _range(tracer: Tracer, /, *bounds: Any) -> Any:
+def _range(tracer: Interpreter, /, *bounds: Any) -> Any:
     if not any(isinstance(x, Number | Scalar) and constant_value(x.value) is None for x in bounds):
         return tracer.native(
             range,
@@ -115,9 +112,7 @@ def _range(tracer: Tracer, /, *bounds: Any) -> Any:
     return OpenRange(*(x if isinstance(x, Number) else operator.index(x) for x in (start, stop, step)))
 
 
-def rows_of(tracer: Tracer, value: Any) -> CountedSequence | None:
-    if is_growing(value):
-        return tracer.lists.rows(value)
+def rows_of(tracer: Interpreter, value: Any) -> CountedSequence | None:
     rest = late(items_from, value)
     if type(value) is Array and value.shape:
         return CountedSequence(
@@ -162,7 +157,11 @@ def _element(start: Count, stop: Count, step: Count, position: Count) -> Count:
 
 
 def composed(
-    tracer: Tracer, callee: Any, parts: list[CountedSequence | None], args: list[Any], named: dict[str, Any]
+    tracer: Interpreter,
+    callee: Any,
+    parts: list[CountedSequence | None],
+    args: list[Any],
+    named: dict[str, Any],
 ) -> CountedSequence | None:
     """What `zip`, `enumerate`, `reversed` or `count` goes through. `parts` has each argument's rows."""
     if callee is itertools.count:

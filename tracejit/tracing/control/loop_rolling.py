@@ -4,12 +4,10 @@ A rolled loop is a do-while. Its body is traced from a state in which all that c
 which is found by joining the state before a trip with the one after, until they agree.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from contextlib import nullcontext
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit import ops
 from tracejit.errors import Unsupported
@@ -24,11 +22,12 @@ from tracejit.tracing.control.branching import Order, identity, only_at, run_to,
 from tracejit.tracing.control.counted_iterators import CountedSequence, Counter
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
 from tracejit.tracing.control.merge import Join, ShapeChangedError
-from tracejit.tracing.control.regions import Changes, Outcome, Paths, Region, any_of, without
+from tracejit.tracing.control.regions import Changes, Outcome, Region, any_of, without
+from tracejit.tracing.effects.error_state import ErrorState
+from tracejit.tracing.python.frame import Frame
+from tracejit.tracing.python.frame_state import Paths
 from tracejit.tracing.python.kinds import Mixed
-
-if TYPE_CHECKING:
-    from tracejit.tracing.python.frame import Frame
+from tracejit.tracing.safepoints.placement import Safepoints
 
 # Short loops are unrolled so that their trips fuse: this many trips, or this many operations in all.
 MAX_SHORT_TRIPS, MAX_SHORT_OPERATIONS = 4, 200
@@ -100,7 +99,7 @@ class LoopRoller:
         if self.refusal is not None:
             self._prepare_unrolling(self.refusal)
         if self.trips and self.frame.is_users:
-            self.tracer.safepoints.between_unrolled_trips(self.first_watch)
+            self.tracer.part(Safepoints).between_unrolled_trips(self.first_watch)
         self.trips += 1
         return self.trip()
 
@@ -142,16 +141,15 @@ class LoopRoller:
 
     def _roll(self, period: int, mixes: bool) -> Paths:
         frame, tracer = self.frame, self.tracer
-        (start,), operations, rolled = frame.here(complete=True).values(), tracer.operations, tracer.rolled
+        (start,) = frame.here(complete=True).values()
         region = Region(frame, frame.here())
         self.old = self.old or region.start
         try:
             with tracer.outside.watching():
                 return _Roller(self, region, period, mixes).roll()
         except (Unsupported, _ShortError) as stop:
-            region.rewind()
+            region.rewind(is_kept=False)
             frame.enter(self.head, start)
-            tracer.operations, tracer.rolled = operations, rolled
             if type(stop) is ShapeChangedError and region.lets_grow(stop.container):
                 return self._roll_growing(stop, period, mixes)
             raise
@@ -214,7 +212,7 @@ class _Roller:
             before = region.outcome(state.paths)
             self.first_watch, self.first_exit = (
                 len(tracer.outside.watches),
-                len(tracer.safepoints.skipped_exits),
+                len(tracer.skipped_exits),
             )
             after = region.run(lambda: self._trips(state.paths))._replace(born=range(region.serial, 1 << 62))  # noqa: B023
             region.rewind()
@@ -252,7 +250,9 @@ class _Roller:
             self.most_trips * max(operations, 1) <= MAX_SHORT_OPERATIONS
             and self.tracer.rolled == rolled
             and not loop.has_grown
-            and not self.tracer.errors.is_watching  # the checks would keep every trip's arrays alive
+            and not self.tracer.part(
+                ErrorState
+            ).is_watching  # the checks would keep every trip's arrays alive
         )
         return is_known and has_one_exit and cheap
 
@@ -315,7 +315,7 @@ class _Roller:
             if value is not None and value not in holders and self._varies(value):
                 holders[value] = holder = self._placeholder(zeros_like(value))
                 following[holder] = value
-        is_long = tracer.safepoints.are_wanted and self._is_long(following)
+        is_long = tracer.part(Safepoints).are_wanted and self._is_long(following)
         token = self._add_safepoint(following, before, going_on, not exits.paths) if is_long else None
         if not exits.paths and not (token if is_endless else after.failure):
             raise Unsupported("a loop that never ends cannot be compiled")
@@ -333,11 +333,11 @@ class _Roller:
             assert failed is not None
             tracer.fail_if(results[failed])
         if is_long:  # even without a safepoint, it has to come before the later ones
-            chain = tracer.safepoints.chain.token
+            chain = tracer.part(Safepoints).chain.token
             chain.replace(ops.or_(chain.value, results[token or running]))
         tracer.rolled += 1
         tracer.has_uncounted_loop |= not self._is_counted
-        tracer.safepoints.has_endless_loop = is_endless
+        tracer.part(Safepoints).has_endless_loop = is_endless
         return {} if is_endless else changes.paths
 
     def _inside(self, roots: Iterable[Instruction]) -> list[Instruction]:
@@ -355,10 +355,10 @@ class _Roller:
     ) -> Instruction | None:
         """Gives the placeholder for its token, if the loop needs one."""
         tracer, outside = self.tracer, self.tracer.outside
-        first_token = tracer.safepoints.chain.token.value
+        first_token = tracer.part(Safepoints).chain.token.value
         watches, skipped = (
             outside.watches[self.first_watch :],
-            tracer.safepoints.skipped_exits[self.first_exit :],
+            tracer.skipped_exits[self.first_exit :],
         )
         awaits_flag = bool(watches) if is_endless else bool(skipped) and any(x.is_flag for x in watches)
         self.region.restore(head)
@@ -372,7 +372,7 @@ class _Roller:
                 raise _OwnFlagError
             values = {storage.value for storage in arrays}
             rereads = is_filled or reads_flags(self._inside([going_on]), values, self.initial)
-            make = tracer.safepoints.at_head(awaits_flag, rereads)
+            make = tracer.part(Safepoints).at_head(awaits_flag, rereads)
         finally:
             self.region.rewind()
         if make is None:

@@ -30,11 +30,12 @@ from tracejit.rules.core.views import AffineView
 from tracejit.tracing.control import carried_padding
 from tracejit.tracing.control.counted_iterators import Counter
 from tracejit.tracing.control.heap_snapshots import Items, blank, fill, is_instance
-from tracejit.tracing.control.regions import Changes, Outcome, Path, Region
+from tracejit.tracing.control.regions import Changes, Outcome, Region
 from tracejit.tracing.lists.tapes import Tail, mark_of
 from tracejit.tracing.outside.guard_script import same
 from tracejit.tracing.outside.reads import ABSENT
 from tracejit.tracing.python.bytecode import EMPTY
+from tracejit.tracing.python.frame_state import Path
 from tracejit.tracing.python.kinds import ATOMS, Mixed, parts
 
 # None stands for a value that does not matter, as that side never gets here.
@@ -243,7 +244,7 @@ class Join:
 
     def _is_movable(self, storage: Storage) -> bool:
         storage = storage.marked or storage
-        is_own = storage.parameter is None and storage.serial > self.region.frame.serial
+        is_own = storage.parameter is None and self.region.frame.scope.contains(storage)
         if storage.lender and not (self.is_loop_head and storage.serial > self.region.serial):
             return False
         return is_own and id(storage) not in self.fixed

@@ -4,28 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tracejit import ops
 from tracejit.hlo import Instruction
 from tracejit.hlo.module import next_serial
 from tracejit.rules.core.abstract_values import Storage
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot, Items, fill
-
-if TYPE_CHECKING:
-    from tracejit.tracing.python.frame import Frame
-
-
-class Path(NamedTuple):
-    """A frame's state at some position, and whether the program is there. None is always."""
-
-    stack: tuple[Any, ...]
-    variables: tuple[Any, ...]
-    when: Instruction | None = None
-
-
-# By position. The program is at exactly one of them, unless it has failed.
-Paths = dict[int, Path]
+from tracejit.tracing.lists.growing import Lists
+from tracejit.tracing.python.frame import Frame
+from tracejit.tracing.python.frame_state import Path, Paths
 
 
 class Outcome(NamedTuple):
@@ -61,7 +49,7 @@ class Region:
         """`shares_stack` says that each run of it may use even the loops' own iterators."""
         self.frame, self.tracer, self.shares_stack = frame, frame.tracer, shares_stack
         self.serial = next_serial()
-        self._writes, self._failures = len(self.tracer.writes), len(self.tracer.failures)
+        self.checkpoint = self.tracer.checkpoint()
         self._start_paths = paths
         self.start = self._survey(paths)
 
@@ -89,7 +77,9 @@ class Region:
 
     def lets_grow(self, container: Any) -> bool:
         """Whether this is a list from before the region, whose further items now go on a tape."""
-        return any(old is container for old in self.old_containers()) and self.tracer.lists.begin(container)
+        return any(old is container for old in self.old_containers()) and self.tracer.part(Lists).begin(
+            container
+        )
 
     def anew(self) -> Region:
         return Region(self.frame, self._start_paths, self.shares_stack)
@@ -102,7 +92,6 @@ class Region:
         own = {} if self.shares_stack else self.frame.loop_iterators
         variables += [[value for value in path.stack if id(value) not in own] for path in waiting.values()]
         variables += [frame.variables for frame in tracer.frames if frame is not self.frame]
-        handling = tracer.handling
         # A loop's own iterator is only on the stack, and a path that leaves the loop never uses it again.
         shared = [*map(tuple, variables), *(mirror.copy for mirror in tracer.outside.mirrors.values())]
         has_iterators = bool(self.start.iterators)
@@ -120,22 +109,17 @@ class Region:
         finally:
             self.frame.guards -= 1
             tracer.guarded_iterators.pop()
-            tracer.handling = handling
         return self.outcome(paths, first)
 
     def outcome(self, paths: Paths, first: int | None = None) -> Outcome:
         tracer = self.tracer
-        written = {storage: storage.value for storage, _ in tracer.writes[self._writes :]}
+        written = {storage: storage.value for storage, _ in tracer.writes[self.checkpoint.writes :]}
         born = range(self.serial if first is None else first, next_serial())
-        failure = any_of(tracer.failures[self._failures :])
+        failure = any_of(tracer.failures[self.checkpoint.failures :])
         return Outcome(paths, self._survey(paths, self.old_containers()), written, born, failure)
 
-    def rewind(self) -> None:
-        tracer = self.tracer
-        while len(tracer.writes) > self._writes:
-            storage, value = tracer.writes.pop()
-            storage.value = value
-        del tracer.failures[self._failures :]
+    def rewind(self, is_kept: bool = True) -> None:
+        self.tracer.rollback(self.checkpoint, is_kept)
         self._fill((container, self.start.items(container)) for container in self.old_containers())
 
     def apply(self, changes: Changes) -> None:

@@ -3,14 +3,12 @@
 The program takes the results as parameters. If it then refuses the call, the generators are put back.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import operator
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator, RandomState
@@ -18,12 +16,11 @@ from numpy.random import Generator, RandomState
 from tracejit.errors import Unsupported
 from tracejit.rules import Array, concrete
 from tracejit.tracing.effects import random_inline
+from tracejit.tracing.effects.chains import Effects
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.outside.scalar_guards import Evaluated
 from tracejit.tracing.python.kinds import Raised, Split, describe, type_of
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 # All of a call's draws are held at once, where the plain function would drop each in turn.
 MAX_EARLIER_BYTES = 2**27
@@ -48,16 +45,17 @@ class _ComputedError(Unsupported):
 
 
 class Draws:
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Interpreter) -> None:
         self._tracer = tracer
         self._script = tracer.outside.script
         self._calls: dict[str, str] = {}  # a variable -> the expression that gives it
         self.generators: dict[str, None] = {}
+        self.follows_safepoint = False  # where CPython may take over, and would draw again
         self._bytes = 0
         self._arguments_vary = False  # so that a later draw may raise, or have another shape
 
     def __bool__(self) -> bool:
-        return bool(self._calls or self._tracer.effects.draws)
+        return bool(self._calls or self._tracer.part(Effects).draws)
 
     def lines(self, may_be_refused: bool) -> tuple[list[str], list[str]]:
         """The lines that make the draws, and those that undo them."""
@@ -74,12 +72,12 @@ class Draws:
     def draw(self, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Once the program has made a draw it makes all later ones, as generators may share a stream."""
         tracer = self._tracer
-        is_too_late = tracer.guarded_iterators or tracer.effects.draws or tracer.safepoints
+        is_too_late = tracer.guarded_iterators or tracer.part(Effects).draws or self.follows_safepoint
         if not (is_too_late or self._bytes > MAX_EARLIER_BYTES):
             with contextlib.suppress(_ComputedError):
                 return self.make(method, generator, *args, **kwargs)
         scratch = _scratch(type(generator) is RandomState)
-        return random_inline.draw(tracer, method, self._name(generator), scratch, *args, **kwargs)
+        return random_inline.draw(tracer, method, self._name(generator), scratch, *args, **kwargs)  # type: ignore[arg-type, unused-ignore]
 
     def _name(self, generator: Any) -> str:
         name, _ = self._tracer.outside.origin(generator)
@@ -140,37 +138,37 @@ def _scratch(legacy: bool) -> Any:
         if not name.startswith("_") and name not in _NOT_DRAWS
     )
 )
-def _draw(tracer: Tracer, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _draw(tracer: Interpreter, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(generator) not in (Generator, RandomState):
         raise Unsupported(f"drawing from a {type_of(generator).__name__} cannot be compiled")
     if method.__name__ == "shuffle":
         return _shuffle(tracer, generator, *args, **kwargs)
-    return tracer.draws.draw(method, generator, *args, **kwargs)
+    return tracer.part(Draws).draw(method, generator, *args, **kwargs)
 
 
-def _shuffle(tracer: Tracer, generator: Any, /, x: Any, *args: Any, **kwargs: Any) -> None:
+def _shuffle(tracer: Interpreter, generator: Any, /, x: Any, *args: Any, **kwargs: Any) -> None:
     """Shuffling makes the same draws as a permutation of the positions does."""
     if not (isinstance(x, Array) and x.ndim and x.size and x.writeable) or args or kwargs:
         raise Unsupported("shuffle is compiled only for the first axis of an array with elements")
-    order = tracer.draws.draw(type(generator).permutation, generator, len(x))
+    order = tracer.part(Draws).draw(type(generator).permutation, generator, len(x))
     tracer.call(operator.setitem, x, ..., tracer.call(operator.getitem, x, order))
 
 
 @model(np.random.seed)
-def _seed(tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+def _seed(tracer: Interpreter, /, *args: Any, **kwargs: Any) -> Any:
     shared = tracer.outside.known(vars(np.random.mtrand)["_rand"], unchanging=True)
     return tracer.call(RandomState.seed, shared, *args, **kwargs)
 
 
 @family(np.random.default_rng, RandomState)
-def _new_generator(tracer: Tracer, function: Any, /, seed: Any = None) -> Any:
+def _new_generator(tracer: Interpreter, function: Any, /, seed: Any = None) -> Any:
     if function is np.random.default_rng and type(seed) is Generator:
         return seed
-    return tracer.draws.make(function, None, seed)
+    return tracer.part(Draws).make(function, None, seed)
 
 
 @family(time.time, time.monotonic, time.perf_counter)
-def _clock(tracer: Tracer, function: Any, /) -> Any:
-    if tracer.operations or tracer.draws:
+def _clock(tracer: Interpreter, function: Any, /) -> Any:
+    if tracer.operations or tracer.part(Draws):
         raise Unsupported(f"{describe(function)} after array operations cannot be compiled")
-    return tracer.draws.make(function, None)
+    return tracer.part(Draws).make(function, None)

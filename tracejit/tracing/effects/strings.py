@@ -1,23 +1,20 @@
 """Strings and `print`. A string made from run-time values is put together after the program has run."""
 
-from __future__ import annotations
-
 import io
 import math
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Array, Number, Scalar
+from tracejit.tracing.effects.printing import Printing
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.python.kinds import CONTAINERS, Text, map_leaves, type_of
 from tracejit.tracing.python.object_model import load, special
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 
 def _example(value: Any) -> Any:
@@ -32,7 +29,7 @@ def _example(value: Any) -> Any:
     return "" if type(value) is Text else value
 
 
-def make(tracer: Tracer, function: Callable[..., str], /, *args: Any, **kwargs: Any) -> str | Text:
+def make(tracer: Interpreter, function: Callable[..., str], /, *args: Any, **kwargs: Any) -> str | Text:
     """Call a function that makes a string: now if its arguments are known, and else after the run."""
     late = Array | Scalar | Number | Text
     if not any(isinstance(leaf, late) for leaf in tracer.leaves((args, kwargs))):
@@ -53,7 +50,7 @@ def make(tracer: Tracer, function: Callable[..., str], /, *args: Any, **kwargs: 
 
 
 @family(str, repr, ascii)
-def _convert(tracer: Tracer, function: Any, value: Any = "", /) -> Any:
+def _convert(tracer: Interpreter, function: Any, value: Any = "", /) -> Any:
     if function is str and type_of(value) is str:
         return value
     name = "__repr__"
@@ -68,7 +65,7 @@ def _convert(tracer: Tracer, function: Any, value: Any = "", /) -> Any:
     return make(tracer, function, value)
 
 
-def _convert_error(tracer: Tracer, function: Any, error: BaseException) -> Any:
+def _convert_error(tracer: Interpreter, function: Any, error: BaseException) -> Any:
     tracer.require_verbatim(error)
     cls = type(error)
     method = tracer.outside.lookup(cls, "__str__" if function is str else "__repr__")
@@ -78,7 +75,7 @@ def _convert_error(tracer: Tracer, function: Any, error: BaseException) -> Any:
 
 
 @model(format)
-def _format(tracer: Tracer, value: Any, specification: Any = "", /) -> Any:
+def _format(tracer: Interpreter, value: Any, specification: Any = "", /) -> Any:
     specification = tracer.plain(specification)
     if method := special(tracer, value, "__format__"):
         return _checked(tracer.call(method, specification))
@@ -94,18 +91,24 @@ def _checked(string: Any) -> Any:
 
 
 @model(str.format)
-def _fill(tracer: Tracer, template: str, /, *args: Any, **kwargs: Any) -> Any:
+def _fill(tracer: Interpreter, template: str, /, *args: Any, **kwargs: Any) -> Any:
     return make(tracer, str.format, template, *args, **kwargs)
 
 
 @model(str.join)
-def _join(tracer: Tracer, separator: str, items: Any, /) -> Any:
+def _join(tracer: Interpreter, separator: str, items: Any, /) -> Any:
     return make(tracer, str.join, separator, tracer.call(tuple, items))
 
 
 @model(print)
 def _print(
-    tracer: Tracer, /, *values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: Any = False
+    tracer: Interpreter,
+    /,
+    *values: Any,
+    sep: Any = None,
+    end: Any = None,
+    file: Any = None,
+    flush: Any = False,
 ) -> None:
     # Any other file might run Python code that expects to see the effects in their order.
     if file is not None and not (isinstance(file, io.IOBase) and tracer.outside.place(file)):
@@ -113,4 +116,4 @@ def _print(
     options = {"sep": sep, "end": end, "flush": flush}
     print(**tracer.plain(options), file=io.StringIO())  # checks the options
     strings = tuple(tracer.call(str, value) for value in values)
-    tracer.printing.add(strings, tracer.plain(options), file)
+    tracer.part(Printing).add(strings, tracer.plain(options), file)

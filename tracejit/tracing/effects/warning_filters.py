@@ -1,13 +1,11 @@
 """Warning filters, around the function and inside it, and log records. Compiled code emits neither."""
 
-from __future__ import annotations
-
 import logging
 import re
 import warnings
 from collections.abc import Iterable, Sequence
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +13,9 @@ from tracejit import ops
 from tracejit.errors import Unsupported, Warns
 from tracejit.ops.host.local_warnings import Filter
 from tracejit.rules.core.context import Errors
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.python.object_model import instance_dict
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 _ACTIONS = ("error", "ignore", "always", "default", "module", "once")
 _CAUSES = {
@@ -75,7 +71,7 @@ class Block:
         pass
 
 
-def managers(tracer: Tracer) -> list[Any]:
+def managers(tracer: Interpreter) -> list[Any]:
     """Those whose `with` has not ended. It keeps their `__exit__` on the stack for as long as it lasts."""
     frames = [*tracer.frames, *(frame for frame in tracer.generators if not frame.finished)]
     return managers_on(value for frame in dict.fromkeys(frames) for value in frame.stack)
@@ -86,13 +82,13 @@ def managers_on(stack: Iterable[Any]) -> list[Any]:
     return [method.__self__ for method in methods if getattr(method.__func__, "__name__", "") == "__exit__"]
 
 
-def entered(tracer: Tracer, manager: Any) -> Any:
+def entered(tracer: Interpreter, manager: Any) -> Any:
     if not any(each is manager for each in managers(tracer)):
         raise Unsupported("entering np.errstate or catch_warnings without `with` cannot be compiled")
     return manager
 
 
-def blocks(tracer: Tracer) -> list[Block]:
+def blocks(tracer: Interpreter) -> list[Block]:
     """The outermost comes first."""
     if not tracer.filter_blocks:
         return []
@@ -100,14 +96,14 @@ def blocks(tracer: Tracer) -> list[Block]:
     return [block for block in tracer.filter_blocks if id(block) in around]
 
 
-def added(tracer: Tracer) -> tuple[tuple[Filter, ...], tuple[Filter, ...]]:
+def added(tracer: Interpreter) -> tuple[tuple[Filter, ...], tuple[Filter, ...]]:
     """The function's own filters: those before the caller's, and those after them."""
     around = blocks(tracer)
     front = tuple(entry for block in reversed(around) for entry in block.front)
     return front, tuple(entry for block in around for entry in block.back)
 
 
-def ignores(tracer: Tracer, text: str) -> bool:
+def ignores(tracer: Interpreter, text: str) -> bool:
     own = [entry for entry in added(tracer)[0] if issubclass(RuntimeWarning, entry[2])]
     is_ignored = not _is_asked_for([*own, ("default", None, Warning, None, 0)], text)
     tracer.may_warn |= not is_ignored
@@ -136,7 +132,7 @@ def _detailed(
     return (action, patterns[0], category, patterns[1], lineno), bool(append)
 
 
-def _add(tracer: Tracer, block: Block, entry: Filter, goes_last: bool) -> None:
+def _add(tracer: Interpreter, block: Block, entry: Filter, goes_last: bool) -> None:
     if block.depth != len(tracer.guarded_iterators):
         if entry[0] != "ignore":
             tracer.require_unconditional("adding a warning filter")
@@ -147,7 +143,7 @@ def _add(tracer: Tracer, block: Block, entry: Filter, goes_last: bool) -> None:
 
 
 @model(warnings.catch_warnings)
-def _catch_warnings(tracer: Tracer, /, *, action: Any = None, **options: Any) -> Block:
+def _catch_warnings(tracer: Interpreter, /, *, action: Any = None, **options: Any) -> Block:
     if options.keys() - {"category", "lineno", "append"}:
         raise Unsupported("recording warnings cannot be compiled")
     block = Block(len(tracer.guarded_iterators))
@@ -157,12 +153,12 @@ def _catch_warnings(tracer: Tracer, /, *, action: Any = None, **options: Any) ->
 
 
 @model(Block.__enter__)
-def _enter(tracer: Tracer, block: Block, /) -> None:
+def _enter(tracer: Interpreter, block: Block, /) -> None:
     tracer.filter_blocks.append(entered(tracer, block))
 
 
 @family(warnings.simplefilter, warnings.filterwarnings)
-def _add_filter(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> None:
+def _add_filter(tracer: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> None:
     if not (around := blocks(tracer)):
         raise Unsupported("a warning filter is compiled only inside `with warnings.catch_warnings()`")
     make = _simple if function is warnings.simplefilter else _detailed
@@ -170,7 +166,7 @@ def _add_filter(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> 
 
 
 @model(warnings.warn)
-def _warn(tracer: Tracer, /, *args: Any, **kwargs: Any) -> None:
+def _warn(tracer: Interpreter, /, *args: Any, **kwargs: Any) -> None:
     """A call whose data lead here runs as plain NumPy, which gives the warning."""
     if not tracer.guarded_iterators:
         raise Warns("a warning that does not depend on the data cannot be compiled")
@@ -179,7 +175,7 @@ def _warn(tracer: Tracer, /, *args: Any, **kwargs: Any) -> None:
 
 
 @model(logging.Logger.isEnabledFor)
-def _is_enabled(tracer: Tracer, logger: logging.Logger, level: Any) -> bool:
+def _is_enabled(tracer: Interpreter, logger: logging.Logger, level: Any) -> bool:
     if tracer.outside.place(logger) is None or instance_dict(tracer, logger):  # which holds what was stored
         raise Unsupported("using a logger that the function has made or changed cannot be compiled")
     tracer.outside.pin(logger)

@@ -1,26 +1,22 @@
 """`copy.copy` and `copy.deepcopy`, of arrays, containers and objects that leave copying to Python."""
 
-from __future__ import annotations
-
 import copy
 import copyreg
 import enum
 from collections import defaultdict, deque
 from types import BuiltinFunctionType, FunctionType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Number, Scalar
 from tracejit.tracing.control.heap_snapshots import blank, is_instance
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import model
 from tracejit.tracing.outside.reads import ABSENT
 from tracejit.tracing.python import object_model
 from tracejit.tracing.python.kinds import MAPPINGS, Text, definite, is_atom, type_of
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 _SHARED = Number | Scalar | Text | type | FunctionType | BuiltinFunctionType | enum.Enum
 _HOOKS = (
@@ -30,7 +26,7 @@ _HOOKS = (
 
 
 class _Copier:
-    def __init__(self, tracer: Tracer, deep: bool) -> None:
+    def __init__(self, tracer: Interpreter, deep: bool) -> None:
         self.tracer, self.deep = tracer, deep
         self.hook = "__deepcopy__" if deep else "__copy__"
         self.copies: dict[int, tuple[Any, Any]] = {}  # by the original's id: it, and its copy
@@ -86,12 +82,12 @@ class _Copier:
 
 
 @model(copy.copy)
-def _copy(tracer: Tracer, x: Any) -> Any:
+def _copy(tracer: Interpreter, x: Any) -> Any:
     return _Copier(tracer, deep=False).copy(x)
 
 
 @model(copy.deepcopy)
-def _deep_copy(tracer: Tracer, x: Any) -> Any:
+def _deep_copy(tracer: Interpreter, x: Any) -> Any:
     copier = _Copier(tracer, deep=True)
     result = copier.copy(x)
     # An object that is met twice is copied once, so other calls must have these as distinct as they are now.

@@ -4,27 +4,25 @@ That happens among the guards, ahead of all the call's effects, so a miss must n
 It happens only once it is certain that the plain function would ask too.
 """
 
-from __future__ import annotations
-
 import contextvars
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.errors import Unsupported
 from tracejit.rules import CURRENT, ShapedArray
 from tracejit.rules.float_errors.watching import raising
+from tracejit.tracing.effects.chains import Effects
+from tracejit.tracing.effects.random_before import Draws
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.outside.parameter_layouts import guard_layouts, layouts_of
 from tracejit.tracing.outside.reads import Mirror, Outside
 from tracejit.tracing.python.kinds import describe
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 # What these packages put behind `lru_cache` is pure.
 _TRUSTED_PACKAGES = ("numpy", "scipy", "skimage")
 
 
-def call_memoised(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_memoised(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     def known(value: Any) -> Any:
         if isinstance(value, ModuleType) and tracer.outside.place(value):
             return value
@@ -50,7 +48,7 @@ def call_memoised(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> 
     return tracer.outside.read_call(callee, args, kwargs, result)
 
 
-def _reads_data(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _reads_data(tracer: Interpreter, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether it matters when the cache is filled. A function with effects is refused."""
     trial = type(tracer)(Outside({}))
     trial.pure_calls = tracer.pure_calls
@@ -61,7 +59,7 @@ def _reads_data(tracer: Tracer, callee: Any, args: tuple[Any, ...], kwargs: dict
     return trial.outside.has_read_data()
 
 
-def has_effects(tracer: Tracer) -> bool:
-    outside = tracer.outside
-    effects = tracer.prints or tracer.effects or tracer.draws or outside.stores or outside.boundary.written
-    return bool(effects) or any(map(Mirror.is_changed, outside.mirrors.values()))
+def has_effects(tracer: Interpreter) -> bool:
+    outside, effects, draws = tracer.outside, tracer.part(Effects), tracer.part(Draws)
+    has_stored = outside.stores or any(map(Mirror.is_changed, outside.mirrors.values()))
+    return bool(tracer.prints or effects or draws or has_stored or outside.boundary.written)

@@ -3,12 +3,10 @@
 Which functions pass the type on is irregular, so NumPy is asked, with stand-ins for the arguments.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +17,9 @@ from tracejit.rules import Abstract, Array, BoundRule
 from tracejit.rules.bounded.bounded_array import data_of
 from tracejit.rules.core.arguments import stand_in
 from tracejit.rules.core.partial_evaluation import static
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import model
 from tracejit.tracing.python.kinds import C_METHODS, describe
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 _PLAIN_RESULTS = frozenset(map(id, (*vars(operator).values(), abs, divmod, pow)))
 
@@ -52,7 +48,7 @@ def method_of(owner: Any, name: str) -> Any:
 
 
 @model(np.memmap.flush)
-def _flush(tracer: Tracer, array: Array, /) -> None:
+def _flush(tracer: Interpreter, array: Array, /) -> None:
     if array.storage.parameter is not None:
         tracer.outside.flushed[tracer.outside.maps[array.storage.parameter.attrs["number"]]] = None
 
@@ -76,7 +72,9 @@ def _is_array(value: Any) -> bool:
     return isinstance(data_of(value), Array)
 
 
-def typed(tracer: Tracer, result: Any, callee: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def typed(
+    tracer: Interpreter, result: Any, callee: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
     """A rule's result, with the types that it has when some of the arguments are memmaps."""
     if not tracer.outside.maps or not _arrays(result):
         return result

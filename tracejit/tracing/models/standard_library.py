@@ -4,8 +4,6 @@ Most are run for real, once each argument is in a form that keeps the user's cod
 behind the tracer's back. A C callee that is listed neither here nor in the rules ends the trace.
 """
 
-from __future__ import annotations
-
 import abc
 import cmath
 import functools
@@ -17,12 +15,13 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType, GeneratorType, GenericAlias, SimpleNamespace, UnionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, BoundRule, find_rule
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models import copying  # noqa: F401 (`copying` registers its models)
 from tracejit.tracing.models.lru_caches import call_memoised
 from tracejit.tracing.models.memmaps import is_mapped
@@ -45,10 +44,7 @@ from tracejit.tracing.python.kinds import (
 )
 from tracejit.tracing.python.operator_dispatch import iterate, iterate_all, position, truth
 
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
-
-Conversion = Callable[["Tracer", Any], Any]
+Conversion = Callable[[Interpreter, Any], Any]
 
 # Pure when all their arguments are known.
 PURE = {
@@ -60,7 +56,7 @@ PURE = {
 }
 
 
-def call_in_c(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_in_c(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call C code that has neither a model nor a rule."""
     owner = callee.__objclass__ if isinstance(callee, C_METHODS) else None
     if owner is not None and issubclass(owner, BaseException) and callee.__name__ == "__init__":
@@ -83,41 +79,41 @@ def _is_method_of_atom(callee: Any) -> bool:
 # How an argument is handed to C code.
 
 
-def _kept(tracer: Tracer, value: Any) -> Any:
+def _kept(tracer: Interpreter, value: Any) -> Any:
     return value
 
 
-def _opened(tracer: Tracer, value: Any) -> Any:
+def _opened(tracer: Interpreter, value: Any) -> Any:
     return tracer.opened(value)
 
 
-def _unread(tracer: Tracer, value: Any) -> Any:
+def _unread(tracer: Interpreter, value: Any) -> Any:
     return tracer.unread(value)
 
 
-def _plain(tracer: Tracer, value: Any) -> Any:
+def _plain(tracer: Interpreter, value: Any) -> Any:
     return tracer.plain(value)
 
 
-def _builtin_class(tracer: Tracer, cls: Any) -> Any:
+def _builtin_class(tracer: Interpreter, cls: Any) -> Any:
     if not is_builtin(cls):
         raise Unsupported(f"making a {cls.__name__} cannot be compiled")
     return cls
 
 
-def _key(tracer: Tracer, value: Any) -> Any:
+def _key(tracer: Interpreter, value: Any) -> Any:
     return tracer.key(value)
 
 
-def _keys(tracer: Tracer, values: Any) -> Any:
+def _keys(tracer: Interpreter, values: Any) -> Any:
     return map(tracer.key, iterate(tracer, values))
 
 
-def _traced(tracer: Tracer, function: Any) -> Any:
+def _traced(tracer: Interpreter, function: Any) -> Any:
     return functools.partial(tracer.call_back, function)
 
 
-def _predicate(tracer: Tracer, function: Any) -> Any:
+def _predicate(tracer: Interpreter, function: Any) -> Any:
     test = _traced(tracer, bool if function is None else function)
     return lambda value: tracer.call_back(operator.truth, test(value))
 
@@ -126,7 +122,7 @@ def _runs_in_c(conversions: tuple[Conversion, ...], *callees: Any) -> None:
     """The last conversion goes for all further positional arguments. Keywords must be known."""
 
     @family(*callees)
-    def run(tracer: Tracer, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         each = itertools.chain(conversions, itertools.repeat(conversions[-1]))
         converted = [convert(tracer, value) for convert, value in zip(each, args)]
         return tracer.native(callee, *converted, **(kwargs and tracer.plain(kwargs)))
@@ -182,47 +178,47 @@ model(operator.call)(lambda tracer, /, *args, **kwargs: tracer.call(*args, **kwa
 
 
 @model(tuple)
-def _tuple(tracer: Tracer, items: Any = (), /) -> tuple[Any, ...]:
+def _tuple(tracer: Interpreter, items: Any = (), /) -> tuple[Any, ...]:
     return items if type(items) is tuple else tracer.native(tuple, iterate_all(tracer, items))
 
 
 @model(tuple.__new__)
-def _new_tuple(tracer: Tracer, cls: Any, items: Any = (), /) -> Any:
+def _new_tuple(tracer: Interpreter, cls: Any, items: Any = (), /) -> Any:
     require_transparent(tracer.outside.script, cls)
     return tuple.__new__(cls, _tuple(tracer, items))
 
 
 @family(dict, OrderedDict)
-def _dict(tracer: Tracer, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _dict(tracer: Interpreter, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     mapping = cls()
     tracer.call(prelude.update, mapping, *args, **kwargs)
     return mapping
 
 
 @model(defaultdict)
-def _default_dict(tracer: Tracer, factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+def _default_dict(tracer: Interpreter, factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
     return defaultdict(factory, _dict(tracer, dict, *args, **kwargs))
 
 
 @family(list.extend, deque.extend)
-def _extend(tracer: Tracer, method: Any, items: Any, more: Any, /) -> None:
+def _extend(tracer: Interpreter, method: Any, items: Any, more: Any, /) -> None:
     more = _tuple(tracer, more) if more is items else iterate_all(tracer, more)
     tracer.native(method, tracer.unread(items), more)
 
 
 @model(dict.get)
-def _get(tracer: Tracer, mapping: Any, key: Any, default: Any = None, /) -> Any:
+def _get(tracer: Interpreter, mapping: Any, key: Any, default: Any = None, /) -> Any:
     item = tracer.outside.item(tracer.unread(mapping), tracer.key(key))
     return default if item is ABSENT else item
 
 
 @model(vars(itertools.chain)["from_iterable"])
-def _chain(tracer: Tracer, cls: Any, groups: Any, /) -> Any:
+def _chain(tracer: Interpreter, cls: Any, groups: Any, /) -> Any:
     return itertools.chain.from_iterable(iterate(tracer, group) for group in iterate(tracer, groups))
 
 
 @model(sorted)
-def _sorted(tracer: Tracer, values: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+def _sorted(tracer: Interpreter, values: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     def compare(first: Any, second: Any) -> int:
         return -truth(tracer, tracer.call(operator.lt, first[0], second[0]))  # sorting asks only for `<`
 
@@ -242,7 +238,7 @@ _REDUCTIONS: dict[Any, Callable[..., Any]] = {
 _REAL = int, float, np.integer, np.floating, np.bool_
 
 
-def _in_one_go(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _in_one_go(tracer: Interpreter, function: Any, values: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Reduce an array or a sequence of known numbers without a loop. NotImplemented for all else."""
     if type_of(values) is np.ndarray and function is not math.prod and (rule := find_rule(function)):
         return tracer.apply(rule, values, *args, **kwargs)
@@ -254,7 +250,7 @@ def _in_one_go(tracer: Tracer, function: Any, values: Any, /, *args: Any, **kwar
 
 
 @family(*_REDUCTIONS)
-def _reduce(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _reduce(tracer: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (result := _in_one_go(tracer, function, *args, **kwargs)) is not NotImplemented:
         return result
     if function is sum and any(type_of(start) in (str, bytes) for start in (*args[1:], *kwargs.values())):
@@ -267,7 +263,9 @@ def _are_alike(a: Any, b: Any) -> bool:
 
 
 @family(min, max)
-def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, default: Any = ABSENT) -> Any:
+def _extreme(
+    tracer: Interpreter, function: Any, /, *args: Any, key: Any = None, default: Any = ABSENT
+) -> Any:
     if not args or (len(args) > 1 and default is not ABSENT):
         raise TypeError(f"{function.__name__}() got the wrong arguments")
     values = args[0] if len(args) == 1 else args
@@ -294,7 +292,7 @@ def _extreme(tracer: Tracer, function: Any, /, *args: Any, key: Any = None, defa
 
 
 @model(object.__new__)
-def _new_object(tracer: Tracer, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _new_object(tracer: Interpreter, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     require_transparent(tracer.outside.script, cls)
     if args or kwargs:  # whether they are an error depends on these
         for name in ("__new__", "__init__"):
@@ -303,17 +301,17 @@ def _new_object(tracer: Tracer, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @family(object, SimpleNamespace)
-def _namespace(tracer: Tracer, cls: Any, /, **members: Any) -> Any:
+def _namespace(tracer: Interpreter, cls: Any, /, **members: Any) -> Any:
     return cls(**members)
 
 
 @model(functools.partial)
-def _partial(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _partial(tracer: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return functools.partial(function, *args, **kwargs)
 
 
 @model(getattr)
-def _get_attribute(tracer: Tracer, owner: Any, name: Any, default: Any = ABSENT, /) -> Any:
+def _get_attribute(tracer: Interpreter, owner: Any, name: Any, default: Any = ABSENT, /) -> Any:
     if default is ABSENT:
         return object_model.load(tracer, owner, tracer.plain(name))
     found = object_model.find(tracer, owner, tracer.plain(name))
@@ -321,7 +319,7 @@ def _get_attribute(tracer: Tracer, owner: Any, name: Any, default: Any = ABSENT,
 
 
 @model(hasattr)
-def _has_attribute(tracer: Tracer, owner: Any, name: Any, /) -> bool:
+def _has_attribute(tracer: Interpreter, owner: Any, name: Any, /) -> bool:
     name = tracer.plain(name)
     found = tracer.outside.lookup(owner.python_type, name) if isinstance(owner, Abstract) else ABSENT
     if found is not ABSENT and (callable(found) or name.startswith("__array")):
@@ -330,7 +328,7 @@ def _has_attribute(tracer: Tracer, owner: Any, name: Any, /) -> bool:
 
 
 @model(setattr)
-def _set_attribute(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
+def _set_attribute(tracer: Interpreter, owner: Any, name: Any, value: Any, /) -> None:
     object_model.store(tracer, owner, str.__str__(tracer.plain(name)), value)
 
 
@@ -342,7 +340,7 @@ _ORDINARY_ACCESS: dict[Any, Callable[..., Any]] = {
 
 
 @family(*_ORDINARY_ACCESS)
-def _access_ordinarily(tracer: Tracer, method: Any, owner: Any, name: Any, /, *value: Any) -> Any:
+def _access_ordinarily(tracer: Interpreter, method: Any, owner: Any, name: Any, /, *value: Any) -> Any:
     if isinstance(owner, type) or type_of(name) is not str:
         raise Unsupported(f"{describe(method)} is compiled only for an instance and a string")
     return _ORDINARY_ACCESS[method](tracer, owner, tracer.plain(name), *value)
@@ -356,7 +354,7 @@ model(hash)(lambda tracer, value, /: hash(tracer.plain(tracer.key(value))))
 
 
 @model(vars)
-def _vars(tracer: Tracer, owner: Any, /) -> Any:
+def _vars(tracer: Interpreter, owner: Any, /) -> Any:
     if (members := object_model.find(tracer, owner, "__dict__")) is ABSENT:
         raise tracer.expected(TypeError("vars() needs an object with a __dict__"))
     return members
@@ -376,19 +374,19 @@ def _class_of(value: Any) -> type:
 
 
 @model(type)
-def _type(tracer: Tracer, value: Any, /) -> type:
+def _type(tracer: Interpreter, value: Any, /) -> type:
     if _is_imitation(value) and not tracer.outside.place(value):
         raise Unsupported("the type of one of Python's own iterators or getters cannot be compiled")
     return _class_of(value)
 
 
 @model(callable)
-def _callable(tracer: Tracer, value: Any, /) -> bool:
+def _callable(tracer: Interpreter, value: Any, /) -> bool:
     return isinstance(value, BoundRule) or tracer.outside.lookup(type_of(value), "__call__") is not ABSENT
 
 
 @model(isinstance)
-def _is_instance(tracer: Tracer, value: Any, classes: Any, /) -> bool:
+def _is_instance(tracer: Interpreter, value: Any, classes: Any, /) -> bool:
     is_proxy = type(value) in (*weakref.ProxyTypes, GenericAlias)
     if is_proxy or any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
         raise Unsupported(f"isinstance of a {type_of(value).__name__}, which disguises its class")
@@ -401,7 +399,7 @@ def _is_instance(tracer: Tracer, value: Any, classes: Any, /) -> bool:
 
 
 @model(issubclass)
-def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
+def _is_subclass(tracer: Interpreter, cls: Any, classes: Any, /) -> bool:
     if type(classes) is UnionType:
         tracer.outside.pin(classes)
         classes = typing.get_args(classes)
@@ -418,7 +416,7 @@ def _is_subclass(tracer: Tracer, cls: Any, classes: Any, /) -> bool:
     return answer
 
 
-def _has_usual_checks(tracer: Tracer, cls: type) -> bool:
+def _has_usual_checks(tracer: Interpreter, cls: type) -> bool:
     names, metaclass = ("__instancecheck__", "__subclasscheck__"), type(cls)
     usual = abc.ABCMeta if derives(metaclass, abc.ABCMeta) else type
     if usual is abc.ABCMeta and any("__subclasscheck__" in vars(base) for base in cls.__mro__):
@@ -427,7 +425,7 @@ def _has_usual_checks(tracer: Tracer, cls: type) -> bool:
 
 
 @model(prelude.is_caught)
-def _is_caught(tracer: Tracer, error: Any, classes: Any, /) -> bool:
+def _is_caught(tracer: Interpreter, error: Any, classes: Any, /) -> bool:
     classes = classes if type(classes) is tuple else (classes,)
     if not all(isinstance(cls, type) and derives(cls, BaseException) for cls in classes):
         raise TypeError("only exceptions can be caught")

@@ -1,21 +1,17 @@
 """NumPy computes into a large operand that nothing else refers to, so the result has its memory order."""
 
-from __future__ import annotations
-
 import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tracejit.rules import Array
 from tracejit.rules.core.arguments import order_like
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.python import prelude
 from tracejit.tracing.python.bytecode import VERSION
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 _MIN_BYTES = 256 * 1024
 _SYMBOLS = {
@@ -33,7 +29,7 @@ def _is_reused(symbol: str, side: int, dtype: np.dtype[Any]) -> bool:
     return eval(symbol.join(operands), {"other": other}).flags.f_contiguous
 
 
-def _is_temporary(tracer: Tracer, array: Array, other: Array, side: int) -> bool:
+def _is_temporary(tracer: Interpreter, array: Array, other: Array, side: int) -> bool:
     storage, outside = array.storage, tracer.outside
     if array.owner is not None or storage.parameter is not None or storage.lender or not array.writeable:
         return False
@@ -44,7 +40,7 @@ def _is_temporary(tracer: Tracer, array: Array, other: Array, side: int) -> bool
     return storage not in HeapSnapshot(outside, held).storages
 
 
-def in_place_if_temporary(tracer: Tracer, function: Any, operands: list[Any], result: Any) -> Any:
+def in_place_if_temporary(tracer: Interpreter, function: Any, operands: list[Any], result: Any) -> Any:
     """An operator's result, in the order that NumPy gives it. The operands have left the stack."""
     if type(result) is not Array or result.ndim < 2 or function not in _SYMBOLS:
         return result

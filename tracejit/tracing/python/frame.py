@@ -1,98 +1,64 @@
 """Steps through one call of a Python function."""
 
-from __future__ import annotations
-
-import inspect
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from tracejit import ops
 from tracejit.errors import Unsupported
-from tracejit.hlo.module import next_serial
+from tracejit.hlo import Instruction
 from tracejit.rules import Abstract
 from tracejit.rules.core.intervals import interval
 from tracejit.rules.core.partial_evaluation import constant_value, steers, work_out
 from tracejit.rules.core.traced_terms import Term, fail_if, select
-from tracejit.tracing.control.branching import Branch, follow
 from tracejit.tracing.control.counted_iterators import CountedSequence, Counter, composed, rows_of
-from tracejit.tracing.control.loop_rolling import LoopRoller
-from tracejit.tracing.control.regions import Path, Paths
+from tracejit.tracing.interpreter import Interpreter
+from tracejit.tracing.lists.growing import Lists
 from tracejit.tracing.lists.tapes import is_growing
 from tracejit.tracing.models.temporary_elision import in_place_if_temporary
 from tracejit.tracing.outside.reads import ABSENT
 from tracejit.tracing.outside.sources import is_library
 from tracejit.tracing.python import imports, object_model, operator_dispatch, prelude
-from tracejit.tracing.python.bytecode import EMPTY, decode, only_raises, variable_names
-from tracejit.tracing.python.generators import Generator
+from tracejit.tracing.python.bytecode import EMPTY, only_raises, variable_names
+from tracejit.tracing.python.frame_state import FrameState, Paths
 from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite
-from tracejit.tracing.python.liveness import flow_of
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 
-class Frame:
-    """A call's whole state is `position`, `stack` and `variables`.
+class Branch(NamedTuple):
+    """A step's answer when the way on depends on the data."""
 
-    The methods from `refuse` on are the decoder's actions. One that returns True suspends the frame.
+    condition: Instruction
+    if_true: int
+    if_false: int
+    ends_loop: bool = False  # the iterator is dropped if it is false
+
+
+class Frame(FrameState, ABC):
+    """Takes a function's steps. The methods from `refuse` on are the actions that the decoder names.
+
+    An action gives None, or True to suspend the frame, or a `Branch`.
     """
 
     def __init__(
-        self, tracer: Tracer, function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
+        self, tracer: Interpreter, function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
+        super().__init__(tracer.outside, function, args, kwargs)
         self.tracer = tracer
-        self.function = function
-        self.code, self.globals, closure = tracer.outside.parts(function)
-        if self.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise Unsupported("an async function cannot be compiled")
-        self.steps = decode(self.code, self.code.co_filename)
-        self.flow = flow_of(self.code, self.code.co_filename)
-        self.serial = next_serial()
+        self.is_users = tracer.source is None or not is_library(self.code.co_filename)
         self.loop_iterators: dict[int, Any] = {}
         self.guards = 0  # how many of its loops and branches on data are being traced
-        self._unshared: dict[
-            int, tuple[Any, CountedSequence]
-        ] = {}  # new iterators that are only on the stack
-        self.is_users = tracer.source is None or not is_library(self.code.co_filename)
-        self.position = 0
-        self.finished = False
-        self.callee: Any = None  # what it is calling with a call in its own code
-        self.stack: list[Any] = []
-        self.variables = self._bind(args, kwargs)
-        self.variables += [EMPTY] * (len(variable_names(self.code)) - len(self.variables) - len(closure))
-        self.variables += closure
+        # The new iterators that only the stack holds, by id, each with what it goes through.
+        self._unshared: dict[int, tuple[Any, CountedSequence]] = {}
 
-    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        code, outside = self.code, self.tracer.outside
-        positional = code.co_argcount
-        names = code.co_varnames[: positional + code.co_kwonlyargcount]
-        values = [*args[:positional], *[EMPTY] * (len(names) - min(len(args), positional))]
-        extra = {}
-        for name, value in kwargs.items():
-            if name not in names[code.co_posonlyargcount :]:
-                extra[name] = value
-            elif values[names.index(name)] is EMPTY:
-                values[names.index(name)] = value
-            else:
-                raise TypeError(f"{code.co_qualname}() got multiple values for argument {name!r}")
-        for number, name in enumerate(names):
-            if values[number] is EMPTY:
-                values[number] = outside.default(
-                    self.function, number - positional if number < positional else name
-                )
-                if values[number] is ABSENT:
-                    raise TypeError(f"{code.co_qualname}() is missing its argument {name!r}")
-        if code.co_flags & inspect.CO_VARARGS:
-            values.append(tuple(args[positional:]))
-        elif len(args) > positional:
-            raise TypeError(f"{code.co_qualname}() got too many positional arguments")
-        if code.co_flags & inspect.CO_VARKEYWORDS:
-            values.append(extra)
-        elif extra:
-            raise TypeError(f"{code.co_qualname}() got an unexpected keyword argument {next(iter(extra))!r}")
-        return values
+    @abstractmethod
+    def follow(self, event: Branch | Mixed | None) -> None:
+        """Traces every way on from a branch or a loop's head, until the frame is at one position again."""
+
+    @abstractmethod
+    def run_loop(self) -> Paths:
+        """Traces the loop whose head the frame is at, and gives the ways out of it."""
 
     def run(self, thrown: BaseException | None = None) -> Any:
         """Step to the next `return` or `yield`, and give its value."""
@@ -104,11 +70,11 @@ class Frame:
         try:
             while self.position != end:
                 if self.position in loops:
-                    follow(self, None)
+                    self.follow(None)
                 elif (event := self.step()) is True:
                     break
                 elif event is not None:
-                    follow(self, event)
+                    self.follow(event)
         finally:
             tracer.frames.pop()
         self.finished = self.position == end
@@ -135,27 +101,6 @@ class Frame:
         except Exception as error:
             self._unwind(error)
         return None
-
-    def run_loop(self) -> Paths:
-        return LoopRoller(self).run()
-
-    def here(self, complete: bool = False) -> Paths:
-        """Unless it is to be `complete`, the state leaves out variables that are never read again."""
-        if self.position == len(self.steps):
-            return {self.position: Path((self.stack[-1],), ())}
-        live = -1 if complete else self.flow.live[self.position]
-        variables = (value if live >> number & 1 else EMPTY for number, value in enumerate(self.variables))
-        return {self.position: Path(tuple(self.stack), tuple(variables))}
-
-    def enter(self, position: int, path: Path) -> None:
-        self.position, self.stack, self.variables = position, list(path.stack), list(path.variables)
-
-    def referents(self) -> list[Any]:
-        return self.stack + self.variables
-
-    @property
-    def in_try_block(self) -> bool:
-        return self.steps[self.position - 1].handler is not None
 
     def _unwind(self, error: BaseException) -> None:
         if not self.tracer.is_expected(error):
@@ -254,7 +199,7 @@ class Frame:
 
     def import_module(self, name: str) -> None:
         level, members = self._take(2)
-        self.stack.append(imports.imported(self, name, members, level))
+        self.stack.append(imports.imported(self.tracer, name, members, level))
 
     def import_member(self, name: str) -> None:
         member = object_model.find(self.tracer, self.stack[-1], name)
@@ -359,7 +304,7 @@ class Frame:
         self.position = len(self.steps)
 
     def make_generator(self, _: None) -> bool:
-        self.stack.append(Generator(self))
+        self.stack.append(None)  # the caller puts a `Generator` around the frame
         return True
 
     def suspend(self, _: None) -> bool:
@@ -398,13 +343,15 @@ class Frame:
         self.position, skipped = (if_true, if_false) if is_true else (if_false, if_true)
         if is_test and self.is_users and tracer.guarded_iterators:
             leaves = any(self.position in body and skipped not in body for body in self.flow.loops.values())
-            tracer.safepoints.note_known_test(skips_exit=leaves or only_raises(self.steps, skipped))
+            is_own_flag = tracer.outside.has_just_read_own_flag()
+            if leaves or only_raises(self.steps, skipped):
+                tracer.skipped_exits.append(is_own_flag)
         return None
 
     def _rows(self, value: Any) -> CountedSequence | None:
-        return (
-            self._unshared.pop(id(value))[1] if id(value) in self._unshared else rows_of(self.tracer, value)
-        )
+        if id(value) in self._unshared:
+            return self._unshared.pop(id(value))[1]
+        return self.tracer.part(Lists).rows(value) if is_growing(value) else rows_of(self.tracer, value)
 
     def begin_loop(self, _: None) -> None:
         value = definite(self.stack.pop())

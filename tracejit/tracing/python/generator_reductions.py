@@ -1,10 +1,9 @@
 """Reduces a generator expression inside its own loop, which then has no `yield` and can be rolled."""
 
-from __future__ import annotations
-
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import model
 from tracejit.tracing.python import prelude
 from tracejit.tracing.python.bytecode import Step
@@ -12,12 +11,9 @@ from tracejit.tracing.python.generators import Generator
 from tracejit.tracing.python.kinds import Raised
 from tracejit.tracing.python.liveness import Flow
 
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
-
 
 @model(prelude.folded)
-def _folded(tracer: Tracer, function: Any, items: Any, total: Any, /) -> tuple[Any, ...]:
+def _folded(tracer: Interpreter, function: Any, items: Any, total: Any, /) -> tuple[Any, ...]:
     if type(items) is not Generator or items.started or items.frame.finished:
         return ()
     if (frame := items.frame).code.co_name != "<genexpr>" or not frame.is_users:

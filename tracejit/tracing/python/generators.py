@@ -1,15 +1,11 @@
 """Stands for a generator object, whose code is stepped through like any other."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.errors import Unsupported
-from tracejit.hlo.module import next_serial
+from tracejit.hlo import Scope
+from tracejit.tracing.python.frame import Frame
 from tracejit.tracing.python.kinds import Raised, Stepped
-
-if TYPE_CHECKING:
-    from tracejit.tracing.python.frame import Frame
 
 
 class Generator(Stepped):
@@ -51,7 +47,7 @@ class Generator(Stepped):
         if frame.finished:
             raise tracer.expected(StopIteration(), verbatim=True) if thrown is None else thrown
         self.running, handling = True, tracer.handling
-        frame.serial = next_serial()  # what it has yielded may be held anywhere
+        frame.scope = Scope()  # what it has yielded may be held anywhere
         try:
             value = frame.run(thrown)
         except StopIteration:

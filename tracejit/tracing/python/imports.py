@@ -1,26 +1,20 @@
 """`import` statements. A module's first import runs its body, which is an effect like any other."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import itertools
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.locks import letting_others_compile
 from tracejit.ops.host.local_warnings import Filtered
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.lru_caches import has_effects
 from tracejit.tracing.outside.reads import ABSENT
 from tracejit.tracing.outside.sources import is_library
-
-if TYPE_CHECKING:
-    from tracejit.tracing.python.frame import Frame
-    from tracejit.tracing.tracer import Tracer
 
 
 class FirstImport(Unsupported):
@@ -31,18 +25,17 @@ class FirstImport(Unsupported):
         self.module = module
 
 
-def imported(frame: Frame, name: str, members: tuple[str, ...] | None, level: int) -> ModuleType:
-    tracer, namespace = frame.tracer, frame.function.__globals__
-    outside = tracer.outside
+def imported(tracer: Interpreter, name: str, members: tuple[str, ...] | None, level: int) -> ModuleType:
+    outside, namespace = tracer.outside, tracer.frames[-1].function.__globals__
     whole = importlib.util.resolve_name("." * level + name, namespace.get("__package__"))
     if any(map(outside.is_changed, (sys.path, sys.modules))):
         if whole not in sys.modules:
             raise _first_import(tracer, whole)
-    elif all(_load(frame, each) for each in itertools.accumulate(whole.split("."), "{}.{}".format)):
+    elif all(_load(tracer, each) for each in itertools.accumulate(whole.split("."), "{}.{}".format)):
         package = vars(sys.modules[whole])
         for member in members or ():
             if "__path__" in package and member not in package:
-                _load(frame, f"{whole}.{member}")
+                _load(tracer, f"{whole}.{member}")
     try:
         with letting_others_compile(), Filtered(None):  # another thread may still be running the module
             module = importlib.__import__(name, namespace, None, members or (), level)
@@ -54,13 +47,12 @@ def imported(frame: Frame, name: str, members: tuple[str, ...] | None, level: in
     return module
 
 
-def _load(frame: Frame, name: str) -> bool:
+def _load(tracer: Interpreter, name: str) -> bool:
     """Whether the module exists. Its parent has been imported."""
-    tracer = frame.tracer
     if (spec := _find(name)) is None:
         tracer.outside.guard_call(_exists, name)
     elif name not in sys.modules:
-        if is_library(frame.code.co_filename) or _may_come_first(tracer, spec):
+        if is_library(tracer.frames[-1].code.co_filename) or _may_come_first(tracer, spec):
             with letting_others_compile(), Filtered(None):
                 importlib.import_module(name)
         else:
@@ -68,7 +60,7 @@ def _load(frame: Frame, name: str) -> bool:
     return spec is not None
 
 
-def _may_come_first(tracer: Tracer, spec: ModuleSpec) -> bool:
+def _may_come_first(tracer: Interpreter, spec: ModuleSpec) -> bool:
     """Whether nobody could tell if the module's body ran before the call. A library knows no user's data."""
     if tracer.guarded_iterators or tracer.failures or has_effects(tracer):
         return False
@@ -76,7 +68,7 @@ def _may_come_first(tracer: Tracer, spec: ModuleSpec) -> bool:
     return is_installed or not (tracer.operations or tracer.outside.has_read_data())
 
 
-def _first_import(tracer: Tracer, name: str) -> BaseException:
+def _first_import(tracer: Interpreter, name: str) -> BaseException:
     tracer.outside.guard_call(sys.modules.__contains__, name)
     if not tracer.guarded_iterators:
         return FirstImport(name)

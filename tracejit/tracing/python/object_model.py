@@ -1,7 +1,5 @@
 """Python's object model: attribute lookup, descriptors and the making of instances."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections import deque, namedtuple
@@ -19,12 +17,13 @@ from types import (
     SimpleNamespace,
     TracebackType,
 )
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.errors import Unsupported
 from tracejit.ops.host.local_warnings import MODULE_TYPES
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
 from tracejit.tracing.control.heap_snapshots import is_instance
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models import memmaps
 from tracejit.tracing.outside.reads import ABSENT
 from tracejit.tracing.outside.sources import Source, is_unchanging, is_unchanging_class
@@ -42,9 +41,6 @@ from tracejit.tracing.python.kinds import (
     is_builtin,
     type_of,
 )
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 _FIELDS = (MemberDescriptorType, GetSetDescriptorType)
 _TUPLE_FIELD = type(vars(namedtuple("Record", "field"))["field"])
@@ -65,7 +61,7 @@ _HIDDEN = {
 }  # fmt: skip
 
 
-def _missing(tracer: Tracer, owner: Any, name: str) -> Exception:
+def _missing(tracer: Interpreter, owner: Any, name: str) -> Exception:
     if isinstance(owner, type | ModuleType):
         what = f"{'type object' if isinstance(owner, type) else 'module'} {owner.__name__!r}"
     else:
@@ -73,7 +69,7 @@ def _missing(tracer: Tracer, owner: Any, name: str) -> Exception:
     return tracer.expected(AttributeError(f"{what} has no attribute {name!r}"))
 
 
-def special(tracer: Tracer, owner: Any, name: str) -> Any:
+def special(tracer: Interpreter, owner: Any, name: str) -> Any:
     """A special method of the user's, bound to its owner. None if there is none, or it is a C base's own."""
     cls = type(owner)
     if is_builtin(cls) or isinstance(owner, Abstract | Text | Stepped | BoundRule):
@@ -92,7 +88,7 @@ def is_inherited(method: Any, cls: type, name: str) -> bool:
     return type(method) in C_METHODS and method.__name__ == name and derives(cls, method.__objclass__)
 
 
-def find(tracer: Tracer, owner: Any, name: str) -> Any:
+def find(tracer: Interpreter, owner: Any, name: str) -> Any:
     """The attribute, or ABSENT."""
     try:
         return load(tracer, owner, name)
@@ -102,7 +98,7 @@ def find(tracer: Tracer, owner: Any, name: str) -> Any:
         return ABSENT
 
 
-def load(tracer: Tracer, owner: Any, name: str) -> Any:
+def load(tracer: Interpreter, owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind in MODULE_TYPES and not name.startswith("__"):
         return _load_from_module(tracer, owner, name)
@@ -138,12 +134,12 @@ def load(tracer: Tracer, owner: Any, name: str) -> Any:
         raise
 
 
-def _watches_patches(tracer: Tracer) -> bool:
+def _watches_patches(tracer: Interpreter) -> bool:
     """Whether the code that is being traced is the user's or another library's, and not NumPy's or ours."""
     return not tracer.frames or not is_unchanging(tracer.frames[-1].function.__globals__)
 
 
-def member(tracer: Tracer, namespace: dict[str, Any], name: str) -> Any:
+def member(tracer: Interpreter, namespace: dict[str, Any], name: str) -> Any:
     """A module's variable or a builtin, or ABSENT."""
     outside = tracer.outside
     members = outside.namespace(namespace)
@@ -152,7 +148,7 @@ def member(tracer: Tracer, namespace: dict[str, Any], name: str) -> Any:
     return outside.item(members, name)
 
 
-def _load_from_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
+def _load_from_module(tracer: Interpreter, module: ModuleType, name: str) -> Any:
     members = vars(module)
     is_lazy = is_unchanging(members) and name not in members and "__getattr__" in members
     if is_lazy and hasattr(module, name) and name not in members:  # NumPy imports its parts on demand
@@ -167,7 +163,7 @@ def _load_from_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
     return tracer.call(fallback, name)
 
 
-def _load_from_super(tracer: Tracer, proxy: Any, name: str) -> Any:
+def _load_from_super(tracer: Interpreter, proxy: Any, name: str) -> Any:
     owner, cls = proxy.__self__, proxy.__self_class__
     found = tracer.outside.lookup(cls, name, cls.__mro__.index(proxy.__thisclass__) + 1)
     if name == "__class__" or (found is ABSENT and hasattr(super, name)):
@@ -177,7 +173,7 @@ def _load_from_super(tracer: Tracer, proxy: Any, name: str) -> Any:
     return _bind(tracer, found, ABSENT if owner is cls else owner, cls)
 
 
-def _require_ordinary(tracer: Tracer, owner: Any, method: str) -> None:
+def _require_ordinary(tracer: Interpreter, owner: Any, method: str) -> None:
     inherited = (vars(base)[method] for base in type(owner).__mro__ if method in vars(base))
     in_c = next(found for found in inherited if isinstance(found, C_METHODS))
     made_inside = isinstance(owner, Iterator) and tracer.outside.place(owner) is None
@@ -185,7 +181,7 @@ def _require_ordinary(tracer: Tracer, owner: Any, method: str) -> None:
         raise Unsupported(f"the attributes of a {type(owner).__name__} cannot be compiled")
 
 
-def load_ordinarily(tracer: Tracer, owner: Any, name: str) -> Any:
+def load_ordinarily(tracer: Interpreter, owner: Any, name: str) -> Any:
     """What `object.__getattribute__` and `type.__getattribute__` do."""
     outside, cls = tracer.outside, type(owner)
     _require_ordinary(tracer, owner, "__getattribute__")
@@ -203,17 +199,17 @@ def load_ordinarily(tracer: Tracer, owner: Any, name: str) -> Any:
     return _bind(tracer, shared, owner, cls)
 
 
-def _has_method(tracer: Tracer, attribute: Any, name: str) -> bool:
+def _has_method(tracer: Interpreter, attribute: Any, name: str) -> bool:
     if attribute is ABSENT or isinstance(attribute, Abstract | Text):
         return False
     return tracer.outside.lookup(type(attribute), name) is not ABSENT
 
 
-def _is_data_descriptor(tracer: Tracer, attribute: Any) -> bool:
+def _is_data_descriptor(tracer: Interpreter, attribute: Any) -> bool:
     return _has_method(tracer, attribute, "__set__") or _has_method(tracer, attribute, "__delete__")
 
 
-def instance_dict(tracer: Tracer, owner: Any) -> dict[str, Any] | None:
+def instance_dict(tracer: Interpreter, owner: Any) -> dict[str, Any] | None:
     outside, cls = tracer.outside, type(owner)
     if not cls.__dictoffset__:
         return None
@@ -232,7 +228,7 @@ def instance_dict(tracer: Tracer, owner: Any) -> dict[str, Any] | None:
     return outside.read(place, "{}.__dict__", vars(owner))
 
 
-def _bind(tracer: Tracer, attribute: Any, owner: Any, cls: type) -> Any:
+def _bind(tracer: Interpreter, attribute: Any, owner: Any, cls: type) -> Any:
     """The descriptor protocol. `owner` is ABSENT where the attribute was read from the class."""
     kind, known = type(attribute), tracer.outside.known
     if kind is ClassMethodDescriptorType:
@@ -260,7 +256,7 @@ def _bind(tracer: Tracer, attribute: Any, owner: Any, cls: type) -> Any:
     raise Unsupported(f"{describe(attribute)} cannot be compiled")
 
 
-def _call_accessor(tracer: Tracer, accessor: Any, *args: Any) -> Any:
+def _call_accessor(tracer: Interpreter, accessor: Any, *args: Any) -> Any:
     if accessor is None:
         raise tracer.expected(AttributeError("the property has no such accessor"))
     return tracer.call(tracer.outside.known(accessor), *args)
@@ -270,7 +266,7 @@ def _is_slot(field: Any) -> bool:
     return type(field) is MemberDescriptorType and not is_builtin(field.__objclass__)
 
 
-def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
+def _load_field(tracer: Interpreter, field: Any, owner: Any) -> Any:
     outside, name = tracer.outside, field.__name__
     if name == "__class__":
         return type(owner)
@@ -293,7 +289,7 @@ def _load_field(tracer: Tracer, field: Any, owner: Any) -> Any:
     raise Unsupported(f"reading {type(owner).__name__}.{name} cannot be compiled")
 
 
-def store(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
+def store(tracer: Interpreter, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Abstract):
         if name not in ("real", "imag", "flat"):
             tracer.require_unconditional(f"setting an array's {name}")
@@ -304,7 +300,7 @@ def store(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
         store_ordinarily(tracer, owner, name, value)
 
 
-def store_ordinarily(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
+def store_ordinarily(tracer: Interpreter, owner: Any, name: str, value: Any) -> None:
     """What `object.__setattr__` and `type.__setattr__` do."""
     outside = tracer.outside
     refusal = Unsupported(f"setting {type_of(owner).__name__}.{name} cannot be compiled")
@@ -337,14 +333,14 @@ def store_ordinarily(tracer: Tracer, owner: Any, name: str, value: Any) -> None:
         raise refusal
 
 
-def delete(tracer: Tracer, owner: Any, name: str) -> None:
+def delete(tracer: Interpreter, owner: Any, name: str) -> None:
     if deleter := special(tracer, owner, "__delattr__"):
         tracer.call(deleter, name)
     else:
         delete_ordinarily(tracer, owner, name)
 
 
-def delete_ordinarily(tracer: Tracer, owner: Any, name: str) -> None:
+def delete_ordinarily(tracer: Interpreter, owner: Any, name: str) -> None:
     """What `object.__delattr__` does."""
     refusal = Unsupported(f"deleting {type_of(owner).__name__}.{name} cannot be compiled")
     if owner is sys or isinstance(owner, Abstract | type | Text | Stepped | BoundRule) or is_constant(owner):
@@ -364,7 +360,7 @@ def delete_ordinarily(tracer: Tracer, owner: Any, name: str) -> None:
         raise refusal
 
 
-def instantiate(tracer: Tracer, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+def instantiate(tracer: Interpreter, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     """What `type.__call__` does."""
     outside = tracer.outside
     require_transparent(outside.script, cls)

@@ -1,14 +1,12 @@
 """Python's operators, on any mixture of abstract values, builtin objects and instances."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +17,8 @@ from tracejit.rules.bounded.bounded_array import data_of
 from tracejit.tracing.control import table_lookup
 from tracejit.tracing.control.heap_snapshots import stored_items
 from tracejit.tracing.effects import strings
+from tracejit.tracing.interpreter import Interpreter
+from tracejit.tracing.lists.growing import Lists
 from tracejit.tracing.lists.tapes import is_growing
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.outside.reads import ABSENT
@@ -43,9 +43,6 @@ from tracejit.tracing.python.kinds import (
 )
 from tracejit.tracing.python.object_model import special
 
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
-
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 _REFLECTED_COMPARISONS = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 
@@ -68,7 +65,7 @@ def _is_container(value: Any) -> bool:
 
 
 @family(*_METHODS)
-def _binary(tracer: Tracer, function: Any, left: Any, right: Any, /) -> Any:
+def _binary(tracer: Interpreter, function: Any, left: Any, right: Any, /) -> Any:
     if type(left) in ATOMS and type(right) in ATOMS:
         return tracer.native(function, left, right)
     if all(isinstance(v, _NUMERIC) and not isinstance(v, enum.Enum) for v in (left, right)):
@@ -94,7 +91,7 @@ def _binary(tracer: Tracer, function: Any, left: Any, right: Any, /) -> Any:
     return tracer.native(function, tracer.opened(left), tracer.opened(right))
 
 
-def _by_special_methods(tracer: Tracer, function: Any, left: Any, right: Any) -> Any:
+def _by_special_methods(tracer: Interpreter, function: Any, left: Any, right: Any) -> Any:
     """NotImplemented if neither operand has a method of the user's for this."""
     attempts = _attempts(tracer, function, left, right)
     methods = [_operator_method(tracer, owner, name) for owner, name, _ in attempts]
@@ -115,7 +112,7 @@ def _by_special_methods(tracer: Tracer, function: Any, left: Any, right: Any) ->
     raise Unsupported(f"{function.__name__} of a {names} cannot be compiled")
 
 
-def _attempts(tracer: Tracer, function: Any, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
+def _attempts(tracer: Interpreter, function: Any, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
     """Python's order of trying methods: whose, which, and its argument."""
     in_place, forward, reflected = _METHODS[function]
     attempts = [(left, forward, right), (right, reflected, left)]
@@ -129,7 +126,7 @@ def _attempts(tracer: Tracer, function: Any, left: Any, right: Any) -> list[tupl
     return [(left, in_place, right), *attempts] if in_place else attempts
 
 
-def _operator_method(tracer: Tracer, owner: Any, name: str) -> Any:
+def _operator_method(tracer: Interpreter, owner: Any, name: str) -> Any:
     if (method := special(tracer, owner, name)) or name != "__ne__":
         return method
     equal = special(tracer, owner, "__eq__")
@@ -137,7 +134,7 @@ def _operator_method(tracer: Tracer, owner: Any, name: str) -> Any:
     return functools.partial(prelude.not_equal, equal) if is_derived else None
 
 
-def _gives_way(tracer: Tracer, owner: Any, name: str, other: Any) -> bool:
+def _gives_way(tracer: Interpreter, owner: Any, name: str, other: Any) -> bool:
     """Whether a method that is absent, or in C, certainly leaves the operation to the other operand."""
     cls, other_cls, lookup = type_of(owner), type_of(other), tracer.outside.lookup
     if issubclass(cls, np.ndarray | np.generic):
@@ -155,13 +152,13 @@ def _gives_way(tracer: Tracer, owner: Any, name: str, other: Any) -> bool:
     return False
 
 
-def _has_arithmetic(tracer: Tracer, sequence: Any, name: str) -> bool:
+def _has_arithmetic(tracer: Interpreter, sequence: Any, name: str) -> bool:
     """With one of these of its own, a subclass uses the inherited ones in their turn, and not last."""
     related = (names for names in _METHODS.values() if name in names)
     return any(special(tracer, sequence, each) for names in related for each in names if each)
 
 
-def _compare(tracer: Tracer, function: Any, left: Any, right: Any) -> Any:
+def _compare(tracer: Interpreter, function: Any, left: Any, right: Any) -> Any:
     operands = left, right
     if all(type(v) is list for v in operands) or all(isinstance(v, tuple) for v in operands):
         if all(type(item) in ATOMS for v in operands for item in tracer.opened(v)):
@@ -178,12 +175,12 @@ def _compare(tracer: Tracer, function: Any, left: Any, right: Any) -> Any:
 
 
 @model(object.__eq__)
-def _equal_by_identity(tracer: Tracer, left: Any, right: Any, /) -> Any:
+def _equal_by_identity(tracer: Interpreter, left: Any, right: Any, /) -> Any:
     return identical(tracer, left, right) or NotImplemented
 
 
 @model(operator.is_)
-def identical(tracer: Tracer, left: Any, right: Any, /) -> bool:
+def identical(tracer: Interpreter, left: Any, right: Any, /) -> bool:
     kind, outside = type_of(left), tracer.outside
     if any(type(x) is Array and x.storage.lender for x in (left, right)) and kind is type_of(right):
         raise Unsupported("whether an array that a loop replaces is some other array cannot be compiled")
@@ -210,12 +207,12 @@ def _may_be_one_view(a: Array, b: Array) -> bool:
 
 
 @model(operator.is_not)
-def _distinct(tracer: Tracer, left: Any, right: Any, /) -> bool:
+def _distinct(tracer: Interpreter, left: Any, right: Any, /) -> bool:
     return not identical(tracer, left, right)
 
 
 @model(prelude.same_item)
-def _same_item(tracer: Tracer, left: Any, right: Any, /) -> bool:
+def _same_item(tracer: Interpreter, left: Any, right: Any, /) -> bool:
     """Identity adds to equality only for things that are unequal to themselves, like NaN."""
     decided = any(type_of(v) in (int, str) or (is_atom(v) and v == v) for v in (left, right))
     if not decided and identical(tracer, left, right):
@@ -224,7 +221,7 @@ def _same_item(tracer: Tracer, left: Any, right: Any, /) -> bool:
 
 
 @model(operator.truth)
-def truth(tracer: Tracer, value: Any, /) -> bool:
+def truth(tracer: Interpreter, value: Any, /) -> bool:
     if type(value) in ATOMS:
         return bool(value)
     if is_growing(value):
@@ -248,14 +245,14 @@ def truth(tracer: Tracer, value: Any, /) -> bool:
 
 
 @family(bool, operator.not_)
-def _to_bool(tracer: Tracer, function: Any, value: Any = False, /) -> Any:
+def _to_bool(tracer: Interpreter, function: Any, value: Any = False, /) -> Any:
     if isinstance(value, Abstract):
         return tracer.compute(function, value)
     return function(truth(tracer, value))
 
 
 @model(len)
-def _len(tracer: Tracer, value: Any, /) -> Any:
+def _len(tracer: Interpreter, value: Any, /) -> Any:
     """The length of a list from outside is an int like any other, so a growing one compiles only twice."""
     if type(value) is list and tracer.outside.is_closed(value):
         size = tracer.outside.measure(value, len)
@@ -263,7 +260,7 @@ def _len(tracer: Tracer, value: Any, /) -> Any:
     return length(tracer, value)
 
 
-def length(tracer: Tracer, value: Any, /) -> int:
+def length(tracer: Interpreter, value: Any, /) -> int:
     if isinstance(value, Number | Scalar):
         raise tracer.expected(TypeError(f"object of type {type_of(value).__name__!r} has no len()"))
     if isinstance(value, Abstract):
@@ -292,7 +289,7 @@ _TAKEN_AS_THEY_ARE: dict[Any, type] = {operator.index: int, complex: str}
 
 
 @family(*_CONVERSIONS)
-def _unary(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _unary(tracer: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_asked = args and not isinstance(args[0], _TAKEN_AS_THEY_ARE.get(function, ()))
     if is_asked and (method := special(tracer, args[0], _CONVERSIONS[function])):
         if function is round:
@@ -315,7 +312,7 @@ def _digits(ndigits: Any = None) -> tuple[Any, ...]:
 
 
 @model(pow)
-def _power(tracer: Tracer, base: Any, exp: Any, mod: Any = None) -> Any:
+def _power(tracer: Interpreter, base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return tracer.call(operator.pow, base, exp)
     return tracer.native(pow, *tracer.plain((base, exp, mod)))
@@ -324,7 +321,7 @@ def _power(tracer: Tracer, base: Any, exp: Any, mod: Any = None) -> Any:
 # Items
 
 
-def position(tracer: Tracer, key: Any) -> Any:
+def position(tracer: Interpreter, key: Any) -> Any:
     """An index into one of Python's sequences."""
     if type(key) is slice:
         return slice(*(position(tracer, bound) for bound in (key.start, key.stop, key.step)))
@@ -332,7 +329,7 @@ def position(tracer: Tracer, key: Any) -> Any:
 
 
 @model(operator.getitem)
-def _get_item(tracer: Tracer, owner: Any, key: Any, /) -> Any:
+def _get_item(tracer: Interpreter, owner: Any, key: Any, /) -> Any:
     kind = type(owner)
     if isinstance(owner, Abstract | np.generic):
         return tracer.compute(operator.getitem, owner, key)
@@ -360,7 +357,7 @@ def _get_item(tracer: Tracer, owner: Any, key: Any, /) -> Any:
 
 
 @model(dict.__getitem__)
-def _look_up(tracer: Tracer, mapping: Any, key: Any, /) -> Any:
+def _look_up(tracer: Interpreter, mapping: Any, key: Any, /) -> Any:
     mapping, key = tracer.unread(mapping), tracer.key(key)
     if (item := tracer.outside.item(mapping, key)) is ABSENT:
         if type(mapping) is not defaultdict or mapping.default_factory is None:
@@ -370,7 +367,7 @@ def _look_up(tracer: Tracer, mapping: Any, key: Any, /) -> Any:
 
 
 @model(operator.setitem)
-def _set_item(tracer: Tracer, owner: Any, key: Any, value: Any, /) -> None:
+def _set_item(tracer: Interpreter, owner: Any, key: Any, value: Any, /) -> None:
     if isinstance(owner, Abstract):
         tracer.compute(operator.setitem, owner, key, value)
     elif method := special(tracer, owner, "__setitem__"):
@@ -384,7 +381,7 @@ def _set_item(tracer: Tracer, owner: Any, key: Any, value: Any, /) -> None:
 
 
 @model(operator.delitem)
-def _delete_item(tracer: Tracer, owner: Any, key: Any, /) -> None:
+def _delete_item(tracer: Interpreter, owner: Any, key: Any, /) -> None:
     if method := special(tracer, owner, "__delitem__"):
         tracer.call(method, key)
     else:
@@ -394,7 +391,7 @@ def _delete_item(tracer: Tracer, owner: Any, key: Any, /) -> None:
 
 
 @model(operator.contains)
-def _contains(tracer: Tracer, owner: Any, item: Any, /) -> bool:
+def _contains(tracer: Interpreter, owner: Any, item: Any, /) -> bool:
     kind = type(owner)
     if isinstance(owner, Abstract):
         return tracer.compute(operator.contains, owner, item)
@@ -422,20 +419,20 @@ def _contains(tracer: Tracer, owner: Any, item: Any, /) -> bool:
 class _Driven(Stepped):
     """Lets C code drive an iterator whose `__next__` must be traced."""
 
-    def __init__(self, tracer: Tracer, iterator: Any) -> None:
+    def __init__(self, tracer: Interpreter, iterator: Any) -> None:
         self.tracer, self.iterator = tracer, iterator
 
     def __next__(self) -> Any:
         return self.tracer.call_back(next, self.iterator)
 
 
-def _counted(tracer: Tracer, items: Iterator[Any]) -> Iterator[Any]:
+def _counted(tracer: Interpreter, items: Iterator[Any]) -> Iterator[Any]:
     for item in items:
         tracer.count_operation()
         yield item
 
 
-def _runs_natively(tracer: Tracer, value: Any) -> bool:
+def _runs_natively(tracer: Interpreter, value: Any) -> bool:
     """Whether it is an iterator that was made inside the trace, and is not the user's own kind."""
     kind = type(value)
     in_c = is_builtin(kind) and hasattr(kind, "__next__")
@@ -443,7 +440,7 @@ def _runs_natively(tracer: Tracer, value: Any) -> bool:
 
 
 @model(iter)
-def _iterator(tracer: Tracer, value: Any, /) -> Any:
+def _iterator(tracer: Interpreter, value: Any, /) -> Any:
     if isinstance(value, Abstract):
         return _counted(tracer, tracer.apply(rules.iterate, value))
     if type(value) is OpenRange:
@@ -462,22 +459,23 @@ def _iterator(tracer: Tracer, value: Any, /) -> Any:
         if tracer.outside.lookup(type(value), "__getitem__") is ABSENT:
             raise tracer.expected(TypeError(f"{type(value).__name__!r} object is not iterable"))
     iterator = tracer.native(iter, tracer.opened(value))
-    tracer.lists.iterators += [iterator] * (type(value) is list)
+    if type(value) is list:
+        tracer.part(Lists).iterators.append(iterator)
     return iterator
 
 
-def iterate(tracer: Tracer, value: Any) -> Iterator[Any]:
+def iterate(tracer: Interpreter, value: Any) -> Iterator[Any]:
     """An iterator over any value, which C code may drive."""
     iterator = _iterator(tracer, definite(value))
     return iterator if _runs_natively(tracer, iterator) else _Driven(tracer, iterator)
 
 
-def iterate_all(tracer: Tracer, value: Any) -> Iterator[Any]:
+def iterate_all(tracer: Interpreter, value: Any) -> Iterator[Any]:
     """For C code that first asks how many items to expect."""
     return iterate(tracer, _quietly_sized(tracer, definite(value)))
 
 
-def _quietly_sized(tracer: Tracer, value: Any) -> Any:
+def _quietly_sized(tracer: Interpreter, value: Any) -> Any:
     """The value, if nobody can tell how often its length is asked for. That varies with Python's version."""
     if method := special(tracer, value, "__len__") or special(tracer, value, "__length_hint__"):
         before = _changes(tracer, value)
@@ -491,13 +489,13 @@ def _quietly_sized(tracer: Tracer, value: Any) -> Any:
     return value
 
 
-def _changes(tracer: Tracer, instance: Any) -> dict[Any, Any]:
+def _changes(tracer: Interpreter, instance: Any) -> dict[Any, Any]:
     own = [] if tracer.outside.place(instance) else [instance]
     return stored_items(tracer.outside, own) | {len(tracer.prints): None}
 
 
 @model(next)
-def _next(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
+def _next(tracer: Interpreter, iterator: Any, /, *default: Any) -> Any:
     if _runs_natively(tracer, iterator):
         tracer.before_advancing(iterator)
         return tracer.native(next, iterator, *default)
@@ -512,7 +510,7 @@ def _next(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
 
 
 @model(reversed)
-def _reversed(tracer: Tracer, value: Any, /) -> Any:
+def _reversed(tracer: Interpreter, value: Any, /) -> Any:
     if type(value) is OpenRange:
         return value.lazily(reversed)
     if method := special(tracer, value, "__reversed__"):

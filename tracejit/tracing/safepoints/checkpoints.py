@@ -1,13 +1,11 @@
 """Writes the code that rebuilds a call's state at the head of a loop: its effects so far, and its frames."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import warnings
 from collections.abc import Sequence
 from types import CellType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,28 +13,27 @@ from tracejit.errors import Unsupported
 from tracejit.rules import Abstract, Scalar, find_rule
 from tracejit.tracing.control.counted_iterators import Counter
 from tracejit.tracing.control.heap_snapshots import is_instance
-from tracejit.tracing.effects.error_state import ERROR_STATE, ERROR_STATE_NAMES
+from tracejit.tracing.effects.error_state import ERROR_STATE, ERROR_STATE_NAMES, ErrorState
 from tracejit.tracing.effects.warning_filters import Block, managers_on
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import MODELS
 from tracejit.tracing.outside.epilogue import Rebuilder
-from tracejit.tracing.python.bytecode import EMPTY, EXTRA_SLOTS, Span, Step, variable_names
+from tracejit.tracing.python.bytecode import EMPTY, EXTRA_SLOTS, Span, variable_names
+from tracejit.tracing.python.frame_state import FrameState
 from tracejit.tracing.python.generators import Generator
 from tracejit.tracing.python.kinds import C_METHODS, Mixed, OpenRange, Text, Wrapper, is_builtin, type_of
 from tracejit.tracing.safepoints import resuming
 
-if TYPE_CHECKING:
-    from tracejit.tracing.python.frame import Frame
-    from tracejit.tracing.tracer import Tracer
-
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__dict__")
 
 
-def handlers(tracer: Tracer) -> list[Frame]:
+def handlers(tracer: Interpreter) -> list[FrameState]:
     """The frames that would act on an exception from the innermost."""
-    return [frame for frame in tracer.frames if _step(frame).handler and not _only_restores_settings(frame)]
+    guarded = (frame for frame in tracer.frames if frame.steps[_position(tracer, frame)].handler)
+    return [frame for frame in guarded if not _only_restores_settings(frame)]
 
 
-def _only_restores_settings(frame: Frame) -> bool:
+def _only_restores_settings(frame: FrameState) -> bool:
     """The error state and the warning filters, which compiled code never really changes."""
     if frame.function.__globals__ is ERROR_STATE_NAMES:
         return True
@@ -46,24 +43,20 @@ def _only_restores_settings(frame: Frame) -> bool:
     return bool(is_ours) and actions.count("enter_handler") == actions.count("exit_context")
 
 
-def _position(frame: Frame) -> int:
+def _position(tracer: Interpreter, frame: FrameState) -> int:
     """The innermost frame is about to take its step, and the others are in the middle of theirs."""
-    return frame.position if frame is frame.tracer.frames[-1] else frame.position - 1
-
-
-def _step(frame: Frame) -> Step:
-    return frame.steps[_position(frame)]
+    return frame.position if frame is tracer.frames[-1] else frame.position - 1
 
 
 class Snapshot(Rebuilder):
     """After `lines` and the stores, `framing` sets `frames` to what `resuming.resume` takes."""
 
-    def __init__(self, tracer: Tracer, can_go_on: bool) -> None:
+    def __init__(self, tracer: Interpreter, can_go_on: bool) -> None:
         """Unless it `can_go_on`, it has only as much of the frames as an exception needs."""
-        super().__init__(tracer, tracer.outside.boundary.fork())
+        super().__init__(tracer, tracer.outside.boundary.fork())  # type: ignore[arg-type, unused-ignore]
         self._is_framing, self._cells = False, list[CellType]()
         self.store_everything()
-        showing, self.lines, self._is_framing = self.lines, tracer.errors.lines(), True
+        showing, self.lines, self._is_framing = self.lines, tracer.part(ErrorState).lines(), True
         frames, catching = tracer.frames, handlers(tracer)
         if can_go_on and tracer.handling is not None:
             raise Unsupported("it is handling an exception")
@@ -72,7 +65,7 @@ class Snapshot(Rebuilder):
             if not _leads_straight_to(callee, frame):
                 raise Unsupported(f"{frame.code.co_name} is not called as a plain function")
         names = [
-            self._activation(frame, _position(frame), number < count, can_go_on or number + 1 < count)
+            self._activation(frame, _position(tracer, frame), number < count, can_go_on or number + 1 < count)
             for number, frame in enumerate(frames)
         ]
         while self._cells:
@@ -83,7 +76,9 @@ class Snapshot(Rebuilder):
         self.framing, self.lines = [*self.lines, f"frames = [{', '.join(names)}]"], showing
         self.keep_identities()
 
-    def _activation(self, frame: Frame, position: int, has_state: bool = True, goes_on: bool = True) -> str:
+    def _activation(
+        self, frame: FrameState, position: int, has_state: bool = True, goes_on: bool = True
+    ) -> str:
         step, variables, stack = frame.steps[position], "None", "()"
         span = step.span
         if has_state:
@@ -92,7 +87,7 @@ class Snapshot(Rebuilder):
             assert len(frame.variables) == len(variable_names(frame.code))
             values = [value if live >> n & 1 else None for n, value in enumerate(frame.variables)]
             if frame.function.__globals__ is ERROR_STATE_NAMES:  # of a decorator, which has a token
-                token = Text(_entered, (self._tracer.errors.modes_of(frame),), {})
+                token = Text(_entered, (self._tracer.part(ErrorState).modes_of(frame),), {})
                 values = [token if value is ERROR_STATE else value for value in values]
             held = frame.stack[:]
             if step.action == "take":  # the next item is known to be there, and may have been taken already
@@ -137,7 +132,7 @@ class Snapshot(Rebuilder):
         """The trace only takes note of the `with` blocks of NumPy and `warnings`. They now begin."""
         function, owner = method.__func__, method.__self__
         if function is np.errstate.__exit__:
-            return self._call(_exit_of_error_state, self._tracer.errors.modes_of(owner))
+            return self._call(_exit_of_error_state, self._tracer.part(ErrorState).modes_of(owner))
         if function is Block.__exit__:
             filters = functools.partial(_exit_of_filters, (*owner.front,), (*owner.back,))
             return self._call(filters)
@@ -164,7 +159,7 @@ def _is_buildable(value: Any) -> bool:
     return is_instance(value) or type(value) in (Text, OpenRange)
 
 
-def _leads_straight_to(callee: Any, frame: Frame) -> bool:
+def _leads_straight_to(callee: Any, frame: FrameState) -> bool:
     """Whether what the frame returns is what a call of this gives, with nothing of ours in between."""
     if frame.code.co_flags & inspect.CO_GENERATOR:
         return False

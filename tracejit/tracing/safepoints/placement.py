@@ -1,12 +1,10 @@
 """Gives a safepoint to each long loop that the world outside could notice, or that should notice it."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.errors import Unsupported
@@ -15,15 +13,14 @@ from tracejit.ops.durations import LONG
 from tracejit.ops.primitives.safepoint import safepoint, site_numbers
 from tracejit.rules import Array
 from tracejit.tracing.control.regions import any_of
-from tracejit.tracing.effects.chains import Chain
+from tracejit.tracing.effects.chains import Chain, Effects
+from tracejit.tracing.effects.random_before import Draws
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.outside import stores
+from tracejit.tracing.outside.epilogue import Epilogue
 from tracejit.tracing.outside.watches import Watch
 from tracejit.tracing.safepoints.checkpoints import Snapshot, handlers
 from tracejit.tracing.safepoints.pausing import Pauses, Site
-
-if TYPE_CHECKING:
-    from tracejit.tracing.outside.epilogue import Epilogue
-    from tracejit.tracing.tracer import Tracer
 
 _CANNOT_STOP = "a long loop that an exception or a flag may stop"
 # For an operation of NumPy's on an array that is not in cache.
@@ -42,20 +39,14 @@ class _Taken(NamedTuple):
 
 
 class Safepoints:
-    def __init__(self, tracer: Tracer, are_wanted: bool) -> None:
+    def __init__(self, tracer: Interpreter, are_wanted: bool) -> None:
         self._tracer, self.are_wanted = tracer, are_wanted
-        self.chain = Chain()
+        self._effects, self._draws, self.chain = tracer.part(Effects), tracer.part(Draws), Chain()
         self._taken: list[_Taken] = []
         self.expects_flags = False  # every long loop gets its frames, as the call reads a flag after one
         self._watches_before_blind_loop: int | None = None
-        # For each way out of a rolled loop that the trace knew not to take: whether by its own store.
-        self.skipped_exits: list[bool] = []
         self.has_endless_loop = False
         self._operations = 0  # before the last safepoint between unrolled trips
-
-    def note_known_test(self, skips_exit: bool) -> None:
-        is_own = self._tracer.outside.has_just_read_own_flag()
-        self.skipped_exits += [is_own] if skips_exit else []
 
     @contextmanager
     def left_out(self) -> Iterator[None]:
@@ -71,14 +62,14 @@ class Safepoints:
 
         Others may end a loop that `awaits_flag` through an object, and one that `rereads` through an array.
         """
-        tracer, outside, effects = self._tracer, self._tracer.outside, self._tracer.effects
+        tracer, outside, effects = self._tracer, self._tracer.outside, self._effects
         is_caught = bool(handlers(tracer))
         if outside.on_gpu:
             if is_caught or awaits_flag:
                 raise Unsupported(f"{_CANNOT_STOP} on a GPU cannot be compiled")
             return None
         snapshot, can_go_on = _snapshot(tracer, can_go_on=False), False
-        is_seen = bool(snapshot.stores or effects or tracer.draws or outside.boundary.written)
+        is_seen = bool(snapshot.stores or effects or self._draws or outside.boundary.written)
         if rereads or self.expects_flags or self._may_have_to_go_on(snapshot):
             try:
                 snapshot, can_go_on = _snapshot(tracer, can_go_on=True), True
@@ -125,24 +116,21 @@ class Safepoints:
     ) -> Callable[[Instruction], Instruction]:
         tracer = self._tracer
         values, _, kinds = snapshot.boundary.module("values", None)
-        site = len(self._taken)
+        site, self._draws.follows_safepoint = len(self._taken), True
         self._taken.append(_Taken(snapshot, values, kinds, can_go_on))
-        is_prompt = bool(handlers(tracer) or tracer.effects.prints)
+        is_prompt = bool(handlers(tracer) or self._effects.prints)
         # The tokens put the effects so far before it.
         operands = (
             any_of(tracer.failures) or ops.literal(False),
             *values.entry.results,
-            *tracer.effects.tokens,
+            *self._effects.tokens,
         )
         return lambda token: safepoint(token, *operands, site=site, rereads=rereads, is_prompt=is_prompt)
 
     def _may_have_to_go_on(self, state: Snapshot) -> bool:
         """As plain Python: if something that it reads changes, or if it fails once it has shown effects."""
-        effects = self._tracer.effects
+        effects = self._effects
         return bool(self._tracer.outside.watches or state.stores or effects.prints or effects.exchanges)
-
-    def __bool__(self) -> bool:
-        return bool(self._taken)
 
     def finish(self, module: Module, epilogue: Epilogue) -> tuple[Module, Pauses | None]:
         """The module gains the token as its last result, if it has safepoints."""
@@ -154,7 +142,7 @@ class Safepoints:
         end = Site(epilogue.showing(), epilogue.closing, [f"result = {epilogue.result}"], False, True)
         watches = self._watches() if any(site.can_go_on for site in sites.values()) else []
         parameters = [name for name, _ in tracer.outside.inputs]
-        names = parameters, list(tracer.draws.generators), tracer.effects.run, tracer.effects.journal
+        names = parameters, list(self._draws.generators), self._effects.run, self._effects.journal
         entry = Computation(entry.name, entry.parameters, ops.tuple_(*entry.results, token))
         pauses = Pauses(sites, end, watches, *names, module.failure is not None)
         return dataclasses.replace(module, entry=entry), pauses
@@ -165,7 +153,7 @@ class Safepoints:
         if not self._tracer.prints:  # the log may have taken them over
             snapshot.stores = [store for store in snapshot.stores if store.how is not stores.say]
         closing = epilogue.later_prints if snapshot.has_logged else []
-        has_effects = bool(snapshot.stores or closing or self._tracer.effects.exchanges)
+        has_effects = bool(snapshot.stores or closing or self._effects.exchanges)
         lines = snapshot.showing(), closing, snapshot.framing
         return Site(*lines, can_go_on, has_effects, kinds, values.layouts, values.aliases)
 
@@ -177,7 +165,7 @@ class Safepoints:
         ]
 
 
-def _snapshot(tracer: Tracer, can_go_on: bool) -> Snapshot:
+def _snapshot(tracer: Interpreter, can_go_on: bool) -> Snapshot:
     try:
         return Snapshot(tracer, can_go_on)
     except Unsupported as cause:

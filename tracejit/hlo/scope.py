@@ -1,0 +1,31 @@
+"""Tells what was built inside a loop or a branch from what was there before."""
+
+import math
+from typing import Protocol, Self
+
+from tracejit.hlo.module import next_serial
+
+
+class Numbered(Protocol):
+    """An instruction, or anything else that takes a number from `next_serial` when it is made."""
+
+    serial: int
+
+
+class Scope:
+    """All that is made from now on, until the end of its `with` block if it has one.
+
+    A loop's body is built in one, and then `build_while(..., inside=scope.contains)` encloses it.
+    """
+
+    def __init__(self) -> None:
+        self._start, self._end = next_serial(), math.inf
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._end = next_serial()
+
+    def contains(self, made: Numbered) -> bool:
+        return self._start < made.serial < self._end
