@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.hlo.parameter_spec import used_strides
+
 # Past this many, a function's new signatures run as plain NumPy. Refusals have the same allowance.
 MAX_SPECIALISATIONS = 256
 _MAX_HINTS = 4096
 
 
 class CacheInfo(NamedTuple):
+    """The counts of one function since its cache was last cleared."""
+
     hits: int  # calls served by code that was already compiled
     misses: int  # new specialisations
     disk_hits: int  # those of them whose code came from disk
@@ -26,35 +30,33 @@ class Specialisation(NamedTuple):
     is_refusal: bool
 
 
-class Key(NamedTuple):
-    """Narrows the search. Only an entry's own guards say whether it fits."""
-
-    form: Hashable  # types, shapes and strides
-    values: Hashable  # ints and strings, on which an entry may or may not be specialised
-
+# Narrows the search; only an entry's own guards say whether it fits. The first part, its form, has types and
+# layouts. The second has ints and strings, on which an entry may or may not be specialised.
+Key = tuple[Hashable, Hashable]
 
 MISS: Any = object()
 
 
 def key_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
+    """Arguments that one `ParameterSpec` accepts have one form."""
     form: list[Any] = [*kwargs]
     values: list[Hashable] = []
     pending = [*args, *kwargs.values()]
     for value in pending:
         kind = type(value)
         if kind is np.ndarray:
-            form.append((value.dtype.num, value.shape, value.strides))
+            form.append((value.dtype.num, dims := value.shape, used_strides(dims, value.strides)))
             continue
         form.append(id(kind))  # a class may have a hash of its own, or none
         if kind is int or kind is str or kind is bool:
             values.append(value)
         elif kind is tuple:  # not lists or dicts, which may grow without affecting the trace
             pending += value[:8] if len(pending) < 64 else ()
-    return Key(tuple(form), tuple(values))
+    return tuple(form), tuple(values)
 
 
 class Cache:
-    """Searches take no lock: a group of entries is replaced, never changed."""
+    """Specialisations in groups, by form. Searches take no lock: a group is replaced, never changed."""
 
     def __init__(self) -> None:
         self.compiled = 0
@@ -67,25 +69,26 @@ class Cache:
     def candidates(self, key: Key) -> Iterator[Specialisation]:
         if hint := self._hints.get(key):
             yield hint
-        yield from self._groups.get(key.form, ())
+        yield from self._groups.get(key[0], ())
 
     def prefer(self, key: Key, entry: Specialisation) -> None:
+        """Have the next search with this key try that entry first."""
         if len(self._hints) >= _MAX_HINTS:
             self._hints.clear()
         self._hints[key] = entry
 
     def add(self, key: Key, entry: Specialisation) -> None:
         """Refusals go last, so that they never hide code that fits."""
-        group = self._groups.get(key.form, ())
+        group = self._groups.get(key[0], ())
         if not entry.is_refusal:
-            self._groups[key.form] = (entry, *group)
+            self._groups[key[0]] = (entry, *group)
             self.compiled += 1
         elif self.refused < MAX_SPECIALISATIONS:
-            self._groups[key.form] = (*group, entry)
+            self._groups[key[0]] = (*group, entry)
             self.refused += 1
 
     def size(self, key: Key) -> int:
-        return len(self._groups.get(key.form, ()))
+        return len(self._groups.get(key[0], ()))
 
     @property
     def is_full(self) -> bool:

@@ -13,7 +13,7 @@ from tracejit.hlo import Module, Shape
 from tracejit.hlo.text.parser import Parsed, parse
 from tracejit.ops import untrusted
 from tracejit.stages import Lowered
-from tracejit.tracing import Traced
+from tracejit.tracing import HostCode, Traced
 from tracejit.tracing.outside.guard_script import Script
 from tracejit.tracing.standalone import Standalone
 
@@ -27,6 +27,7 @@ def from_hlo(text: str | bytes, *, trusted: bool = False) -> Lowered:
 
 
 def read(text: str | bytes, trusted: bool) -> Parsed:
+    """The module without its aliases, and with its results in the layouts that the text gives them."""
     if isinstance(text, bytes):
         text = text.decode(json.detect_encoding(text), errors="replace")
     if not isinstance(text, str):
@@ -39,29 +40,21 @@ def read(text: str | bytes, trusted: bool) -> Parsed:
 def lowered(module: Module, taken: Shape, returned: Shape) -> Lowered:
     """Its arguments and results are nested as `taken` and `returned` are."""
     script = Script()
-    names = [script.variable() for _ in module.entry.parameters]
+    flatten, nest = script.constant(partial(arguments, taken)), script.constant(partial(nested, returned))
     program = Traced(
         script=script,
+        host=HostCode(
+            arguments=[f"*{flatten}(*args, **kwargs)"], epilogue=[f"result = {nest}(iter(results))"]
+        ),
         module=module,
-        argument_types=(np.ndarray,) * len(names),
+        argument_types=(np.ndarray,) * len(module.entry.parameters),
         result_types=(np.ndarray,) * len(module.entry.results),
-        arguments=names,
-        draws=[f"[{', '.join(names)}] = {script.constant(partial(arguments, taken))}(*args, **kwargs)"],
-        undo=[],
-        replay=[],
-        context=None,
-        epilogue=[f"result = {script.constant(partial(nested, returned))}(iter(results))"],
-        must_finish=False,
-        turns=None,
-        pauses=None,
-        layouts={},
-        compacts=False,
-        on_gpu=False,
     )
     return Lowered(_fail, _fail, program, partial(standalone, module))
 
 
 def standalone(module: Module) -> Standalone:
+    """The module with labels, for export."""
     inputs = [f"parameter {number}" for number in range(len(module.entry.parameters))]
     outputs = [f"result {number}" for number in range(len(module.entry.results)) if number != module.failure]
     return Standalone(module, inputs, outputs)
@@ -97,4 +90,5 @@ def _arrays(shape: Shape, value: Any, number: int) -> Iterator[NDArray[Any]]:
 
 
 def nested(shape: Shape, arrays: Iterator[Any]) -> Any:
+    """The arrays in tuples, as the shape has them."""
     return next(arrays) if shape.elements is None else tuple(nested(x, arrays) for x in shape.elements)

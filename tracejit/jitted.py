@@ -12,24 +12,33 @@ from collections.abc import Callable, Iterable
 from types import MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from tracejit import settings, signals
+from tracejit import call_function, settings, signals
 from tracejit.cache import MAX_SPECIALISATIONS, MISS, Cache, CacheInfo, Key, Specialisation, key_of
 from tracejit.device_arrays import DeviceArray
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning, Unsupported
-from tracejit.explaining.remedies import remedy
 from tracejit.hlo import Location
 from tracejit.locks import COMPILING
+from tracejit.reasons import Reason
 from tracejit.reloading import follow_reloads
 from tracejit.runtime.signature import Refusal
 from tracejit.stages import Lowered, compile_program, plain
-from tracejit.tracing import Refused, Traced, Wrapper, capture
+from tracejit.tracing import Cause, Refused, Traced, Wrapper, capture
 from tracejit.tracing.standalone import deferred
 
 if TYPE_CHECKING:
     from tracejit.explaining.report import Explanation
+    from tracejit.tracing.outside.guard_script import Script
 
 # The compilation of one function at which it warns.
 MANY_COMPILATIONS = 32
+
+_OVERLAP = Cause(Reason.OVERLAP, "an array that it writes overlaps another")
+_UNFIT = Cause(Reason.MEMORY_LAYOUT, "an array is read-only or misaligned, or changed while it was traced")
+_FAILED = Cause(
+    Reason.INVALID_VALUE,
+    "it handles an error that depends on the data, a length differs from the traced one,"
+    " or an int needs more than 64 bits",
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -96,8 +105,8 @@ class Jitted(Wrapper, Generic[P, R]):
         self.hits = self._fallbacks = 0
         self._cache = Cache()
         self._may_warn = False
-        self._warned: set[tuple[str, Location | None]] = set()
-        self._last_guards: tuple[Any, ...] | None = None
+        self._warned: set[Cause] = set()
+        self._last_script: Script | None = None
         self._latest: Specialisation | None = None
         self._previous: Specialisation | None = None
         self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
@@ -112,7 +121,7 @@ class Jitted(Wrapper, Generic[P, R]):
         """Trace the function without running it. A `ShapedArray` may stand for an array."""
         outcome = self._capture(args, kwargs, {})
         if isinstance(outcome, Refused):
-            raise CompileError(self._message(outcome.cause, outcome.source))
+            raise CompileError(self._message(outcome.cause))
         standalone = deferred(self.__wrapped__, args, kwargs, self._static)
         return Lowered(self.__wrapped__, self, outcome, standalone)
 
@@ -122,9 +131,9 @@ class Jitted(Wrapper, Generic[P, R]):
 
         outcome = self._capture(args, kwargs, {place: {*seen} for place, seen in self._cache.ints.items()})
         if isinstance(outcome, Refused):
-            fallback = f"{self._message(outcome.cause, outcome.source)}. {remedy(outcome.cause)}."
-            return Explanation(self._name, fallback=fallback, source=outcome.source)
-        return explain_program(self._name, self.__wrapped__, outcome, tuple(kwargs))
+            fallback = f"{self._message(outcome.cause)}. {outcome.cause.reason.remedy}."
+            return Explanation(self._name, fallback=fallback, source=outcome.cause.source)
+        return explain_program(self._name, self.__wrapped__, outcome)
 
     @signals.relayed
     def _capture(self, args: Args, kwargs: Keywords, ints: dict[Any, set[int]]) -> Traced | Refused:
@@ -166,8 +175,8 @@ class Jitted(Wrapper, Generic[P, R]):
     def _specialise(self, cache: Cache, key: Key, args: Args, kwargs: Keywords) -> Callable[..., Any]:
         """Add an entry for this call, and give what must serve the call once the lock is released."""
         if cache.is_full:
-            cause = f"it has been traced for {MAX_SPECIALISATIONS} different signatures, which is the limit"
-            return functools.partial(self._fall_back, cause, None)
+            detail = f"it has been traced for {MAX_SPECIALISATIONS} different signatures, which is the limit"
+            return functools.partial(self._fall_back, Cause(Reason.TOO_MANY_SIGNATURES, detail))
         outcome = self._capture(args, kwargs, cache.ints)
         if isinstance(outcome, Traced):
             self._announce(cache.compiled + 1, outcome, args, kwargs)
@@ -176,22 +185,22 @@ class Jitted(Wrapper, Generic[P, R]):
             except DeviceError:
                 raise
             except (Exception, Unsupported) as error:
-                cause = f"compiling it raised {type(error).__name__}: {error}"
-                outcome = outcome.refused(cause)
+                detail = f"compiling it raised {type(error).__name__}: {error}"
+                outcome = Refused(outcome.script, Cause(Reason.INTERNAL_ERROR, detail))
         if outcome.raised:
             return functools.partial(self._run_doubtful, cache, key, outcome)
         self._remember(cache, key, outcome, self._fall_back, plain(self.__wrapped__, args, kwargs))
-        return functools.partial(self._fall_back, outcome.cause, outcome.source)
+        return functools.partial(self._fall_back, outcome.cause)
 
     def _announce(self, count: int, program: Traced, args: Args, kwargs: Keywords) -> None:
         """Log why the last specialisation does not fit this call, and warn if there are many."""
-        last, self._last_guards = self._last_guards, (program.script, program.layouts, tuple(kwargs))
+        last, self._last_script = self._last_script, program.script
         is_logged = logging.getLogger("tracejit").isEnabledFor(logging.INFO)
         if not is_logged and count != MANY_COMPILATIONS:
             return
-        from tracejit.explaining.guard_reports import Guards
+        from tracejit.explaining.guard_reports import first_difference
 
-        cause = Guards(self.__wrapped__, *last).first_difference(args, kwargs) if last else "first call"
+        cause = first_difference(self.__wrapped__, last, args, kwargs) if last else "first call"
         if is_logged:
             logging.getLogger("tracejit").info("compiling %s: %s", self._name, cause)
         if count == MANY_COMPILATIONS:
@@ -202,6 +211,7 @@ class Jitted(Wrapper, Generic[P, R]):
             warnings.warn_explicit(message, RecompileWarning, *self._definition())
 
     def _install(self, cache: Cache, key: Key, program: Traced) -> Callable[..., Any]:
+        """Compile the program and cache it. Gives what serves its first call, which counts as no hit."""
         executable, bind = compile_program(program)
         cache.from_disk += executable.from_disk
         self._may_warn |= program.may_warn
@@ -209,13 +219,12 @@ class Jitted(Wrapper, Generic[P, R]):
         self._put_in_front(cache, entry)
 
         def does_not_fit(args: Args, kwargs: Keywords) -> Any:
-            refused = program.refused("an array is read-only or misaligned, or changed while it was traced")
-            self._remember(cache, key, refused, self._run_then_report)
-            return self._run_then_report(refused.cause, None, *args, **kwargs)
+            self._remember(cache, key, Refused(program.script, _UNFIT), self._run_then_report)
+            return self._run_then_report(_UNFIT, *args, **kwargs)
 
         return bind(does_not_fit, SimpleNamespace(hits=0, refused=self.refused))
 
-    def _entry(self, bind: Callable[..., Any], is_refusal: bool) -> Specialisation:
+    def _entry(self, bind: call_function.Bind, is_refusal: bool) -> Specialisation:
         return Specialisation(bind(_miss, self), bind(self._dispatch, self), is_refusal)
 
     def _remember(
@@ -223,12 +232,11 @@ class Jitted(Wrapper, Generic[P, R]):
     ) -> None:
         """Let later calls that would be refused for the same reason skip the trace."""
         if run is self.__wrapped__ and not self._strict:  # the first call gives the one warning
-            call = "run(*args, **kwargs) if kwargs else run(*args)"  # spares a copy of the empty dict
-            body = [f"result = {call}", "owner._fallbacks += 1", "return result"]
-            bind = refused.script.build(body, run=self.__wrapped__)
+            bind = call_function.for_refusal(refused.script, run, counts=True)
         else:
-            run = functools.partial(serve, refused.cause, refused.source)
-            bind = refused.script.build(["return run(*args, **kwargs)"], run=run)
+            bind = call_function.for_refusal(
+                refused.script, functools.partial(serve, refused.cause), counts=False
+            )
         with COMPILING:
             cache.add(key, self._entry(bind, is_refusal=True))
 
@@ -237,18 +245,18 @@ class Jitted(Wrapper, Generic[P, R]):
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         if refused.awaited_module not in sys.modules:
             self._remember(cache, key, refused, self._run_then_report)
-            self._report_afterwards(refused.cause, refused.source)
+            self._report_afterwards(refused.cause)
         self._fallbacks += 1
         return result
 
-    def _run_then_report(self, cause: str, source: Location | None, /, *args: Any, **kwargs: Any) -> Any:
+    def _run_then_report(self, cause: Cause, /, *args: Any, **kwargs: Any) -> Any:
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
-        self._report_afterwards(cause, source)
+        self._report_afterwards(cause)
         self._fallbacks += 1
         return result
 
-    def _fall_back(self, cause: str, source: Location | None, /, *args: Any, **kwargs: Any) -> Any:
-        self._report(cause, source)
+    def _fall_back(self, cause: Cause, /, *args: Any, **kwargs: Any) -> Any:
+        self._report(cause)
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._fallbacks += 1
         return result
@@ -256,16 +264,12 @@ class Jitted(Wrapper, Generic[P, R]):
     def refused(self, refusal: Refusal, args: Args, kwargs: Keywords, rest: Callable[..., Any] | None) -> Any:
         """Serve a call that fits a specialisation whose code would not run it."""
         if refusal is Refusal.OVERLAP:
-            return self._fall_back("an array that it writes overlaps another", None, *args, **kwargs)
+            return self._fall_back(_OVERLAP, *args, **kwargs)
         # This raises the error, unless the function catches it.
         result = (rest or plain(self.__wrapped__, args, kwargs))(*args, **kwargs)
         # If it has failed so that NumPy can warn, a warning of ours would be one too many.
         if not self._strict and not self._may_warn:
-            self._report_afterwards(
-                "it handles an error that depends on the data, a length differs from the traced one,"
-                " or an int needs more than 64 bits",
-                None,
-            )
+            self._report_afterwards(_FAILED)
         self._fallbacks += 1
         return result
 
@@ -277,22 +281,22 @@ class Jitted(Wrapper, Generic[P, R]):
     def _name(self) -> str:
         return getattr(self, "__name__", None) or type(self.__wrapped__).__name__
 
-    def _message(self, cause: str, source: Location | None) -> str:
-        file, line = source or self._definition()
-        return f"{self._name} is not compiled: {cause} ({file}, line {line})"
+    def _message(self, cause: Cause) -> str:
+        file, line = cause.source or self._definition()
+        return f"{self._name} is not compiled: {cause.detail} ({file}, line {line})"
 
-    def _report_afterwards(self, cause: str, source: Location | None) -> None:
+    def _report_afterwards(self, cause: Cause) -> None:
         """The call has had its effects, so no filter may turn the warning into its outcome."""
         with contextlib.suppress(FallbackWarning):
-            self._report(cause, source)
+            self._report(cause)
 
-    def _report(self, cause: str, source: Location | None) -> None:
+    def _report(self, cause: Cause) -> None:
         if self._strict:
-            raise CompileError(self._message(cause, source))
-        if (cause, source) not in self._warned:
-            self._warned.add((cause, source))
-            message = f"{self._message(cause, source)}. It runs as plain NumPy. {remedy(cause)}."
-            warnings.warn_explicit(message, FallbackWarning, *(source or self._definition()))
+            raise CompileError(self._message(cause))
+        if cause not in self._warned:
+            self._warned.add(cause)
+            message = f"{self._message(cause)}. It runs as plain NumPy. {cause.reason.remedy}."
+            warnings.warn_explicit(message, FallbackWarning, *(cause.source or self._definition()))
 
 
 def _static_arguments(

@@ -9,11 +9,10 @@ from typing import Any
 
 from tracejit.errors import CompileError
 from tracejit.explaining.graphs import dot
-from tracejit.explaining.guard_reports import Guard, Guards
+from tracejit.explaining.guard_reports import GuardReport, guards_of
 from tracejit.explaining.kernel_reports import KernelReport, kernels_of
 from tracejit.hlo import Location, Module
 from tracejit.passes.fusion import loop_fusion
-from tracejit.rules import ShapedArray
 from tracejit.stages import compile_program
 from tracejit.tracing import Traced
 
@@ -54,7 +53,7 @@ class Explanation:
     """Printing it, or showing it at a prompt or in a notebook, gives the report."""
 
     name: str
-    guards: list[Guard] = field(default_factory=list)
+    guards: list[GuardReport] = field(default_factory=list)
     kernels: list[KernelReport] = field(default_factory=list)
     fallback: str | None = None  # the cause and the remedy, if the call runs as plain NumPy
     source: Location | None = None
@@ -100,19 +99,12 @@ class Explanation:
         )
 
 
-def explain_program(
-    name: str, function: Callable[..., Any], program: Traced, keywords: tuple[str, ...]
-) -> Explanation:
+def explain_program(name: str, function: Callable[..., Any], program: Traced) -> Explanation:
     stored: dict[loop_fusion.Stored, str] = {}
     token = loop_fusion.REASONS.set(stored)
     try:
         optimised = compile_program(program)[0].optimised
     finally:
         loop_fusion.REASONS.reset(token)
-    layouts = dict(program.layouts)
-    for variable, parameter in zip(program.arguments, program.module.entry.parameters):
-        if layouts.get(variable) is ShapedArray:
-            layouts[variable] = parameter.dtype, parameter.dims, parameter.shape.strides, True, True
-    guards = list(Guards(function, program.script, layouts, keywords))
-    kernels = kernels_of(optimised, stored, timed=False)
+    guards, kernels = guards_of(function, program.script), kernels_of(optimised, stored, timed=False)
     return Explanation(name, guards, kernels, traced=program.module, optimised=optimised, stored=stored)

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from tracejit import hlo
-from tracejit.ops.primitives.leaves import parameter_strides
+from tracejit.device_arrays import reach
+from tracejit.hlo.parameter_spec import ParameterSpec, used_strides
 from tracejit.runtime import memory_pool
 from tracejit.runtime.signature import Signature
 
 WORD = 8
+ANY = -(2**63)  # in place of a size or a stride that need not match
 _CELL_BYTES = 16
 
 
@@ -30,6 +32,8 @@ class Passing(enum.IntEnum):
 
 
 class Parameter(ctypes.Structure):
+    """A `ParameterSpec`, and where the argument goes in the frame."""
+
     _fields_ = [
         ("form", c_int64),
         ("type", c_void_p),
@@ -45,6 +49,8 @@ class Parameter(ctypes.Structure):
 
 
 class Result(ctypes.Structure):
+    """How to make the Python object for one result."""
+
     _fields_ = [
         ("form", c_int64),
         ("alias", c_int64),  # a parameter's number, or -1
@@ -59,6 +65,8 @@ class Result(ctypes.Structure):
 
 
 class ProgramRecord(ctypes.Structure):
+    """All that the native entry knows of a program."""
+
     _fields_ = [
         ("main", c_void_p),
         ("release_gil", c_int64),
@@ -83,11 +91,7 @@ class Descriptor:
             raise ValueError(f"{module.name} needs one type for each parameter and each result")
         self._referents: list[object] = []
         self._frame_bytes = (len(parameters) + len(results) + 1) * WORD
-        written = set(module.aliases.values())
-        parameter_table = [
-            self._parameter(parameter, kind, number in written)
-            for number, (parameter, kind) in enumerate(zip(parameters, signature.arguments))
-        ]
+        parameter_table = [self._parameter(spec) for spec in signature.parameters(module)]
         result_table = [
             self._result(result.shape, kind, module.aliases.get(number, -1), module.layouts.get(number))
             for number, (result, kind) in enumerate(zip(results, signature.results))
@@ -105,28 +109,28 @@ class Descriptor:
             frame_bytes=_size(arena + temp_bytes),
         )
 
-    def _parameter(self, parameter: hlo.Instruction, kind: type, written: bool) -> Parameter:
+    def _parameter(self, spec: ParameterSpec) -> Parameter:
+        kind = spec.kind
         if kind is not np.ndarray:
-            if written or parameter.dims or np.dtype(kind) != parameter.dtype:
-                role = "written parameter" if written else "parameter"
-                raise ValueError(f"a {kind.__name__} cannot be passed as the {role} {parameter.shape}")
+            if spec.writeable or spec.dims or np.dtype(kind) != spec.dtype:
+                role = "written parameter" if spec.writeable else "parameter"
+                shape = hlo.Shape(spec.dtype, spec.dims)
+                raise ValueError(f"a {kind.__name__} cannot be passed as the {role} {shape}")
             if kind in (bool, int):
                 return Parameter(Passing.INTEGER, self._object(kind), cell=self._cell())
             return Parameter(Passing.SCALAR, self._object(kind))
-        strides = parameter_strides(parameter)
-        reaches = [(size - 1) * stride for size, stride in zip(parameter.dims, strides)]
-        low = sum(min(reach, 0) for reach in reaches)
-        high = sum(max(reach, 0) for reach in reaches) + parameter.dtype.itemsize
+        low, high = reach(spec.dims, spec.strides, spec.dtype.itemsize)
+        strides = [ANY if stride is None else stride for stride in used_strides(spec.dims, spec.strides)]
         return Parameter(
             form=Passing.ARRAY,
             type=self._object(kind),
-            dtype=self._object(parameter.dtype),
-            rank=len(strides),
-            written=written,
-            dims=self._table(c_int64, parameter.dims),
+            dtype=self._object(spec.dtype),
+            rank=len(spec.dims),
+            written=bool(spec.writeable),
+            dims=self._table(c_int64, spec.dims),
             strides=self._table(c_int64, strides),
             low=low,
-            high=high if parameter.shape.size else low,
+            high=high,
         )
 
     def _result(self, shape: hlo.Shape, kind: type, alias: int, layout: tuple[int, ...] | None) -> Result:

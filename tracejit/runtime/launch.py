@@ -16,7 +16,7 @@ from tracejit import hlo
 from tracejit.codegen import llvm
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value
 from tracejit.runtime import memory_pool, support
-from tracejit.runtime.descriptor import WORD, Descriptor, Parameter, Passing, ProgramRecord, Result
+from tracejit.runtime.descriptor import ANY, WORD, Descriptor, Parameter, Passing, ProgramRecord, Result
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.runtime.support import Record, null
 
@@ -100,6 +100,7 @@ def method(address: int) -> _Method:
 
 
 def builtin(described: _Method, owner: object) -> Callable[..., Any]:
+    """A Python callable for that function, bound to `owner`."""
     new_builtin = support.python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
     return new_builtin(ctypes.addressof(described), owner, None)
 
@@ -188,6 +189,7 @@ def _allocate(f: Function, nbytes: Value) -> Value:
 
 
 def _check_arguments(module: llvm.Module) -> None:
+    """`ParameterSpec.accepts` for each argument, in machine code."""
     f = module.function("check_arguments", llvm.BOOL, [POINTER, POINTER, I64])
     program, arguments, count = Record(ProgramRecord, f.parameters[0]), *f.parameters[1:]
 
@@ -213,11 +215,10 @@ def _check_arguments(module: llvm.Module) -> None:
                 refuse_if(given.scalar_type.ne(Record(_DType, wanted.dtype).scalar_type))
                 refuse_if(given.metadata.ne(0))
             with f.for_(0, array.rank.convert(I64)) as axis:
-                size = _item(array.dims, axis).load(I64)
-                refuse_if(size.ne(_item(wanted.dims, axis).load(I64)))
-                stride = _item(array.strides, axis).load(I64)
-                with f.if_(stride.ne(_item(wanted.strides, axis).load(I64)), rare=True):
-                    refuse_if((size > 1) & (wanted.low < wanted.high))
+                for found, required in (array.dims, wanted.dims), (array.strides, wanted.strides):
+                    value = _item(required, axis).load(I64)
+                    with f.if_(_item(found, axis).load(I64).ne(value), rare=True):
+                        refuse_if(value.ne(ANY))
     f.return_(f.constant(llvm.BOOL, True))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.tracing.outside.guard_script import Script
+from tracejit.tracing.outside.guards import Test
 
 # Shells, debuggers and tests often replace these builtins, and no result is computed with them.
 _INTERACTIVE = ("breakpoint", "input", "print")
@@ -33,11 +34,8 @@ _ORIGINALS = [
 
 def patch_in_force(script: Script) -> str | None:
     """A name that has been patched. The script's guards then hold until the patch is undone."""
-    patched = [
-        (members, name, value) for members, name, value in _ORIGINALS if members.get(name) is not value
-    ]
-    if not patched:
-        return None
-    members, name, value = patched[0]
-    script.miss_if(f"{script.constant(lambda: members.get(name) is value)}()")
-    return f"{members['__name__']}.{name}"
+    for members, name, value in _ORIGINALS:
+        if members.get(name) is not value:
+            script.guard(Test.DISTINCT, script.source(members.get).call(name), value)
+            return f"{members['__name__']}.{name}"
+    return None

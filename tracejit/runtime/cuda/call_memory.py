@@ -14,7 +14,6 @@ from tracejit import ops
 from tracejit.device_arrays import DeviceArray, host_array, reach
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.primitives.control import inlined
-from tracejit.ops.primitives.leaves import parameter_strides
 from tracejit.passes.memory.buffer_assignment import Allocation
 from tracejit.runtime.cuda import write_back
 from tracejit.runtime.cuda.makers import note_write
@@ -47,32 +46,25 @@ def packed(module: Module, signature: Signature) -> Module:
 
 
 class _Value(NamedTuple):
+    """A parameter or a result, with its number among the buffers."""
+
     slot: int
     kind: type
     dtype: np.dtype[Any]
     dims: tuple[int, ...]
     strides: tuple[int, ...]
 
-    def has_strides(self, strides: tuple[int, ...]) -> bool:
-        """Those that no element uses do not count."""
-        if strides == self.strides or 0 in self.dims:
-            return True
-        return all(size == 1 or a == b for size, a, b in zip(self.dims, strides, self.strides))
-
 
 class _Entered(NamedTuple):
-    """By slot."""
+    """What a call keeps between `enter` and `leave`, by slot."""
 
     results: dict[int, Any]
     sent: dict[int, NDArray[Any]]  # what the NumPy arguments that may be written held at first
 
 
-def _parameters(module: Module, signature: Signature) -> list[_Value]:
-    nodes = zip(module.entry.parameters, signature.arguments, strict=True)
-    return [_Value(n, kind, x.dtype, x.dims, parameter_strides(x)) for n, (x, kind) in enumerate(nodes)]
-
-
 class CallMemory:
+    """A call's arena. Arguments must fit `traced`, and are copied to fit the packed `module`."""
+
     def __init__(
         self,
         traced: Module,
@@ -81,7 +73,10 @@ class CallMemory:
         temp_bytes: int,
         cells: Sequence[Allocation],
     ) -> None:
-        self._wanted, self._parameters = _parameters(traced, signature), _parameters(module, signature)
+        self._wanted, self._packed = signature.parameters(traced), signature.parameters(module)
+        self._parameters = [
+            _Value(slot, x.kind, x.dtype, x.dims, x.strides) for slot, x in enumerate(self._packed)
+        ]
         self._aliases, self._failure = module.aliases, traced.failure
         self._written = sorted(set(module.aliases.values()))
         self.on_device = [each.slot for each in self._parameters if each.kind is DeviceArray]
@@ -135,20 +130,10 @@ class CallMemory:
         return start
 
     def refusal(self, arguments: Sequence[Any]) -> Refusal | None:
-        for wanted, given in zip(self._wanted, arguments, strict=True):
-            kind: Any = type(given)
-            if kind is not wanted.kind or (kind is int and not -(2**63) <= given < 2**63):
-                return Refusal.MISMATCH
-            if wanted.kind is np.ndarray or wanted.kind is DeviceArray:
-                fits = given.shape == wanted.dims and given.dtype == wanted.dtype
-                if not fits or not wanted.has_strides(given.strides):
-                    return Refusal.MISMATCH
-                if wanted.kind is DeviceArray and not given.is_aligned:
-                    return Refusal.MISMATCH
+        if not all(spec.accepts(given) for spec, given in zip(self._wanted, arguments, strict=True)):
+            return Refusal.MISMATCH
         for written in self._written:
             array = arguments[written]
-            if not (array if type(array) is DeviceArray else array.flags).writeable:
-                return Refusal.MISMATCH
             others = (x for slot, x in enumerate(arguments) if slot != written and type(x) is type(array))
             if any(_overlap(array, other) for other in others):
                 return Refusal.OVERLAP
@@ -187,9 +172,8 @@ class CallMemory:
                 copy[...] = given
                 queue.upload(bases.item(each.slot), copy, is_ours=True)
             elif each.kind is np.ndarray:
-                queue.upload(
-                    bases.item(each.slot), given if each.has_strides(given.strides) else given.copy()
-                )
+                is_packed = self._packed[each.slot].has_strides(given.strides)
+                queue.upload(bases.item(each.slot), given if is_packed else given.copy())
         cells[:] = bases[self._cell_slots] + self._cell_offsets
         return _Entered(results, sent)
 

@@ -14,9 +14,11 @@ from numpy._core import umath
 
 from tracejit.errors import Unsupported
 from tracejit.ops.host.local_warnings import ARE_CONTEXTUAL, Filter, filters_in_force
+from tracejit.reasons import Reason
 from tracejit.rules.core.context import Errors
 from tracejit.tracing.effects import warning_filters
 from tracejit.tracing.models.model_table import family, model
+from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.python.kinds import describe
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ _MODES = ("ignore", "warn", "raise", "call", "print", "log")
 
 
 def _watched(modes: Modes, loud: Errors) -> Errors:
-    """`loud` are the errors whose warnings must not be lost."""
+    """The errors that cannot be overlooked in these modes. `loud` ones must not lose their warnings."""
     found = Errors(0)
     for error in Errors:
         mode = modes.get(error.keyword, "ignore")
@@ -39,8 +41,8 @@ def _watched(modes: Modes, loud: Errors) -> Errors:
     return found
 
 
-class _Guard:
-    """Asks its question again only when what the answer depends on has changed, which is cheap to see."""
+class _Question:
+    """What a guard asks of the caller's settings. It asks again only if they differ from `fitting[0]`."""
 
     def __init__(self, answer: Any, ask: Callable[[], Any], snapshot: Callable[[], Any]) -> None:
         self._answer, self._ask, self._snapshot = answer, ask, snapshot
@@ -54,6 +56,8 @@ class _Guard:
 
 
 class ErrorState:
+    """The modes in force at each point of the trace: the caller's, under those that the function sets."""
+
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._script = tracer, tracer.outside.script
         self.is_watching = False  # whether the program looks for any
@@ -70,6 +74,7 @@ class ErrorState:
         self._outer_modes, self._outer_filters = dict(np.geterr()), filters_in_force()[:]  # type: ignore[arg-type]
 
     def watched(self) -> Errors:
+        """The errors that the program has to look for at this point."""
         own, loud = self._own_modes(), self._loud()
         found = _watched(own, loud)
         if left := [error.keyword for error in Errors if error.keyword not in own]:
@@ -87,6 +92,7 @@ class ErrorState:
         return dict(itertools.chain.from_iterable(modes.items() for modes in self._scopes()))
 
     def _loud(self) -> Errors:
+        """The errors whose warnings the filters would not let us drop."""
         front, back = warning_filters.added(self._tracer)
         if (key := (front, back)) not in self._answers:
             self._answers[key] = answer = warning_filters.loud_errors(
@@ -99,27 +105,28 @@ class ErrorState:
         return self._answers[key]
 
     def _guard_filters(self, answer: Errors, ask: Callable[[], Errors]) -> None:
-        constant, guard = self._script.constant, _Guard(answer, ask, lambda: filters_in_force()[:])
-        self.conditions.append(guard.holds)
-        # The module's dict is quicker than its attribute, and is never the view of one thread.
-        now = f"{constant(vars(warnings))}[{constant('filters')}]"
-        now = f"{constant(vars(warnings)['_get_filters'])}()" if ARE_CONTEXTUAL else now
-        self._script.miss_if(f"{now} != {constant(guard.fitting)}[0] and not {constant(guard.holds)}()")
+        script, question = self._script, _Question(answer, ask, lambda: filters_in_force()[:])
+        self.conditions.append(question.holds)
+        if ARE_CONTEXTUAL:
+            filters = script.source(vars(warnings)["_get_filters"]).call()
+        else:  # the module's dict is quicker than its attribute, and is never the view of one thread
+            filters = script.source(vars(warnings)).item("filters")
+        script.guard(Test.FILTERS, filters, question.fitting, question.holds)
 
     def _ask_modes(self, key: Any, question: Callable[[Modes], Any]) -> Any:
         """The answer for the caller's modes, which later calls must give too."""
         if key not in self._answers:
             self._answers[key] = answer = question(self._outer_modes)
-            guard = _Guard(answer, lambda: question(np.geterr()), ERROR_STATE.get)  # type: ignore[arg-type]
-            state, fitting, holds = map(self._script.constant, (ERROR_STATE.get, guard.fitting, guard.holds))
             if self._outer_modes:
-                self.conditions.append(guard.holds)
-                self._script.miss_if(f"{state}() is not {fitting}[0] and not {holds}()")
+                asked = _Question(answer, lambda: question(np.geterr()), ERROR_STATE.get)  # type: ignore[arg-type]
+                self.conditions.append(asked.holds)
+                state = self._script.source(ERROR_STATE.get).call()
+                self._script.guard(Test.ERROR_STATE, state, asked.fitting, asked.holds)
         return self._answers[key]
 
     def modes(self) -> dict[str, str]:
         if not self._outer_modes:
-            raise Unsupported("reading NumPy's error state cannot be compiled here")
+            raise Unsupported(Reason.ERROR_STATE, "reading NumPy's error state cannot be compiled here")
         return self._ask_modes("all", dict) | self._own_modes()
 
     def enter(self, owner: Any, modes: dict[str, str]) -> None:
@@ -134,7 +141,7 @@ class ErrorState:
         self._scopes()[-1].update(modes)
 
     def lines(self) -> list[str]:
-        """Those that leave the state as the function does."""
+        """The lines of the epilogue that leave the error state as the function does."""
         changed = {name: mode for name, mode in self._set.items() if mode != self._outer_modes[name]}
         return [f"{self._script.constant(np.seterr)}(**{self._script.constant(changed)})"] if changed else []
 
@@ -146,7 +153,7 @@ def _only(modes: Modes, names: list[str]) -> Modes:
 def _given(tracer: Tracer, all: Any = None, **modes: Any) -> dict[str, str]:
     all, modes = tracer.plain(all), tracer.plain(modes)
     if any(mode not in (None, *_MODES) for mode in (all, *modes.values())):
-        raise Unsupported("NumPy has no such mode of its error state")
+        raise Unsupported(Reason.ERROR_STATE, "NumPy has no such mode of its error state")
     named = {error.keyword: modes.get(error.keyword) or all for error in Errors}
     return {name: mode for name, mode in named.items() if mode}
 
@@ -159,7 +166,7 @@ def _make_state(tracer: Tracer, /, call: Any = None, **modes: Any) -> tuple[tupl
     if type(call) is FunctionType and call.__module__ == "numpy.linalg._linalg":
         modes["invalid"] = "ignore"  # the rules for its ufuncs make the call fail where this would raise
     elif call is not None and not (tracer.call(callable, call) or tracer.call(hasattr, call, "write")):
-        raise Unsupported("np.errstate with a handler that cannot be called")
+        raise Unsupported(Reason.ERROR_STATE, "np.errstate with a handler that cannot be called")
     return tuple(_given(tracer, **modes).items())
 
 
@@ -168,7 +175,7 @@ def _set_state(tracer: Tracer, method: Any, variable: Any, state: Any, /) -> Any
     """A state lasts as long as its `with` or its frame, which every path keeps for itself."""
     frame = tracer.frames[-1] if tracer.frames else None
     if variable is not ERROR_STATE or frame is None or frame.function.__globals__ is not ERROR_STATE_NAMES:
-        raise Unsupported(f"{describe(method)} cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"{describe(method)} cannot be compiled")
     if method is ContextVar.set:
         is_decorator = frame.function is not np.errstate.__enter__
         owner = frame if is_decorator else warning_filters.entered(tracer, frame.variables[0])

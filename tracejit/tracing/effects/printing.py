@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.rules import Array, Number, Scalar
 from tracejit.rules.host.routine_calls import Form
+from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.python.kinds import Raised, Text, map_leaves, parts
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ def _filled(template: Any, values: Iterator[Any]) -> Any:
 
 
 def _hollowed(value: Any, values: list[Any]) -> Any:
+    """A template, with a gap for each run-time value. Those are added to `values`."""
+
     def take(leaf: Any) -> Any:
         if type(leaf) is Text:
             return Text(leaf.function, _hollowed(leaf.args, values), _hollowed(leaf.kwargs, values))
@@ -77,6 +80,8 @@ def _refuses(file: Any, text: str) -> bool:
 
 
 class Printing:
+    """Leaves a print to the epilogue where it can, and otherwise has the program add it to a `PrintLog`."""
+
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._log = tracer, ""
         self._earlier: list[Any] = [None]  # what `PrintLog` takes, which is known once the trace has ended
@@ -99,13 +104,12 @@ class Printing:
     def _require_usable(self, file: Any, strings: list[Any]) -> None:
         """A print may come after the call's writes, so one that would raise is left to the plain function."""
         outside = self._tracer.outside
-        constant, place = outside.script.constant, outside.place(file) if file is not None else None
+        script, source = outside.script, outside.place(file) if file is not None else None
         text = "".join(sorted({x for x in "".join(_known_strings(strings)) if not x.isascii()}))
-        test = f"{constant(_refuses)}({place.name if place else None}, {constant(text)})"
-        if _refuses(file, text):
-            outside.script.miss_if(f"not {test}")
+        refuses = _refuses(file, text)
+        script.guard(Test.TRUE if refuses else Test.FALSE, script.source(_refuses).call(source, text))
+        if refuses:
             raise Raised(ValueError("the file does not take this text"))
-        outside.script.miss_if(test)
 
     def finish(self) -> list[str]:
         """The lines that follow those of `tracer.prints`, which it may take over."""

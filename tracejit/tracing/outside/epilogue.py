@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections import OrderedDict, defaultdict, deque
 from types import CellType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Boundary, BoundRule, Number, Scalar
 from tracejit.rules.bounded.bounded_array import data_of
 from tracejit.tracing.control.heap_snapshots import blank, members_of, slots_of
@@ -16,7 +18,9 @@ from tracejit.tracing.lists.stacking import LateArray, recording_of, stacked
 from tracejit.tracing.lists.tapes import Tape, is_growing
 from tracejit.tracing.models.memmaps import as_memmap, is_mapped
 from tracejit.tracing.outside import stores
-from tracejit.tracing.outside.reads import Mirror
+from tracejit.tracing.outside.admission import Mirror
+from tracejit.tracing.outside.guards import Test
+from tracejit.tracing.outside.sources import Source
 from tracejit.tracing.outside.stores import OutsideStore
 from tracejit.tracing.python.bytecode import EMPTY
 from tracejit.tracing.python.kinds import Mixed, OpenRange, Stepped, Text, is_atom, is_builtin, type_of
@@ -27,6 +31,8 @@ if TYPE_CHECKING:
 MAX_OBJECTS = 10_000
 # A list with more new items than this in old places is filled anew.
 MAX_REPLACED_ITEMS = 16
+# With more changed objects of one type than this, one set is quicker than comparing each pair.
+MAX_PAIRED_OBJECTS = 3
 
 
 class Rebuilder:
@@ -75,7 +81,10 @@ class Rebuilder:
             if type(value) is Array and value.owner is not None:
                 alike[id(value.storage), value.shape, value.strides, value.dtype].append(value)
         if any(len(views) > 1 and any(view.is_joined for view in views) for views in alike.values()):
-            raise Unsupported("two views that outlive the call may be one object, depending on the data")
+            raise Unsupported(
+                Reason.VIEW_ESCAPES,
+                "two views that outlive the call may be one object, depending on the data",
+            )
 
     def _keep_items(self, tape: Tape, kept: set[Any]) -> None:
         """A list's items are copies, but for the arrays that outlive the call by another way too."""
@@ -85,10 +94,13 @@ class Rebuilder:
             tape.has_shared_arrays or (is_unclear and len(kept) > 1)
         ):
             raise Unsupported(
-                "an array that a rolled loop appends to a list outlives the call more than once"
+                Reason.GROWING_LIST,
+                "an array that a rolled loop appends to a list outlives the call more than once",
             )
         if None in kept and self._like and (storages or any(x.dims for x in tape.columns)):
-            raise Unsupported("a list of GPU arrays that a rolled loop appends to outlives the call")
+            raise Unsupported(
+                Reason.GROWING_LIST, "a list of GPU arrays that a rolled loop appends to outlives the call"
+            )
         if None in kept:
             output = self.boundary.output
             numbers = ((output(Number(x.mark.value)).number, output(Array(x)).number) for x in storages)
@@ -113,20 +125,22 @@ class Rebuilder:
         if type(now) is CellType:
             if now != CellType():
                 key, value = self._constant("cell_contents"), self._name(now.cell_contents)
-                self._store(setattr, mirror.place.name, key, value, bool(mirror.consulted))
+                self._store(setattr, mirror.source.name, key, value, bool(mirror.consulted))
         elif type(now) is set:
             if mirror.original is not None and mirror.original != now:
-                raise Unsupported("changing a set from outside cannot be compiled")
+                raise Unsupported(Reason.EFFECT, "changing a set from outside cannot be compiled")
         elif type(now) in (list, deque):
             self._write_back_sequence(mirror)
         else:
             self._write_back_mapping(mirror)
-        if len(self.stores) > count and mirror.place.unchanging:
-            raise Unsupported("changing the state of NumPy or of the builtins cannot be compiled")
+        if len(self.stores) > count and mirror.source.unchanging:
+            raise Unsupported(
+                Reason.EFFECT, "changing the state of NumPy or of the builtins cannot be compiled"
+            )
         return len(self.stores) > count or mirror.original is not None
 
     def _write_back_sequence(self, mirror: Mirror) -> None:
-        name, now, before = mirror.place.name, list(mirror.copy), mirror.original or []
+        name, now, before = mirror.source.name, list(mirror.copy), mirror.original or []
         was_read = mirror.original is not None or bool(mirror.consulted)
         replaced = [at for at, (new, old) in enumerate(zip(now, before)) if new is not old]
         if len(now) - is_growing(now) < len(before) or len(replaced) > MAX_REPLACED_ITEMS:
@@ -138,7 +152,7 @@ class Rebuilder:
             self._store(stores.extend, name, "None", self._sequence(now[len(before) :]), was_read)
 
     def _write_back_mapping(self, mirror: Mirror) -> None:
-        name, now, before = mirror.place.name, mirror.copy, mirror.original or {}
+        name, now, before = mirror.source.name, mirror.copy, mirror.original or {}
         if len(now) < len(before) or not all(map(operator.is_, now, before)):
             self._store(stores.refill, name, "None", self._name(dict(now)), was_read=True)
             return
@@ -168,14 +182,16 @@ class Rebuilder:
             return self._constant(value)
         if id(value) not in self._built:
             if len(self._built) == MAX_OBJECTS:
-                raise Unsupported(f"more than {MAX_OBJECTS:,} separate objects outlive the call")
+                raise Unsupported(
+                    Reason.TOO_MANY_OBJECTS, f"more than {MAX_OBJECTS:,} separate objects outlive the call"
+                )
             self._built[id(value)] = value, None
             expression, name = self._expression(value), self._outside.script.variable()
             self.lines.append(f"{name} = {expression}")
             self._built[id(value)] = value, name
         built = self._built[id(value)][1]
         if built is None:
-            raise Unsupported("an object that contains itself outlives the call")
+            raise Unsupported(Reason.OBJECT_ESCAPES, "an object that contains itself outlives the call")
         return built
 
     def _expression(self, value: Any) -> str:
@@ -205,7 +221,9 @@ class Rebuilder:
             if not is_mapped(value):
                 return array
             if not isinstance(value, Array):
-                raise Unsupported("a part of a memmap whose length depends on data outlives the call")
+                raise Unsupported(
+                    Reason.VIEW_ESCAPES, "a part of a memmap whose length depends on data outlives the call"
+                )
             origin = self._outside.maps[number] if from_argument else None
             return f"{self._constant(as_memmap)}({array}, {origin})"
         if kind is Mixed and not any(option is EMPTY for option in value.options):
@@ -241,7 +259,9 @@ class Rebuilder:
             slots = slots_of(value)
             members = members_of(value)
             return self._call(functools.partial(_instance, kind, tuple(slots)), members, *slots.values())
-        raise Unsupported(f"a {type_of(value).__name__} that was made inside outlives the call")
+        raise Unsupported(
+            Reason.OBJECT_ESCAPES, f"a {type_of(value).__name__} that was made inside outlives the call"
+        )
 
 
 class Epilogue(Rebuilder):
@@ -267,24 +287,19 @@ class Epilogue(Rebuilder):
     def _keep_apart(self, changed: set[int]) -> None:
         """Objects that were changed must be as distinct from their peers as they were in the trace."""
         script = self._outside.script
-        peers: dict[type, list[str]] = defaultdict(list)
-        suspects: dict[type, list[str]] = defaultdict(list)
-        for value, place in self._outside.objects():
-            if not place.unchanging:
-                peers[type(value)].append(place.name)
-                suspects[type(value)] += [place.name] * (id(value) in changed)
-        for kind, names in peers.items():
-            pairs = (
-                sorted((suspect, name))
-                for suspect in suspects[kind]
-                for name in names
-                if suspect != name and not (suspect in script.constants and name in script.constants)
-            )
-            if len(suspects[kind]) > 3:
+        peers: dict[type, list[tuple[str, int]]] = defaultdict(list)
+        for value, source in self._outside.objects():
+            if not source.unchanging:
+                peers[type(value)].append((source.name, id(value)))
+        for group in peers.values():
+            names = [name for name, _ in group]
+            suspects = [name for name, identity in group if identity in changed]
+            if len(suspects) > MAX_PAIRED_OBJECTS:
                 script.require_distinct(names)
-            else:
-                for first, second in pairs:
-                    script.miss_if(f"{first} is {second}")
+                continue
+            for pair in itertools.product(suspects, names):
+                if pair[0] != pair[1] and not all(name in script.constants for name in pair):
+                    script.guard(Test.DISTINCT, *map(Source, sorted(pair)))
 
 
 def _instance(cls: type, slots: tuple[Any, ...], members: dict[str, Any] | None, *values: Any) -> Any:

@@ -1,49 +1,31 @@
-"""Builds the Python function that serves the calls of one specialisation."""
+"""The reads and guards of one trace, and the names that its generated Python uses."""
 
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.signals import is_from_handler
-from tracejit.tracing.outside.turns import Turns
+from tracejit.hlo.parameter_spec import ParameterSpec
+from tracejit.tracing.outside.guards import Check, Guard, Read, Test, Unpack, same
+from tracejit.tracing.outside.sources import Source
+from tracejit.tracing.python.kinds import is_builtin
 
-
-def same(first: Any, second: Any) -> bool:
-    """Equality by type and bits, under which 1, 1.0 and True differ, and so do 0.0 and -0.0."""
-    kind = type(second)
-    if first is second or type(first) is not kind:
-        return first is second
-    if kind in (tuple, frozenset):
-        return len(first) == len(second) and all(map(same, first, second))
-    if kind in (float, complex):
-        return struct.pack("2d", first.real, first.imag) == struct.pack("2d", second.real, second.imag)
-    if isinstance(second, np.ndarray | np.generic):
-        return same((first.dtype, first.shape), (second.dtype, second.shape)) and (
-            first.tobytes() == second.tobytes()
-        )
-    if kind is range:
-        return (first.start, first.stop, first.step) == (second.start, second.stop, second.step)
-    if isinstance(second, np.dtype):
-        metadata = (None if x.metadata is None else tuple(x.metadata.items()) for x in (first, second))
-        return first == second and same(*metadata)
-    return kind in (int, str, bytes) and first == second
+__all__ = ["Script", "same"]
 
 
 class Script:
-    """Reads and guards, in the order of the trace.
-
-    The user's names and values never appear in the text: they are bound to numbered constants.
-    """
+    """Checks in the order of the trace. The user's values are numbered constants, and never in the text."""
 
     def __init__(self) -> None:
         self.constants: dict[str, Any] = {}
+        self.checks: dict[str, Check] = {}  # by their lines of Python, so that none is made twice
+        self.layouts: dict[str, ParameterSpec] = {}  # by variable; compiled code checks these for itself
         self._names: dict[Any, str] = {}
-        self.checks: dict[str, None] = {}
         self._variables = 0
+        self.watched: dict[str, Source] = {}  # by their expressions
 
     def constant(self, value: Any) -> str:
+        """The name that this object has in the script."""
         key = (value,) if type(value) in (str, int) else id(value)
         if key not in self._names:
             self._names[key] = name = f"c{len(self._names)}"
@@ -51,54 +33,70 @@ class Script:
         return self._names[key]
 
     def variable(self) -> str:
+        """A new name."""
         self._variables += 1
         return f"v{self._variables}"
 
-    def read(self, expression: str) -> str:
-        name = self.variable()
-        self.checks[f"{name} = {expression}"] = None
-        return name
+    def source(self, value: Any, unchanging: bool = False) -> Source:
+        """The source of an object that is the same in every call."""
+        return Source(self.constant(value), id(value), static=unchanging, unchanging=unchanging)
 
-    def unpack(self, expression: str, count: int) -> list[str]:
-        """Read the items of a sequence, which must number `count`."""
-        names = [self.variable() for _ in range(count)]
-        self.checks[f"[{', '.join(names)}] = {expression}"] = None
-        return names
+    def is_constant(self, source: Source) -> bool:
+        return source.name in self.constants
 
-    def miss_if(self, condition: str) -> None:
-        self.checks[f"if {condition}: break"] = None
+    def spell(self, part: Any) -> str:
+        """The Python for a source or a constant."""
+        return (part.name or part.render(self.spell)) if type(part) is Source else self.constant(part)
+
+    def _add(self, check: Check) -> None:
+        self.checks[check.render(self.spell)] = check
+
+    def load(self, source: Source) -> Source:
+        """Have each call keep what this source gives in a variable."""
+        self._add(Read(named := source._replace(name=self.variable())))
+        return named
+
+    def unpack(self, sequence: Source, items: Iterable[Source]) -> list[Source]:
+        """Like `load`, for all the items of a sequence."""
+        named = [item._replace(name=self.variable()) for item in items]
+        self._add(Unpack(sequence, named))
+        return named
+
+    def guard(self, test: Test, source: Source, *expected: Any) -> None:
+        """Serve only the calls that pass this test."""
+        if not all(part.unchanging for part in (source, *expected) if type(part) is Source):
+            self._add(Guard(test, source, expected))
+
+    def guard_type(self, source: Source, real: Any) -> None:
+        if not self.is_constant(source) or not is_builtin(type(real)):
+            self.guard(Test.TYPE, source, type(real))
+
+    def guard_identity(self, source: Source, real: Any) -> Source:
+        """Gives the same source, which from here on is a constant."""
+        if not self.is_constant(source):
+            self.guard(Test.IDENTITY, source, real)
+        return source._replace(name=self.constant(real))
+
+    def guard_value(self, source: Source, real: Any) -> None:
+        if type(real) in (int, str):
+            self.guard(Test.INT_OR_STR, source, real, type(real))
+        elif real is None or type(real) is bool:
+            self.guard_identity(source, real)
+        else:
+            self.guard(Test.BITS, source, real, same)
+
+    def guard_layouts(self) -> None:
+        """Check the parameters so far, where the compiled code's own check would be too late or is absent."""
+        for name, spec in self.layouts.items():
+            if spec.kind is np.ndarray and False not in (spec.writeable, spec.aligned):
+                usual = np.ndarray, spec.dims, spec.strides, spec.dtype
+                self.guard(Test.ARRAY_LAYOUT, Source(name), spec, *usual)
+            else:
+                self.guard(Test.LAYOUT, Source(name), spec)
 
     def require_distinct(self, names: Sequence[str]) -> None:
-        self.miss_if(f"len({{*map(id, ({', '.join(names)}))}}) != {len(names)}")
+        self.guard(Test.ALL_DISTINCT, *map(Source, names))
 
-    def build(
-        self, body: Sequence[str], after: Sequence[str] = (), turns: Turns | None = None, **names: Any
-    ) -> Callable[..., Callable[..., Any]]:
-        """Make `bind(miss, owner)`, which gives a function of the call's arguments.
-
-        That function runs `body` if the guards hold. If one fails, a read raises or the body
-        breaks, it runs `after`, where `results` is None unless the body has set it, and returns
-        `miss(args, kwargs)`. The loop runs once: it is there to be left.
-        """
-        attempt = [
-            "while True:",
-            "  try:",
-            *(f"    {line}" for line in self.checks or ["pass"]),
-            "  except Exception as error:",
-            "    if is_from_handler(error): raise",
-            "    break",
-            *(f"  {line}" for line in (*(turns.after_guards() if turns else ()), *body)),
-        ]
-        if turns:
-            attempt, names = turns.around(attempt), names | turns.names
-        lines = [
-            "def bind(miss, owner):",
-            "  def specialised(*args, **kwargs):",
-            "    results = pause = None",
-            *(f"    {line}" for line in (*attempt, *after)),
-            "    return miss(args, kwargs)",
-            "  return specialised",
-        ]
-        namespace: dict[str, Any] = self.constants | names | {"is_from_handler": is_from_handler}
-        exec(compile("\n".join(lines), "<tracejit>", "exec"), namespace)
-        return namespace["bind"]
+    def read(self, expression: str) -> str:
+        """Only for `Safepoints._watches`, which `outside.watches.with_first_values()` replaces."""
+        return self.load(self.watched[expression]).name

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from tracejit.rules import Number, Scalar
 from tracejit.rules.float_errors.watching import watched
+from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.outside.reads import Outside
+from tracejit.tracing.outside.sources import Source
 from tracejit.tracing.python.kinds import is_atom
 
 # Every call evaluates these terms in Python. Past this many, guarding the scalars themselves is cheaper.
@@ -16,12 +18,16 @@ MAX_TERMS = 200
 
 
 class Evaluated(NamedTuple):
+    """A number that the guards work out."""
+
     name: str  # in the script
     real: Any  # in this call
     is_unspecialisable: bool = False  # it depends on an int that keeps changing
 
 
 class Formulas:
+    """How each traced scalar follows from those that come in, where it does by pure functions alone."""
+
     def __init__(self, outside: Outside) -> None:
         self._outside = outside
         # By the value's id, which stays in use because the value comes first in each entry.
@@ -38,6 +44,7 @@ class Formulas:
             self._terms[id(result)] = result, function, operands
 
     def covers(self, value: Any) -> bool:
+        """Whether the guards could work this value out."""
         if not isinstance(value, Number | Scalar) or len(self._evaluated) > MAX_TERMS:
             return False
         return id(value) in self._terms or self._outside.place(value) is not None
@@ -66,7 +73,7 @@ class Formulas:
                 *(done.get(id(x)) or Evaluated(script.constant(x), x) for x in operands)
             )
             real = function(*reals)
-            name = script.read(f"{script.constant(function)}({', '.join(names)})")
+            name = script.load(script.source(function).call(*map(Source, names))).name
             done[id(value)] = Evaluated(name, real, any(unspecialisable))
         return done[id(root)]
 
@@ -75,11 +82,11 @@ class Formulas:
         name, real, is_unspecialisable = self.evaluate(value)
         if is_unspecialisable:
             return None
-        self._outside.guard_value(name, real)
+        self._outside.script.guard_value(Source(name), real)
         return real
 
     def decide(self, value: Any) -> bool:
         """The number's truth, which later calls must match."""
         name, real, _ = self.evaluate(value)
-        self._outside.script.miss_if(f"not {name}" if real else name)
+        self._outside.script.guard(Test.TRUE if real else Test.FALSE, Source(name))
         return bool(real)

@@ -12,7 +12,10 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
+from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.outside.reads import Outside
+from tracejit.tracing.outside.sources import Source
 
 _MAX_OWNERS = 32  # an object that lends its memory may have a `base` that means something else
 
@@ -29,7 +32,7 @@ _regions: dict[int, tuple[_Region, Any]] = {}
 
 
 def keep_mappings_apart(outside: Outside) -> None:
-    """The compiled code compares the addresses itself."""
+    """Guard that no written array is mapped again as another parameter. Compiled code sees only addresses."""
     script = outside.script
     arrays = {
         name: real for name, real in outside.inputs if type(real) is np.ndarray and name not in outside.drawn
@@ -37,12 +40,11 @@ def keep_mappings_apart(outside: Outside) -> None:
     for number in sorted(parameter.attrs["number"] for parameter in outside.boundary.written):
         if (name := outside.inputs[number][0]) not in arrays or len(arrays) == 1:
             continue
-        test = f"{script.constant(_is_mapped_twice)}({name}, {', '.join(arrays)})"
+        is_mapped_twice = script.source(_is_mapped_twice).call(*map(Source, (name, *arrays)))
         if _is_mapped_twice(arrays[name], *arrays.values()):
-            script.miss_if(f"not {test}")
-            raise Unsupported("it writes to a mapping, and has another of the same file")
-        # NumPy's own memory, and views of it, are spared the call.
-        script.miss_if(f"{name}.base is not None and getattr({name}.base, 'base', ()) is not None and {test}")
+            script.guard(Test.TRUE, is_mapped_twice)
+            raise Unsupported(Reason.OVERLAP, "it writes to a mapping, and has another of the same file")
+        script.guard(Test.MAPPED_ONCE, Source(name), is_mapped_twice)
 
 
 def _is_mapped_twice(written: NDArray[Any], *arrays: NDArray[Any]) -> bool:

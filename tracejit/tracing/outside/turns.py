@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Sequence
 from threading import RLock
-from typing import Any
+from typing import NamedTuple
 
 # How long a call waits for one that may itself be waiting for it, through a queue or a flag.
 PATIENCE_SECONDS = 1.0
@@ -68,10 +68,10 @@ _queues = _Queues()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_queues.reset)
 # How many turns have ended. What a call has read may be stale if this has changed since.
-_ENDED = [0]
+ENDED = [0]
 
 
-def _wait(turn: Turn, *locations: Location) -> None:
+def wait(turn: Turn, *locations: Location) -> None:
     """Returns when the calls that came earlier for any of these locations are done."""
     ahead: tuple[Turn, ...] = ()
     turn.ahead = ahead
@@ -89,33 +89,8 @@ def _wait(turn: Turn, *locations: Location) -> None:
     turn.ahead = ()
 
 
-class Turns:
-    """The lines with which a script takes its turn. Its guards find the locations, so they may run twice."""
+class Turns(NamedTuple):
+    """Where the calls of one specialisation take turns."""
 
-    def __init__(self, locations: Sequence[tuple[str, str]], is_open_ended: bool) -> None:
-        """A location is given by the script's names for an object and a key."""
-        self._locations = ", ".join(f"(id({owner}), {key})" for owner, key in locations)
-        self.names: dict[str, Any] = {
-            "Turn": OpenEndedTurn if is_open_ended else Turn,
-            "wait": _wait,
-            "ended": _ENDED,
-        }
-
-    def after_guards(self) -> list[str]:
-        return [
-            "if ended_before is not None:",
-            f"  wait(turn, {self._locations})",
-            "  is_stale, ended_before = ended[0] != ended_before, None",
-            "  if is_stale: continue",
-        ]
-
-    def around(self, attempt: Sequence[str]) -> list[str]:
-        return [
-            "ended_before = ended[0]",
-            "with (turn := Turn()):",
-            "  try:",
-            *(f"    {line}" for line in attempt),
-            "  finally:",
-            "    ended[0] += 1",
-            "    turn.ahead = None",
-        ]
+    locations: Sequence[tuple[str, str]]  # the script's names for an object and a key
+    is_open_ended: bool

@@ -5,7 +5,9 @@ from types import FunctionType, GenericAlias
 from typing import Any
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.tracing.outside.guard_script import Script
+from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.outside.sources import is_library, is_unchanging_class
 from tracejit.tracing.python.kinds import C_METHODS
 
@@ -31,13 +33,16 @@ def _overrides(cls: type, names: Collection[str]) -> dict[str, Any]:
 
 def _refuse_any(cls: type, overrides: Collection[str]) -> None:
     if overrides:
-        raise Unsupported(f"this use of a {cls.__name__}, which defines {min(overrides)}, cannot be compiled")
+        raise Unsupported(
+            Reason.OBJECT_TYPE,
+            f"this use of a {cls.__name__}, which defines {min(overrides)}, cannot be compiled",
+        )
 
 
 def _guard_no_new_method(script: Script, cls: type) -> None:
     for base in cls.__mro__:
         if not is_unchanging_class(base) and base.__module__ != "enum":
-            script.miss_if(f"len({script.constant(vars(base))}) != {len(vars(base))}")
+            script.guard(Test.LENGTH, script.source(vars(base)), len(vars(base)))
 
 
 def require_transparent(script: Script, cls: type) -> None:
