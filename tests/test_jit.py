@@ -15,7 +15,7 @@ import pytest
 
 from tracejit import CompileError, FallbackWarning, ShapedArray, cache, jit, jitted
 from tracejit.hlo.text.parser import parse_module
-from tracejit.tracing import tracer
+from tracejit.tracing import state
 
 X = np.arange(4.0)
 
@@ -258,14 +258,14 @@ def test_a_loop_that_unrolls_for_ever_is_refused(monkeypatch, limit, words):
         for _ in itertools.repeat(None):
             x = x + 1
 
-    monkeypatch.setattr(tracer, limit, 100)
+    monkeypatch.setattr(state, limit, 100)
     with pytest.raises(CompileError, match=f"more than 100 .*{words}"):
         jit(endless, strict=True)(X)
 
 
 @pytest.mark.parametrize("consume", [list, sum, max, sorted])
 def test_a_long_iterator_is_refused_before_it_fills_memory(monkeypatch, consume):
-    monkeypatch.setattr(tracer, "MAX_STEPS", 1000)
+    monkeypatch.setattr(state, "MAX_STEPS", 1000)
     with pytest.raises(CompileError):
         jit(lambda x: consume(map(abs, range(10**6))), strict=True).lower(X)
 
