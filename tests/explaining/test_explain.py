@@ -9,6 +9,7 @@ import scipy.signal
 
 from tracejit import CompileError, FallbackWarning, RecompileWarning, ShapedArray, jit
 from tracejit.jitted import MANY_COMPILATIONS
+from tracejit.reasons import Reason
 
 SCALE = 2.0
 
@@ -78,16 +79,16 @@ def test_a_call_through_python_is_named():
 
 def test_a_fallback_has_its_line_and_a_remedy():
     @jit
-    def doubled(x):
-        return x * 2
+    def doubled(table):
+        return [x * 2 for x in table.values()]
 
-    values = np.ones(3, object)
-    explanation = doubled.explain(values)
-    assert "np.asarray(x, float)" in str(explanation)
-    with pytest.raises(CompileError, match="object"):
+    table, remedy = {object(): np.ones(3)}, Reason.OBJECT_TYPE.remedy
+    explanation = doubled.explain(table)
+    assert remedy in str(explanation) and "for x in table.values()" in str(explanation)
+    with pytest.raises(CompileError, match="keys other than"):
         explanation.dot()
-    with pytest.warns(FallbackWarning, match=r"np\.asarray\(x, float\)"):
-        doubled(values)
+    with pytest.warns(FallbackWarning, match=remedy):
+        doubled(table)
 
 
 def test_users_text_stays_text():

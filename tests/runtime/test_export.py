@@ -74,6 +74,7 @@ def test_functions_with_threads_loops_and_checks_share_a_program(tmp_path):
     export(look_up, tmp_path / "look_up", x, indices)
     library = link(tmp_path)
     assert_gives(library.relax, [grid, 1e-3], relax(grid, 1e-3))
+    assert_gives(library.relax, [grid, np.inf], (grid, 0))
     assert_gives(library.look_up, [x, indices], [look_up(x, indices)])
     indices[-1] = 9
     assert call(library.look_up, [x, indices], [np.zeros(len(indices))])[0] == 1
@@ -166,7 +167,20 @@ def test_refusals_name_the_cause(function, cause, tmp_path):
     assert not LOG and not list(tmp_path.iterdir())
 
 
+@needs_cc
+def test_a_branch_on_a_float_is_decided_by_each_call(tmp_path):
+    def f(x, dt):
+        return x * dt if dt > 0 else x - 1
+
+    export(f, tmp_path / "f", x := np.arange(3.0), 1.5)
+    library = link(tmp_path)
+    for dt in 2.0, -2.0:
+        assert_gives(library.f, [x, dt], [f(x, dt)])
+
+
 def test_a_parameter_is_never_taken_for_a_constant(tmp_path):
+    with pytest.raises(CompileError, match="structure depends on"):
+        export(lambda x, dt: x.reshape(int(dt * 2), -1) + 1, tmp_path / "f", np.ones(6), 1.5)
     with pytest.raises(CompileError, match="structure depends on"):
         export(lambda x, n: np.zeros((n, n)) + x[0], tmp_path / "f", np.ones(2), np.int64(3))
 

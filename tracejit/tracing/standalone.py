@@ -145,12 +145,12 @@ def _results(outside: Outside, value: Any, label: str) -> Iterator[tuple[str, In
 
 
 def _chosen(mixed: Mixed, options: list[Instruction | None], label: str) -> Instruction:
-    """The option that was taken, if all are numbers of one dtype. To C, a float is an np.float64."""
-    values = [x for x in options if x is not None and not x.dims]
-    if len(values) < len(options) or len({x.dtype for x in values}) > 1:
+    """The option that was taken, if all have one shape and dtype. To C, a float is an np.float64."""
+    values = [x for x in options if x is not None]
+    if len(values) < len(options) or len({(x.dtype, x.dims) for x in values}) > 1:
         raise Unsupported(Reason.NOT_STANDALONE, f"the type of {label} depends on the data")
     chosen = values[0]
     for tag, value in enumerate(values[1:], 1):
         is_taken = ops.compare(mixed.tag, ops.literal(tag, mixed.tag.dtype), direction="EQ")
-        chosen = ops.select(is_taken, value, chosen)
+        chosen = ops.select(ops.broadcast(is_taken, sizes=value.dims, dimensions=()), value, chosen)
     return chosen
