@@ -1,5 +1,6 @@
 """Tells what was built inside a loop or a branch from what was there before."""
 
+import copy
 import math
 from typing import Protocol, Self
 
@@ -29,3 +30,8 @@ class Scope:
 
     def contains(self, made: Numbered) -> bool:
         return self._start < made.serial < self._end
+
+    def so_far(self) -> Self:
+        """A scope with what this one has now, and nothing later."""
+        with copy.copy(self) as closed:
+            return closed

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import UnionType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -35,8 +35,6 @@ from tracejit.tracing.python.kinds import (
 )
 from tracejit.tracing.state import TraceState
 
-T = TypeVar("T")
-
 _TRACED = (Abstract, Stepped, BoundRule, Op, type)
 
 
@@ -63,13 +61,6 @@ class Interpreter(TraceState):
         self.outside, self.formulas = outside, Formulas(outside)
         self.is_cautious = is_cautious  # it unrolls loops and specialises on conditions wherever it can
         self.pure_calls: dict[Any, bool] = {}  # of functions behind `lru_cache`: whether each reads data
-        self._parts: dict[Any, Any] = {}
-
-    def part(self, kind: Callable[..., T]) -> T:
-        """This trace's one instance of a class, such as `Effects` or `ErrorState`. It is `kind(tracer)`."""
-        if kind not in self._parts:
-            self._parts[kind] = kind(self)
-        return self._parts[kind]
 
     def before_advancing(self, iterator: Any) -> None:
         """An iterator cannot be put back, so one that outlives a branch must not move inside it."""

@@ -38,6 +38,7 @@ class TraceState(Trace):
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.frames: list[FrameState] = []
         self.generators: list[FrameState] = []
         self.callee: Any = None  # what the call that is traced has called
@@ -75,6 +76,10 @@ class TraceState(Trace):
 
     def fail_if(self, condition: Instruction, reason: Reason | None = None) -> None:
         self.failures.append(condition)
+
+    def fail_with(self, combined: Instruction) -> None:
+        """Takes over the checks inside a loop or a branch, which this flag sums up."""
+        self.failures.append(combined)
 
     @contextmanager
     def assuming(self, condition: Instruction, is_true: bool) -> Iterator[None]:

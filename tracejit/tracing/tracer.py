@@ -16,7 +16,7 @@ from tracejit.rules.core.context import Errors
 from tracejit.rules.float_errors.watching import on_constants
 from tracejit.rules.host import routine_calls
 from tracejit.tracing.control.branching import follow
-from tracejit.tracing.control.loop_rolling import LoopRoller
+from tracejit.tracing.control.unrolling import LoopTracer
 from tracejit.tracing.effects import warning_filters
 from tracejit.tracing.effects.chains import Effects
 from tracejit.tracing.effects.error_state import ErrorState
@@ -32,14 +32,7 @@ from tracejit.tracing.python import object_model
 from tracejit.tracing.python.frame import Branch, Frame
 from tracejit.tracing.python.frame_state import Paths
 from tracejit.tracing.python.generators import Generator
-from tracejit.tracing.python.kinds import (
-    Mixed,
-    Raised,
-    Stepped,
-    Wrapper,
-    definite,
-    is_builtin,
-)
+from tracejit.tracing.python.kinds import Mixed, Raised, Stepped, Wrapper, definite, is_builtin
 from tracejit.tracing.safepoints.placement import Safepoints
 
 _DISPATCHER = type(np.concatenate)
@@ -58,7 +51,7 @@ class _Frame(Frame):
         follow(self, event)
 
     def run_loop(self) -> Paths:
-        return LoopRoller(self).run()
+        return LoopTracer(self).run()
 
 
 class Tracer(Interpreter):

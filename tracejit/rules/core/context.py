@@ -4,12 +4,13 @@ import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from tracejit.hlo import Instruction
 from tracejit.ops.host.local_warnings import Filter
 from tracejit.reasons import Reason
+
+T = TypeVar("T")
 
 
 class Errors(enum.Flag):
@@ -33,20 +34,35 @@ class Abstract(ABC):
 
 
 class Trace(ABC):
-    trims = 0  # how often `numpy.polynomial` has trimmed coefficients
+    """The tracer as rules see it. `CURRENT` has the one that is running."""
+
+    def __init__(self) -> None:
+        self.known: dict[Instruction, Any] = {}  # the small values that have been worked out
+        self.sampled: dict[Instruction, Any] = {}  # small values in this call, which others need not match
+        self.intervals: dict[Instruction, tuple[int, int]] = {}  # the bounds found for integer values
+        # For an index and a size, the position that it means and the flag of its check.
+        self.checked: dict[tuple[Instruction, Any], tuple[Instruction, Instruction]] = {}
+        self.writes: list[tuple[Any, Instruction]] = []  # each storage written, and what it held before
+        self._parts: dict[Any, Any] = {}
+
+    def part(self, kind: Callable[..., T]) -> T:
+        """What a feature keeps for the length of this trace. It is made at first use, as `kind(trace)`."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        return self._parts[kind]
 
     @abstractmethod
     def fail_if(self, condition: Instruction, reason: Reason | None = None) -> None:
         """Where this pred[] is true, the plain function would raise, so the call must run plainly."""
 
     @property
+    @abstractmethod
     def is_conditional(self) -> bool:
         """Whether this is in a rolled loop or under a branch on data."""
-        return False
 
+    @abstractmethod
     def ignores(self, warning: str) -> bool:
         """Whether the function itself filters out a RuntimeWarning with this message."""
-        return False
 
     @abstractmethod
     def own_filters(self) -> Sequence[Filter]:
@@ -54,7 +70,7 @@ class Trace(ABC):
 
     @abstractmethod
     def watched_errors(self) -> Errors:
-        """Those that NumPy would raise or report here, in this call and in all that its program serves."""
+        """The floating-point errors that NumPy would raise or report here, in every call that is served."""
 
     @abstractmethod
     def observe(self, function: Callable[[], Any]) -> Any:
@@ -83,31 +99,6 @@ class Trace(ABC):
     @abstractmethod
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Trace a call, through a rule or by stepping into Python code."""
-
-    @cached_property
-    def known(self) -> dict[Instruction, Any]:
-        """The small values that have been worked out while tracing."""
-        return {}
-
-    @cached_property
-    def sampled(self) -> dict[Instruction, Any]:
-        """The small values that instructions have in this call. Later calls need not match them."""
-        return {}
-
-    @cached_property
-    def writes(self) -> list[tuple[Any, Instruction]]:
-        """Each storage that was written, and what it held before, so that a branch can be undone."""
-        return []
-
-    @cached_property
-    def checked(self) -> dict[tuple[Instruction, Any], tuple[Instruction, Instruction]]:
-        """For an index and a size, the position that it means and the flag of its check."""
-        return {}
-
-    @cached_property
-    def intervals(self) -> dict[Instruction, tuple[int, int]]:
-        """The bounds on integer values that have been worked out while tracing."""
-        return {}
 
 
 CURRENT: ContextVar[Trace] = ContextVar("tracejit_trace")

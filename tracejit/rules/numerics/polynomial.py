@@ -1,11 +1,14 @@
 """What lets the code of `numpy.polynomial` be traced: its trimming of zero coefficients."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from tracejit.errors import Unsupported
 from tracejit.hlo.module import post_order
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array
-from tracejit.rules.core.context import CURRENT
+from tracejit.rules.core.context import CURRENT, Trace
 from tracejit.rules.core.registry import rule_by_name
 from tracejit.rules.host import sample_inputs
 from tracejit.rules.numerics.searching import require_all
@@ -15,15 +18,17 @@ MAX_STEPS, MAX_STEPS_IF_TRIMMED = 400, 8
 MAX_TRIMS = 40  # in one trace, for the same reason
 
 
+def _trims(trace: Trace) -> Iterator[int]:
+    return itertools.count(1)
+
+
 @rule_by_name("numpy.polynomial.polyutils", "trimseq")
 def _trimseq(seq: Any) -> Any:
-    """If the traced call has nothing to trim, calls that have run plainly."""
+    """If this call has no zero to trim, the program checks that no later call has one either."""
     if not isinstance(seq, Array) or seq.ndim != 1 or not seq.size:
         return NotImplemented
-    trace = CURRENT.get()
-    trace.trims += 1
-    if trace.trims > MAX_TRIMS:
-        raise Unsupported(f"trimming coefficients more than {MAX_TRIMS} times is not compiled")
+    if next(CURRENT.get().part(_trims)) > MAX_TRIMS:
+        raise Unsupported(Reason.NO_RULE, f"it has over {MAX_TRIMS} steps of polynomial arithmetic")
     if seq.size == 1:
         return seq
     last: Any = seq[-1]
@@ -32,5 +37,5 @@ def _trimseq(seq: Any) -> Any:
         require_all(last != 0)
         return seq
     if steps > MAX_STEPS_IF_TRIMMED:
-        raise Unsupported("trimming the coefficients of a long computation is not compiled")
+        raise Unsupported(Reason.NO_RULE, "a polynomial's degree depends on a long computation")
     return NotImplemented

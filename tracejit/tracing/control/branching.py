@@ -4,6 +4,7 @@ The program may be at one of several positions, as after `if done: break`. The e
 traced next, under the condition that the program is there, until it catches up with the others.
 """
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from math import inf
@@ -14,10 +15,11 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.host.effects import effect_name
 from tracejit.ops.primitives.control import build_conditional
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.traced_terms import Term
 from tracejit.tracing.control.heap_snapshots import fill
-from tracejit.tracing.control.merge import Join, Pair, ShapeChangedError
+from tracejit.tracing.control.merge import Join, Pair, ShapeChangedError, either
 from tracejit.tracing.control.regions import Region, without
 from tracejit.tracing.python.bytecode import EMPTY
 from tracejit.tracing.python.frame import Branch, Frame
@@ -39,10 +41,10 @@ class Order:
     body: frozenset[int] | None = None
 
     def __call__(self, position: int) -> float:
+        """A position's rank: the lowest is traced first, and infinity is not traced at all."""
         count = len(self.frame.steps)
-        if position == count or (
-            self.body is not None and (position == self.origin or position not in self.body)
-        ):
+        ends_trip = self.body is not None and (position == self.origin or position not in self.body)
+        if position == count or ends_trip:
             return inf
         return position if position >= self.origin else position + count
 
@@ -58,12 +60,12 @@ def zeros_like(value: Instruction) -> Instruction:
 
 def follow(frame: Frame, event: Branch | Mixed | None) -> None:
     """Runs a frame from a branch, or from the start of a loop, until it is at one position again."""
-    order = Order(frame, frame.position - isinstance(event, Branch))
-    paths = converge(frame, _diverge(frame, event, order, inf), order, inf)
+    order = Order(frame, frame.position - 1 if isinstance(event, Branch) else frame.position)
+    paths = _converge(frame, _diverge(frame, event, order, inf), order, inf)
     if not paths:
         if frame.tracer.part(Safepoints).has_endless_loop:
-            raise NeverReturns
-        raise Unsupported("every way through a branch on data raises")
+            raise NeverReturns(Reason.UNSTOPPABLE_LOOP, "it has a loop that never ends")
+        raise Unsupported(Reason.RAISES, "every way through a branch on data raises")
     frame.enter(*paths.popitem())
 
 
@@ -73,16 +75,17 @@ def run_to(frame: Frame, order: Order, limit: float, first_trip: bool = False) -
         at_loop = frame.position in frame.flow.loops and not first_trip
         event, first_trip = None if at_loop else frame.step(), False
         if event is True:
-            raise Unsupported("`yield` under a branch on data cannot be compiled")
+            raise Unsupported(Reason.CONDITIONAL_STEP, "`yield` under a branch on data cannot be compiled")
         if at_loop or event is not None:
-            paths = converge(frame, _diverge(frame, event, order, limit), order, limit)
+            paths = _converge(frame, _diverge(frame, event, order, limit), order, limit)
             if len(paths) != 1:
                 return paths
             frame.enter(*paths.popitem())
     return frame.here()
 
 
-def converge(frame: Frame, paths: Paths, order: Order, limit: float) -> Paths:
+def _converge(frame: Frame, paths: Paths, order: Order, limit: float) -> Paths:
+    """Traces the earliest path until it meets another, and so on until one is left or all reach `limit`."""
     while len(paths) > 1 and order(first := min(paths, key=order)) < limit:
         stop = min(limit, *map(order, without(paths, first)))
         paths = only_at(frame, paths, first, lambda: run_to(frame, order, stop))  # noqa: B023
@@ -103,6 +106,7 @@ def only_at(frame: Frame, paths: Paths, position: int, work: Work) -> Paths:
 
 
 def _diverge(frame: Frame, event: Branch | Mixed | None, order: Order, limit: float) -> Paths:
+    """The ways on from a branch, from a use of a `Mixed`, or (for None) from the head of a loop."""
     if event is None:
         return frame.run_loop()
     if isinstance(event, Mixed):
@@ -113,7 +117,8 @@ def _diverge(frame: Frame, event: Branch | Mixed | None, order: Order, limit: fl
     def side(is_true: bool, stop: Callable[[], float]) -> Work:
         def work() -> Paths:
             frame.enter(event.if_true if is_true else event.if_false, path)
-            del frame.stack[len(frame.stack) - (event.ends_loop and not is_true) :]
+            if event.ends_loop and not is_true:
+                frame.stack.pop()
             paths = run_to(frame, order, min(limit, stop()))
             reached.extend(paths)
             return paths
@@ -124,9 +129,8 @@ def _diverge(frame: Frame, event: Branch | Mixed | None, order: Order, limit: fl
     true_first = ranks[0] <= ranks[1]
     early = side(true_first, lambda: max(ranks))
     late = side(not true_first, lambda: min(map(order, reached), default=0))
-    return _fork(
-        Region(frame, start), event.condition if true_first else ops.not_(event.condition), early, late
-    )
+    condition = event.condition if true_first else ops.not_(event.condition)
+    return _fork(Region(frame, start), condition, early, late)
 
 
 def _split(frame: Frame, mixed: Mixed, first: int = 0) -> Paths:
@@ -161,11 +165,8 @@ def _split(frame: Frame, mixed: Mixed, first: int = 0) -> Paths:
 
     def rest() -> Paths:
         frame.enter(position, path)
-        return (
-            step_with(mixed.options[-1])
-            if first + 2 == len(mixed.options)
-            else _split(frame, mixed, first + 1)
-        )
+        is_last = first + 2 == len(mixed.options)
+        return step_with(mixed.options[-1]) if is_last else _split(frame, mixed, first + 1)
 
     chosen = Term(mixed.tag).eq(first).value
     return _fork(region, chosen, lambda: step_with(mixed.options[first]), rest, alike=True)
@@ -185,7 +186,7 @@ def _fork(
     others: Paths | None = None,
     alike: bool = False,
 ) -> Paths:
-    """With `alike`, the two sides probably compute the same things, which are then computed once."""
+    """Traces both sides and joins them. If they are probably `alike`, what they share is computed once."""
     outcomes = []
     region.tracer.steps += STEPS_PER_SPLIT if alike else STEPS_PER_BRANCH
     for work, is_true in ((then, True), (otherwise, False)):
@@ -199,7 +200,8 @@ def _fork(
     except ShapeChangedError as stop:
         if not region.lets_grow(stop.container):
             raise
-        return _fork(region.anew(), condition, then, otherwise, others, alike)
+        anew = Region(region.frame, region.start_paths, region.shares_stack)
+        return _fork(anew, condition, then, otherwise, others, alike)
     failures = [outcome.failure for outcome in outcomes]
     pairs = list(join.pairs)
     if any(failures):
@@ -208,19 +210,18 @@ def _fork(
     changes = join.changes(values)
     region.apply(changes)
     if any(failures):
-        region.tracer.fail_if(values[-1])
+        region.tracer.fail_with(values[-1])
     return changes.paths
 
 
 def _choose(region: Region, condition: Instruction, pairs: list[Pair], alike: bool) -> list[Instruction]:
-    """Of each pair, the first if the condition holds, and else the second."""
+    """The phis of a branch: of each pair, the first if the condition holds, and else the second."""
     chosen: dict[Hashable, Instruction] = {}
     lazy: dict[Hashable, tuple[Instruction, Instruction]] = {}
-    numbering: dict[Hashable, int] = {}
+    number = functools.partial(_value_number, region, {})
     keys = [(identity(a), identity(b)) for a, b in pairs]
     for key, (a, b) in zip(keys, pairs):
-        known = a or b
-        assert known is not None
+        known = either(a, b)
         ready = all(x is None or not region.contains(x) or not x.operands for x in (a, b))
         if key in chosen or key in lazy:
             continue
@@ -229,7 +230,7 @@ def _choose(region: Region, condition: Instruction, pairs: list[Pair], alike: bo
                 chosen[key] = known
             else:
                 lazy[key] = a or zeros_like(known), b or zeros_like(known)
-        elif key[0] == key[1] or (alike and _number(region, a, numbering) == _number(region, b, numbering)):
+        elif key[0] == key[1] or (alike and number(a) == number(b)):
             chosen[key] = a
         elif ready and not a.dims:
             chosen[key] = _select(condition, a, b)
@@ -247,7 +248,7 @@ def _select(condition: Instruction, a: Instruction, b: Instruction) -> Instructi
     return ops.select(condition, a, b)
 
 
-def _number(region: Region, root: Instruction, numbering: dict[Hashable, int]) -> int:
+def _value_number(region: Region, numbering: dict[Hashable, int], root: Instruction) -> int:
     """Equal for values that the region computes in the same way."""
     stack = [root]
     while stack:
@@ -256,10 +257,6 @@ def _number(region: Region, root: Instruction, numbering: dict[Hashable, int]) -
         if inside and (missing := [operand for operand in node.operands if operand not in numbering]):
             stack += [node, *missing]
         elif node not in numbering:
-            form = (
-                (node.key(), *(numbering[operand] for operand in node.operands))
-                if inside
-                else (identity(node),)
-            )
+            form = (node.key(), *map(numbering.get, node.operands)) if inside else (identity(node),)
             numbering[node] = numbering.setdefault(form, len(numbering))
     return numbering[root]

@@ -1,15 +1,16 @@
 """What a `for` loop can go through by number: ranges, arrays, and their `zip`, `enumerate` and `reversed`."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tracejit import ops
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Number, Scalar
-from tracejit.rules.bounded.bounded_array import Bounded, bound_of, compacted
+from tracejit.rules.bounded.bounded_array import Bounded, bound_of, compacted, sizes_of
 from tracejit.rules.core.arguments import stand_in
 from tracejit.rules.core.intervals import interval, narrowed
 from tracejit.rules.core.partial_evaluation import constant_value
@@ -26,16 +27,14 @@ _FARTHEST = 2**61
 ENDLESS, _MAX_ENDLESS_STEP = 2**62, 2**10
 
 
+@dataclass(eq=False)
 class CountedSequence:
-    """A sequence of `count` items. `nonempty` may say more than that: guards can often decide it.
+    """A sequence of `count` items, which a loop reads by their positions."""
 
-    `rest` gives the late call that makes a real iterator over the items from some position on.
-    """
-
-    def __init__(
-        self, count: Count, item: Callable[[Count], Any], rest: Callable[[Count], Text], nonempty: Any = None
-    ) -> None:
-        self.count, self.item, self.rest, self.nonempty = count, item, rest, nonempty
+    count: Count
+    item: Callable[[Count], Any]
+    rest: Callable[[Count], Text]  # the call that makes a real iterator from a position on, after the run
+    nonempty: Any = None  # `count > 0`, in a form that guards can often decide
 
     @property
     def is_endless(self) -> bool:
@@ -47,30 +46,31 @@ class CountedSequence:
 
 
 class Counter(NamedTuple):
-    """Takes an iterator's place on the stack. It never changes, so states that hold it can be joined."""
+    """A loop's induction variable, in its iterator's place on the stack. It never changes in place."""
 
-    rows: CountedSequence
+    sequence: CountedSequence
     position: Count = 0
 
     def has_next(self) -> Any:
-        count, position = self.rows.count, self.position
-        if self.rows.is_endless:
+        count, position = self.sequence.count, self.position
+        if self.sequence.is_endless:
             return True
         if isinstance(count, int) and isinstance(position, int):
             return position < count
-        if isinstance(position, int) and not position and self.rows.nonempty is not None:
-            return self.rows.nonempty
+        if isinstance(position, int) and not position and self.sequence.nonempty is not None:
+            return self.sequence.nonempty
         return Number((_term(position) < _term(count)).value)
 
-    def take(self) -> tuple[Counter, Any]:
+    def take(self) -> tuple["Counter", Any]:
         position = self.position
         if isinstance(position, int):
-            return Counter(self.rows, position + 1), self.rows.item(position)
-        inside = narrowed(position.value, 0, self.rows.most - 1)
-        return Counter(self.rows, Number((Term(inside) + 1).value)), self.rows.item(Number(inside))
+            return Counter(self.sequence, position + 1), self.sequence.item(position)
+        inside = narrowed(position.value, 0, self.sequence.most - 1)
+        return self._replace(position=Number((Term(inside) + 1).value)), self.sequence.item(Number(inside))
 
 
 def late(function: Callable[..., Any], *args: Any) -> Callable[[Count], Text]:
+    """A `rest` that calls the function with these arguments and the position."""
     return lambda position: Text(function, (*args, position), {})
 
 
@@ -89,10 +89,6 @@ def _numbered_from(items: Any, start: int, position: int) -> Any:
     return enumerate(items, start + position)
 
 
-def _counted_from(start: int, step: int, position: int) -> Any:
-    return itertools.count(start + step * position, step)
-
-
 def _term(value: Any) -> Term:
     return as_term(value, int)
 
@@ -100,38 +96,42 @@ def _term(value: Any) -> Term:
 @model(range)
 def _range(tracer: Interpreter, /, *bounds: Any) -> Any:
     if not any(isinstance(x, Number | Scalar) and constant_value(x.value) is None for x in bounds):
-        return tracer.native(
-            range,
-            *(tracer.call(operator.index, x) if isinstance(x, Abstract) else tracer.plain(x) for x in bounds),
+        known = (
+            tracer.call(operator.index, x) if isinstance(x, Abstract) else tracer.plain(x) for x in bounds
         )
+        return tracer.native(range, *known)
+    # This raises what `range` would for their types. A step of zero is left to the check below.
     tracer.native(range, *(stand_in(x) + True if isinstance(x, Number | Scalar) else x for x in bounds))
     whole = [whole_number(Term(x.value)) if isinstance(x, Scalar) else x for x in bounds]
     start, stop, step = (0, *whole, 1) if len(whole) == 1 else (*whole, 1)[:3]
     if isinstance(step, Number):
-        fail_if(_term(step).eq(0))
+        fail_if(_term(step).eq(0), Reason.INVALID_VALUE)
     return OpenRange(*(x if isinstance(x, Number) else operator.index(x) for x in (start, stop, step)))
 
 
-def rows_of(tracer: Interpreter, value: Any) -> CountedSequence | None:
+def counted(tracer: Interpreter, value: Any) -> CountedSequence | None:
+    """A range's items or an array's rows. None for anything else."""
+    if type(value) in (range, OpenRange):
+        return _counted_range(tracer, value)
     rest = late(items_from, value)
-    if type(value) is Array and value.shape:
-        return CountedSequence(
-            len(value), lambda position: tracer.call(operator.getitem, value, position), rest
-        )
     if type(value) is Bounded:
         value = tracer.consult(compacted, value, [0])
-        size = value.sizes[0]
-        rows = size if isinstance(size, int) else Number(narrowed(size.length, 0, bound_of(size)))
-        return CountedSequence(rows, lambda position: tracer.call(operator.getitem, value, position), rest)
-    if type(value) not in (range, OpenRange):
+    elif type(value) is not Array or not value.shape:
         return None
+    size = sizes_of(value)[0]
+    count = size if isinstance(size, int) else Number(narrowed(size.length, 0, bound_of(size)))
+    return CountedSequence(count, lambda position: tracer.call(operator.getitem, value, position), rest)
+
+
+def _counted_range(tracer: Interpreter, value: Any) -> CountedSequence | None:
     start, stop, step = value.start, value.stop, value.step
+    item, rest = partial(_element, start, stop, step), late(items_from, value)
     if any(type(x) is int and abs(x) > _FARTHEST for x in (start, step)):
         return None
     if type(value) is range and abs(stop) <= _FARTHEST:
-        return CountedSequence(len(value), lambda position: _element(start, stop, step, position), rest)
+        return CountedSequence(len(value), item, rest)
     for bound in (x for x in (start, step) if isinstance(x, Number)):
-        fail_if((_term(bound) > _FARTHEST) | (_term(bound) < -_FARTHEST))
+        fail_if((_term(bound) > _FARTHEST) | (_term(bound) < -_FARTHEST), Reason.EXTREME_VALUE)
     known_direction = isinstance(step, int)
     nonempty = tracer.call(operator.lt if step > 0 else operator.gt, start, stop) if known_direction else None
     end = _term(max(min(stop, 2 * _FARTHEST), -2 * _FARTHEST) if isinstance(stop, int) else stop)
@@ -141,10 +141,11 @@ def rows_of(tracer: Interpreter, value: Any) -> CountedSequence | None:
     stride = _term(abs(step)) if known_direction else emit(ops.maximum, abs(_term(step)), 1)
     count = distance if known_direction and abs(step) == 1 else (distance + stride - 1) / stride
     total = Number(emit(ops.maximum, count, 0).value)
-    return CountedSequence(total, lambda position: _element(start, stop, step, position), rest, nonempty)
+    return CountedSequence(total, item, rest, nonempty)
 
 
 def _element(start: Count, stop: Count, step: Count, position: Count) -> Count:
+    """A range's item, with the bounds that it is known to lie within."""
     if isinstance(start, int) and isinstance(step, int) and isinstance(position, int):
         return start + step * position
     value = _term(position) if isinstance(step, int) and step == 1 else _term(position) * _term(step)
@@ -163,27 +164,22 @@ def composed(
     args: list[Any],
     named: dict[str, Any],
 ) -> CountedSequence | None:
-    """What `zip`, `enumerate`, `reversed` or `count` goes through. `parts` has each argument's rows."""
+    """What `zip`, `enumerate`, `reversed` or `count` goes through. `parts` has its arguments' sequences."""
     if callee is itertools.count:
         return _endless(*args, **named)
-    if not parts or (rows := parts[0]) is None:
+    if not parts or (inner := parts[0]) is None:
         return None
     if callee is reversed:
-        return CountedSequence(
-            rows.count,
-            lambda position: rows.item(_backwards(rows, position)),
-            late(_items_back_from, rows.rest(0)),
-            rows.nonempty,
-        )
+        rest = late(_items_back_from, inner.rest(0))
+        return replace(inner, item=lambda position: inner.item(_backwards(inner, position)), rest=rest)
     if callee is enumerate:
         start = (*args[1:], *named.values(), 0)[0]
         if type(start) is not int:
             return None
-        return CountedSequence(
-            rows.count,
-            lambda at: (tracer.call(operator.add, at, start) if start else at, rows.item(at)),
-            lambda at: Text(_numbered_from, (rows.rest(at), start, at), {}),
-            rows.nonempty,
+        return replace(
+            inner,
+            item=lambda at: (tracer.call(operator.add, at, start) if start else at, inner.item(at)),
+            rest=lambda at: Text(_numbered_from, (inner.rest(at), start, at), {}),
         )
     each = [part for part in parts if part is not None]
     counts = [part.count for part in each if isinstance(part.count, int)]
@@ -202,14 +198,11 @@ def _endless(start: Any = 0, step: Any = 1) -> CountedSequence | None:
         return None
     if abs(start) > _FARTHEST or not 0 < abs(step) <= _MAX_ENDLESS_STEP:
         return None
-    return CountedSequence(
-        ENDLESS,
-        lambda position: _element(start, ENDLESS if step > 0 else -ENDLESS, step, position),
-        late(_counted_from, start, step),
-    )
+    item = partial(_element, start, ENDLESS if step > 0 else -ENDLESS, step)
+    return CountedSequence(ENDLESS, item, late(lambda at: itertools.count(start + step * at, step)))
 
 
-def _backwards(rows: CountedSequence, position: Count) -> Count:
-    if isinstance(rows.count, int) and isinstance(position, int):
-        return rows.count - 1 - position
-    return Number(narrowed((_term(rows.count) - 1 - _term(position)).value, 0, rows.most - 1))
+def _backwards(items: CountedSequence, position: Count) -> Count:
+    if isinstance(items.count, int) and isinstance(position, int):
+        return items.count - 1 - position
+    return Number(narrowed((_term(items.count) - 1 - _term(position)).value, 0, items.most - 1))

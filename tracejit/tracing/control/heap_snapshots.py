@@ -1,10 +1,9 @@
 """Finds, records and restores the objects that traced code can change."""
 
-from __future__ import annotations
-
 import contextlib
 import enum
 import gc
+import itertools
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
@@ -25,6 +24,8 @@ _INERT = (type, ModuleType, CodeType, Trace, Outside, np.ndarray, np.generic, np
 
 
 class Contents(NamedTuple):
+    """What a container held when a snapshot was taken."""
+
     container: Any
     items: Items
     closed: bool  # it is a mirror that holds only what has been stored to it
@@ -32,8 +33,8 @@ class Contents(NamedTuple):
 
 def slots_of(instance: Any) -> dict[Any, Any]:
     found = {}
-    for base in type(instance).__mro__:
-        for member in () if is_builtin(base) else vars(base).values():
+    for base in itertools.filterfalse(is_builtin, type(instance).__mro__):
+        for member in vars(base).values():
             if type(member) is MemberDescriptorType:
                 with contextlib.suppress(AttributeError):
                     found[member] = member.__get__(instance)
@@ -72,6 +73,7 @@ def items_of(value: Any) -> Items | None:
 
 
 def fill(container: Any, items: Items) -> None:
+    """Makes a mutable object hold these items, as `items_of` gives them."""
     kind, now = type(container), items_of(container) or {}
     if len(now) == len(items) and all(a == b and now[a] is items[b] for a, b in zip(now, items)):
         return
@@ -98,15 +100,19 @@ def fill(container: Any, items: Items) -> None:
                 members[key] = value
 
 
+def mirror_copies(outside: Outside) -> list[Any]:
+    return [mirror.copy for mirror in outside.mirrors.values()]
+
+
 class HeapSnapshot:
-    """All that can be reached from some values."""
+    """The containers, storages and iterators that can be reached from some values, at one moment."""
 
     def __init__(self, outside: Outside, roots: Iterable[Any], held: Iterable[Any] = ()) -> None:
         """What is `held`, or inside an object that cannot be rebuilt, has to keep its identity."""
         self.outside = outside
         self.containers: dict[int, Contents] = {}
         self.storages: set[Storage] = set()
-        self.pinned: set[int] = set()
+        self.pinned: set[int] = set()  # the ids of the containers and storages that keep their identity
         self.iterators: set[int] = set()
         self.hidden: list[Instruction] = []  # the values inside objects that cannot be rebuilt
         seen: dict[tuple[int, bool], Any] = {}
@@ -119,6 +125,7 @@ class HeapSnapshot:
                 pending += ((each, pinned or opaque) for each in inner)
 
     def _visit(self, value: Any, pinned: bool) -> tuple[Iterable[Any], bool]:
+        """Records a value. Gives what it refers to, and whether it is an object that cannot be rebuilt."""
         kind, outside = type(value), self.outside
         if issubclass(kind, Array):
             self.storages.add(value.storage)
@@ -126,7 +133,8 @@ class HeapSnapshot:
                 self.pinned.add(id(value.storage))
             return (value.steps if pinned else ()), False
         if kind in (Number, Scalar, Mixed):
-            self.hidden += [value.tag if kind is Mixed else value.value] if pinned else []
+            if pinned:
+                self.hidden.append(value.tag if kind is Mixed else value.value)
             return (value.options if kind is Mixed else ()), False
         if kind is Bounded:
             return (value.data, value.sizes) if pinned else (value.data,), False
@@ -139,9 +147,11 @@ class HeapSnapshot:
             return (), False
         if (items := items_of(value)) is not None:
             self.containers[id(value)] = Contents(value, items, outside.is_closed(value))
-            self.pinned.update([id(value)] * pinned)
+            if pinned:
+                self.pinned.add(id(value))
             return items.values(), False
-        self.iterators.update([id(value)] * hasattr(kind, "__next__"))
+        if hasattr(kind, "__next__"):
+            self.iterators.add(id(value))
         return _referents(value), True
 
     def items(self, container: Any) -> Items:
@@ -163,17 +173,15 @@ def _referents(value: Any) -> Iterable[Any]:
         return members_of(value), value.args
     if hasattr(type(value), "referents"):
         return value.referents()
-    return (
-        gc.get_referents(value)
-        if is_builtin(type(value))
-        else (members_of(value) or slots_of(value)).values()
-    )
+    if is_builtin(type(value)):
+        return gc.get_referents(value)
+    return (members_of(value) or slots_of(value)).values()
 
 
 def stored_items(outside: Outside, containers: Sequence[Any]) -> dict[Hashable, Any]:
     """An entry for each item that the trace has put in these or in objects from outside, or has removed."""
     found: dict[Hashable, Any] = {(*place, id(value)): value for place, (_, value) in outside.stores.items()}
-    for container in (*containers, *(mirror.copy for mirror in outside.mirrors.values())):
+    for container in (*containers, *mirror_copies(outside)):
         mirror = outside.mirrors.get(id(container))
         now, before = items_of(container) or {}, items_of(mirror and mirror.original) or {}
         for key in now.keys() | before.keys():

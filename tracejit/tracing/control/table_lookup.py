@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.rules import Array, Number, Scalar
+from tracejit.rules import Number, Scalar
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES
 from tracejit.rules.core.arguments import is_scalar, type_of
 from tracejit.rules.core.registry import call
@@ -20,16 +20,14 @@ def is_table(items: Sequence[Any]) -> bool:
 
 
 def look_up(items: Sequence[Any], index: Number | Scalar) -> Any:
-    """The item keeps its own type."""
+    """`items[index]`, which keeps its own type. It is a `Mixed` if the items have several."""
     types = list(dict.fromkeys(map(type_of, items)))
     options = []
     for kind in types:
-        column = _array([x if type_of(x) is kind else kind(0) for x in items], NUMBER_DTYPES.get(kind, kind))
-        options.append((Number if kind in NUMBER_DTYPES else Scalar)(column[index].read()))
+        column = [x if type_of(x) is kind else kind(0) for x in items]
+        item = call(np.array, column, NUMBER_DTYPES.get(kind, kind))[index].read()
+        options.append((Number if kind in NUMBER_DTYPES else Scalar)(item))
     if len(options) == 1:
         return options[0]
-    return Mixed(_array([types.index(type_of(x)) for x in items], np.int8)[index].read(), tuple(options))
-
-
-def _array(items: list[Any], dtype: Any) -> Array:
-    return call(np.array, items, dtype)
+    tags = call(np.array, [types.index(type_of(x)) for x in items], np.int8)
+    return Mixed(tags[index].read(), tuple(options))

@@ -13,7 +13,7 @@ from tracejit.rules import Abstract
 from tracejit.rules.core.intervals import interval
 from tracejit.rules.core.partial_evaluation import constant_value, steers, work_out
 from tracejit.rules.core.traced_terms import Term, fail_if, select
-from tracejit.tracing.control.counted_iterators import CountedSequence, Counter, composed, rows_of
+from tracejit.tracing.control.counted_iterators import CountedSequence, Counter, composed, counted
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists.growing import Lists
 from tracejit.tracing.lists.tapes import is_growing
@@ -48,7 +48,7 @@ class Frame(FrameState, ABC):
         self.tracer = tracer
         self.is_users = tracer.source is None or not is_library(self.code.co_filename)
         self.loop_iterators: dict[int, Any] = {}
-        self.guards = 0  # how many of its loops and branches on data are being traced
+        self.open_regions = 0  # how many of its loops and branches on data are being traced
         # The new iterators that only the stack holds, by id, each with what it goes through.
         self._unshared: dict[int, tuple[Any, CountedSequence]] = {}
 
@@ -105,7 +105,7 @@ class Frame(FrameState, ABC):
     def _unwind(self, error: BaseException) -> None:
         if not self.tracer.is_expected(error):
             raise Raised(error)
-        if self.guards:
+        if self.open_regions:
             raise error  # only some calls get here, and those run as plain NumPy
         if (handler := self.steps[self.position - 1].handler) is None:
             self.finished = True
@@ -351,7 +351,7 @@ class Frame(FrameState, ABC):
     def _rows(self, value: Any) -> CountedSequence | None:
         if id(value) in self._unshared:
             return self._unshared.pop(id(value))[1]
-        return self.tracer.part(Lists).rows(value) if is_growing(value) else rows_of(self.tracer, value)
+        return self.tracer.part(Lists).rows(value) if is_growing(value) else counted(self.tracer, value)
 
     def begin_loop(self, _: None) -> None:
         value = definite(self.stack.pop())

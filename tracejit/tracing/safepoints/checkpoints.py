@@ -54,7 +54,7 @@ class Snapshot(Rebuilder):
     def __init__(self, tracer: Interpreter, can_go_on: bool) -> None:
         """Unless it `can_go_on`, it has only as much of the frames as an exception needs."""
         super().__init__(tracer, tracer.outside.boundary.fork())  # type: ignore[arg-type, unused-ignore]
-        self._is_framing, self._cells = False, list[CellType]()
+        self.can_go_on, self._is_framing, self._cells = can_go_on, False, list[CellType]()
         self.store_everything()
         showing, self.lines, self._is_framing = self.lines, tracer.part(ErrorState).lines(), True
         frames, catching = tracer.frames, handlers(tracer)
@@ -110,7 +110,7 @@ class Snapshot(Rebuilder):
         if kind is Mixed:
             return f"{self._slots(value.options)}[{self._name(Scalar(value.tag))}]"
         if kind is Counter:
-            return self._name(value.rows.rest(value.position))
+            return self._name(value.sequence.rest(value.position))
         if kind is CellType:
             self._cells += [] if value == CellType() else [value]  # it may hold what holds it
             return self._call(CellType)

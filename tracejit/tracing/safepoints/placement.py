@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -35,7 +35,6 @@ class _Taken(NamedTuple):
     snapshot: Snapshot
     values: Module  # its results are the safepoint's
     kinds: tuple[type, ...]
-    can_go_on: bool
 
 
 class Safepoints:
@@ -57,8 +56,8 @@ class Safepoints:
         finally:
             self.are_wanted = were_wanted
 
-    def at_head(self, awaits_flag: bool, rereads: bool) -> Callable[[Instruction], Instruction] | None:
-        """What makes the present state's safepoint from its token, or None if it needs none.
+    def at_head(self, token: Instruction, awaits_flag: bool, rereads: bool) -> Instruction | None:
+        """The safepoint for the present state, which is at a rolled loop's head. None if it needs none.
 
         Others may end a loop that `awaits_flag` through an object, and one that `rereads` through an array.
         """
@@ -79,11 +78,7 @@ class Safepoints:
         outside.watches_all = True  # what is read after the loop must not be stale either
         if not can_go_on and self._watches_before_blind_loop is None:
             self._watches_before_blind_loop = len(outside.watches)
-        return (
-            self._maker(snapshot, can_go_on, rereads)
-            if is_caught or is_seen or can_go_on or rereads
-            else None
-        )
+        return self._take(token, snapshot, rereads) if is_caught or is_seen or can_go_on or rereads else None
 
     def between_unrolled_trips(self, first_watch: int) -> None:
         """Adds one if the trips since the last are long, and a flag or an exception may end them."""
@@ -100,9 +95,8 @@ class Safepoints:
         self._operations = tracer.operations
         if any(watch.is_flag for watch in outside.watches[first_watch:]) or handlers(tracer):
             with contextlib.suppress(Unsupported):
-                self.chain.token.replace(
-                    self._maker(Snapshot(tracer, True), True, False)(self.chain.token.value)
-                )
+                token = self.chain.token
+                token.replace(self._take(token.value, Snapshot(tracer, can_go_on=True), rereads=False))
 
     @property
     def missed_flags(self) -> bool:
@@ -111,13 +105,11 @@ class Safepoints:
             return False
         return any(watch.is_flag for watch in self._tracer.outside.watches[self._watches_before_blind_loop :])
 
-    def _maker(
-        self, snapshot: Snapshot, can_go_on: bool, rereads: bool
-    ) -> Callable[[Instruction], Instruction]:
+    def _take(self, token: Instruction, snapshot: Snapshot, rereads: bool) -> Instruction:
         tracer = self._tracer
         values, _, kinds = snapshot.boundary.module("values", None)
         site, self._draws.follows_safepoint = len(self._taken), True
-        self._taken.append(_Taken(snapshot, values, kinds, can_go_on))
+        self._taken.append(_Taken(snapshot, values, kinds))
         is_prompt = bool(handlers(tracer) or self._effects.prints)
         # The tokens put the effects so far before it.
         operands = (
@@ -125,7 +117,7 @@ class Safepoints:
             *values.entry.results,
             *self._effects.tokens,
         )
-        return lambda token: safepoint(token, *operands, site=site, rereads=rereads, is_prompt=is_prompt)
+        return safepoint(token, *operands, site=site, rereads=rereads, is_prompt=is_prompt)
 
     def _may_have_to_go_on(self, state: Snapshot) -> bool:
         """As plain Python: if something that it reads changes, or if it fails once it has shown effects."""
@@ -148,14 +140,14 @@ class Safepoints:
         return dataclasses.replace(module, entry=entry), pauses
 
     def _site(self, taken: _Taken, epilogue: Epilogue) -> Site:
-        (snapshot, values, kinds, can_go_on), outside = taken, self._tracer.outside
+        (snapshot, values, kinds), outside = taken, self._tracer.outside
         outside.boundary.compacts |= snapshot.boundary.compacts
         if not self._tracer.prints:  # the log may have taken them over
             snapshot.stores = [store for store in snapshot.stores if store.how is not stores.say]
         closing = epilogue.later_prints if snapshot.has_logged else []
         has_effects = bool(snapshot.stores or closing or self._effects.exchanges)
         lines = snapshot.showing(), closing, snapshot.framing
-        return Site(*lines, can_go_on, has_effects, kinds, values.layouts, values.aliases)
+        return Site(*lines, snapshot.can_go_on, has_effects, kinds, values.layouts, values.aliases)
 
     def _watches(self) -> list[Watch]:
         outside = self._tracer.outside
