@@ -1,13 +1,11 @@
 """NumPy's error state, around the function and inside it, and so the errors that its program looks for."""
 
-from __future__ import annotations
-
 import itertools
 import warnings
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy._core import umath
@@ -17,12 +15,10 @@ from tracejit.ops.host.local_warnings import ARE_CONTEXTUAL, Filter, filters_in_
 from tracejit.reasons import Reason
 from tracejit.rules.core.context import Errors
 from tracejit.tracing.effects import warning_filters
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.python.kinds import describe
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 Modes = Mapping[str, str]  # as `np.geterr` gives them
 
@@ -58,7 +54,7 @@ class _Question:
 class ErrorState:
     """The modes in force at each point of the trace: the caller's, under those that the function sets."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Interpreter) -> None:
         self._tracer, self._script = tracer, tracer.outside.script
         self.is_watching = False  # whether the program looks for any
         self._outer_modes: Modes = {}
@@ -150,7 +146,7 @@ def _only(modes: Modes, names: list[str]) -> Modes:
     return {name: mode for name, mode in modes.items() if name in names}
 
 
-def _given(tracer: Tracer, all: Any = None, **modes: Any) -> dict[str, str]:
+def _given(tracer: Interpreter, all: Any = None, **modes: Any) -> dict[str, str]:
     all, modes = tracer.plain(all), tracer.plain(modes)
     if any(mode not in (None, *_MODES) for mode in (all, *modes.values())):
         raise Unsupported(Reason.ERROR_STATE, "NumPy has no such mode of its error state")
@@ -162,7 +158,7 @@ def _given(tracer: Tracer, all: Any = None, **modes: Any) -> dict[str, str]:
 
 
 @model(vars(umath)["_make_extobj"])
-def _make_state(tracer: Tracer, /, call: Any = None, **modes: Any) -> tuple[tuple[str, str], ...]:
+def _make_state(tracer: Interpreter, /, call: Any = None, **modes: Any) -> tuple[tuple[str, str], ...]:
     if type(call) is FunctionType and call.__module__ == "numpy.linalg._linalg":
         modes["invalid"] = "ignore"  # the rules for its ufuncs make the call fail where this would raise
     elif call is not None and not (tracer.call(callable, call) or tracer.call(hasattr, call, "write")):
@@ -171,7 +167,7 @@ def _make_state(tracer: Tracer, /, call: Any = None, **modes: Any) -> tuple[tupl
 
 
 @family(ContextVar.set, ContextVar.reset)
-def _set_state(tracer: Tracer, method: Any, variable: Any, state: Any, /) -> Any:
+def _set_state(tracer: Interpreter, method: Any, variable: Any, state: Any, /) -> Any:
     """A state lasts as long as its `with` or its frame, which every path keeps for itself."""
     frame = tracer.frames[-1] if tracer.frames else None
     if variable is not ERROR_STATE or frame is None or frame.function.__globals__ is not ERROR_STATE_NAMES:
@@ -179,18 +175,18 @@ def _set_state(tracer: Tracer, method: Any, variable: Any, state: Any, /) -> Any
     if method is ContextVar.set:
         is_decorator = frame.function is not np.errstate.__enter__
         owner = frame if is_decorator else warning_filters.entered(tracer, frame.variables[0])
-        tracer.errors.enter(owner, dict(state))
+        tracer.part(ErrorState).enter(owner, dict(state))
     return ERROR_STATE  # stands for the token, which `errstate` compares with None
 
 
 @model(np.geterr)
-def _geterr(tracer: Tracer, /) -> dict[str, str]:
-    return tracer.errors.modes()
+def _geterr(tracer: Interpreter, /) -> dict[str, str]:
+    return tracer.part(ErrorState).modes()
 
 
 @model(np.seterr)
 def _seterr(
-    tracer: Tracer,
+    tracer: Interpreter,
     /,
     all: Any = None,
     divide: Any = None,
@@ -198,6 +194,6 @@ def _seterr(
     under: Any = None,
     invalid: Any = None,
 ) -> dict[str, str]:
-    old = tracer.errors.modes()
-    tracer.errors.set(_given(tracer, all, divide=divide, over=over, under=under, invalid=invalid))
+    old = tracer.part(ErrorState).modes()
+    tracer.part(ErrorState).set(_given(tracer, all, divide=divide, over=over, under=under, invalid=invalid))
     return old

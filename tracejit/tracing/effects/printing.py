@@ -1,20 +1,17 @@
 """Prints in loops and under branches on data, and those that follow them."""
 
-from __future__ import annotations
-
 import functools
 import io
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.rules import Array, Number, Scalar
 from tracejit.rules.host.routine_calls import Form
+from tracejit.tracing.effects.chains import Effects
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.python.kinds import Raised, Text, map_leaves, parts
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 _GAP: Any = object()  # where a run-time value goes
 _BINARY_FILES = (io.BytesIO, io.FileIO, io.BufferedWriter, io.BufferedRandom, io.BufferedReader)
@@ -82,13 +79,13 @@ def _refuses(file: Any, text: str) -> bool:
 class Printing:
     """Leaves a print to the epilogue where it can, and otherwise has the program add it to a `PrintLog`."""
 
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._log = tracer, ""
+    def __init__(self, tracer: Interpreter) -> None:
+        self._tracer, self._effects, self._log = tracer, tracer.part(Effects), ""
         self._earlier: list[Any] = [None]  # what `PrintLog` takes, which is known once the trace has ended
 
     def add(self, strings: tuple[Any, ...], options: dict[str, Any], file: Any) -> None:
         tracer, values = self._tracer, list[Any]()
-        effects, constant = tracer.effects, tracer.outside.script.constant
+        effects, constant = self._effects, tracer.outside.script.constant
         self._require_usable(file, [*strings, *options.values()])
         if not tracer.guarded_iterators and not effects.prints:
             tracer.prints.append((strings, options, file))
@@ -114,7 +111,7 @@ class Printing:
     def finish(self) -> list[str]:
         """The lines that follow those of `tracer.prints`, which it may take over."""
         tracer = self._tracer
-        if not tracer.effects.prints:
+        if not self._effects.prints:
             return []
         known = (file is None and all(type(s) is str for s in strings) for strings, _, file in tracer.prints)
         if not tracer.failures and all(known):

@@ -1,19 +1,21 @@
 """Writes the code that follows a successful run: it builds the result and carries out the effects."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
 from collections import OrderedDict, defaultdict, deque
 from types import CellType, MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.errors import Unsupported
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Boundary, BoundRule, Number, Scalar
 from tracejit.rules.bounded.bounded_array import data_of
 from tracejit.tracing.control.heap_snapshots import blank, members_of, slots_of
+from tracejit.tracing.effects.chains import Effects
+from tracejit.tracing.effects.error_state import ErrorState
+from tracejit.tracing.effects.printing import Printing
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists.stacking import LateArray, recording_of, stacked
 from tracejit.tracing.lists.tapes import Tape, is_growing
 from tracejit.tracing.models.memmaps import as_memmap, is_mapped
@@ -25,9 +27,6 @@ from tracejit.tracing.outside.stores import OutsideStore
 from tracejit.tracing.python.bytecode import EMPTY
 from tracejit.tracing.python.kinds import Mixed, OpenRange, Stepped, Text, is_atom, is_builtin, type_of
 
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
-
 MAX_OBJECTS = 10_000
 # A list with more new items than this in old places is filled anew.
 MAX_REPLACED_ITEMS = 16
@@ -38,7 +37,7 @@ MAX_PAIRED_OBJECTS = 3
 class Rebuilder:
     """Writes `lines` that make real objects. They find the values that `boundary` lists in `results`."""
 
-    def __init__(self, tracer: Tracer, boundary: Boundary) -> None:
+    def __init__(self, tracer: Interpreter, boundary: Boundary) -> None:
         self._tracer, self._outside, self.boundary = tracer, tracer.outside, boundary
         self._listed: dict[Tape, set[Any]] = defaultdict(set)  # what outlives the call; None is the list
         self._constant = tracer.outside.script.constant
@@ -47,7 +46,7 @@ class Rebuilder:
         self.lines: list[str] = []
         self.stores: list[OutsideStore] = []
         self.updated: list[tuple[str, str]] = []  # each object and key that is read as well as stored to
-        self.has_logged = bool(tracer.effects.prints)
+        self.has_logged = bool(tracer.part(Effects).prints)
 
     def store_everything(self) -> set[int]:
         """Lists the `stores` of the trace so far. Gives the ids of the objects that may have changed."""
@@ -267,10 +266,10 @@ class Rebuilder:
 class Epilogue(Rebuilder):
     """What follows a successful run: `lines`, `stores` and then `closing`. The call gives `result`."""
 
-    def __init__(self, tracer: Tracer, result: Any) -> None:
+    def __init__(self, tracer: Interpreter, result: Any) -> None:
         super().__init__(tracer, tracer.outside.boundary)
-        self.lines += [*tracer.errors.lines(), *tracer.effects.finish()]
-        self.later_prints = tracer.printing.finish()
+        self.lines += [*tracer.part(ErrorState).lines(), *tracer.part(Effects).finish()]
+        self.later_prints = tracer.part(Printing).finish()
         self._keep_apart(self.store_everything())
         self.closing = [*(f"{name}.flush()" for name in self._outside.flushed), *self.later_prints]
         self.result = self._name(result)
