@@ -301,9 +301,17 @@ def test_a_shape_stands_for_an_array():
     assert f.cache_info().currsize == 0
 
 
-@pytest.mark.parametrize("args", [(2.0, X[:2]), (2.0, X.astype("f4")), (2, X), (2.0, X, X)])
-def test_compiled_code_rejects_other_arguments(args):
-    with pytest.raises(TypeError, match="does not fit"):
+@pytest.mark.parametrize(
+    ("args", "difference"),
+    [
+        ((2.0, X[:2]), r"x was float64\[4\], and is now float64\[2\]"),
+        ((2.0, X.astype("f4")), r"is now float32\[4\]"),
+        ((2, X), "a was any float, and is now any int"),
+        ((2.0, X, X), r"len\(args\) changed"),
+    ],
+)
+def test_compiled_code_rejects_other_arguments(args, difference):
+    with pytest.raises(TypeError, match=f"does not fit.*{difference}"):
         jit(axpy).lower(2.0, X).compile()(*args)
 
 

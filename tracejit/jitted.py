@@ -230,13 +230,10 @@ class Jitted(Wrapper, Generic[P, R]):
     def _remember(
         self, cache: Cache, key: Key, refused: Refused, serve: Callable[..., Any], run: Any = None
     ) -> None:
-        """Let later calls that would be refused for the same reason skip the trace."""
-        if run is self.__wrapped__ and not self._strict:  # the first call gives the one warning
-            bind = call_function.for_refusal(refused.script, run, counts=True)
-        else:
-            bind = call_function.for_refusal(
-                refused.script, functools.partial(serve, refused.cause), counts=False
-            )
+        """Let later calls that would be refused alike skip the trace: they go to `serve`, or to `run`."""
+        is_direct = run is self.__wrapped__ and not self._strict  # the first call gives the one warning
+        run = run if is_direct else functools.partial(serve, refused.cause)
+        bind = call_function.for_refusal(refused.script, run, counts=is_direct)
         with COMPILING:
             cache.add(key, self._entry(bind, is_refusal=True))
 
@@ -256,6 +253,7 @@ class Jitted(Wrapper, Generic[P, R]):
         return result
 
     def _fall_back(self, cause: Cause, /, *args: Any, **kwargs: Any) -> Any:
+        """Report first, so that under `strict` nothing runs."""
         self._report(cause)
         result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
         self._fallbacks += 1

@@ -111,17 +111,14 @@ class Compiled:
         return (rest or plain(self._lowered._function, args, kwargs))(*args, **kwargs)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not all(holds() for holds in self._lowered._program.error_conditions):
-            return self._lowered._jitted(*args, **kwargs)  # which compiles the checks that are now asked for
-        wanted = ", ".join(str(parameter.shape) for parameter in self._executable.optimised.entry.parameters)
-        given = ", ".join(
-            f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
-            for value in (*args, *kwargs.values())
-        )
+        from tracejit.explaining.guard_reports import first_difference
+
+        lowered, program = self._lowered, self._lowered._program
+        if not all(holds() for holds in program.error_conditions):
+            return lowered._jitted(*args, **kwargs)  # which compiles the checks that are now asked for
+        difference = first_difference(lowered._function, program.script, args, kwargs)
         raise TypeError(
-            f"this code was compiled for the parameters ({wanted}), and does not fit the arguments ({given}):"
-            " a type, a shape, a memory layout or a value that it was specialised on differs."
-            " Lower the function again, or call it directly."
+            f"this code does not fit the call: {difference}. Lower the function again, or call it directly."
         )
 
     def as_text(self) -> str:

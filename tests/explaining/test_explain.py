@@ -127,6 +127,52 @@ def test_each_compilation_is_logged_with_its_cause(caplog):
     ]
 
 
+class Slotted:
+    __slots__ = ("names", "rate")
+
+
+def inspecting(x, settings, options, *rest):
+    if settings.rate > 0 and "a" in settings.names:
+        x = x * len(rest) + options.get("shift", 0)
+    return x / 2
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("settings.rate = -1.0", r"gt\(settings.rate, 0\) was true, and is now False"),
+        ("settings.names = {'b'}", r"'a' in settings.names was True, and is now False"),
+        ("settings.rate = 1", "settings.rate changed"),
+        ("args[2] = {'shift': 1}", r"options was without 'shift', and is now \{'shift': 1\}"),
+        ("args.append(1)", r"len\(args\) changed"),
+        ("args[3] = 'b'", r"argument 3 was 'a', and is now 'b'"),
+        ("args[0] = np.ones(6)[::2]", r"x was float64\[3\], and is now float64\[3\] with strides \(16,\)"),
+        ("np.seterr(all='raise')", "NumPy's error state changed"),
+    ],
+)
+def test_the_guard_that_fails_is_named(caplog, change, cause):
+    function, settings = jit(inspecting), Slotted()
+    settings.rate, settings.names = 0.5, {"a"}
+    args = [np.ones(3), settings, {}, "a"]
+    function(*args)
+    with caplog.at_level(logging.INFO, "tracejit"), np.errstate():
+        exec(change)
+        function(*args)
+    assert re.fullmatch(f"compiling inspecting: {cause}", caplog.records[0].getMessage())
+
+
+def test_a_long_chain_of_reads_can_be_described():
+    def last(x, node):
+        while node.next:
+            node = node.next
+        return x * node.size
+
+    node = None
+    for _ in range(600):
+        node = SimpleNamespace(next=node, size=2)
+    assert f"node{'.next' * 599}.size: 2" in str(jit(last).explain(np.ones(3), node))
+
+
 def test_a_function_that_keeps_compiling_warns_once():
     function = jit(lambda samples: samples + 1)
     with warnings.catch_warnings(record=True) as seen:

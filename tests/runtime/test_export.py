@@ -179,9 +179,9 @@ def test_a_branch_on_a_float_is_decided_by_each_call(tmp_path):
 
 
 def test_a_parameter_is_never_taken_for_a_constant(tmp_path):
-    with pytest.raises(CompileError, match="structure depends on"):
+    with pytest.raises(CompileError, match="depends on the contents of an input"):
         export(lambda x, dt: x.reshape(int(dt * 2), -1) + 1, tmp_path / "f", np.ones(6), 1.5)
-    with pytest.raises(CompileError, match="structure depends on"):
+    with pytest.raises(CompileError, match="depends on the contents of an input"):
         export(lambda x, n: np.zeros((n, n)) + x[0], tmp_path / "f", np.ones(2), np.int64(3))
 
 

@@ -139,9 +139,7 @@ def _results(outside: Outside, value: Any, label: str) -> Iterator[tuple[str, In
     elif isinstance(value, int | float | complex | np.number | np.bool_):
         yield label, ops.literal(value)
     elif value is not None:
-        raise Unsupported(
-            Reason.NOT_STANDALONE, f"{label} is a {type(value).__name__}, not an array or a number"
-        )
+        raise Unsupported(Reason.NOT_STANDALONE, f"{label} is a {type(value).__name__}, not an array")
 
 
 def _chosen(mixed: Mixed, options: list[Instruction | None], label: str) -> Instruction:

@@ -125,6 +125,7 @@ class CallMemory:
         self.temp_bytes = self.nbytes - crossing if self.nbytes > self._offsets[arena_slot] else 0
 
     def _take(self, nbytes: int, alignment: int = ALIGNMENT) -> int:
+        """Reserves room in the arena, and gives its offset."""
         start = self.nbytes + -self.nbytes % alignment
         self.nbytes = min(start + nbytes, 1 << 62)  # which fails to allocate, as any more would
         return start
@@ -206,6 +207,7 @@ class CallMemory:
 
 
 def _record(numbers: Sequence[_Value]) -> np.dtype[Any]:
+    """The structure in which these numbers cross together."""
     return np.dtype(
         {
             "names": [str(each.slot) for each in numbers],

@@ -57,9 +57,7 @@ class Mirror:
 
 def _limit_reads(count: int) -> None:
     if count > MAX_READS:
-        raise Unsupported(
-            Reason.TOO_MANY_OBJECTS, f"it reads more than {MAX_READS:,} Python objects from outside"
-        )
+        raise Unsupported(Reason.TOO_MANY_OBJECTS, f"it reads over {MAX_READS:,} objects from outside")
 
 
 class Admission(Parameters):
@@ -139,8 +137,7 @@ class Admission(Parameters):
         """The value for a new generator, array or number, which will be like the example."""
         if type(example) in (np.random.Generator, np.random.RandomState):
             return self._register(example, Source(name), example)
-        self.drawn.add(name)
-        return self._new_parameter(name, example)
+        return self._new_parameter(name, example, is_drawn=True)
 
     def _register(self, value: Any, source: Source, real: Any) -> Any:
         self._places.setdefault(id(value), (value, source, real))
@@ -225,9 +222,7 @@ class Admission(Parameters):
         elif all(map(kinds.is_simple_key, keys)):
             self.script.guard(Test.KEYS, source, keys, same)
         else:
-            raise Unsupported(
-                Reason.OBJECT_TYPE, "a dict or set from outside has keys other than numbers and strings"
-            )
+            raise Unsupported(Reason.OBJECT_TYPE, "a dict or set has keys other than numbers and strings")
 
     def is_closed(self, value: Any) -> bool:
         return id(value) in self.mirrors and self.mirrors[id(value)].original is None

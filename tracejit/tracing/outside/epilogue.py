@@ -4,6 +4,7 @@ import functools
 import itertools
 import operator
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from types import CellType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -33,6 +34,15 @@ MAX_REPLACED_ITEMS = 16
 # With more changed objects of one type than this, one set is quicker than comparing each pair.
 MAX_PAIRED_OBJECTS = 3
 
+_CONSTRUCTOR_ARGUMENTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    set: lambda x: (tuple(x),),
+    frozenset: lambda x: (tuple(x),),
+    deque: lambda x: (tuple(x), x.maxlen),
+    OrderedDict: lambda x: (dict(x),),
+    defaultdict: lambda x: (x.default_factory, dict(x)),
+    slice: lambda x: (x.start, x.stop, x.step),
+}
+
 
 class Rebuilder:
     """Writes `lines` that make real objects. They find the values that `boundary` lists in `results`."""
@@ -54,13 +64,14 @@ class Rebuilder:
         for (_, target), (owner, value) in self._outside.stores.items():
             how = setattr if isinstance(target, str) else stores.set_slot
             self._store(how, self._name(owner), self._constant(target), self._name(value), was_read=True)
-            changed.update([] if how is setattr else [id(owner)])
+            if how is not setattr:
+                changed.add(id(owner))
         for number, (strings, options, file) in enumerate(self._tracer.prints):
             self._store(stores.say, self._name(file), str(number), self._name((strings, options)), False)
         return changed
 
     def showing(self) -> list[str]:
-        """The lines, and one that sets `stores` to those with real objects."""
+        """For a safepoint: the lines, and a last one that lists the real stores in `stores`."""
         made = (
             f"{self._constant(OutsideStore)}({self._constant(how)}, {', '.join(x)})"
             for how, *x in self.stores
@@ -68,39 +79,28 @@ class Rebuilder:
         return [*self.lines, f"stores = [{', '.join(made)}]"]
 
     def keep_identities(self) -> None:
-        """Once all is built."""
-        self._tell_views_apart()
-        for tape, kept in self._listed.items():
-            self._keep_items(tape, kept)
-
-    def _tell_views_apart(self) -> None:
-        """Each view is built as an object of its own, though a join may have given one view two names."""
+        """Once all is built, see to it that objects are identical just where the plain function's are."""
+        # Each view is built as an object of its own, though a join may have given one view two names.
         alike: dict[Any, list[Array]] = defaultdict(list)
         for value, _ in self._built.values():
             if type(value) is Array and value.owner is not None:
                 alike[id(value.storage), value.shape, value.strides, value.dtype].append(value)
         if any(len(views) > 1 and any(view.is_joined for view in views) for views in alike.values()):
-            raise Unsupported(
-                Reason.VIEW_ESCAPES,
-                "two views that outlive the call may be one object, depending on the data",
-            )
+            raise Unsupported(Reason.VIEW_ESCAPES, "two views that outlive the call may be one object")
+        for tape, kept in self._listed.items():
+            self._keep_items(tape, kept)
 
     def _keep_items(self, tape: Tape, kept: set[Any]) -> None:
         """A list's items are copies, but for the arrays that outlive the call by another way too."""
         storages = sorted(kept - {None}, key=lambda storage: storage.serial)
+        is_listed = None in kept  # the list itself outlives the call
         is_unclear = tape.has_lent_arrays or not all(storage.mark for storage in storages)
-        if (None in kept or tape.has_lent_arrays) and (
-            tape.has_shared_arrays or (is_unclear and len(kept) > 1)
-        ):
-            raise Unsupported(
-                Reason.GROWING_LIST,
-                "an array that a rolled loop appends to a list outlives the call more than once",
-            )
-        if None in kept and self._like and (storages or any(x.dims for x in tape.columns)):
-            raise Unsupported(
-                Reason.GROWING_LIST, "a list of GPU arrays that a rolled loop appends to outlives the call"
-            )
-        if None in kept:
+        is_shared = tape.has_shared_arrays or (is_unclear and len(kept) > 1)
+        if (is_listed or tape.has_lent_arrays) and is_shared:
+            raise Unsupported(Reason.GROWING_LIST, "an array appended in a loop outlives the call twice")
+        if is_listed and self._like and (storages or any(x.dims for x in tape.columns)):
+            raise Unsupported(Reason.GROWING_LIST, "a list of GPU arrays built in a loop outlives the call")
+        if is_listed:
             output = self.boundary.output
             numbers = ((output(Number(x.mark.value)).number, output(Array(x)).number) for x in storages)
             pairs = ", ".join(f"results[{mark}]: results[{array}]" for mark, array in numbers)
@@ -133,16 +133,15 @@ class Rebuilder:
         else:
             self._write_back_mapping(mirror)
         if len(self.stores) > count and mirror.source.unchanging:
-            raise Unsupported(
-                Reason.EFFECT, "changing the state of NumPy or of the builtins cannot be compiled"
-            )
+            raise Unsupported(Reason.EFFECT, "changing NumPy or the builtins cannot be compiled")
         return len(self.stores) > count or mirror.original is not None
 
     def _write_back_sequence(self, mirror: Mirror) -> None:
         name, now, before = mirror.source.name, list(mirror.copy), mirror.original or []
         was_read = mirror.original is not None or bool(mirror.consulted)
         replaced = [at for at, (new, old) in enumerate(zip(now, before)) if new is not old]
-        if len(now) - is_growing(now) < len(before) or len(replaced) > MAX_REPLACED_ITEMS:
+        known = len(now) - 1 if is_growing(now) else len(now)  # a growing list ends in its tape
+        if known < len(before) or len(replaced) > MAX_REPLACED_ITEMS:
             self._store(stores.refill, name, "None", self._sequence(now), was_read)
             return
         for at in replaced:
@@ -181,9 +180,7 @@ class Rebuilder:
             return self._constant(value)
         if id(value) not in self._built:
             if len(self._built) == MAX_OBJECTS:
-                raise Unsupported(
-                    Reason.TOO_MANY_OBJECTS, f"more than {MAX_OBJECTS:,} separate objects outlive the call"
-                )
+                raise Unsupported(Reason.TOO_MANY_OBJECTS, f"over {MAX_OBJECTS:,} objects outlive the call")
             self._built[id(value)] = value, None
             expression, name = self._expression(value), self._outside.script.variable()
             self.lines.append(f"{name} = {expression}")
@@ -194,14 +191,12 @@ class Rebuilder:
         return built
 
     def _expression(self, value: Any) -> str:
+        """Python that builds the real object."""
         kind = type(value)
         if kind is LateArray:
-            recording, rest = (
-                recording_of(self._tracer, value.tail.tape),
-                (value.tail.length, *value.call[1:]),
-            )
+            recording = recording_of(self._tracer, value.tail.tape)
             like, self._like = self._like, self._like and "None"  # the rest of the list is on the host
-            length, head, args, kwargs = map(self._name, rest)
+            length, head, args, kwargs = map(self._name, (value.tail.length, *value.call[1:]))
             self._like = like
             function = self._constant(value.call[0])
             array = f"{self._constant(stacked)}({recording}, {length}, {function}, {head}, {args}, {kwargs})"
@@ -237,16 +232,8 @@ class Rebuilder:
             return f"[*{self._sequence(value)}]"
         if kind is dict:
             return f"{{{', '.join(f'{self._name(k)}: {self._name(v)}' for k, v in value.items())}}}"
-        if kind in (set, frozenset):
-            return self._call(kind, tuple(value))
-        if kind is deque:
-            return self._call(kind, tuple(value), value.maxlen)
-        if kind is OrderedDict:
-            return self._call(kind, dict(value))
-        if kind is defaultdict:
-            return self._call(kind, value.default_factory, dict(value))
-        if kind is slice:
-            return self._call(kind, value.start, value.stop, value.step)
+        if kind in _CONSTRUCTOR_ARGUMENTS:
+            return self._call(kind, *_CONSTRUCTOR_ARGUMENTS[kind](value))
         if kind is MethodType and self._outside.place(value.__func__):
             return self._call(kind, value.__func__, value.__self__)
         if kind is functools.partial:
@@ -258,9 +245,7 @@ class Rebuilder:
             slots = slots_of(value)
             members = members_of(value)
             return self._call(functools.partial(_instance, kind, tuple(slots)), members, *slots.values())
-        raise Unsupported(
-            Reason.OBJECT_ESCAPES, f"a {type_of(value).__name__} that was made inside outlives the call"
-        )
+        raise Unsupported(Reason.OBJECT_ESCAPES, f"a {type_of(value).__name__} made inside outlives the call")
 
 
 class Epilogue(Rebuilder):
@@ -276,6 +261,7 @@ class Epilogue(Rebuilder):
         self.keep_identities()
 
     def effects(self) -> list[str]:
+        """The lines that change something outside."""
         return [*map(self._line, self.stores), *self.closing]
 
     def _line(self, store: OutsideStore) -> str:

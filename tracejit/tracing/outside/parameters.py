@@ -26,6 +26,10 @@ def _spec_of(real: Any) -> ParameterSpec:
     return ParameterSpec.of(real)
 
 
+def _depends_on(what: str, reason: Reason = Reason.VALUE_NEEDED) -> Unsupported:
+    return Unsupported(reason, f"a shape or Python's control flow depends on {what}")
+
+
 class Parameters:
     """The first layer of `Outside`: it makes parameters, and specialises on their values when it must."""
 
@@ -37,7 +41,6 @@ class Parameters:
         self.inputs: list[tuple[str, Any]] = []  # each parameter's name, and its value or None
         self.run_time_ints: set[str] = set()  # the parameters that are ints, and not specialised on
         self.unspecialisable: set[str] = set()  # those that have had too many values to be specialised on
-        self.drawn: set[str] = set()  # the parameters that each call makes after its guards
         self.maps: dict[int, str] = {}  # the memmaps that parameters are views of, by their numbers
         self.on_gpu = False
         self.gpu_array: str | None = None  # the first parameter that is one, which the results will be like
@@ -47,22 +50,13 @@ class Parameters:
         """The parameter's value in this call, which later calls must have too."""
         name, real = self.inputs[parameter.attrs["number"]]
         if real is None or isinstance(real, ShapedArray):
-            raise Unsupported(
-                Reason.VALUE_NEEDED,
-                "its structure depends on the contents of an array, and only a shape was given",
-            )
+            raise _depends_on("the contents of an input, and only its shape was given")
         if type(real) is DeviceArray:
-            raise Unsupported(
-                Reason.VALUE_NEEDED, "a shape or Python's control flow depends on the contents of a GPU array"
-            )
-        if name in self.drawn:
-            raise Unsupported(
-                Reason.VALUE_NEEDED, "a shape or Python's control flow depends on a random draw or the time"
-            )
+            raise _depends_on("the contents of a GPU array")
+        if name not in self.script.layouts:
+            raise _depends_on("a random draw or the time")
         if name in self.unspecialisable:
-            raise Unsupported(
-                Reason.CHANGING_INT, "a shape or Python's control flow depends on an int that keeps changing"
-            )
+            raise _depends_on("an int that keeps changing", Reason.CHANGING_INT)
         real = real.copy() if type(real) is np.ndarray else real
         self.script.guard_value(Source(name), real)
         self.run_time_ints.discard(name)
@@ -84,12 +78,11 @@ class Parameters:
             return real.dtype in ELEMENT_TYPES and type(real) is real.dtype.type
         return type(real) in (float, complex)
 
-    def _new_parameter(self, name: str, real: Any) -> Abstract:
+    def _new_parameter(self, name: str, real: Any, is_drawn: bool = False) -> Abstract:
+        """One that `is_drawn` is made by each call after its guards, so they cannot check it."""
         if len(self.inputs) == MAX_PARAMETERS:
-            raise Unsupported(
-                Reason.TOO_MANY_OBJECTS, f"it reads more than {MAX_PARAMETERS:,} separate arrays and numbers"
-            )
-        if name not in self.drawn:  # first, since a refusal of the value has to guard it too
+            raise Unsupported(Reason.TOO_MANY_OBJECTS, f"it reads over {MAX_PARAMETERS:,} arrays and numbers")
+        if not is_drawn:  # first, since a refusal of the value has to guard it too
             self.script.layouts[name] = _spec_of(real)
         value = self.boundary.input(real)
         self.inputs.append((name, real))

@@ -34,9 +34,7 @@ _regions: dict[int, tuple[_Region, Any]] = {}
 def keep_mappings_apart(outside: Outside) -> None:
     """Guard that no written array is mapped again as another parameter. Compiled code sees only addresses."""
     script = outside.script
-    arrays = {
-        name: real for name, real in outside.inputs if type(real) is np.ndarray and name not in outside.drawn
-    }
+    arrays = {name: x for name, x in outside.inputs if type(x) is np.ndarray and name in script.layouts}
     for number in sorted(parameter.attrs["number"] for parameter in outside.boundary.written):
         if (name := outside.inputs[number][0]) not in arrays or len(arrays) == 1:
             continue
@@ -71,6 +69,7 @@ def _address(mapping: mmap.mmap) -> int:
 
 
 def _mapping_of(owner: Any) -> mmap.mmap | None:
+    """The mapping that an array's memory belongs to, found through its chain of owners."""
     for _ in range(_MAX_OWNERS):
         if owner is None or isinstance(owner, mmap.mmap):
             return owner

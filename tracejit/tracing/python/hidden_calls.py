@@ -26,6 +26,7 @@ _READINGS = _SEQUENCE | _EQUALITY | _special("repr str format bool ne lt le gt g
 
 
 def _overrides(cls: type, names: Collection[str]) -> dict[str, Any]:
+    """Those of these special methods that the user's classes among its bases define."""
     bases = (vars(base) for base in reversed(cls.__mro__) if not is_unchanging_class(base))
     found = {name: members[name] for members in bases for name in names if name in members}
     return {name: x for name, x in found.items() if not (type(x) in C_METHODS and x.__name__ == name)}
@@ -33,10 +34,8 @@ def _overrides(cls: type, names: Collection[str]) -> dict[str, Any]:
 
 def _refuse_any(cls: type, overrides: Collection[str]) -> None:
     if overrides:
-        raise Unsupported(
-            Reason.OBJECT_TYPE,
-            f"this use of a {cls.__name__}, which defines {min(overrides)}, cannot be compiled",
-        )
+        detail = f"this use of a {cls.__name__}, which defines {min(overrides)}, cannot be compiled"
+        raise Unsupported(Reason.OBJECT_TYPE, detail)
 
 
 def _guard_no_new_method(script: Script, cls: type) -> None:
