@@ -111,11 +111,11 @@ class Compiled:
         return (rest or plain(self._lowered._function, args, kwargs))(*args, **kwargs)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from tracejit.explaining.guard_reports import first_difference
-
         lowered, program = self._lowered, self._lowered._program
         if not all(holds() for holds in program.error_conditions):
             return lowered._jitted(*args, **kwargs)  # which compiles the checks that are now asked for
+        from tracejit.explaining.guard_reports import first_difference
+
         difference = first_difference(lowered._function, program.script, args, kwargs)
         raise TypeError(
             f"this code does not fit the call: {difference}. Lower the function again, or call it directly."

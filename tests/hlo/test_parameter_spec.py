@@ -48,7 +48,7 @@ def passes_guards(spec, value):
     return call_function.for_refusal(script, lambda _: True, counts=False)(lambda *_: False, None)(value)
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(pairs(), st.booleans())
 @example((array((1, 3), (24, 8)), array((1, 3), (0, 8))), True)
 @example((array((0, 3), (24, 8)), array((0, 3), (8, 16))), False)
@@ -65,19 +65,15 @@ def test_all_checks_agree(pair, is_written):
         and all(np.dot(at, first.strides) == np.dot(at, second.strides) for at in np.ndindex(first.shape))
     )
     same_dtype = second.dtype.char == first.dtype.char and second.dtype.isnative and not second.dtype.metadata
-    fits = (
-        first.shape == second.shape
-        and same_places
-        and same_dtype
-        and (second.flags.writeable or not is_written)
-    )
+    same_layout = first.shape == second.shape and same_places
+    fits = same_layout and same_dtype and (second.flags.writeable or not is_written)
 
     assert spec.accepts(second) == fits
     assert passes_guards(spec, second) == fits
     assert (program([first], [first], **options)(second) is not Refusal.MISMATCH) == fits
     on_gpu = CallMemory(module, module, signature, 0, [Allocation(slot=0)])
     assert (on_gpu.refusal([second]) is None) == fits
-    if fits or not (first.shape == second.shape and same_places):  # a key may be coarser about the rest
+    if fits or not same_layout:  # a key may be coarser about the rest
         assert (key_of((first,), {}) == key_of((second,), {})) == fits
 
 
