@@ -2,26 +2,31 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import TypeVar
 
 from tracejit import ops
+from tracejit.codegen.expressions import Expr
 from tracejit.codegen.llvm import Value, Variable
-from tracejit.codegen.loop_ir import Reduction
+from tracejit.codegen.loop_ir import UNUSED, Reduction
 from tracejit.codegen.value_emitter import Values
 from tracejit.hlo import Instruction
 from tracejit.hlo.index import Atom
 from tracejit.ops.primitives.reduction import plain_operation
 
+T = TypeVar("T")
+
 
 class Accumulator:
+    """The totals of one reduction, in one lane or several. A long float sum is compensated."""
+
     def __init__(
         self, values: Values, reduction: Reduction, lanes: int, terms: int, counter: Atom | None = None
     ) -> None:
         """`counter` is that of the only loop that adds to it, if there is just one."""
         self.ascending = counter and _ascending_test(reduction, counter)
-        self.values, self.combiner = values, reduction.combiner
+        self.values, self.reduction, self.combiner = values, reduction, reduction.combiner
         self.identities = [values[initial].splat(lanes) for initial in reduction.initial]
         self.totals = [Variable(identity) for identity in self.identities]
-        self.run_length = reduction.run_length
         carries = reduction.is_float_sum and terms > reduction.run_length and not reduction.in_order
         self.carried = Variable(self.identities[0]) if carries else None
 
@@ -70,6 +75,10 @@ class Accumulator:
             totals = self.values.combine(self.combiner, halves)
         return totals
 
+    def by_target(self, totals: Sequence[T]) -> dict[Expr, T]:
+        """Leaves out the totals that nothing needs."""
+        return {target: x for target, x in zip(self.reduction.targets, totals) if target is not UNUSED}
+
 
 def _ascending_test(reduction: Reduction, counter: Atom) -> Instruction | None:
     """An argmax's test that its position so far is before the new one, where the loop's order proves it."""
@@ -78,12 +87,8 @@ def _ascending_test(reduction: Reduction, counter: Atom) -> Instruction | None:
         return None
     places, chosen = combiner.parameters[1::2], combiner.results[1]
     rises = position.index.terms.keys() == {counter} and position.index.terms[counter] > 0
-    if (
-        not rises
-        or start.number >= position.index.low
-        or chosen.op is not ops.select
-        or chosen.operands[1:] != places
-    ):
+    is_choice = chosen.op is ops.select and chosen.operands[1:] == places
+    if not (rises and is_choice and start.number < position.index.low):
         return None
     tests = (x for x in combiner.instructions if x.op is ops.compare and x.operands == places)
     return next((test for test in tests if test.attrs["direction"] == "LT"), None)
@@ -115,10 +120,8 @@ class RunningTotal:
         if can_regroup(self.scan):
             terms = terms if fresh is None else fresh.select(terms, blank)
             for shift in (1 << power for power in range(lanes.bit_length() - 1)):
-                earlier = terms.shuffle(
-                    [lane - shift if lane >= shift else lanes for lane in range(lanes)], blank
-                )
-                terms = self._combine(earlier, terms)
+                shifted = [lane - shift if lane >= shift else lanes for lane in range(lanes)]
+                terms = self._combine(terms.shuffle(shifted, blank), terms)
             self.total.set(self._combine(total, terms.lane(lanes - 1)))
             return self._combine(total.splat(lanes), terms)
         totals = blank

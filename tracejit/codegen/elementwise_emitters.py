@@ -9,16 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.codegen.llvm import Type, Value
-from tracejit.codegen.math import (
-    conversion,
-    exponential,
-    integer,
-    libm,
-    logarithm,
-    power,
-    remainder,
-    trigonometry,
-)
+from tracejit.codegen.math import conversion, exponential, integer, libm, logarithm, power, trigonometry
 from tracejit.codegen.math.real import Real
 
 Emitter = Callable[..., Value]
@@ -35,11 +26,8 @@ def emit(opcode: str, operands: Sequence[Value], attrs: Mapping[str, Any], fma: 
     if type.bits == 16:
         result = emit(opcode, [conversion.widen_half(operand) for operand in operands], attrs, fma)
         return result.convert(type) if result.type.kind == "f" else result
-    if opcode == "libm":
-        name = attrs["c_function"]
-        return (
-            power.c_power(_real(type.bits, fma), *operands) if name == "pow" else libm.call(name, *operands)
-        )
+    if opcode == "libm" and attrs["c_function"] == "pow":
+        return power.c_power(_real(type.bits, fma), *operands)
     if opcode in _MATH:
         return _MATH[opcode](_real(type.bits, fma), *operands)
     return _FLOAT[opcode](*operands, **attrs)
@@ -106,10 +94,11 @@ _FLOAT: dict[str, Emitter] = {
     "round-nearest-even": _intrinsic("rint"),
     "sqrt": _intrinsic("sqrt"),
     "is-finite": lambda a: a.intrinsic("fabs") < inf,
+    "libm": lambda *operands, c_function: libm.call(c_function, *operands),
 }
 _MATH: dict[str, Emitter] = {
     "multiply-add": Real.mul_add,  # only complex products use it
-    "remainder": remainder.fmod,
+    "remainder": libm.fmod,
     "power": power.power,
     "cbrt": power.cbrt,
     "exponential": exponential.exp,

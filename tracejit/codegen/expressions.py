@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 from weakref import KeyedRef
 
 import numpy as np
 
-from tracejit.hlo import OPS, Computation, Instruction, Kind, post_order
+from tracejit.hlo import OPS, post_order
 from tracejit.hlo.index import Atom, Index, data, weighted_sum
 from tracejit.ops.costs import MULTIPLIED_OUT_COST, factor_count
 
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
-_T = TypeVar("_T")
 # Enough to see that masked terms add nothing to a product's sum.
 _FOLDED = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
 _FAR = 1 << 48  # no array is this long
@@ -59,6 +60,16 @@ class Expr:
         if is_fixed_power and factor_count(self.operands[1].number) is not None:
             return MULTIPLIED_OUT_COST
         return OPS[self.opcode].cost if self.opcode in OPS else 0 if self.opcode == "constant" else 1
+
+    def stride(self, counter: Atom) -> int | None:
+        """The bytes between the elements that a load reads along a counter, if they are evenly spaced."""
+        if any(atom.kind != "variable" and counter in atom.variables for atom in self.index.terms):
+            return None
+        return self.index.terms.get(counter, 0)
+
+    def spacing(self, counter: Atom) -> int:
+        """The size of the stride, or 0 if there is none."""
+        return abs(self.stride(counter) or 0)
 
     def __repr__(self) -> str:
         if self.opcode == "constant":
@@ -114,14 +125,15 @@ def within(test: Index) -> Expr:
 
 
 def all_within(tests: Iterable[Index]) -> Expr:
-    result = TRUE
-    for test in tests:
-        result = apply("and", BOOL, (result, within(test)))
-    return result
+    return functools.reduce(both, map(within, tests), TRUE)
+
+
+def both(a: Expr, b: Expr) -> Expr:
+    return apply("and", BOOL, (a, b))
 
 
 def apply(opcode: str, dtype: np.dtype[Any], operands: tuple[Expr, ...], attrs: Any = ()) -> Expr:
-    """An elementwise operation. Tests that the bounds have settled disappear here."""
+    """An elementwise operation, simplified. Tests that the bounds have settled disappear here."""
     first, last = operands[0], operands[-1]
     if opcode == "select" and (first is TRUE or first is FALSE or operands[1] is last):
         return operands[1] if first is TRUE else last
@@ -159,12 +171,12 @@ def _is_moderate(index: Index) -> bool:
 
 
 def _moderated(expr: Expr) -> Index:
-    """An integer, limited so that sums of it cannot overflow. It is still beyond any array if it was."""
+    """An integer, clamped so that sums of it cannot overflow. One that was out of bounds still is."""
     return as_index(expr).clamp(-4 * _FAR, 4 * _FAR)
 
 
 def as_position(expr: Expr) -> Index:
-    """Like `as_index`, for a place in an array. One that is a counter plus a run-time start says so."""
+    """Like `as_index`, but in a counter plus a run-time start, the counter stays a term of its own."""
     if expr.opcode == "add" and expr.dtype == INDEX:
         for counter, start in (expr.operands, expr.operands[::-1]):
             if counter.opcode == "index" and _is_moderate(counter.index) and not start.variables:
@@ -180,23 +192,11 @@ def as_index(expr: Expr) -> Index:
     return expr.index if expr.opcode == "index" else data(expr, np.iinfo(expr.dtype).min, top, expr.variables)
 
 
-def substitute(roots: Iterable[Expr], values: Mapping[Atom, Index]) -> dict[Expr, Expr]:
-    """What each expression becomes when these variables have these values."""
-    return _rebuild(roots, frozenset(values), values, {}, ())
-
-
-def assume(roots: Iterable[Expr], tests: Mapping[Index, bool], clamps: Collection[Atom]) -> dict[Expr, Expr]:
-    """What each expression becomes when these tests have these answers, and these clamps have no effect."""
-    return _rebuild(roots, None, {}, tests, clamps)
-
-
-def _rebuild(
-    roots: Iterable[Expr],
-    affected: frozenset[Atom] | None,
-    values: Mapping[Atom, Index],
-    tests: Mapping[Index, bool],
-    clamps: Collection[Atom],
+def rewrite(
+    roots: Iterable[Expr], values: Mapping[Atom, Index], tests: Mapping[Index, bool], clamps: Collection[Atom]
 ) -> dict[Expr, Expr]:
+    """What each expression becomes given these counters' values and tests' answers, without these clamps."""
+    counters, changes_any = frozenset(values), bool(tests or clamps)
     new: dict[Expr, Expr] = {}
 
     def replace(atom: Atom) -> Index | None:
@@ -214,7 +214,7 @@ def _rebuild(
         return index.substitute(replace)
 
     for expr in post_order(roots):
-        if expr.opcode == "constant" or (affected is not None and affected.isdisjoint(expr.variables)):
+        if expr.opcode == "constant" or (not changes_any and counters.isdisjoint(expr.variables)):
             new[expr] = expr
         elif expr.opcode == "load":
             new[expr] = load(expr.detail, changed(expr.index), expr.dtype)
@@ -227,17 +227,26 @@ def _rebuild(
     return new
 
 
-def needed_by(indices: Iterable[Index]) -> list[Expr]:
-    """The expressions that these indices depend on, operands first."""
-    return post_order(atom.detail for index in indices for atom in index.atoms() if atom.kind == "data")
+def families(loads: Iterable[Expr]) -> Iterable[dict[int, Expr]]:
+    """Groups the loads whose addresses differ only by a constant. Each group is keyed by that constant."""
+    found: dict[object, dict[int, Expr]] = defaultdict(dict)
+    for each in loads:
+        found[each.detail, each.dtype, each.index - each.index.constant][each.index.constant] = each
+    return found.values()
 
 
-def run_scalar(
-    computation: Computation, arguments: Sequence[_T], step: Callable[[Instruction, list[_T]], _T]
-) -> list[_T]:
-    """The results of a combiner, where `step` gives the value of each constant and operation."""
-    values = dict(zip(computation.parameters, arguments))
-    for node in computation.instructions:
-        if node.op.kind is Kind.ELEMENTWISE or node.op.opcode == "constant":
-            values[node] = step(node, [values[operand] for operand in node.operands])
-    return [values[result] for result in computation.results]
+def run_from(first: Expr, length: int, family: Mapping[int, Expr]) -> list[Expr] | None:
+    """The loads of `length` adjacent elements, if the family has them all."""
+    offsets = [first.index.constant + number * first.dtype.itemsize for number in range(length)]
+    return [family[offset] for offset in offsets] if all(offset in family for offset in offsets) else None
+
+
+def adjacent_runs(loads: Iterable[Expr], lengths: Callable[[Expr], Iterable[int]]) -> dict[Expr, list[Expr]]:
+    """For each load in a run of adjacent elements, that run. `lengths` says how long a run from it may be."""
+    runs: dict[Expr, list[Expr]] = {}
+    for family in families(loads):
+        for _, first in sorted(family.items()):
+            for length in lengths(first):
+                if first not in runs and (run := run_from(first, length, family)):
+                    runs |= dict.fromkeys(run, run)
+    return runs

@@ -18,7 +18,7 @@ from tracejit.ops.libm_functions import symbol
 
 
 class Type(NamedTuple):
-    """`kind` is NumPy's b, i, u or f, or p for a pointer. One lane is a scalar."""
+    """A scalar, or a vector of several lanes. `kind` is NumPy's b, i, u or f, or p for a pointer."""
 
     kind: str
     bits: int
@@ -47,6 +47,7 @@ class Type(NamedTuple):
 
 BOOL, POINTER = Type("b", 1), Type("p", 64)
 I8, I32, I64, F32, F64 = Type("i", 8), Type("i", 32), Type("i", 64), Type("f", 32), Type("f", 64)
+WORD = 8  # the bytes in a pointer or an I64
 Number = bool | int | float
 _FLOATS = {16: "half", 32: "float", 64: "double"}
 _PREDICATES = {"EQ": "eq", "NE": "ne", "LT": "lt", "LE": "le", "GT": "gt", "GE": "ge"}
@@ -115,6 +116,7 @@ class Value:
         raise TypeError("an LLVM value has no truth value while the code is being built")
 
     def like(self, other: Value | Number) -> Value:
+        """A Python number as a constant of this value's type."""
         return other if isinstance(other, Value) else self.function.constant(self.type, other)
 
     def binary(self, opcode: str, other: Value | Number) -> Value:
@@ -278,6 +280,18 @@ class Value:
     def store(self, value: Value, align: int = 1) -> None:
         self.function.do(f"store {value}, {self.function.dialect.address(self, value.type)}, align {align}")
 
+    def masked_load(self, mask: Value, otherwise: Value) -> Value:
+        """Reads only the lanes in `mask`. Through a vector of pointers, it is a gather."""
+        function, type, kind = self.function, otherwise.type, "load" if self.type.lanes == 1 else "gather"
+        name = f"llvm.masked.{kind}.{type.suffix}.{self.type.suffix}"
+        return function.call(type, name, self, function.constant(I32, 1), mask, otherwise)
+
+    def masked_store(self, mask: Value, value: Value) -> None:
+        """Writes only the lanes in `mask`. Through a vector of pointers, it is a scatter."""
+        kind = "store" if self.type.lanes == 1 else "scatter"
+        name = f"llvm.masked.{kind}.{value.type.suffix}.{self.type.suffix}"
+        self.function.call_void(name, value, self, self.function.constant(I32, 1), mask)
+
 
 class Variable:
     """A mutable local, which LLVM keeps in a register."""
@@ -294,6 +308,15 @@ class Variable:
     def set(self, value: Value | Number) -> None:
         value = value if isinstance(value, Value) else self.function.constant(self.type, value)
         self.function.do(f"store {value}, {self._slot}")
+
+
+@contextmanager
+def forgetting(known: dict[Any, Any]) -> Iterator[None]:
+    """Drops the values that are added in a branch or a loop, since they do not dominate what follows it."""
+    count = len(known)
+    yield
+    while len(known) > count:
+        known.popitem()
 
 
 class Function:
@@ -359,7 +382,7 @@ class Function:
         """A stack array of these pointers or 64-bit integers."""
         array = self.allocate(f"[{len(values)} x i64]")
         for number, value in enumerate(values):
-            array.offset(8 * number).store(value)
+            array.offset(WORD * number).store(value)
         return array
 
     def _callee(self, result: Type | None, callee: str | Value, arguments: Sequence[Value]) -> str:
@@ -387,23 +410,17 @@ class Function:
         self.do(f"{self._fresh('dead')}:")
 
     def leave_unless(self, condition: Value, label: str) -> None:
+        """Breaks out to the label that `repeat` gave."""
         stay = self._fresh("stay")
         self.do(f"br {condition}, label %{stay}, label %{label}")
         self.do(f"{stay}:")
-
-    @contextmanager
-    def _scope(self) -> Iterator[None]:
-        known = len(self._known)
-        yield
-        while len(self._known) > known:
-            self._known.popitem()
 
     @contextmanager
     def if_(self, condition: Value, rare: bool = False) -> Iterator[None]:
         then, end = self._fresh("then"), self._fresh("end")
         self.do(f"br {condition}, label %{then}, label %{end}" + (", !prof !0" if rare else ""))
         self.do(f"{then}:")
-        with self._scope():
+        with forgetting(self._known):
             yield
         self.do(f"br label %{end}")
         self.do(f"{end}:")
@@ -416,7 +433,7 @@ class Function:
         @contextmanager
         def branch(label: str) -> Iterator[None]:
             self.do(f"{label}:")
-            with self._scope():
+            with forgetting(self._known):
                 yield
             self.do(f"br label %{end}")
 
@@ -430,7 +447,7 @@ class Function:
         head, end = self._fresh("loop"), self._fresh("end")
         self.do(f"br label %{head}")
         self.do(f"{head}:")
-        with self._scope():
+        with forgetting(self._known):
             yield end
         self.do(f"br label %{head}")
         self.do(f"{end}:")
@@ -441,7 +458,7 @@ class Function:
     ) -> Iterator[Value]:
         """Counts in I64. With `empty=False` the caller promises that `start < stop`."""
         counter = Variable(start if isinstance(start, Value) else self.constant(I64, start))
-        with self.if_(counter.get() < stop) if empty else self._scope(), self.repeat() as end:
+        with self.if_(counter.get() < stop) if empty else forgetting(self._known), self.repeat() as end:
             current = counter.get()
             yield current
             following = current.binary("add nsw", step)

@@ -3,22 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from tracejit.codegen.expressions import FALSE, TRUE, Expr, assume, substitute
-from tracejit.hlo import Computation, post_order
-from tracejit.hlo.index import Atom, Index
-
-if TYPE_CHECKING:
-    from tracejit.codegen.nest_lowering import Memory
+from tracejit.codegen.expressions import FALSE, TRUE, Buffer, Expr, load, rewrite
+from tracejit.hlo import Computation, Shape, post_order
+from tracejit.hlo.index import ZERO, Atom, Index, Position, linear
+from tracejit.ops.primitives.elementwise import part_dtype
 
 # The target of a total that nothing needs, such as the maximum behind an argmax.
 UNUSED = TRUE
 # A float sum adds this many terms plainly, fewer than NumPy's 16, and then carries them without loss.
 RUN_LENGTH = 12
+# An element: one expression, or the real and imaginary parts of a complex number.
+Parts = tuple[Expr, ...]
+
+
+class Memory(NamedTuple):
+    """Where an array is. Strides and the offset are in bytes."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: Index = ZERO
+
+    def at(self, position: Position) -> Parts:
+        """The loads of one element."""
+        # Both sides of a choice are read, and the one that does not count may be out of range.
+        inside = (index.clamp(0, size - 1) for index, size in zip(position, self.shape.dims))
+        address, part = linear([*zip(inside, self.strides), (self.offset, 1)]), part_dtype(self.shape.dtype)
+        starts = range(0, self.shape.dtype.itemsize, part.itemsize)
+        return tuple(load(self.buffer, address + start, part) for start in starts)
 
 
 class LoopRange(NamedTuple):
@@ -30,6 +47,8 @@ class LoopRange(NamedTuple):
 
 
 class Axis(NamedTuple):
+    """One loop of a nest. A `window` limits a run of it to part of its counter's range."""
+
     variable: Atom
     reduced: bool = False
     window: LoopRange | None = None
@@ -48,7 +67,7 @@ class Axis(NamedTuple):
 
     @property
     def run_lengths(self) -> set[int] | None:
-        """How many values a run of this loop can cover, apart from none, if that is known."""
+        """The lengths that a run of this loop can have, apart from 0. None if they are not known."""
         if self.window is None:
             return {self.size}
         breaks, low, high = self.window.breaks, self.variable.low, self.variable.high
@@ -63,6 +82,10 @@ class Axis(NamedTuple):
     @property
     def longest_run(self) -> int:
         return max(self.run_lengths or [self.size])
+
+
+def size_of(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
 
 
 class Store(NamedTuple):
@@ -97,6 +120,8 @@ class Store(NamedTuple):
 
 
 class Reduction(NamedTuple):
+    """Combines `values` along a nest's reduced axes, from `initial`, and stores the totals in `targets`."""
+
     combiner: Computation
     initial: tuple[Expr, ...]
     values: tuple[Expr, ...]
@@ -139,7 +164,7 @@ class Nest:
 
     @property
     def iterations(self) -> int:
-        return math.prod(axis.size for axis in self.axes)
+        return size_of(self.axes)
 
     @property
     def targets(self) -> list[Expr]:
@@ -176,29 +201,27 @@ class Nest:
 
     def substitute(self, values: Mapping[Atom, Index], axes: Sequence[Axis]) -> Nest:
         """Stores that no longer change anything are dropped."""
-        return self._mapped(substitute([*self.computed, *self.targets, UNUSED], values), axes)
+        return self._mapped(rewrite([*self.computed, *self.targets, UNUSED], values, {}, ()), axes)
 
     def assume(self, tests: Mapping[Index, bool], clamps: Collection[Atom] = ()) -> Nest:
-        return self._mapped(assume([*self.computed, *self.targets, UNUSED], tests, clamps), self.axes)
+        """The nest where these tests have these answers, and these clamps have no effect."""
+        return self._mapped(rewrite([*self.computed, *self.targets, UNUSED], {}, tests, clamps), self.axes)
 
-    def _mapped(self, replacements: Mapping[Expr, Expr], axes: Sequence[Axis]) -> Nest:
-        new = replacements.__getitem__
+    def _mapped(self, new: Mapping[Expr, Expr], axes: Sequence[Axis]) -> Nest:
+        def each(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+            return tuple(new[expr] for expr in exprs)
+
         stores = (
-            s._replace(target=new(s.target), value=new(s.value), guard=new(s.guard)) for s in self.stores
+            s._replace(target=new[s.target], value=new[s.value], guard=new[s.guard]) for s in self.stores
         )
-        return Nest(
-            tuple(axes),
-            tuple(filter(None, map(Store.simplified, stores))),
-            tuple(
-                r._replace(
-                    values=tuple(map(new, r.values)), targets=tuple(map(new, r.targets)), needed=new(r.needed)
-                )
-                for r in self.reductions
-            ),
+        reductions = (
+            r._replace(values=each(r.values), targets=each(r.targets), needed=new[r.needed])
+            for r in self.reductions
         )
+        return Nest(tuple(axes), tuple(filter(None, map(Store.simplified, stores))), tuple(reductions))
 
     def is_idle(self, axis: Axis) -> bool:
-        """Whether its iterations can be left out of this axis."""
+        """Whether its iterations have no effect, so that the loop along this axis can skip them."""
         adds_nothing = (axis.reduced and not r.is_scan and r.values == r.initial for r in self.reductions)
         return not self.stores and all(
             idle or r.needed is FALSE for idle, r in zip(adds_nothing, self.reductions)
@@ -206,6 +229,8 @@ class Nest:
 
 
 class Loop(NamedTuple):
+    """Runs its body for each value of the axis, or for each vector of them."""
+
     axis: Axis
     body: Sequence[Statement]
 
@@ -220,6 +245,8 @@ class Reduce(NamedTuple):
 
 
 class When(NamedTuple):
+    """Runs its body if the test holds."""
+
     test: Expr
     body: Sequence[Statement]
 
@@ -256,6 +283,7 @@ class Phase(NamedTuple):
 
 
 def bodies(statements: Sequence[Statement]) -> Iterator[Nest]:
+    """The innermost bodies of these statements."""
     for statement in statements:
         yield from [statement] if isinstance(statement, Nest) else bodies(statement.body)
 
@@ -276,11 +304,8 @@ def _lines(statements: Sequence[Statement], indent: str) -> Iterator[str]:
             continue
         if isinstance(statement, Loop):
             axis, (start, stop) = statement.axis, statement.axis.bounds
-            yield (
-                f"{indent}for {axis.variable} in {start}..{stop}"
-                + f" by {axis.lanes}" * (axis.lanes > 1)
-                + ":"
-            )
+            step = f" by {axis.lanes}" if axis.lanes > 1 else ""
+            yield f"{indent}for {axis.variable} in {start}..{stop}{step}:"
         elif isinstance(statement, When):
             yield f"{indent}if {statement.test}:"
         else:
@@ -293,7 +318,7 @@ def _body_lines(nest: Nest) -> Iterator[str]:
     for expr in nest.computed:
         names[expr] = repr(expr) if expr.opcode in ("constant", "load") else f"v{len(names)}"
         if expr.opcode in ("index", "within"):
-            yield f"{names[expr]} = {expr.index}" + " >= 0" * (expr.opcode == "within")
+            yield f"{names[expr]} = {expr.index}{' >= 0' if expr.opcode == 'within' else ''}"
         elif expr.opcode not in ("constant", "load"):
             arguments = [names[x] for x in expr.operands] + [str(value) for _, value in expr.detail]
             yield f"{names[expr]} = {expr.opcode}({', '.join(arguments)})"

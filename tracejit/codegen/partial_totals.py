@@ -28,25 +28,17 @@ def split_totals(
 
     `used` counts the slots of a nest whose lengths are known only at run time.
     """
-    kept = [
-        Axis(axis.variable, window=axis.window if used else None) for axis in nest.axes if not axis.reduced
-    ]
-    each = Axis(
-        variable("slot", 0, slots - 1), reduced=True, window=LoopRange(Index(), used) if used else None
-    )
+    kept = [Axis(a.variable, window=a.window if used else None) for a in nest.axes if not a.reduced]
+    window = LoopRange(Index(), used) if used else None
+    each = Axis(variable("slot", 0, slots - 1), reduced=True, window=window)
     position, size = Index(), 1
     for axis in reversed(kept):
         position, size = position + Index.of(axis.variable) * size, size * axis.size
+    places = [linear([(at, size), (position, 1)]) for at in (slot, Index.of(each.variable))]
     partial, final = [], []
     for reduction in nest.reductions:
         buffers = [(workspace.take(slots * size * x.dtype.itemsize), x.dtype) for x in reduction.values]
-        written, read = (
-            tuple(
-                load(buffer, linear([(at, size), (position, 1)]) * dtype.itemsize, dtype)
-                for buffer, dtype in buffers
-            )
-            for at in (slot, Index.of(each.variable))
-        )
+        written, read = (tuple(load(b, at * dtype.itemsize, dtype) for b, dtype in buffers) for at in places)
         partial.append(reduction._replace(targets=written))
         final.append(reduction._replace(values=read, run_length=PARTIAL_RUN_LENGTH))
     return Nest(nest.axes, nest.stores, tuple(partial)), Nest((each, *kept), (), tuple(final))

@@ -2,44 +2,46 @@
 
 from typing import NamedTuple
 
-from tracejit.codegen.expressions import TRUE, Expr, all_within
+from tracejit.codegen.expressions import TRUE, Expr, all_within, apply
 from tracejit.codegen.loop_ir import Axis, LoopRange, Nest
 from tracejit.hlo import post_order
 from tracejit.hlo.index import Index, pick
 
 
 class Limited(NamedTuple):
+    """Two versions of a nest with shortened loops. `plain` is right only where `fits` holds."""
+
     general: Nest
-    # The same without the clamps and guards on its accesses. It is right where `fits` holds.
-    plain: Nest
+    plain: Nest  # without the clamps and guards on its accesses
     fits: Expr = TRUE
+
+    def versions(self) -> list[tuple[Expr, Nest]]:
+        """Each version that can run, with its condition."""
+        if self.fits is TRUE:
+            return [(TRUE, self.plain)]
+        return [(self.fits, self.plain), (apply("not", TRUE.dtype, (self.fits,)), self.general)]
 
 
 def limit(nest: Nest) -> Limited | None:
     """None if every loop runs in full."""
     for place, axis in enumerate(nest.axes):
-        tests = dict.fromkeys(
-            e.index for e in nest.computed if e.opcode == "within" and _moves(e.index, axis)
-        )
-        for test in tests:
+        tests = (expr.index for expr in nest.computed if expr.opcode == "within")
+        for test in dict.fromkeys(x for x in tests if len(x.terms) > 1 and _is_straight(x, axis)):
             # A scan may stop early, but must not start late.
             if (not nest.scans or test.terms[axis.variable] < 0) and nest.assume({test: False}).is_idle(axis):
                 axis = _within(axis, test)
-                nest = nest.assume({test: True}).with_axes(
-                    (*nest.axes[:place], axis, *nest.axes[place + 1 :])
-                )
-    if not any(axis.window for axis in nest.axes):
+                axes = (*nest.axes[:place], axis, *nest.axes[place + 1 :])
+                nest = nest.assume({test: True}).with_axes(axes)
+    if not (shortened := [axis for axis in nest.axes if axis.window]):
         return None
-    clamps = {
-        atom: axis
-        for axis in nest.axes
-        for index in (nest.indices() if axis.window else ())
-        for atom in index.terms
-        if atom.kind == "clamp" and _is_straight(atom.arguments[0], axis)
-    }
-    ends = (_at(atom.arguments[0], axis, end) for atom, axis in clamps.items() for end in (0, 1))
-    limits = (atom.detail for atom in clamps for _ in range(2))
-    inside = [test for value, (low, high) in zip(ends, limits) for test in (value - low, high - value)]
+    atoms = [atom for index in nest.indices() for atom in index.terms if atom.kind == "clamp"]
+    clamps = {atom: axis for axis in shortened for atom in atoms if _is_straight(atom.arguments[0], axis)}
+    inside = []
+    for atom, axis in clamps.items():
+        (low, high), (start, stop) = atom.detail, axis.bounds
+        for end in (start, stop - 1):
+            value = atom.arguments[0].substitute({axis.variable: end}.get)
+            inside += [value - low, high - value]
     guards = post_order(store.guard for store in nest.stores if store.is_apart)
     fixed = dict.fromkeys((e.index for e in guards if e.opcode == "within" and not e.variables), True)
     return Limited(nest, nest.assume(fixed, clamps.keys()), all_within([*inside, *fixed]))
@@ -52,20 +54,13 @@ def _is_straight(index: Index, axis: Axis) -> bool:
     )
 
 
-def _moves(test: Index, axis: Axis) -> bool:
-    return len(test.terms) > 1 and _is_straight(test, axis)
-
-
-def _at(index: Index, axis: Axis, last: int) -> Index:
-    value = axis.bounds[last] - last
-    return index.substitute(lambda atom: value if atom == axis.variable else None)
-
-
 def _within(axis: Axis, test: Index) -> Axis:
+    """The axis, with a window of just the values for which `test >= 0`."""
     factor, (start, stop) = test.terms[axis.variable], axis.bounds
     rest = test - Index.of(axis.variable) * factor
     if factor > 0:
-        start = greatest(start, 0 - rest // factor)
+        first = 0 - rest // factor
+        start = pick(start - first, start, first)
     else:
         stop = least(stop, rest // -factor + 1)
     return axis._replace(window=LoopRange(start, stop))
@@ -73,7 +68,3 @@ def _within(axis: Axis, test: Index) -> Axis:
 
 def least(a: Index, b: Index) -> Index:
     return pick(b - a, a, b)
-
-
-def greatest(a: Index, b: Index) -> Index:
-    return pick(a - b, a, b)

@@ -1,21 +1,12 @@
-"""Changes to a nest's loops that keep what it computes. Each is a substitution of its variables."""
+"""Loop transformations: interchange, collapsing, strip-mining, unrolling and splitting of a nest's axes."""
 
 import itertools
-from collections.abc import Sequence
 
-from tracejit.codegen.expressions import Expr
 from tracejit.codegen.loop_ir import Axis, Nest
 from tracejit.hlo.index import ZERO, Atom, Index, variable
 from tracejit.passes.fusion.fusion_costs import MAX_KERNEL_PARTS, MAX_PARTS, MAX_UNROLLED_DIMENSION
 
 MAX_UNROLLED_COST = 4000
-
-
-def stride(access: Expr, counter: Atom) -> int | None:
-    """The bytes between successive elements along a counter, if they are evenly spaced."""
-    if any(atom.kind != "variable" and counter in atom.variables for atom in access.index.terms):
-        return None
-    return access.index.terms.get(counter, 0)
 
 
 def normalise(nest: Nest) -> Nest:
@@ -34,25 +25,22 @@ def _replaced(nest: Nest, old: Axis, *new: Axis) -> list[Axis]:
     return [each for axis in nest.axes for each in (new if axis.variable == old.variable else [axis])]
 
 
+def _strip_mine(nest: Nest, axis: Axis, count: int) -> tuple[Nest, Axis]:
+    """An axis becomes two. Gives the inner one too, which has `count` values."""
+    outer = axis._replace(variable=variable(f"{axis.variable}q", 0, axis.size // count - 1))
+    inner = axis._replace(variable=variable(f"{axis.variable}r", 0, count - 1))
+    value = Index.of(outer.variable) * count + Index.of(inner.variable)
+    return nest.substitute({axis.variable: value}, _replaced(nest, axis, outer, inner)), inner
+
+
 def _split_divided(nest: Nest) -> Nest:
     """A counter that is divided by a factor of its range becomes two."""
-    while True:
-        whole = {axis.variable: axis for axis in nest.axes if axis.window is None}
-        for atom in (atom for index in nest.indices() for atom in index.terms if atom.kind in ("div", "mod")):
-            counter = next((term for term, factor in atom.arguments[0].terms.items() if factor == 1), None)
-            if (
-                counter in whole
-                and whole[counter].size % atom.detail == 0
-                and whole[counter].size > atom.detail
-            ):
-                break
-        else:
-            return nest
-        axis, divisor = whole[counter], atom.detail
-        outer = variable(f"{counter}q", 0, axis.size // divisor - 1)
-        inner = variable(f"{counter}r", 0, divisor - 1)
-        axes = _replaced(nest, axis, axis._replace(variable=outer), axis._replace(variable=inner))
-        nest = nest.substitute({counter: Index.of(outer) * divisor + Index.of(inner)}, axes)
+    whole = {axis.variable: axis for axis in nest.axes if axis.window is None}
+    for atom in (atom for index in nest.indices() for atom in index.terms if atom.kind in ("div", "mod")):
+        counter = next((term for term, factor in atom.arguments[0].terms.items() if factor == 1), None)
+        if counter in whole and whole[counter].size % atom.detail == 0 and whole[counter].size > atom.detail:
+            return _split_divided(_strip_mine(nest, whole[counter], atom.detail)[0])
+    return nest
 
 
 def memory_order(nest: Nest) -> list[Axis]:
@@ -72,7 +60,7 @@ def memory_order(nest: Nest) -> list[Axis]:
         place = len(order)
         for before in reversed(range(len(order))):
             pairs = [(a, b) for a, b in zip(steps[axis.variable], steps[order[before].variable]) if a and b]
-            if sum((a > b) - (a < b) for a, b in pairs) > 0:
+            if sum(1 if a > b else -1 for a, b in pairs if a != b) > 0:
                 place = before
             elif pairs:
                 break
@@ -121,12 +109,8 @@ def _unroll(nest: Nest, axis: Axis) -> Nest:
 
 
 def jam(nest: Nest, place: int, count: int) -> Nest:
-    """Each step along one axis does `count` of its former steps, which must divide its size."""
-    axis = nest.axes[place]
-    outer = Axis(variable(f"{axis.variable}q", 0, axis.size // count - 1))
-    inner = Axis(variable(f"{axis.variable}r", 0, count - 1))
-    value = Index.of(outer.variable) * count + Index.of(inner.variable)
-    return _unroll(nest.substitute({axis.variable: value}, _replaced(nest, axis, outer, inner)), inner)
+    """Unroll and jam: each step along an axis does `count` of its steps, which must divide its size."""
+    return _unroll(*_strip_mine(nest, nest.axes[place], count))
 
 
 def cuts(nest: Nest, counter: Atom) -> list[int]:
@@ -154,19 +138,28 @@ def narrow(nest: Nest, axis: Axis, start: int, stop: int) -> tuple[Axis, Nest]:
     return part, nest.substitute({axis.variable: value}, _replaced(nest, axis, part))
 
 
+def halves(nest: Nest, axis: Axis) -> list[tuple[Axis, Nest]]:
+    """The parts on either side of the cut that is nearest the middle of an axis, if it has any cuts."""
+    low, end = axis.variable.low, axis.variable.high + 1
+    cut = min(cuts(nest, axis.variable), key=lambda cut: abs(2 * cut - low - end), default=None)
+    return [] if cut is None else [narrow(nest, axis, low, cut), narrow(nest, axis, cut, end)]
+
+
 def sections(nest: Nest) -> list[Nest]:
     """A long join as several nests, since LLVM's time on one function grows faster than its loops."""
-    for axis in () if nest.is_ordered or nest.cost <= MAX_KERNEL_PARTS else nest.axes:
-        inside = [] if axis.reduced else cuts(nest, axis.variable)
-        if len(inside) >= MAX_KERNEL_PARTS:
+    if nest.is_ordered or nest.cost <= MAX_KERNEL_PARTS:
+        return [nest]
+    for axis in nest.axes:
+        if not axis.reduced and len(inside := cuts(nest, axis.variable)) >= MAX_KERNEL_PARTS:
             middle = inside[len(inside) // 2]
-            halves = [section(nest, axis, 0, middle), section(nest, axis, middle, axis.size)]
-            if all(half.cost < 0.75 * nest.cost for half in halves):
-                return [section for half in halves for section in sections(half)]
+            parts = [section(nest, axis, 0, middle), section(nest, axis, middle, axis.size)]
+            if all(part.cost < 0.75 * nest.cost for part in parts):
+                return [each for part in parts for each in sections(part)]
     return [nest]
 
 
 def section(nest: Nest, axis: Axis, start: int, stop: int) -> Nest:
+    """As `narrow`, but the part's counter starts from 0."""
     part = Axis(variable(axis.variable.detail, 0, stop - start - 1))
     return nest.substitute({axis.variable: Index.of(part.variable) + start}, _replaced(nest, axis, part))
 
@@ -175,6 +168,6 @@ def interior(nest: Nest) -> Nest:
     """The largest part of a nest that is free of cuts, which stands for the whole in estimates."""
     for axis in nest.axes:
         if inside := cuts(nest, axis.variable):
-            edges: Sequence[int] = [axis.variable.low, *inside, axis.variable.high + 1]
+            edges = [axis.variable.low, *inside, axis.variable.high + 1]
             nest = narrow(nest, axis, *max(itertools.pairwise(edges), key=lambda pair: pair[1] - pair[0]))[1]
     return nest

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.codegen import elementwise_emitters
-from tracejit.codegen.expressions import Buffer, Expr, run_scalar
-from tracejit.codegen.llvm import I64, Function, Type, Value, Variable
-from tracejit.hlo import Computation, Instruction
+from tracejit.codegen.expressions import Buffer, Expr
+from tracejit.codegen.llvm import I64, Function, Type, Value, Variable, forgetting
+from tracejit.hlo import Computation, Instruction, Kind, post_order
 from tracejit.hlo.index import Atom, Index
 
 _UNBOUND = 1 << 30
 
 
 def storage_type(dtype: np.dtype[Any], lanes: int = 1) -> Type:
+    """How an element lies in memory: a bool takes a byte."""
     return Type("u", 8, lanes) if dtype.kind == "b" else Type.of(dtype, lanes)
 
 
@@ -28,9 +30,9 @@ def from_storage(value: Value, dtype: np.dtype[Any]) -> Value:
 
 
 class Values:
-    """The values at the current place in a function.
+    """The LLVM values of the expressions and counters that are in scope at the current place in a function.
 
-    At most one counter is a vector's. It is bound to its first lane, and what depends on it has `lanes`.
+    At most one counter is vectorised. It is bound to its first lane, and what depends on it has `lanes`.
     """
 
     def __init__(self, function: Function, pointer: Callable[[Buffer], Value], fma: bool) -> None:
@@ -41,16 +43,15 @@ class Values:
         self.lanes = 1
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
-        count = len(self.known)
-        yield
-        while len(self.known) > count:
-            self.known.popitem()
+    def when(self, condition: Value) -> Iterator[None]:
+        with forgetting(self.known), self.function.if_(condition):
+            yield
 
     @contextmanager
     def bound(self, counter: Atom, value: Value, lanes: int = 1) -> Iterator[None]:
+        """Gives a counter a value, for the code that is emitted in this context."""
         outer = self.vector, self.lanes
-        with self.scope():
+        with forgetting(self.known):
             self.known[counter], self.depths[counter] = value, len(self.depths)
             self.vector, self.lanes = (counter, lanes) if lanes > 1 else outer
             yield
@@ -66,6 +67,15 @@ class Values:
                     known[expr] = self._emit(expr)
                 elif expr.opcode == "load":
                     self.pointer(expr)
+
+    def value(self, expr: Expr) -> Value:
+        self.evaluate(post_order([expr]))
+        return self.known[expr]
+
+    def indices(self, *indices: Index) -> list[Value]:
+        """Like `index` of each, but first evaluates the expressions that they depend on."""
+        self.evaluate(post_order(x.detail for index in indices for x in index.atoms() if x.kind == "data"))
+        return list(map(self.index, indices))
 
     def __getitem__(self, expr: Expr) -> Value:
         return self.known[expr]
@@ -98,17 +108,18 @@ class Values:
     def combine(
         self, combiner: Computation, arguments: Sequence[Value], true: Instruction | None = None
     ) -> list[Value]:
-        """The caller may know that one of the combiner's tests is `true`."""
-
-        def step(node: Instruction, operands: list[Value]) -> Value:
-            if node.op.opcode == "select" and node.operands[0] is true:
-                return operands[1]
-            if operands:
-                return elementwise_emitters.emit(node.op.opcode, operands, node.attrs, self.fma)
-            type = Type.of(node.dtype, arguments[0].type.lanes)
-            return self.function.constant(type, node.attrs["literal"].item())
-
-        return run_scalar(combiner, arguments, step)
+        """Emits a scalar computation inline. The caller may know that one of its tests is `true`."""
+        values = dict(zip(combiner.parameters, arguments))
+        for node in combiner.instructions:
+            if node.op is ops.constant:
+                type = Type.of(node.dtype, arguments[0].type.lanes)
+                values[node] = self.function.constant(type, node.attrs["literal"].item())
+            elif node.op is ops.select and node.operands[0] is true:
+                values[node] = values[node.operands[1]]
+            elif node.op.kind is Kind.ELEMENTWISE:
+                operands = [values[operand] for operand in node.operands]
+                values[node] = elementwise_emitters.emit(node.op.opcode, operands, node.attrs, self.fma)
+        return [values[result] for result in combiner.results]
 
     def _depth(self, atom: Atom) -> int:
         if atom.kind != "variable" and any(
@@ -124,6 +135,7 @@ class Values:
         return [_scaled(self._atom(atom), index.terms[atom]) for atom in ready]
 
     def _is_irregular(self, atom: Atom) -> bool:
+        """Whether it varies between the lanes by something other than a fixed step."""
         return atom.kind != "variable" and self.vector in atom.variables
 
     def pointer(self, access: Expr) -> Value:

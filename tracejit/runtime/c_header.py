@@ -34,6 +34,7 @@ def check_name(name: str) -> None:
 def text(
     name: str, module: Module, inputs: Sequence[str], outputs: Sequence[str], processor: str, temp_bytes: int
 ) -> str:
+    """`inputs` and `outputs` label the arrays in the header's comment."""
     results = [
         result.shape._replace(layout=module.layouts.get(number))
         for number, result in enumerate(module.entry.results)

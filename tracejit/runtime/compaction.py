@@ -11,13 +11,11 @@ import numpy as np
 
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu.emitting.mask_loops import copy_bytes, count_true, store_true_places, true_places
-from tracejit.codegen.llvm import I32, I64, POINTER, Function, Value, Variable
+from tracejit.codegen.llvm import I32, I64, POINTER, WORD, Function, Value, Variable
 from tracejit.runtime import launch, support
-from tracejit.runtime.descriptor import WORD
 from tracejit.runtime.launch import ArrayObject
 from tracejit.runtime.support import Record, null
 
-_NEW_FROM_DESCR = 94
 _MAX_RANK = 64
 # Rows of these many bytes are moved without a call.
 _INLINED_ROWS = (1, 2, 4, 8, 12, 16, 24)
@@ -30,7 +28,7 @@ def builtins() -> dict[str, Callable[..., Any]]:
     for define in (_true_places, _chosen_rows):
         define(module)
     imports = {"ndarray": support.immortal(np.ndarray), "int64": support.immortal(np.dtype(np.int64))}
-    imports["new_array"] = support.numpy_api(_NEW_FROM_DESCR)
+    imports["new_array"] = support.numpy_api(support.NEW_FROM_DESCR)
     library = support.load_forever(module, imports, quick=False)
     return {name: launch.builtin(launch.method(library[name]), None) for name in library}
 
@@ -70,9 +68,8 @@ def _chosen_rows(module: llvm.Module) -> None:
     count = count_true(mask.data, size := _size(f, mask))
     dims, others = f.allocate(f"[{_MAX_RANK} x i64]"), array.rank - mask.rank
     dims.store(count)
-    copy_bytes(
-        dims.offset(WORD), array.dims.offset(mask.rank.convert(I64) * WORD), others.convert(I64) * WORD
-    )
+    trailing = array.dims.offset(mask.rank.convert(I64) * WORD)
+    copy_bytes(dims.offset(WORD), trailing, others.convert(I64) * WORD)
     result = _new_array(f, array.dtype, others + 1, dims)
     with f.if_(_size(f, result).eq(0)):
         f.return_(result.address())

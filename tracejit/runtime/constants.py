@@ -25,9 +25,8 @@ def run(instruction: Instruction, operands: Sequence[NDArray[Any]]) -> NDArray[A
         whole = ops.computation("main", [Shape(dtype, arrays[0].shape)], op)
         return ops.evaluate(complex_expansion.run(Module("parts", whole)).entry, *arrays)
     result = np.empty_like(arrays[0])
-    loop = _loop(
-        op, dtype, native.processor().has_fma, _fixed_exponent(arrays[1]) if op is ops.power else None
-    )
+    exponent = _fixed_exponent(arrays[1]) if op is ops.power else None
+    loop = _loop(op, dtype, native.processor().has_fma, exponent)
     loop(result.size, result.ctypes.data, *(array.ctypes.data for array in arrays))
     return result
 

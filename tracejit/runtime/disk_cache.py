@@ -96,7 +96,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, data: bytes) -> None:
-    """Readers see the old entry or the new one. One that would crowd out the others is not kept."""
+    """Replaces an entry atomically. One that would crowd out the others is not kept."""
     path, limit, nbytes = settings.cache_directory(), settings.cache_bytes(), _CHECKSUM_BYTES + len(data)
     if not _is_on() or _on_disk(nbytes) > limit * _HEADROOM or not _source_is_unchanged(len(sys.modules)):
         return
@@ -112,7 +112,7 @@ def write(key: str, data: bytes) -> None:
 
 
 def files() -> list[Path]:
-    """Those in the directory that are ours."""
+    """The cache's own files in its directory."""
     return [path for path in Path(settings.cache_directory()).glob("*") if _OUR_FILE.fullmatch(path.name)]
 
 

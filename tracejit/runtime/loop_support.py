@@ -19,7 +19,7 @@ def imports() -> dict[str, int]:
 
 
 def _interrupted(module: llvm.Module) -> None:
-    """Runs Python's signal handlers, and says whether one raised. It is given when its caller last did."""
+    """Runs Python's signal handlers if that is due, and says whether one raised. `last` is when it did."""
     f = module.function("tracejit_interrupted", I32, [POINTER], exported=True)
     (last,), now = f.parameters, nanoseconds(f)
     with f.if_(now - last.load(I64) >= LOOK_NANOSECONDS):
@@ -36,10 +36,7 @@ def define_swap(module: llvm.Module) -> None:
     first, second, nbytes = f.parameters
     spare = f.allocate(f"[{_CHUNK_BYTES} x i8]", 64)
     with f.for_(0, nbytes, _CHUNK_BYTES) as start:
-        a, b, count = (
-            first.offset(start),
-            second.offset(start),
-            (nbytes - start).intrinsic("smin", _CHUNK_BYTES),
-        )
+        a, b = first.offset(start), second.offset(start)
+        count = (nbytes - start).intrinsic("smin", _CHUNK_BYTES)
         for target, source in ((spare, a), (a, b), (b, spare)):
             f.call_void("llvm.memcpy.p0.p0.i64", target, source, count, f.constant(BOOL, False))

@@ -9,12 +9,12 @@ allocator, so it gets huge pages whenever NumPy's own arrays do.
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import c_char, c_int64, c_uint8, c_void_p
+from ctypes import c_char, c_char_p, c_int64, c_uint8, c_void_p, py_object
 
 from tracejit.codegen import llvm
 from tracejit.codegen.llvm import I64, POINTER, Function, Value
 from tracejit.runtime import support
-from tracejit.runtime.support import Record, null
+from tracejit.runtime.support import Record, fill_bytes, move_bytes, null
 
 # The most that the pool holds. Beyond either limit, the blocks dropped longest ago are freed.
 MAX_POOL_BYTES = 512 << 20
@@ -27,7 +27,6 @@ ALIGNMENT = 64
 _PAGE, _PAGE_ALIGNED_FROM = 4096, 128 << 10
 
 _CAPSULE_NAME = b"mem_handler"
-_DEFAULT_HANDLER = 306  # PyDataMem_DefaultHandler in NumPy's C API
 
 
 class _Handler(ctypes.Structure):
@@ -86,16 +85,14 @@ def _library() -> dict[str, int]:
     support.zeroed_global(module, "handler", ctypes.sizeof(_Handler))
     for define in (_remove_spare, _make_room, _release, _malloc, _calloc, _realloc, _free):
         define(module)
-    default = ctypes.cast(support.numpy_api(_DEFAULT_HANDLER), ctypes.POINTER(ctypes.py_object))[0]
+    default = py_object.from_address(support.numpy_api(support.DEFAULT_HANDLER)).value
     library = support.load_forever(module, {"numpy_handler": support.capsule_pointer(default, _CAPSULE_NAME)})
 
     handler = _Handler.from_address(library["handler"])
     handler.name, handler.version = b"tracejit", 1
     for name in ("malloc", "calloc", "realloc", "free"):
         setattr(handler, name, library[f"handler_{name}"])
-    new_capsule = support.python_function(
-        "PyCapsule_New", ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p
-    )
+    new_capsule = support.python_function("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)
     support.immortal(_CAPSULE_NAME)
     return library | {"capsule": support.immortal(new_capsule(library["handler"], _CAPSULE_NAME, None))}
 
@@ -128,7 +125,7 @@ def _remove_spare(module: llvm.Module) -> None:
     pool.nbytes -= spare.capacity
     pool.count -= 1
     later_bytes = (pool.count - index) * ctypes.sizeof(_Spare)
-    f.call(POINTER, "memmove", spare.address(), _spare(pool, index + 1).address(), later_bytes)
+    move_bytes(spare.address(), _spare(pool, index + 1).address(), later_bytes)
     f.return_(data)
 
 
@@ -190,7 +187,7 @@ def _calloc(module: llvm.Module) -> None:
     context, count, itemsize = f.parameters
     data = f.call(POINTER, "handler_malloc", context, count * itemsize)
     with f.if_(data.ne(0)):
-        f.call(POINTER, "memset", data, f.constant(llvm.I32, 0), count * itemsize)
+        fill_bytes(data, 0, count * itemsize)
     f.return_(data)
 
 
@@ -199,7 +196,7 @@ def _realloc(module: llvm.Module) -> None:
     context, old, size = f.parameters
     new = f.call(POINTER, "handler_malloc", context, size)
     with f.if_(new.ne(0) & old.ne(0)):
-        f.call(POINTER, "memmove", new, old, size.intrinsic("smin", _header(old).capacity))
+        move_bytes(new, old, size.intrinsic("smin", _header(old).capacity))
         _free_to_numpy(f, old)
     f.return_(new)
 

@@ -1,4 +1,4 @@
-"""What the runtime's native libraries are written with: C structures, atomics and NumPy's C API."""
+"""What the runtime's native libraries are written with: C structures, atomics, libc and NumPy's C API."""
 
 import ctypes
 from collections.abc import Callable, Mapping
@@ -15,6 +15,8 @@ from tracejit.runtime import disk_cache
 
 _Result = TypeVar("_Result")
 _FIELD_TYPES = {ctypes.c_void_p: POINTER, ctypes.c_int64: I64, ctypes.c_int32: I32}
+# Entries of NumPy's C API table. The numbers are part of NumPy 2's ABI.
+NEW_FROM_DESCR, DEFAULT_HANDLER = 94, 306
 
 
 class Record:
@@ -45,6 +47,14 @@ class Record:
 
 def null(function: Function) -> Value:
     return function.constant(POINTER, 0)
+
+
+def move_bytes(target: Value, source: Value, nbytes: Value) -> None:
+    target.function.call(POINTER, "memmove", target, source, nbytes)
+
+
+def fill_bytes(target: Value, byte: int, nbytes: Value) -> None:
+    target.function.call(POINTER, "memset", target, target.function.constant(I32, byte), nbytes)
 
 
 def atomic_load(address: Value) -> Value:
@@ -119,6 +129,6 @@ def capsule_pointer(capsule: object, name: bytes | None) -> int:
 
 
 def numpy_api(number: int) -> int:
-    """An entry of NumPy's C API table. The numbers are part of NumPy 2's ABI."""
+    """The address in an entry of NumPy's C API table."""
     table = capsule_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     return ctypes.cast(table, ctypes.POINTER(ctypes.c_size_t))[number]

@@ -102,9 +102,8 @@ def _share(f: Function, number: Value) -> Record:
 
 
 def _parallel_for(module: llvm.Module, size: int, watches: bool) -> None:
-    f = module.function(
-        "watched_for" if watches else "parallel_for", None, [POINTER, POINTER, I64], exported=True
-    )
+    name = "watched_for" if watches else "parallel_for"
+    f = module.function(name, None, [POINTER, POINTER, I64], exported=True)
     task, arguments, count = f.parameters
     pool, width, zero = _pool(f), count.intrinsic("smin", size), f.constant(I64, 0)
     with f.if_(width > 1), f.if_(atomic_replace(pool.address("busy"), 0, 1)):
@@ -182,7 +181,7 @@ def _work(module: llvm.Module) -> None:
 
 
 def _start(module: llvm.Module) -> None:
-    """If the system has no thread to give, the others do this worker's share.
+    """Starts a worker. If the system has no thread to give, the others do its share.
 
     Python's own thread API would take its stack size from `threading.stack_size`.
     """
@@ -195,9 +194,8 @@ def _start(module: llvm.Module) -> None:
         attributes, thread = f.allocate("[16 x i64]"), f.allocate("ptr")
         f.call(I32, "pthread_attr_init", attributes)
         f.call(I32, "pthread_attr_setstacksize", attributes, f.constant(I64, WORKER_STACK_BYTES))
-        with f.if_(
-            f.call(I32, "pthread_create", thread, attributes, f.symbol("worker"), share.address()).eq(0)
-        ):
+        error = f.call(I32, "pthread_create", thread, attributes, f.symbol("worker"), share.address())
+        with f.if_(error.eq(0)):
             share.thread, share.avoided_cpu = thread.load(POINTER), -1
         f.call(I32, "pthread_attr_destroy", attributes)
 
@@ -225,7 +223,7 @@ def _worker(module: llvm.Module) -> None:
 
 
 def _sleep(f: Function, share: Record, seen: Value) -> None:
-    """Whoever changes the state back to awake decides: a caller rings the alarm, the worker need not."""
+    """Sleeps unless work has come. If a caller set the state back to awake, it also rings the alarm."""
     state = share.address("state")
     atomic_replace(state, _AWAKE, _ASLEEP)
     cancelled = llvm.Variable(f.constant(llvm.BOOL, False))
@@ -246,6 +244,7 @@ def _polling(f: Function) -> Iterator[None]:
 
 
 def nanoseconds(f: Function) -> Value:
+    """Reads the monotonic clock."""
     moment = f.allocate("[2 x i64]")
     f.call(I32, "clock_gettime", f.constant(I32, time.CLOCK_MONOTONIC), moment)
     return moment.load(I64) * 1_000_000_000 + moment.offset(8).load(I64)

@@ -20,7 +20,7 @@ _choices: dict[str, int] = {}
 
 
 def fastest(modules: Sequence[Module], build: Callable[[Module, Signature], Callable[..., object]]) -> int:
-    """`build` compiles a module. Their speed must not depend on their data."""
+    """The number of the fastest. `build` compiles a module. Their speed must not depend on their data."""
     key = disk_cache.key("fastest", native.toolchain(), [fingerprint(module) for module in modules])
     if key not in _choices:
         (_choices[key],) = disk_cache.fetch(key, lambda: bytes([_race(modules, build)]))

@@ -2,10 +2,9 @@
 
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu.undo_log import FIRST_BYTES, UndoLog
-from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
+from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD, Function, Value, Variable
 from tracejit.runtime import memory_pool, support
-from tracejit.runtime.descriptor import WORD
-from tracejit.runtime.support import Record, null
+from tracejit.runtime.support import Record, fill_bytes, move_bytes, null
 
 _TRAILER_BYTES = 2 * WORD
 # A list of single elements that is this many times smaller than the argument took as long as a snapshot does.
@@ -14,19 +13,12 @@ _LIST_SHARE = 8
 
 @support.once
 def imports() -> dict[str, int]:
+    """The two functions that `codegen/cpu/undo_log.py` describes."""
     module = llvm.Module()
     for define in (_save, _make_room, _close):
         define(module)
     library = support.load_forever(module, memory_pool.imports())
     return {name: library[name] for name in ("tracejit_save", "tracejit_close_log")}
-
-
-def _copy(target: Value, source: Value, nbytes: Value) -> None:
-    target.function.call(POINTER, "memcpy", target, source, nbytes)
-
-
-def _fill(target: Value, byte: int, nbytes: Value) -> None:
-    target.function.call(POINTER, "memset", target, target.function.constant(I32, byte), nbytes)
 
 
 def _allocate(f: Function, nbytes: Value) -> Value:
@@ -56,13 +48,13 @@ def _save(module: llvm.Module) -> None:
     with f.if_else(log.marks.ne(0)) as (marking, listing):
         with marking:
             offset = first.cast("ptrtoint", I64) - log.low.cast("ptrtoint", I64)
-            _fill(log.marks.offset(offset >> log.shift), 1, nbytes >> log.shift)
+            fill_bytes(log.marks.offset(offset >> log.shift), 1, nbytes >> log.shift)
         with listing:
             entry = log.entries.offset(log.used)
             log.used = needed
             entry.offset(nbytes).store(first)
             entry.offset(nbytes + WORD).store(nbytes)
-            _copy(entry, first, nbytes)
+            move_bytes(entry, first, nbytes)
     f.return_(f.constant(I32, 0))
 
 
@@ -74,12 +66,12 @@ def _make_room(module: llvm.Module) -> None:
         units = log.span >> log.shift
         log.snapshot = snapshot = _allocate(f, log.span + units)
         log.marks = snapshot.offset(log.span)
-        _copy(snapshot, log.low, log.span)
-        _fill(log.marks, 0, units)
+        move_bytes(snapshot, log.low, log.span)
+        fill_bytes(log.marks, 0, units)
         f.return_(f.constant(I32, 0))
     capacity = (needed * 4).intrinsic("smin", log.span / _LIST_SHARE)
     entries = _allocate(f, capacity)
-    _copy(entries, log.entries, log.used)
+    move_bytes(entries, log.entries, log.used)
     _free_entries(f, log)
     log.entries, log.capacity = entries, capacity
     f.return_(f.constant(I32, 0))
@@ -101,7 +93,7 @@ def _close(module: llvm.Module) -> None:
 def _restore_marked(f: Function, log: Record) -> None:
     unit_bytes = f.constant(I64, 1) << log.shift
     with f.for_(0, log.span >> log.shift) as unit, f.if_(log.marks.offset(unit).load(I8).ne(0)):
-        _copy(log.low.offset(unit * unit_bytes), log.snapshot.offset(unit * unit_bytes), unit_bytes)
+        move_bytes(log.low.offset(unit * unit_bytes), log.snapshot.offset(unit * unit_bytes), unit_bytes)
 
 
 def _restore_listed(f: Function, log: Record) -> None:
@@ -111,5 +103,5 @@ def _restore_listed(f: Function, log: Record) -> None:
         f.leave_unless(end.get() > 0, done)
         trailer = log.entries.offset(end.get() - _TRAILER_BYTES)
         nbytes = trailer.offset(WORD).load(I64)
-        _copy(trailer.load(POINTER), trailer.offset(-nbytes), nbytes)
+        move_bytes(trailer.load(POINTER), trailer.offset(-nbytes), nbytes)
         end.set(end.get() - _TRAILER_BYTES - nbytes)

@@ -160,7 +160,7 @@ def unload_unused() -> None:
 
 
 def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Code:
-    """Symbols that `imports` does not give come from the process, as libm's and Python's do."""
+    """Links object code. Symbols that `imports` does not give come from the process, as libm's do."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports:
         builder.export_symbol(name)

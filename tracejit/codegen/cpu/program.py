@@ -5,11 +5,10 @@ from math import inf
 from typing import NamedTuple
 
 from tracejit.codegen import llvm, loop_ir
-from tracejit.codegen.cpu.emitting.kernel_functions import WORD
 from tracejit.codegen.cpu.emitting.saves import ArgumentLog
 from tracejit.codegen.cpu.emitting.thunk_emitter import Steps, Unit
 from tracejit.codegen.cpu.symbols import Recipe
-from tracejit.codegen.llvm import I8, I32, POINTER, Function, Value
+from tracejit.codegen.llvm import I8, I32, POINTER, WORD, Function, Value
 from tracejit.codegen.loop_ir import Phase
 from tracejit.passes.memory.buffer_assignment import Allocation, Assignment, BufferSlice, walk
 from tracejit.passes.memory.undoable_writes import with_saves
@@ -36,9 +35,8 @@ def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
     unit = Unit(assignment, had_safepoints)
     module = llvm.Module() if unit.inlines else unit.kernels.module
     function = module.function("main", I32, [POINTER], exported=True)
-    buffers = [
-        function.parameters[0].offset(WORD * slot).load(POINTER) for slot in range(assignment.arena_slot + 1)
-    ]
+    (table,), slots = function.parameters, range(assignment.arena_slot + 1)
+    buffers = [table.offset(WORD * slot).load(POINTER) for slot in slots]
     planned = with_saves(assignment.steps, assignment.written)
     saved = list({place.allocation: place for step in walk(planned) for place in step.saves}.values())
     if unit.inlines or saved:
@@ -46,21 +44,20 @@ def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
         # No buffer that the program writes overlaps another, and parameters can tell LLVM so.
         function = module.function("run", I32, [POINTER] * (len(buffers) + len(saved)), noalias=True)
         buffers = function.parameters[: len(buffers)]
-    steps = Steps(
-        unit, function, dict(enumerate(buffers)), Allocation(assignment.arena_slot, assignment.temp_bytes)
-    )
+    arena = Allocation(assignment.arena_slot, assignment.temp_bytes)
+    steps = Steps(unit, function, dict(enumerate(buffers)), arena)
     for argument, log in zip(saved, function.parameters[len(buffers) :]):
         steps.logs[argument.allocation] = ArgumentLog(argument, log)
     cost = steps.emit(planned)
     steps.return_(0)
     module.globals |= dict.fromkeys(unit.symbols.values(), "external global i8")
     return Program(
-        str(unit.kernels.module),
-        str(module) if unit.inlines else "",
-        {name: recipe for recipe, name in unit.symbols.items()},
-        assignment.temp_bytes + steps.workspace_bytes,
-        inf if steps.polls else cost,
-        unit.kernels.schedules,
+        ir=str(unit.kernels.module),
+        control_ir=str(module) if unit.inlines else "",
+        imports={name: recipe for recipe, name in unit.symbols.items()},
+        temp_bytes=assignment.temp_bytes + steps.workspace_bytes,
+        cost=inf if steps.polls else cost,
+        kernels=unit.kernels.schedules,
     )
 
 

@@ -11,7 +11,7 @@ FIRST_BYTES = 2048
 
 
 class UndoLog(ctypes.Structure):
-    """It begins as a list of the overwritten runs of bytes, each followed by its address and its length.
+    """At first a list of the overwritten runs of bytes, each followed by its address and its length.
 
     Once that would be an eighth of the argument, it takes a snapshot and only marks what is written.
     Either way it knows which elements are this call's, and costs time and memory in proportion to them.

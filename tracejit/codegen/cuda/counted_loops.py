@@ -25,7 +25,8 @@ class Count(NamedTuple):
     def trips(self, start: int, limit: int) -> int | None:
         """For a loop that is entered. None if the counter would wrap round."""
         sign = 1 if self.step > 0 else -1
-        passes = max((sign * (limit - start - self.offset) - self.is_strict) // abs(self.step) + 1, 0)
+        last = limit - sign if self.is_strict else limit
+        passes = max(sign * (last - start - self.offset) // abs(self.step) + 1, 0)
         tested = start + self.offset, start + self.offset + passes * self.step
         return passes + 1 if all(abs(value) < 1 << 63 for value in tested) else None
 
@@ -62,11 +63,8 @@ def _shifted(value: Instruction) -> tuple[int | None, int]:
 def find(loop: Instruction) -> Count | None:
     results = loop.attrs["body"].results
     test = _opened(results[loop.attrs["condition"].root.attrs["number"]])
-    if (
-        test.op is not ops.compare
-        or test.attrs["direction"] not in _MIRRORED
-        or test.operands[0].dtype != "i8"
-    ):
+    is_comparison = test.op is ops.compare and test.attrs["direction"] in _MIRRORED
+    if not is_comparison or test.operands[0].dtype != "i8":
         return None
     written = test.attrs["direction"]
     for (moving, fixed), direction in ((test.operands, written), (test.operands[::-1], _MIRRORED[written])):
@@ -75,5 +73,5 @@ def find(loop: Instruction) -> Count | None:
             continue
         following, step = _shifted(results[counter])
         if following == counter and step and (step > 0) == (direction[0] == "L"):
-            return Count(counter, step, offset, limit or 0, slot, direction[1] == "T")
+            return Count(counter, step, offset, limit or 0, limit_slot=slot, is_strict=direction[1] == "T")
     return None

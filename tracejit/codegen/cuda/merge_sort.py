@@ -3,20 +3,21 @@
 Runs grow in shared memory up to a tile, and then double with each launch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tracejit.codegen.cuda.map_kernels import item_job
-from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Thread, ceil_div, power_of_two
+from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Thread
 from tracejit.codegen.cuda.walks import Walk
 from tracejit.codegen.expressions import Buffer, Expr
 from tracejit.codegen.llvm import I64, Type, Value, Variable
-from tracejit.codegen.loop_ir import Axis
-from tracejit.codegen.nest_lowering import Memory
+from tracejit.codegen.loop_ir import Axis, Memory
 from tracejit.codegen.partial_totals import Space
+from tracejit.codegen.sizes import ceil_div, power_of_two
 from tracejit.codegen.value_emitter import to_storage
 from tracejit.hlo.index import Index, variable
 
@@ -24,12 +25,14 @@ TILE = 4 * BLOCK
 
 
 class SortedItem(NamedTuple):
+    """An element on its way through the sort."""
+
     key: Value  # unsigned
     origin: Value  # its place in the unsorted row
 
 
 class Table(NamedTuple):
-    """An array of entries."""
+    """An array of items, with their keys and their origins apart."""
 
     keys: Buffer
     origins: Buffer
@@ -56,6 +59,8 @@ Deliver = Callable[[Thread, Value, Value, SortedItem], None]
 
 
 class Sort(NamedTuple):
+    """Sorts each of `rows` rows by the keys that `key_of` emits."""
+
     rows: int
     length: int
     key_type: Type
@@ -70,6 +75,7 @@ class Sort(NamedTuple):
         return lambda thread, row, place, entry: table.put(thread, row * self.length + place, entry)
 
     def rounds(self, workspace: Space, deliver: Deliver) -> Rounds:
+        """The launches. The last hands each item to `deliver`, with its sorted place."""
         merges = (ceil_div(self.length, TILE) - 1).bit_length()
         tables = [self.table(workspace, self.rows * self.length) for _ in range(min(merges, 2))]
         outputs = [*(self.into(tables[number % 2]) for number in range(merges)), deliver]
@@ -106,30 +112,26 @@ class Sort(NamedTuple):
         function, padded = thread.function, ceil_div(self.length, span) * span
         table, levels = self.table(thread.shared, 2 * TILE), span.bit_length() - 1
 
-        def each(body: Callable[[Value, Value, Value], None]) -> None:
+        @contextmanager
+        def elements() -> Iterator[tuple[Value, Value, Value]]:
+            """Loops over this thread's elements: the place in the tile, the row, and the place in that."""
             with function.for_(thread.number, TILE, BLOCK, empty=False) as local:
                 item = thread.block * TILE + local
                 row, place = item / padded, item % padded
                 with thread.when((row < self.rows) & (place < self.length)):
-                    body(local, row, place)
+                    yield local, row, place
 
-        each(
-            lambda local, row, place: table.put(
-                thread, local, SortedItem(self.key_of(thread, row, place), place)
-            )
-        )
+        with elements() as (local, row, place):
+            table.put(thread, local, SortedItem(self.key_of(thread, row, place), place))
         thread.barrier()
         with function.for_(0, levels) as level:
             half, run = (level & 1) * TILE, thread.integer(1) << level
-
-            def merge(local: Value, row: Value, place: Value) -> None:
+            with elements() as (local, _, place):
                 merged, entry = self._merged(thread, table, half + local - place, place, run)
                 table.put(thread, (half ^ TILE) + local - place + merged, entry)
-
-            each(merge)
             thread.barrier()
-        last = levels % 2 * TILE
-        each(lambda local, row, place: deliver(thread, row, place, table.get(thread, local + last)))
+        with elements() as (local, row, place):
+            deliver(thread, row, place, table.get(thread, local + levels % 2 * TILE))
 
 
 def bisect(start: Value, stop: Value, precedes: Callable[[Value], Value]) -> Value:

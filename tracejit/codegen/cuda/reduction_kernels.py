@@ -9,18 +9,12 @@ from typing import NamedTuple
 
 from tracejit.codegen.accumulators import Accumulator
 from tracejit.codegen.cuda.map_kernels import blocks_for
-from tracejit.codegen.cuda.thread_builder import (
-    BLOCK,
-    RESIDENT_THREADS,
-    WARP,
-    Team,
-    Thread,
-    ceil_div,
-    power_of_two,
-)
-from tracejit.codegen.cuda.walks import Packing, Walk, pack, size_of
+from tracejit.codegen.cuda.thread_builder import BLOCK, RESIDENT_THREADS, WARP, Team, Thread
+from tracejit.codegen.cuda.walks import Packing, Walk, pack
+from tracejit.codegen.expressions import Expr
 from tracejit.codegen.llvm import Value
-from tracejit.codegen.loop_ir import UNUSED, Axis, Nest, Reduction
+from tracejit.codegen.loop_ir import Axis, Nest, Reduction, size_of
+from tracejit.codegen.sizes import ceil_div, power_of_two
 from tracejit.hlo import Computation
 from tracejit.hlo.index import Atom, variable
 
@@ -67,10 +61,12 @@ def reduced_axes(nest: Nest) -> list[Axis]:
 
 
 def is_columnar(nest: Nest) -> bool:
+    """Whether neighbours in memory belong to different totals, as in a column sum."""
     return bool(nest.axes) and not nest.axes[-1].reduced
 
 
 def plan(nest: Nest, team_size: int, repeats: int = 1) -> tuple[Packing, Crews]:
+    """How a team of this size divides up the totals of a nest that runs `repeats` times."""
     terms = reduced_axes(nest)
     packing = Packing(nest, terms) if is_columnar(nest) else pack(nest, terms, repeats)
     items, totals = size_of(packing.axes), nest.iterations // size_of(terms)
@@ -99,17 +95,17 @@ def shares(thread: Thread, team: Team, nest: Nest, crews: Crews, terms: Walk) ->
         with thread.at(counters):
             start = counters[0][1] * length if crews.chunks > 1 else thread.integer(0)
             stop = active.select((start + length).intrinsic("smin", terms.count), 0)
-            yield Share(member, start, stop, length, active)
+            yield Share(member, start, stop, length=length, active=active)
 
 
 class Totals:
     """A thread's accumulators for those of a nest's reductions that are not scans."""
 
     def __init__(self, thread: Thread, nest: Nest, crews: Crews) -> None:
-        self.thread, self.crews, self.reductions = thread, crews, _plain(nest)
+        self.thread, self.crews = thread, crews
         thread.evaluate(nest.computed)
         terms = ceil_div(size_of(reduced_axes(nest)), crews.width * crews.chunks)
-        self.accumulators = [Accumulator(thread, reduction, 1, terms) for reduction in self.reductions]
+        self.accumulators = [Accumulator(thread, reduction, 1, terms) for reduction in _plain(nest)]
 
     def add(self, copies: Sequence[Nest]) -> None:
         for accumulator, *reductions in zip(self.accumulators, *map(_plain, copies)):
@@ -118,19 +114,14 @@ class Totals:
             accumulator.carry()
 
     def store(self, share: Share) -> None:
-        stores = {
-            target: total
-            for accumulator, reduction in zip(self.accumulators, self.reductions)
-            for target, total in zip(
-                reduction.targets, self._across_crew(reduction.combiner, accumulator.finish(False))
-            )
-            if target is not UNUSED
-        }
+        stores: dict[Expr, Value] = {}
+        for each in self.accumulators:
+            stores |= each.by_target(self._across_crew(each.combiner, each.finish(across_lanes=False)))
         with self.thread.when(share.active & share.member.eq(0)):
             self.thread.store(stores)
 
     def _across_crew(self, combiner: Computation, totals: list[Value]) -> list[Value]:
-        """Right for the crew's first thread."""
+        """Combines the totals of a crew's threads. Only the first thread is sure to get the result."""
         thread, distance, span = self.thread, self.crews.spacing, self.crews.spacing * self.crews.width
         while distance < min(span, WARP):
             others = [thread.shuffle(total, thread.number ^ distance) for total in totals]

@@ -15,13 +15,13 @@ from tracejit.codegen.cuda.thread_builder import (
     Rounds,
     Team,
     Thread,
-    ceil_div,
-    power_of_two,
 )
 from tracejit.codegen.cuda.walks import Walk
-from tracejit.codegen.loop_ir import Axis, Nest
-from tracejit.codegen.nest_lowering import Memory, lower
+from tracejit.codegen.llvm import forgetting
+from tracejit.codegen.loop_ir import Axis, Memory, Nest
+from tracejit.codegen.nest_lowering import lower
 from tracejit.codegen.partial_totals import Space
+from tracejit.codegen.sizes import ceil_div, power_of_two
 from tracejit.hlo import Instruction, Shape
 from tracejit.hlo.index import Index, counters, variable
 from tracejit.passes.inspection.access import domain_of, origin, stages_of
@@ -93,7 +93,7 @@ def _emit(
         pitch = _row_bytes(shape, rows)
         memory[array] = Memory(thread.shared.take(teams * pitch), shape, strides, Index.of(own) * pitch)
     row = thread.block * teams + thread.number / size
-    team = Team(size, thread.number & (size - 1), thread.integer(0), 1, row < rows)
+    team = Team(size, member=thread.number & (size - 1), number=thread.integer(0), peers=1, live=row < rows)
     position = Walk(thread, [Axis(each) for each in leading]).counters(row.intrinsic("smin", rows - 1))
     with thread.at([*position, (own, thread.number / size)]):
         for stage in stages:
@@ -101,5 +101,5 @@ def _emit(
                 thread.barrier()
             nest = _lower(stage, memory)
             inner = nest.with_axes([axis for axis in nest.axes if axis.variable not in leading])
-            with thread.scope():
+            with forgetting(thread.known):
                 emit_by_team(thread, team, transforms.normalise(inner), rows)

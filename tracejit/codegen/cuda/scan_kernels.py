@@ -4,26 +4,16 @@ Steps are regrouped only where that cannot change a bit, so float sums and produ
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 from tracejit.codegen.accumulators import can_regroup
 from tracejit.codegen.cuda.reduction_kernels import Crews, Totals, is_columnar, reduced_axes, shares
-from tracejit.codegen.cuda.thread_builder import (
-    BLOCK,
-    RESIDENT_THREADS,
-    WARP,
-    Job,
-    Rounds,
-    Team,
-    Thread,
-    ceil_div,
-    power_of_two,
-)
-from tracejit.codegen.cuda.walks import Packing, Walk, size_of
+from tracejit.codegen.cuda.thread_builder import BLOCK, RESIDENT_THREADS, WARP, Job, Rounds, Team, Thread
+from tracejit.codegen.cuda.walks import Packing, Walk
 from tracejit.codegen.expressions import apply, load, within
 from tracejit.codegen.llvm import Value, Variable
-from tracejit.codegen.loop_ir import Axis, Nest, Reduction
+from tracejit.codegen.loop_ir import Nest, Reduction, size_of
 from tracejit.codegen.partial_totals import Space, split_totals
+from tracejit.codegen.sizes import ceil_div, power_of_two
 from tracejit.hlo.index import Index
 
 # With this many scans side by side in memory, each gets one thread.
@@ -67,7 +57,7 @@ def _job(nest: Nest, crews: Crews, last_only: bool = False) -> Job:
 
 def emit(thread: Thread, team: Team, nest: Nest, crews: Crews, last_only: bool = False) -> None:
     """With `last_only`, each chunk stores just its total, which is right if the chunk is full."""
-    axes: Sequence[Axis] = reduced_axes(nest)
+    axes = reduced_axes(nest)
     scans, walk = [each for each in nest.reductions if each.is_scan], Walk(thread, axes)
     with shares(thread, team, nest, crews, walk) as share:
         totals = Totals(thread, nest, crews)
@@ -83,9 +73,9 @@ def emit(thread: Thread, team: Team, nest: Nest, crews: Crews, last_only: bool =
             # Beyond the end a thread keeps a stale term, which only reaches totals that nothing reads.
             with thread.when(item < share.stop):
                 Packing(nest, axes).visit(thread, walk, item, take)
-            step = partial(_advance, thread, crews.width, share.member)
             results = {
-                s.targets[0]: step(s, term.get(), total) for s, term, total in zip(scans, terms, running)
+                scan.targets[0]: _advance(thread, crews.width, share.member, scan, term.get(), total)
+                for scan, term, total in zip(scans, terms, running)
             }
             if not last_only:
                 with thread.when(item < share.stop), thread.at(walk.counters(item)):
@@ -99,7 +89,7 @@ def emit(thread: Thread, team: Team, nest: Nest, crews: Crews, last_only: bool =
 def _advance(
     thread: Thread, width: int, member: Value, scan: Reduction, term: Value, total: Variable
 ) -> Value:
-    """The total up to this thread's term. `total` moves past the tile, at least in the first thread."""
+    """The running total at this thread's term. Moves `total` past the tile, in the first thread at least."""
 
     def combine(earlier: Value, later: Value) -> Value:
         return thread.combine(scan.combiner, [earlier, later])[0]

@@ -1,4 +1,4 @@
-"""Updates at computed places, with the result that they have when they are made in order."""
+"""Updates at computed places, which give the same result as if they were made in order."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from tracejit.ops.primitives.reduction import plain_operation
 MAX_SERIAL = 16
 # Assignments bid for their targets if these are at most this many times as numerous.
 MAX_TARGETS_PER_UPDATE = 64
-_ATOMICS = {
+_ATOMICS: dict[object, str] = {
     ops.add: "add",
     ops.and_: "and",
     ops.or_: "or",
@@ -53,6 +53,7 @@ def _place(store: Store) -> Index:
 
 
 def _guarded(nest: Nest, update: Update, thread: Thread, walk: Walk, item: Value) -> None:
+    """Evaluates one item's values and calls `update`, where the item's guard holds."""
     with thread.at(walk.counters(item)), thread.when(thread.value(nest.stores[0].guard)):
         thread.evaluate(nest.computed)
         update(thread, item)
@@ -79,14 +80,10 @@ def _update(thread: Thread, stores: Sequence[Store]) -> None:
 def _atomic(store: Store) -> str | None:
     """The atomic operation that makes an update whose order does not matter."""
     assert store.combiner is not None
-    dtype, operation = store.target.dtype, plain_operation(store.combiner)
-    if (
-        dtype.kind not in "iu"
-        or not 4 <= dtype.itemsize <= alignment(store.target)
-        or operation not in _ATOMICS
-    ):
+    dtype, name = store.target.dtype, _ATOMICS.get(plain_operation(store.combiner))
+    if dtype.kind not in "iu" or not 4 <= dtype.itemsize <= alignment(store.target):
         return None
-    return "u" * (dtype.kind == "u" and operation in (ops.maximum, ops.minimum)) + _ATOMICS[operation]
+    return f"u{name}" if dtype.kind == "u" and name in ("max", "min") else name
 
 
 def _update_atomically(operation: str, store: Store, thread: Thread, item: Value) -> None:
@@ -141,10 +138,8 @@ def _grouped(nest: Nest, place: Index, workspace: Space) -> Rounds:
             with thread.at(head):
                 thread.evaluate(nest.computed)
                 totals = [Variable(part) for part in _old(thread, nest.stores)]
-            with (
-                thread.function.for_(first, stop, empty=False) as at,
-                thread.at(walk.counters(table.origin(thread, at))),
-            ):
+            updates = thread.function.for_(first, stop, empty=False)
+            with updates as at, thread.at(walk.counters(table.origin(thread, at))):
                 thread.evaluate(nest.computed)
                 for total, part in zip(totals, _combined(thread, nest.stores, [t.get() for t in totals])):
                     total.set(part)

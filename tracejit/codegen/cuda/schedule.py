@@ -1,19 +1,19 @@
 """Chooses the kind of kernel for a nest."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import zip_longest
 
 from tracejit.codegen import runtime_extents, transforms
 from tracejit.codegen.cuda import map_kernels, reduction_kernels, scan_kernels, scatter_kernels
 from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Team, Thread
-from tracejit.codegen.cuda.walks import pack, size_of
-from tracejit.codegen.loop_ir import Nest
+from tracejit.codegen.cuda.walks import pack
+from tracejit.codegen.loop_ir import Nest, size_of
 from tracejit.codegen.partial_totals import Space, split_totals
 from tracejit.hlo.index import Index
 
 
 def side_by_side(independent: Sequence[Rounds]) -> Rounds:
+    """Merges independent kernels, so that their first jobs share a launch, then their second, and so on."""
     return [[job for jobs in each for job in jobs or ()] for each in zip_longest(*independent)]
 
 
@@ -21,9 +21,8 @@ def schedule(nest: Nest, workspace: Space) -> Rounds:
     if limited := runtime_extents.limit(nest):
         nest = limited.general
         return _rounds(nest if nest.is_ordered else nest.with_axes(transforms.memory_order(nest)), workspace)
-    return side_by_side(
-        [_rounds(transforms.normalise(part), workspace) for part in transforms.sections(nest)]
-    )
+    parts = map(transforms.normalise, transforms.sections(nest))
+    return side_by_side([_rounds(part, workspace) for part in parts])
 
 
 def _rounds(nest: Nest, workspace: Space) -> Rounds:
@@ -54,4 +53,4 @@ def emit_by_team(thread: Thread, team: Team, nest: Nest, repeats: int) -> None:
         reduction_kernels.emit(thread, team, *reduction_kernels.plan(nest, team.size, repeats), nest)
     else:
         packing = pack(nest, nest.axes, repeats)
-        map_kernels.each_item(thread, team, packing.axes, partial(map_kernels.visit, packing, thread))
+        map_kernels.each_item(thread, team, packing.axes, packing.visit)

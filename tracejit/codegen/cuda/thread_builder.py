@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from tracejit.codegen.expressions import Buffer, Expr
-from tracejit.codegen.llvm import BOOL, I32, I64, Function, Type, Value
+from tracejit.codegen.expressions import Buffer, Expr, adjacent_runs
+from tracejit.codegen.llvm import BOOL, I32, I64, Function, Type, Value, forgetting
+from tracejit.codegen.math.real import to_bits
 from tracejit.codegen.partial_totals import Space
+from tracejit.codegen.sizes import ceil_div
 from tracejit.codegen.value_emitter import Values, from_storage, storage_type, to_storage
-from tracejit.hlo import post_order
 from tracejit.hlo.index import Atom
 
 WARP = 32
@@ -48,39 +48,19 @@ class Team(NamedTuple):
     live: Value  # a team that is not still comes to every barrier and shuffle
 
 
-def power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def special_register(function: Function, name: str) -> Value:
+    """A thread's number in its block, `tid`, or its block's in the launch, `ctaid`."""
     return function.call(Type("u", 32), f"llvm.nvvm.read.ptx.sreg.{name}.x", pure=True).convert(I64)
 
 
 def alignment(access: Expr) -> int:
-    """Of its address, if its buffer is aligned for vectors."""
+    """The alignment of an access's address, given that its buffer is aligned for vectors."""
     return math.gcd(VECTOR_BYTES, access.index.constant, *access.index.terms.values())
 
 
-def vectors(accesses: Iterable[Expr]) -> dict[Expr, Sequence[Expr]]:
-    """For each access that fills an aligned vector with its neighbours, all the lanes of that."""
-    families: dict[object, dict[int, Expr]] = defaultdict(dict)
-    for access in accesses:
-        start = access.index.constant
-        families[access.detail, access.dtype, access.index - start][start] = access
-    found: dict[Expr, Sequence[Expr]] = {}
-    for family in families.values():
-        for start, first in sorted(family.items()):
-            size = first.dtype.itemsize
-            for lanes in (16, 8, 4, 2):
-                places = range(start, start + lanes * size, size)
-                if first not in found and alignment(first) >= lanes * size and set(places) <= family.keys():
-                    group = [family[place] for place in places]
-                    found |= dict.fromkeys(group, group)
-    return found
+def vectors(loads: Iterable[Expr]) -> dict[Expr, list[Expr]]:
+    """For each load that fills an aligned vector with its neighbours, all the lanes of that."""
+    return adjacent_runs(loads, lambda x: (n for n in (16, 8, 4, 2) if n * x.dtype.itemsize <= alignment(x)))
 
 
 def _carrier(element: Type, lanes: int) -> Type:
@@ -95,10 +75,8 @@ def _unpacked(carried: Value, element: Type) -> list[Value]:
     words = [carried.lane(lane) for lane in range(carried.type.lanes)]
     if carried.type.bits == element.bits:
         return words
-    shifts = range(0, carried.type.bits, element.bits)
-    return [
-        (word >> shift).convert(element.with_kind("u")).bitcast(element) for word in words for shift in shifts
-    ]
+    shifts, unsigned = range(0, carried.type.bits, element.bits), element.with_kind("u")
+    return [(word >> shift).convert(unsigned).bitcast(element) for word in words for shift in shifts]
 
 
 def _packed(elements: Sequence[Value]) -> Value:
@@ -108,16 +86,16 @@ def _packed(elements: Sequence[Value]) -> Value:
     for lane in range(carried.type.lanes):
         parts = elements[lane * count : (lane + 1) * count]
         if count > 1:
-            parts = [
-                x.bitcast(element.with_kind("u")).convert(word) << n * element.bits
-                for n, x in enumerate(parts)
-            ]
+            parts = [to_bits(x).convert(word) << n * element.bits for n, x in enumerate(parts)]
         carried = carried.insert(lane, functools.reduce(operator.or_, parts))
     return carried
 
 
 class Thread(Values):
-    """All the threads of a block must come to each barrier, and all those of a warp to each shuffle."""
+    """Emits the code that every thread of a job runs.
+
+    All the threads of a block must come to each barrier, and all those of a warp to each shuffle.
+    """
 
     def __init__(self, function: Function, block: Value, blocks: int, shared: Value) -> None:
         super().__init__(function, self._base, fma=True)
@@ -141,20 +119,12 @@ class Thread(Values):
 
     @contextmanager
     def at(self, counters: Iterable[tuple[Atom, Value]]) -> Iterator[None]:
+        """Binds several counters, for the code that is emitted in this context."""
         with ExitStack() as stack:
-            stack.enter_context(self.scope())
+            stack.enter_context(forgetting(self.known))
             for counter, value in counters:
                 stack.enter_context(self.bound(counter, value))
             yield
-
-    @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        with self.scope(), self.function.if_(condition):
-            yield
-
-    def value(self, expr: Expr) -> Value:
-        self.evaluate(post_order([expr]))
-        return self[expr]
 
     def are_aligned(self, buffers: Iterable[Buffer]) -> Value:
         """Whether vectors can be used on them. A caller's array may start anywhere."""
@@ -206,8 +176,7 @@ class Thread(Values):
 
     def shuffle(self, value: Value, thread: Value) -> Value:
         """The value that another thread of this warp has."""
-        type, function = value.type, self.function
-        bits = value.bitcast(type.with_kind("u"))
+        type, function, bits = value.type, self.function, to_bits(value)
         if type.bits == 64:
             low, high = (self.shuffle(half.convert(Type("u", 32)), thread) for half in (bits, bits >> 32))
             return (low.convert(bits.type) | high.convert(bits.type) << 32).bitcast(type)

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from tracejit.codegen.cuda.thread_builder import BLOCK, MAX_SHARED_BYTES, WARP, Job, Thread, ceil_div
-from tracejit.codegen.cuda.walks import Walk, size_of
+from tracejit.codegen.cuda.thread_builder import BLOCK, MAX_SHARED_BYTES, WARP, Job, Thread
+from tracejit.codegen.cuda.walks import Walk
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.llvm import Type, Value
-from tracejit.codegen.loop_ir import Axis, Nest
-from tracejit.codegen.transforms import stride
-from tracejit.hlo.index import variable
+from tracejit.codegen.loop_ir import Axis, Nest, size_of
+from tracejit.codegen.sizes import ceil_div
+from tracejit.hlo.index import Atom, variable
 
 MIN_SIDE = 16
 SECTOR_BYTES = 32  # memory is fetched in pieces of this size
@@ -24,7 +24,7 @@ def job(nest: Nest) -> Job | None:
         return None
     written = nest.axes[-1]
     candidates = {
-        axis: [load for load in nest.loads if _runs_along(load, axis, written)]
+        axis: [load for load in nest.loads if _runs_along(load, axis.variable, written.variable)]
         for axis in nest.axes[:-1]
         if axis.size >= MIN_SIDE
     }
@@ -38,9 +38,8 @@ def job(nest: Nest) -> Job | None:
     return Job(size_of(axes), partial(_emit, nest, axes, read, turned))
 
 
-def _runs_along(load: Expr, axis: Axis, written: Axis) -> bool:
-    along, across = (abs(stride(load, each.variable) or 0) for each in (axis, written))
-    return not load.operands and 0 < along < SECTOR_BYTES <= across
+def _runs_along(load: Expr, read: Atom, written: Atom) -> bool:
+    return not load.operands and 0 < load.spacing(read) < SECTOR_BYTES <= load.spacing(written)
 
 
 def _emit(nest: Nest, axes: Sequence[Axis], read: Axis, turned: Sequence[Expr], thread: Thread) -> None:
@@ -56,10 +55,8 @@ def _emit(nest: Nest, axes: Sequence[Axis], read: Axis, turned: Sequence[Expr], 
             along, across = (lane, line) if lanes_read else (line, lane)
             i = read_tile * WARP + along + read.variable.low
             j = written_tile * WARP + across + written.variable.low
-            with (
-                thread.when((i <= read.variable.high) & (j <= written.variable.high)),
-                thread.at([*outer, (read.variable, i), (written.variable, j)]),
-            ):
+            is_inside = (i <= read.variable.high) & (j <= written.variable.high)
+            with thread.when(is_inside), thread.at([*outer, (read.variable, i), (written.variable, j)]):
                 yield across * PITCH + along
 
     with sweep(lanes_read=True) as place:

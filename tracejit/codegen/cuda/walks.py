@@ -1,39 +1,37 @@
 """Numbers the iterations of some axes, so that neighbouring threads take neighbouring ones."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tracejit.codegen.cuda.thread_builder import VECTOR_BYTES, Thread, ceil_div, vectors
-from tracejit.codegen.expressions import needed_by
+from tracejit.codegen.cuda.thread_builder import VECTOR_BYTES, Thread, vectors
 from tracejit.codegen.llvm import I64, Type, Value
-from tracejit.codegen.loop_ir import Axis, Nest
+from tracejit.codegen.loop_ir import Axis, Nest, size_of
+from tracejit.codegen.sizes import ceil_div
 from tracejit.hlo.index import Atom, Index, variable
 
 MAX_LANES = 8
 MAX_PACKED_COST = 1200
 # A smaller nest is better off with a thread for each element.
 MIN_PACKED_ITERATIONS = 1 << 15
-
-
-def size_of(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.size for axis in axes)
+# Is given the copies of a nest whose values have just been computed.
+Use = Callable[[Sequence[Nest]], None]
 
 
 class Walk:
+    """Some axes as one range of `count` items, with the last axis fastest."""
+
     def __init__(self, thread: Thread, axes: Sequence[Axis]) -> None:
         self.axes, self.count = axes, thread.integer(1)
         self.type = Type("u", 32 if size_of(axes) < 1 << 32 else 64)
         self.ranges: list[tuple[Value, Value]] = []
         for axis in axes:
-            thread.evaluate(needed_by(axis.bounds))
-            start, stop = map(thread.index, axis.bounds)
+            start, stop = thread.indices(*axis.bounds)
             length = (stop - start).intrinsic("smax", 0) if axis.window else thread.integer(axis.size)
             self.ranges.append((start, length))
             self.count *= length
 
     def counters(self, item: Value) -> list[tuple[Atom, Value]]:
-        """Their values in an iteration, whose number must be below `count`."""
+        """The value of each axis's counter in an item, which must be below `count`."""
         found, rest = [], item.convert(self.type)
         for place, (start, length) in reversed(list(enumerate(self.ranges))):
             step = rest % length.convert(self.type) if place else rest
@@ -51,7 +49,7 @@ class Packing(NamedTuple):
     full: Atom | None = None  # counts the whole packs
     copies: Sequence[Nest] = ()
 
-    def visit(self, thread: Thread, walk: Walk, item: Value, use: Callable[[Sequence[Nest]], None]) -> None:
+    def visit(self, thread: Thread, walk: Walk, item: Value, use: Use = lambda copies: None) -> None:
         """Computes an item's iterations and makes their stores. `use` gets each set of them."""
         counters, function = walk.counters(item), thread.function
         if self.inner is None or self.full is None:
@@ -69,7 +67,7 @@ class Packing(NamedTuple):
                     _compute(thread, [self.nest], use)
 
 
-def _compute(thread: Thread, copies: Sequence[Nest], use: Callable[[Sequence[Nest]], None]) -> None:
+def _compute(thread: Thread, copies: Sequence[Nest], use: Use) -> None:
     is_packed = len(copies) > 1
     loads = (load for copy in copies for load in copy.loads if load not in thread.known)
     thread.vectors = vectors(loads) if is_packed else {}
@@ -97,4 +95,4 @@ def pack(nest: Nest, axes: Sequence[Axis], repeats: int = 1) -> Packing:
     if not vectors(x for copy in copies for x in (*copy.loads, *(store.target for store in copy.stores))):
         return plain
     packs = Axis(variable("packs", 0, ceil_div(inner.size, lanes) - 1), inner.reduced)
-    return Packing(nest, [*axes[:-1], packs], inner, full, copies)
+    return Packing(nest, [*axes[:-1], packs], inner=inner, full=full, copies=copies)

@@ -4,23 +4,23 @@ from math import log
 
 from tracejit.codegen.llvm import Value
 from tracejit.codegen.math.coefficients import EXP, EXPM1
-from tracejit.codegen.math.real import Real, clamp, from_bits, magnitude, to_bits
+from tracejit.codegen.math.real import Real, from_bits, magnitude
 
 _LN2 = log(2)
 
 
 def exp(real: Real, x: Value) -> Value:
-    x = clamp(x, -exponent_limit(real), exponent_limit(real))
-    n, exponent = count_doublings(real, x, 2 * real.bias)
+    x = _clamp(x, -exponent_limit(real), exponent_limit(real))
+    n, exponent = real.nearest_integer(x, 1 / _LN2, 2 * real.bias)
     first, second = split_power_of_two(real, exponent)
     r = _reduce(real, x, n)
     return real.mul_add(r * first, real.polynomial(r, EXP), first) * second
 
 
 def expm1(real: Real, x: Value) -> Value:
-    bounded = clamp(x, _saturation(real), (real.bias + 1.25) * _LN2)
+    bounded = _clamp(x, _saturation(real), (real.bias + 1.25) * _LN2)
     # Half of 2^n, because 2^n itself can overflow when the result does not.
-    n, exponent = count_doublings(real, bounded, real.bias - 1)
+    n, exponent = real.nearest_integer(bounded, 1 / _LN2, real.bias - 1)
     half = from_bits(exponent << real.fraction_bits)
     result = real.mul_add(half, _expm1_reduced(real, _reduce(real, bounded, n)), half - 0.5) * 2
     return (magnitude(x) < 2 * real.smallest_normal).select(x, result)
@@ -30,7 +30,7 @@ def tanh(real: Real, x: Value) -> Value:
     """(1 - e) / (1 + e) for e = exp(-2 |x|)."""
     t = magnitude(x) * -2
     t = (t < _saturation(real)).select(_saturation(real), t)
-    n, exponent = count_doublings(real, t, real.bias)
+    n, exponent = real.nearest_integer(t, 1 / _LN2, real.bias)
     scale = from_bits(exponent << real.fraction_bits)
     # One part of ln 2 is enough: its error grows as n, but counts for 2^n.
     growth = _expm1_reduced(real, real.mul_add(n, -_LN2, t))
@@ -49,10 +49,10 @@ def split_power_of_two(real: Real, exponent: Value) -> tuple[Value, Value]:
     return from_bits(half << real.fraction_bits), from_bits(exponent - half << real.fraction_bits)
 
 
-def count_doublings(real: Real, x: Value, bias: int) -> tuple[Value, Value]:
-    """n as a float, and an integer whose low bits are `n + bias`."""
-    shifted = real.mul_add(x, 1 / _LN2, real.rounder + bias)
-    return shifted - (real.rounder + bias), to_bits(shifted)
+def _clamp(x: Value, low: float, high: float) -> Value:
+    """NaN stays NaN."""
+    x = (x < low).select(low, x)
+    return (x > high).select(high, x)
 
 
 def _reduce(real: Real, x: Value, n: Value) -> Value:

@@ -36,6 +36,7 @@ def rounded_power(real: Real, x: Value, exponent: float) -> Value:
 
 
 def multiplied_out(real: Real, x: Value, exponent: float) -> Pair:
+    """A power by squaring and multiplying, after a square root and a reciprocal if it needs them."""
     count = factor_count(exponent)
     if not count:
         return Pair(x.like(1))

@@ -50,7 +50,7 @@ def _divide_by_constant(a: Value, divisor: int) -> Value:
     reciprocal, shortfall = divmod(1 << 64 + shift, divisor)
     # One of the two roundings is close enough. Rounding down needs a + 1 in place of a.
     rounds_up = divisor - shortfall <= 1 << shift
-    upper, lower = divmod(reciprocal + rounds_up, 1 << 32)
+    upper, lower = divmod(reciprocal + 1 if rounds_up else reciprocal, 1 << 32)
     high, low = a >> 32, a & 0xFFFFFFFF
     bottom, middle = low * lower, low * upper
     if not rounds_up:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from tracejit.codegen.llvm import Value, Variable
+from tracejit.codegen.math.real import Real, magnitude
 
 
 def call(name: str, *operands: Value) -> Value:
@@ -27,3 +28,17 @@ def _patch_lanes(name: str, result: Value, wanted: Value, *operands: Value) -> V
     with function.for_(0, result.type.lanes, empty=False) as lane, function.if_(flags.lane(lane).ne(0)):
         patched.set(patched.get().insert(lane, call(name, *(operand.lane(lane) for operand in operands))))
     return patched.get()
+
+
+def fmod(real: Real, x: Value, y: Value) -> Value:
+    """The exact remainder of a division. Only a quotient too long for the format needs the call."""
+    if not real.fma:
+        return x % y
+    a, b = magnitude(x), magnitude(y)
+    # A rounded quotient is right or one too large, and either way the difference is representable.
+    quotient = (a / b).intrinsic("floor")
+    rest = real.residual(-quotient, b, a)
+    rest = (a < b).select(a, (rest < 0).select(rest + b, rest))
+    # Division by zero gives NaN by itself.
+    too_long = (b > 0).select(quotient, 0) >= 2.0**real.fraction_bits
+    return patch(rest.intrinsic("copysign", x), too_long, "fmod", x, y)

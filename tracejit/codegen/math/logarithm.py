@@ -68,9 +68,8 @@ def _decompose_normal(real: Real, x: Value, scaled: Value | None) -> tuple[Value
     # The exponent becomes a float by way of the rounder's low bits: AVX2 cannot convert int64.
     biased = from_bits(shifted >> real.fraction_bits | real.encode(real.rounder))
     zero = real.rounder + real.bias
-    return biased - (
-        zero if scaled is None else scaled.select(x.like(zero + real.fraction_bits), zero)
-    ), mantissa
+    offset = zero if scaled is None else scaled.select(x.like(zero + real.fraction_bits), zero)
+    return biased - offset, mantissa
 
 
 def _combine(real: Real, n: Value, f: Value) -> Value:

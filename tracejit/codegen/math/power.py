@@ -6,7 +6,7 @@ from math import inf, log, nan
 from tracejit.codegen.llvm import Value, Variable
 from tracejit.codegen.math import libm
 from tracejit.codegen.math.coefficients import EXPM1, INVERSE_CBRT
-from tracejit.codegen.math.exponential import count_doublings, exponent_limit, split_power_of_two
+from tracejit.codegen.math.exponential import exponent_limit, split_power_of_two
 from tracejit.codegen.math.fixed_powers import multiplied_out, rounded_power
 from tracejit.codegen.math.logarithm import extended_log
 from tracejit.codegen.math.real import Real, from_bits, magnitude, to_bits
@@ -24,9 +24,7 @@ _ROUNDING_MARGIN = 0.5 / 0.48
 def power(real: Real, x: Value, y: Value) -> Value:
     """Both ways round correctly nearly always, so it rarely shows whether the exponent is a constant."""
     known = nan if y.number is None else real.round(y.number)
-    if factor_count(known) is None:
-        return _any_power(real, x, y)
-    return rounded_power(real, x, known)
+    return _any_power(real, x, y) if factor_count(known) is None else rounded_power(real, x, known)
 
 
 def c_power(real: Real, x: Value, y: Value) -> Value:
@@ -48,7 +46,7 @@ def _any_power(real: Real, x: Value, y: Value) -> Value:
     product = y * high
     product_low = real.mul_add(y, low, real.residual(y, high, -product))
     estimate = y * (high + low)
-    n, exponent = count_doublings(real, estimate, real.bias)
+    n, exponent = real.nearest_integer(estimate, 1 / log(2), real.bias)
     r_high = real.mul_add(n, -real.ln2_parts[0], product)
     r_low = real.mul_add(n, -real.ln2_parts[1], product_low)
     fraction = _rounded_exp(real, r_high, r_low)

@@ -37,10 +37,16 @@ class Real:
         return float(self._scalar(number))
 
     def encode(self, number: float) -> int:
+        """The bits of a number in this format."""
         return int(self._scalar(number).view(f"u{self.width // 8}"))
 
     def mul_add(self, a: Value, b: Value | float, c: Value | float) -> Value:
         return a.intrinsic("fma", b, c) if self.fma else a * b + c
+
+    def nearest_integer(self, x: Value, factor: float, bias: int = 0) -> tuple[Value, Value]:
+        """The n nearest to `x * factor`: as a float, and as an integer whose low bits are `n + bias`."""
+        shifted = self.mul_add(x, factor, self.rounder + bias)
+        return shifted - (self.rounder + bias), to_bits(shifted)
 
     def residual(self, a: Value, b: Value | float, c: Value) -> Value:
         """`a * b + c` without rounding the product, for sums that cancel."""
@@ -81,9 +87,3 @@ def from_bits(bits: Value) -> Value:
 
 def magnitude(x: Value) -> Value:
     return x.intrinsic("fabs")
-
-
-def clamp(x: Value, low: float, high: float) -> Value:
-    """NaN stays NaN."""
-    x = (x < low).select(low, x)
-    return (x > high).select(high, x)

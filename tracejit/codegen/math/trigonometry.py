@@ -27,7 +27,7 @@ def cos(real: Real, x: Value) -> Value:
 
 def tan(real: Real, x: Value) -> Value:
     """The quotient would add its terms' errors, so it is corrected by what they leave over."""
-    quadrant, n = _count_quadrants(real, x)
+    n, quadrant = real.nearest_integer(magnitude(x), 2 / pi)
     odd, (sine, cosine) = (quadrant & 1).ne(0), _in_two_parts(real, x, n)
     top, top_tail = map(odd.select, cosine, sine)
     bottom, bottom_tail = map(odd.select, sine, cosine)
@@ -50,15 +50,9 @@ def atan2(real: Real, y: Value, x: Value) -> Value:
     return leftwards.select(pi - angle, angle).intrinsic("copysign", y)
 
 
-def _count_quadrants(real: Real, x: Value) -> tuple[Value, Value]:
-    """An integer whose low bits are n's, and n as a float."""
-    shifted = real.mul_add(magnitude(x), 2 / pi, real.rounder)
-    return to_bits(shifted), shifted - real.rounder
-
-
 def _sine_and_cosine(real: Real, x: Value) -> tuple[Value, Value, Value, Value]:
     """The low bits of n, whether n is odd, sin(r) and cos(r)."""
-    quadrant, n = _count_quadrants(real, x)
+    n, quadrant = real.nearest_integer(magnitude(x), 2 / pi)
     odd = (quadrant & 1).ne(0)
     if real.width == 64:  # so that special angles, such as 120 degrees, give NumPy's bits
         sine, cosine = (head + tail for head, tail in _in_two_parts(real, x, n))

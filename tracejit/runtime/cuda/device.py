@@ -31,7 +31,7 @@ def current_ordinal() -> int:
 
 
 def architecture(ordinal: int) -> str:
-    """Raises unless this GPU and its driver can be used."""
+    """A GPU's architecture, such as "sm_90". Raises unless it and its driver can be used."""
     api = cu.driver()
     toolchain.require_suited_driver()
     handle = made(api.cuDeviceGet, ordinal, kind=c_int)
@@ -55,7 +55,7 @@ def _when_dropped(owner: object, pile: deque[T], item: T) -> None:
 
 
 def _taken(pile: deque[T]) -> Iterator[T]:
-    """What it holds now, less what other threads take meanwhile."""
+    """Pops the items that a pile holds now. Other threads may take some of them meanwhile."""
     with suppress(IndexError):
         for _ in range(len(pile)):
             yield pile.popleft()
@@ -70,9 +70,9 @@ _THREAD = _ThreadState()
 
 
 class Device:
-    """As a context, it makes the GPU's primary context current, which is the one that other libraries use.
+    """One GPU. As a context, it makes the primary context current, which other libraries use too.
 
-    It also relaxes the thread's capture mode. Or else, to wait or allocate would ruin others' captures.
+    It also relaxes the thread's capture mode, without which waiting or allocating ruins others' captures.
     """
 
     def __init__(self, ordinal: int) -> None:
@@ -130,7 +130,7 @@ class Device:
             self.api.cuStreamWaitEvent(later, self._event, 0)
 
     def load(self, owner: object, cubin: bytes, names: Iterable[str]) -> dict[str, int]:
-        """The kernels, which last as long as `owner`. Dropped ones make room for them."""
+        """Loads kernels, which last as long as `owner`. First unloads those whose owners have gone."""
         for module in _taken(self._dropped_modules):
             self.api.cuStreamSynchronize(self.trailing_stream)
             self.api.cuModuleUnload(module)

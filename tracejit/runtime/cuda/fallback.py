@@ -16,7 +16,7 @@ from tracejit.runtime.cuda.result_arrays import export_view, to_device
 
 
 class _Region(NamedTuple):
-    """Arrays whose bytes interleave share one, so that the copies overlap as they do."""
+    """A host copy of a span of GPU memory. Arrays that overlap share one, so their copies overlap too."""
 
     start: int
     copy: NDArray[np.uint8]
@@ -39,8 +39,9 @@ def _fetch(arrays: list[DeviceArray]) -> list[_Region]:
 
 
 def _host_view(array: DeviceArray, regions: list[_Region]) -> NDArray[Any]:
-    view = np.empty(array.shape, array.dtype) if 0 in array.shape else None
-    if view is None:
+    if 0 in array.shape:
+        view = np.empty(array.shape, array.dtype)
+    else:
         start, copy, _ = next(each for each in regions if 0 <= array.pointer - each.start < each.copy.size)
         view = np.ndarray(array.shape, array.dtype, copy, array.pointer - start, array.strides)
     view.flags.writeable = array.writeable
@@ -98,6 +99,7 @@ class _Copies:
         return self._hosted.get(id(obj), obj)
 
     def outward(self, obj: Any, depth: int = MAX_DEPTH) -> Any:
+        """What the caller gets for an object on the host: its own original, or a copy on the GPU."""
         if id(obj) in self._theirs:
             return self._theirs[id(obj)][1]
         theirs = obj
@@ -111,7 +113,7 @@ class _Copies:
         return theirs
 
     def _array(self, array: NDArray[Any]) -> Any:
-        """A view of an argument stays one."""
+        """Moves a result to the GPU. A view of an argument stays a view of it."""
         like = self.arrays[0]
         for start, copy, _ in self._regions:
             if np.may_share_memory(array, copy):

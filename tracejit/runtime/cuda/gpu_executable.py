@@ -57,7 +57,7 @@ class _Loaded:
 
 
 class GpuExecutable:
-    """Has the interface of the CPU's. Given an architecture, it needs no GPU until it is called.
+    """The GPU's counterpart of `Executable`. Given an architecture, it needs no GPU until it is called.
 
     If any argument is a `DeviceArray`, then so are the new arrays among the results.
     """
@@ -131,9 +131,8 @@ class GpuExecutable:
     def cost_analysis(self) -> CostAnalysis:
         plan = self._plan
         kernels = len(plan.launches) - plan.spare_launches + plan.library_calls
-        return cost_analysis.analyse(self._assignment)._replace(
-            kernels=kernels, host_calls=len(plan.host_calls)
-        )
+        analysis = cost_analysis.analyse(self._assignment)
+        return analysis._replace(kernels=kernels, host_calls=len(plan.host_calls))
 
     def memory_analysis(self) -> MemoryAnalysis:
         return memory_analysis(self.optimised, self._frame.temp_bytes)

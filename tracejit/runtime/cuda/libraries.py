@@ -101,7 +101,7 @@ class PoolProperties(ctypes.Structure):
 
 
 def made(function: Callable[..., Any], *args: Any, kind: Any = c_void_p) -> int:
-    """What a function stores through its first parameter."""
+    """Calls a function whose first parameter is an output, and gives what it stored there."""
     function(byref(value := kind()), *args)
     return value.value or 0
 

@@ -87,9 +87,8 @@ class _Numba(Maker):
         return isinstance(error, MemoryError) or getattr(error, "code", None) == CUDA_ERROR_OUT_OF_MEMORY
 
     def view(self, array: DeviceArray) -> Any:
-        plain = sys.modules["numba.cuda"].from_cuda_array_interface(
-            array.interface(), array.owner, sync=False
-        )
+        cuda = sys.modules["numba.cuda"]
+        plain = cuda.from_cuda_array_interface(array.interface(), array.owner, sync=False)
         kind = _broadcast_class() if 0 in array.strides else type(plain)
         return kind(array.shape, array.strides, array.dtype, array.owner.stream, plain.gpu_data)
 
@@ -112,6 +111,6 @@ MAKERS: dict[str | None, Maker] = {"torch": _Torch(), "cupy": _Cupy(), "numba": 
 
 
 def note_write(array: DeviceArray) -> None:
-    """Autograd then refuses a backward pass that needs the old contents, as after any write of PyTorch's."""
+    """Tells autograd of a write, so that it refuses a backward pass that needs the old contents."""
     if array.library == "torch":
         sys.modules["torch"].autograd.graph.increment_version(array.owner)

@@ -32,7 +32,7 @@ def device_of(arrays: Sequence[DeviceArray]) -> Device:
 
 
 class DeviceMemory:
-    """Once the last reference has gone, it is freed in the order of a stream that outlives it."""
+    """A block from our pool. Once dropped, it is freed in the order of `stream`, which outlives it."""
 
     __slots__ = ("__weakref__", "pointer")
 
@@ -75,15 +75,16 @@ class Queue:
 
     def __exit__(self, *_: Any) -> None:
         try:
-            for later in () if self.is_captured else (*self._others, self.device.trailing_stream):
-                self.device.order(self.stream, later)
+            if not self.is_captured:
+                for later in (*self._others, self.device.trailing_stream):
+                    self.device.order(self.stream, later)
             if self._is_shared or self._reads_host_memory:
                 self.wait()
         finally:
             self.device.__exit__()
 
     def require_uncaptured(self, reason: str = "the host would have to wait for the GPU") -> None:
-        """To raise here, and not in the driver, leaves the user's capture valid."""
+        """Raises during a capture. An error from the driver instead would ruin the user's capture."""
         if self.is_captured:
             raise DeviceError(f"a stream is being captured, and a CUDA graph cannot hold this call: {reason}")
 
@@ -93,6 +94,7 @@ class Queue:
         self.api.cuStreamSynchronize(self.stream)
 
     def _making_room(self, nbytes: int, allocate: Callable[..., T], *args: Any) -> T:
+        """Allocates, and if memory runs out, releases what we hold and tries once more."""
         try:
             try:
                 return allocate(*args)
@@ -109,15 +111,17 @@ class Queue:
         return self._making_room(nbytes, made, self.api.cuMemAllocFromPoolAsync, *request)
 
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        """For a result."""
+        """A new array for a result, from the first array's library if that can allocate one."""
         low, high = reach(shape, strides, dtype.itemsize)
         if like := self._like:
             return self._making_room(high, MAKERS[like.library].empty, like, shape, strides, dtype)
-        memory, where = DeviceMemory(self, high - low), (self.device.ordinal, self.stream)
-        return DeviceArray(memory.pointer - low, shape, strides, dtype, True, memory, *where, "tracejit")
+        memory = DeviceMemory(self, high - low)
+        array = DeviceArray(memory.pointer - low, shape, strides, dtype, owner=memory, library="tracejit")
+        array.ordinal, array.stream = self.device.ordinal, self.stream
+        return array
 
     def fill(self, pointer: int, data: bytes) -> None:
-        """Writes a few whole words. A graph keeps their values, where of a copy it keeps the address."""
+        """Writes a few whole words by value, so that a graph does not keep the address of host memory."""
         for number, word in enumerate(np.frombuffer(data + bytes(-len(data) % 4), np.uint32).tolist()):
             self.api.cuMemsetD32Async(pointer + 4 * number, word, 1, self.stream)
 

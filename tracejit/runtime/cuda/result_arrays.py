@@ -46,7 +46,7 @@ class Exported:
 
 
 def _lent(array: DeviceArray, like: DeviceArray) -> Any:
-    """For a library that cannot be asked to allocate an array, or to make a view of one."""
+    """Hands our memory to a library that cannot be asked to allocate an array, or to make a view."""
     if hasattr(like.source, "__array_namespace__"):
         return like.source.__array_namespace__().from_dlpack(Exported(array))
     return Exported(array)
@@ -57,7 +57,7 @@ def _whole(array: DeviceArray, like: DeviceArray) -> Any:
 
 
 def export_view(view: DeviceArray, like: DeviceArray) -> Any:
-    """It is of the library that its base is of."""
+    """A view as an array of the library that its base belongs to."""
     if (maker := MAKERS.get(view.library)) is None:
         return _lent(view, like if view.source is None else view)
     with device_of([view]):
@@ -74,7 +74,7 @@ def to_host(array: DeviceArray) -> NDArray[Any]:
 
 
 def to_device(array: NDArray[Any], like: DeviceArray) -> Any:
-    """What no GPU library can hold, such as strings, stays where it is."""
+    """A copy in the library of `like`. What no GPU library can hold, such as strings, stays as it is."""
     if array.dtype.kind not in "biufc" or not array.dtype.isnative or array.dtype.char in "gG":
         return array
     dense = array.copy("K")

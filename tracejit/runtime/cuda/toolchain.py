@@ -41,7 +41,7 @@ def ptx(ir: str, architecture: str) -> str:
 
 
 def cubin(ir: str, architecture: str) -> tuple[bytes, bool]:
-    """With whether it came from disk."""
+    """The machine code, and whether it came from the disk cache."""
     key = disk_cache.key("cubin", sorted(versions().items()), architecture, ir)
     if (code := disk_cache.read(key)) is not None:
         return code, True

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.codegen.cuda import patch_kernel
-from tracejit.codegen.cuda.thread_builder import BLOCK, ceil_div
+from tracejit.codegen.cuda.thread_builder import BLOCK
+from tracejit.codegen.sizes import ceil_div
 from tracejit.locks import COMPILING
 from tracejit.runtime.cuda import toolchain
 from tracejit.runtime.cuda.device import Device

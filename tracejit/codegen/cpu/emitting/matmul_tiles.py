@@ -11,12 +11,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tracejit.codegen.cpu import native
-from tracejit.codegen.expressions import needed_by
-from tracejit.codegen.llvm import BOOL, I32, Function, Type, Value, Variable
+from tracejit.codegen.llvm import BOOL, Function, Type, Value, Variable
 from tracejit.codegen.loop_ir import Product
+from tracejit.codegen.sizes import power_of_two
 from tracejit.codegen.value_emitter import Values
 from tracejit.hlo import Shape
-from tracejit.hlo.index import Index
 from tracejit.passes.memory.buffer_assignment import ALIGNMENT, PAGE
 
 # A panel is cut to about this size, to stay in cache. Each cut starts new sums, which limits their error.
@@ -32,6 +31,8 @@ MIN_TOTALS = 8
 
 
 class Tile(NamedTuple):
+    """The part of the result that stays in registers: some rows of a few vectors each."""
+
     rows: int
     vectors: int
     lanes: int
@@ -40,9 +41,7 @@ class Tile(NamedTuple):
     @staticmethod
     def of(result: Shape) -> "Tile":
         (rows, columns), processor = result.dims[-2:], native.processor()
-        lanes = min(
-            processor.vector_bytes // result.dtype.itemsize, MAX_LANES, 1 << (columns - 1).bit_length()
-        )
+        lanes = min(processor.vector_bytes // result.dtype.itemsize, MAX_LANES, power_of_two(columns))
         registers = 32 if processor.has("avx512f") or processor.has("neon") else 16
         tiles = []
         for vectors in range(1, min(math.ceil(columns / lanes), registers // 6) + 1):
@@ -57,11 +56,9 @@ class Tile(NamedTuple):
         return math.ceil(rows / self.rows) * math.ceil(columns / self.width) * step
 
 
-def emit(values: Values, product: Product) -> None:
-    _Block(values, product).emit()
+class Block:
+    """Emits one `Product`: panel by panel, then cut by cut along the depth, then tile by tile."""
 
-
-class _Block:
     def __init__(self, values: Values, product: Product) -> None:
         self.values, self.function, self.product = values, values.function, product
         self.tile = tile = Tile.of(product.result.shape)
@@ -76,20 +73,14 @@ class _Block:
         self.cuts = math.ceil(longest / min(PANEL_BYTES // self.panel_stride, MAX_PANEL_DEPTH))
         self.cut = math.ceil(longest / self.cuts)
 
-    def _index(self, index: Index) -> Value:
-        self.values.evaluate(needed_by([index]))
-        return self.values.index(index)
-
     def emit(self) -> None:
         """A block's rows may belong to several matrices of a batch."""
-        product = self.product
+        product, indices = self.product, self.values.indices
         *batch, rows, _ = product.result.shape.dims
         arrays = (product.lhs, product.rhs, product.result)
-        pointers = [self.values.buffer_pointer(x.buffer).offset(self._index(x.offset)) for x in arrays]
-        (start, stop), panels, depth = (
-            [self._index(window.start), self._index(window.stop)]
-            for window in (product.rows, product.panels, product.depth)
-        )
+        pointers = [self.values.buffer_pointer(x.buffer).offset(*indices(x.offset)) for x in arrays]
+        windows = (product.rows, product.panels, product.depth)
+        (start, stop), panels, depth = (indices(window.start, window.stop) for window in windows)
         if math.prod(batch) == 1:
             return self._matrix(pointers, [start, stop], panels, depth)
         with _outer_loop(self.function, start / rows, (stop + (rows - 1)) / rows) as matrix:
@@ -97,11 +88,8 @@ class _Block:
             for axis, size in reversed(list(enumerate(batch))):
                 pointers = [p.offset(rest % size * x.strides[axis]) for p, x in zip(pointers, arrays)]
                 rest = rest / size
-            within = [
-                (start - matrix * rows).intrinsic("smax", 0),
-                (stop - matrix * rows).intrinsic("smin", rows),
-            ]
-            self._matrix(pointers, within, panels, depth)
+            top = (start - matrix * rows).intrinsic("smax", 0)
+            self._matrix(pointers, [top, (stop - matrix * rows).intrinsic("smin", rows)], panels, depth)
 
     def _matrix(
         self, pointers: Sequence[Value], rows: list[Value], panels: list[Value], depth: list[Value]
@@ -120,9 +108,8 @@ class _Block:
             left, target = lhs.offset(first * product.lhs.strides[-1]), result.offset(column * self.itemsize)
             with _outer_loop(function, rows[0], rows[1], tile.rows) as top:
                 numbers = [top, *((top + n).intrinsic("smin", rows[1] - 1) for n in range(1, tile.rows))]
-                totals = self._totals(
-                    [left.offset(n * product.lhs.strides[-2]) for n in numbers], panel, length
-                )
+                left_rows = [left.offset(n * product.lhs.strides[-2]) for n in numbers]
+                totals = self._totals(left_rows, panel, length)
                 targets = [target.offset(n * product.result.strides[-2]) for n in numbers]
                 self._finish(totals, [at for row in targets for at in self._vectors(row)], first > depth[0])
 
@@ -194,19 +181,15 @@ class _Block:
             if self.used_lanes == self.tile.lanes:
                 target.store(total)
             else:
-                name = f"llvm.masked.store.{self.type.suffix}.p0"
-                self.function.call_void(name, total, target, *self._mask(self.used_lanes))
+                target.masked_store(self._mask(self.used_lanes), total)
 
     def _load(self, pointer: Value, count: int) -> Value:
         if count == self.tile.lanes:
             return pointer.load(self.type)
-        name, zeros = f"llvm.masked.load.{self.type.suffix}.p0", self.function.constant(self.type, 0)
-        return self.function.call(self.type, name, pointer, *self._mask(count), zeros)
+        return pointer.masked_load(self._mask(count), self.function.constant(self.type, 0))
 
-    def _mask(self, count: int) -> tuple[Value, Value]:
-        """The alignment and mask for the first lanes of a vector."""
-        lanes = [lane < count for lane in range(self.tile.lanes)]
-        return self.function.constant(I32, 1), self.function.vector(BOOL, lanes)
+    def _mask(self, count: int) -> Value:
+        return self.function.vector(BOOL, [lane < count for lane in range(self.tile.lanes)])
 
 
 def _transposed(square: list[Value]) -> list[Value]:

@@ -12,22 +12,10 @@ from tracejit.codegen.accumulators import Accumulator, RunningTotal
 from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.emitting import matmul_tiles
 from tracejit.codegen.cpu.emitting.vectors import Vectors
-from tracejit.codegen.expressions import TRUE, Buffer, needed_by
+from tracejit.codegen.expressions import TRUE, Buffer, Expr
 from tracejit.codegen.llvm import I32, Function, Value
-from tracejit.codegen.loop_ir import (
-    UNUSED,
-    Loop,
-    Nest,
-    Phase,
-    Product,
-    Reduce,
-    Statement,
-    Store,
-    When,
-    bodies,
-)
+from tracejit.codegen.loop_ir import Axis, Loop, Nest, Phase, Product, Reduce, Statement, Store, When, bodies
 from tracejit.codegen.value_emitter import from_storage, storage_type, to_storage
-from tracejit.hlo import post_order
 from tracejit.hlo.index import Atom, Index
 
 # A body up to this cost is emitted again for the last vector, which keeps the main loop bare.
@@ -36,19 +24,18 @@ MIN_PREFETCHED_BYTES = 1 << 18
 
 
 def emit_piece(function: Function, phase: Phase, pointer: Callable[[Buffer], Value], piece: Value) -> None:
+    """Emits every stage of a phase, for the piece with this number."""
     values = Vectors(function, pointer, native.processor().has_fma)
     for stage in phase.stages:
         with values.bound(phase.piece, piece):
             if isinstance(stage, Product):
-                matmul_tiles.emit(values, stage)
+                matmul_tiles.Block(values, stage).emit()
             else:
                 _Stage(values, stage).emit(stage)
 
 
 def emit_index(function: Function, index: Index, pointer: Callable[[Buffer], Value]) -> Value:
-    values = Vectors(function, pointer, native.processor().has_fma)
-    values.evaluate(needed_by([index]))
-    return values.index(index)
+    return Vectors(function, pointer, native.processor().has_fma).indices(index)[0]
 
 
 def _only_counter(statement: Reduce) -> Atom | None:
@@ -59,6 +46,8 @@ def _only_counter(statement: Reduce) -> Atom | None:
 
 
 class _Stage:
+    """The state while one stage is emitted: its open accumulators, and the lanes that are fresh."""
+
     def __init__(self, values: Vectors, statements: Sequence[Statement]) -> None:
         self.values, self.function = values, values.function
         self.accumulators: list[Accumulator] = []
@@ -73,7 +62,8 @@ class _Stage:
     def emit(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
             if isinstance(statement, When):
-                self._when(statement)
+                with self.values.when(self.values.value(statement.test)):
+                    self.emit(statement.body)
                 continue
             for nest in bodies([statement]):
                 self.values.evaluate(nest.computed)
@@ -83,11 +73,6 @@ class _Stage:
                 self._reduce(statement)
             else:
                 self._body(statement)
-
-    def _when(self, statement: When) -> None:
-        self.values.evaluate(post_order([statement.test]))
-        with self.values.scope(), self.function.if_(self.values[statement.test]):
-            self.emit(statement.body)
 
     def _body(self, nest: Nest) -> None:
         values = self.values
@@ -153,32 +138,22 @@ class _Stage:
         ]
         for accumulator, reduction in zip(self.accumulators, reductions):
             if reduction.block is not None:
-                with values.scope(), self.function.if_(values.index(Index.of(reduction.block)) > 0):
-                    for total, target in zip(accumulator.totals, reduction.targets):
-                        if target is not UNUSED:
-                            total.set(from_storage(values.load(target), target.dtype))
+                with values.when(values.index(Index.of(reduction.block)) > 0):
+                    for target, total in accumulator.by_target(accumulator.totals).items():
+                        total.set(from_storage(values.load(target), target.dtype))
         self.running = [RunningTotal(values, r) for r in statement.reductions if r.is_scan]
         self.emit(statement.body)
-        totals = {
-            target: total
-            for accumulator, reduction in zip(self.accumulators, reductions)
-            for target, total in zip(reduction.targets, accumulator.finish(statement.lanes > 1))
-            if target is not UNUSED
-        }
+        totals: dict[Expr, Value] = {}
+        for accumulator in self.accumulators:
+            totals |= accumulator.by_target(accumulator.finish(across_lanes=statement.lanes > 1))
         self.accumulators, self.running = [], []
         values.store(totals, self.fresh if self.in_place else None)
 
     def _loop(self, loop: Loop) -> None:
         axis, values, function = loop.axis, self.values, self.function
-        values.evaluate(needed_by(axis.bounds))
-        start, stop = map(values.index, axis.bounds)
+        start, stop = values.indices(*axis.bounds)
         for nest in bodies(loop.body):
-            for target in nest.targets:
-                values.pointer(target)
-            for expr in nest.computed if axis.lanes > 1 else ():
-                for operand in expr.operands if axis.variable in expr.variables else ():
-                    if operand in values.known:
-                        values[operand].splat(axis.lanes)
+            self._hoist(nest, axis)
         lengths = axis.run_lengths
         if axis.window is None:
             return self._run(loop, start, stop, axis.lanes)
@@ -187,6 +162,15 @@ class _Stage:
                 self._run(loop, start, stop, 1)
         with function.if_(stop - start >= axis.lanes):
             self._run(loop, start, stop, axis.lanes)
+
+    def _hoist(self, nest: Nest, axis: Axis) -> None:
+        """Emits the addresses and splats that do not vary along an axis, for its loop to reuse."""
+        for target in nest.targets:
+            self.values.pointer(target)
+        if axis.lanes > 1:
+            for operand in (x for e in nest.computed if axis.variable in e.variables for x in e.operands):
+                if operand in self.values.known:
+                    self.values[operand].splat(axis.lanes)
 
     def _run(self, loop: Loop, start: Value, stop: Value, lanes: int) -> None:
         """Emits a loop that covers at least one whole vector."""
@@ -198,9 +182,8 @@ class _Stage:
         exact = lanes == 1 or (lengths is not None and not any(length % lanes for length in lengths))
         last = stop - lanes
         peeled = not exact and innermost and sum(nest.cost for nest in bodies(loop.body)) <= MAX_PEELED_COST
-        with self._counter(
-            start, last + 1 if peeled else stop, lanes, axis.longest_run if innermost else 0
-        ) as counter:
+        end = last + 1 if peeled else stop
+        with self._counter(start, end, lanes, axis.longest_run if innermost else 0) as counter:
             if exact or peeled:
                 self._iteration(loop, counter, lanes)
             else:
@@ -214,13 +197,12 @@ class _Stage:
     @contextmanager
     def _counter(self, start: Value, stop: Value, step: int, length: int) -> Iterator[Value]:
         """An innermost loop, of this length, lets float sums carry after each run of terms."""
-        runs = [each.run_length * step for each in self.accumulators if each.carried]
+        runs = [each.reduction.run_length * step for each in self.accumulators if each.carried]
         function, run = self.function, min(runs, default=length)
         if length > run:
             with function.for_(start, stop, run, empty=False) as first:
-                with function.for_(
-                    first, (first + run).intrinsic("smin", stop), step, empty=False
-                ) as counter:
+                end = (first + run).intrinsic("smin", stop)
+                with function.for_(first, end, step, empty=False) as counter:
                     yield counter
                 self._carry()
         else:
@@ -241,7 +223,7 @@ class _Stage:
             self.fresh = self.function.vector(I32, range(lanes)) >= repeated.convert(I32).splat(lanes)
         with self.values.bound(loop.axis.variable, first, lanes):
             self.emit(loop.body)
-            for nest in loop.body if lanes == 1 and loop.axis.window is None else ():
-                if isinstance(nest, Nest):
+            if lanes == 1 and loop.axis.window is None:
+                for nest in (each for each in loop.body if isinstance(each, Nest)):
                     self.values.prefetch(nest.loads + nest.targets, loop.axis.variable)
         self.fresh, self.vector_is_reduced = outer

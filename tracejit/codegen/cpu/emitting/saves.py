@@ -9,13 +9,12 @@ from tracejit.codegen import runtime_extents, transforms
 from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.emitting.kernel_functions import memory_of
 from tracejit.codegen.cpu.undo_log import FIRST_BYTES, UndoLog
-from tracejit.codegen.expressions import FALSE, TRUE, apply, needed_by
+from tracejit.codegen.expressions import FALSE, TRUE
 from tracejit.codegen.llvm import I32, I64, POINTER, Type, Value
 from tracejit.codegen.loop_ir import Axis, Nest
 from tracejit.codegen.nest_lowering import lower
 from tracejit.codegen.value_emitter import Values
 from tracejit.device_arrays import reach
-from tracejit.hlo import post_order
 from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice, Thunk, copy_step
 
 
@@ -59,32 +58,27 @@ class ArgumentLog:
         # The two stores of a complex element are saved as one.
         stores = (store._replace(value=FALSE, combiner=None, is_apart=True) for store in nest.stores[:1])
         nest = Nest(nest.axes, tuple(stores))
-        versions = [(TRUE, nest)]
-        if limited := runtime_extents.limit(nest):
-            versions = [(limited.fits, limited.plain)]
-            if limited.fits is not TRUE:
-                versions.append((apply("not", TRUE.dtype, (limited.fits,)), limited.general))
+        limited = runtime_extents.limit(nest) or runtime_extents.Limited(nest, nest)
         values = Values(self.function, lambda buffer: pointers[buffer.number], native.processor().has_fma)
-        for test, version in versions:
-            values.evaluate(post_order([test]))
-            with values.scope(), self.function.if_(values[test]):
+        for test, version in limited.versions():
+            with values.when(values.value(test)):
                 self._walk(values, version, transforms.memory_order(version), fail_if)
 
     def _walk(
         self, values: Values, nest: Nest, axes: Sequence[Axis], fail_if: Callable[[Value], None]
     ) -> None:
+        """Emits the loops over these axes. An innermost run of adjacent elements is saved by one call."""
         if not nest.stores:
             return
         function, (store,) = self.function, nest.stores
         values.evaluate(nest.computed)
         if not axes:
-            with nullcontext() if store.guard is TRUE else function.if_(values[store.guard]), values.scope():
+            with nullcontext() if store.guard is TRUE else values.when(values[store.guard]):
                 self._save_element(values.pointer(store.target), fail_if)
             return
         axis, *inner = axes
-        values.evaluate(needed_by(axis.bounds))
-        start, stop = map(values.index, axis.bounds)
-        is_run = transforms.stride(store.target, axis.variable) == self.itemsize
+        start, stop = values.indices(*axis.bounds)
+        is_run = store.target.stride(axis.variable) == self.itemsize
         if inner or not is_run or axis.variable in store.guard.variables:
             with function.for_(start, stop) as counter, values.bound(axis.variable, counter):
                 self._walk(values, nest, inner, fail_if)

@@ -1,14 +1,12 @@
 """Loads and stores of vectors whose elements are adjacent, evenly spaced or anywhere."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.scheduling import transposed_tiles
-from tracejit.codegen.expressions import Expr
+from tracejit.codegen.expressions import Expr, families, run_from
 from tracejit.codegen.llvm import BOOL, I32, Type, Value
-from tracejit.codegen.transforms import stride
 from tracejit.codegen.value_emitter import Values, from_storage, storage_type, to_storage
 from tracejit.hlo import post_order
 from tracejit.hlo.index import Atom, Index
@@ -23,19 +21,27 @@ MAX_TABLE_BYTES = 8 * PERMUTED_BYTES
 
 def element_step(access: Expr, counter: Atom) -> int | None:
     """How many elements apart the lanes are, if shuffles can bridge that."""
-    nbytes, itemsize = stride(access, counter), access.dtype.itemsize
+    nbytes, itemsize = access.stride(counter), access.dtype.itemsize
     if not nbytes or nbytes % itemsize or abs(nbytes) > MAX_SHUFFLED_STEP * itemsize:
         return None
     return nbytes // itemsize
 
 
+def is_uncached(access: Expr, counter: Atom) -> bool:
+    """Whether a counter takes an access through more memory than the caches hold."""
+    span = access.spacing(counter) * (counter.high - counter.low)
+    return span >= UNCACHED_BYTES and access.detail.space == "operand"
+
+
 class SmallTable(NamedTuple):
+    """The few elements that a load picks among."""
+
     start: int  # in bytes, from the part of the address that the lanes share
     place: Index  # each lane's element
 
 
 def small_table(access: Expr, counter: Atom, lanes: int) -> SmallTable | None:
-    """Where a load picks among so few elements that permuting registers is quicker than a gather."""
+    """None unless a load picks among so few elements that permuting registers beats a gather."""
     terms = {atom: factor for atom, factor in access.index.terms.items() if counter in atom.variables}
     itemsize = access.dtype.itemsize
     # A kernel's scratch holds only some of the rows that its indices range over.
@@ -52,18 +58,11 @@ def small_table(access: Expr, counter: Atom, lanes: int) -> SmallTable | None:
 
 def interleaved(targets: Sequence[Expr], counter: Atom) -> list[list[Expr]]:
     """The sets of spaced targets that fill each other's gaps, each in the order of memory."""
-    families: dict[object, dict[int, Expr]] = defaultdict(dict)
-    for target in targets:
-        families[target.detail, target.dtype, target.index - target.index.constant][target.index.constant] = (
-            target
-        )
     groups = []
-    for family in families.values():
-        first = family[min(family)]
-        step, start = element_step(first, counter) or 0, first.index.constant
-        offsets = range(start, start + step * first.dtype.itemsize, first.dtype.itemsize)
-        if step > 1 and all(offset in family for offset in offsets):
-            groups.append([family[offset] for offset in offsets])
+    for family in families(targets):
+        step = element_step(first := family[min(family)], counter) or 0
+        if step > 1 and (group := run_from(first, step, family)):
+            groups.append(group)
     return groups
 
 
@@ -80,14 +79,17 @@ def _pick_lanes(sources: Sequence[Value], picks: Sequence[tuple[int, int]]) -> V
 
 
 class Vectors(Values):
+    """Values on a CPU, where one load or store serves all the lanes of a vectorised counter."""
+
     def evaluate(self, exprs: Sequence[Expr]) -> None:
         if self.vector and self.lanes >= transposed_tiles.DEPTH:
             bound = frozenset(self.depths)
             due = [x for x in exprs if x.opcode == "load" and x not in self.known and x.variables <= bound]
             groups = transposed_tiles.neighbours(due, self.vector)
             super().evaluate(post_order(operand for load in groups for operand in load.operands))
-            for first, *_ in (group for load, group in groups.items() if load is group[0]):
-                self._load_turned(groups[first], stride(first, self.vector) or 0)
+            for load, group in groups.items():
+                if load is group[0]:
+                    self._load_turned(group, load.stride(self.vector) or 0)
         super().evaluate(exprs)
 
     def _load_turned(self, group: Sequence[Expr], step: int) -> None:
@@ -99,14 +101,9 @@ class Vectors(Values):
     def prefetch(self, accesses: Sequence[Expr], counter: Atom) -> None:
         """The processor's own prefetcher does not follow steps of a page or so through a large array."""
         for access in accesses:
-            step = stride(access, counter) or 0
-            spans = abs(step) >= FAR_STEP_BYTES and abs(step) * (counter.high - counter.low) >= UNCACHED_BYTES
-            if (
-                spans
-                and access.detail.space == "operand"
-                and self.vector
-                and element_step(access, self.vector) == 1
-            ):
+            step = access.stride(counter) or 0
+            is_far = abs(step) >= FAR_STEP_BYTES and is_uncached(access, counter)
+            if is_far and self.vector and element_step(access, self.vector) == 1:
                 for line in range(0, self.lanes * access.dtype.itemsize + 1, 64):
                     self.fetch_line(self.pointer(access).offset(PREFETCH_STEPS * step + line))
 
@@ -124,8 +121,7 @@ class Vectors(Values):
             return self._permuted(pointer, table, type)
         if step is None:
             addresses = pointer.offset(self.lane_offsets(access.index))
-            name = f"llvm.masked.gather.{type.suffix}.{addresses.type.suffix}"
-            return self.function.call(type, name, addresses, *self._unmasked(), self.function.poison(type))
+            return addresses.masked_load(self._all_lanes(), self.function.poison(type))
         # The last piece overlaps the one before, so that nothing outside the array is touched.
         lowest, span = min(step, 0) * (lanes - 1), abs(step) * (lanes - 1) + 1
         starts = [min(start, span - lanes) for start in range(0, span, lanes)]
@@ -137,17 +133,11 @@ class Vectors(Values):
         """Each permutation picks a register's worth of elements from two registers of the table."""
         function, width = self.function, PERMUTED_BYTES * 8 // type.bits
         register, length = Type("i", type.bits, width), table.place.high + 1
-        parts = [
-            function.call(
-                register,
-                f"llvm.masked.load.{register.suffix}.p0",
-                pointer.offset(table.start + first * type.bits // 8),
-                function.constant(I32, 1),
-                function.vector(BOOL, [first + lane < length for lane in range(width)]),
-                function.constant(register, 0),
-            )
-            for first in range(0, length + -length % (2 * width), width)
-        ]
+        parts = []
+        for first in range(0, length + -length % (2 * width), width):
+            at = pointer.offset(table.start + first * type.bits // 8)
+            mask = function.vector(BOOL, [first + lane < length for lane in range(width)])
+            parts.append(at.masked_load(mask, function.constant(register, 0)))
         name = f"llvm.x86.avx512.vpermi2var.{'q' if type.bits == 64 else 'd'}.512"
         places, found = self.index(table.place).convert(register.with_lanes(type.lanes)), []
         for first in range(0, type.lanes, width):
@@ -157,21 +147,18 @@ class Vectors(Values):
                 later = function.call(register, name, parts[number], place, parts[number + 1], pure=True)
                 value = (place >= number * width).select(later, value)
             found.append(value)
-        while len(found) > 1:
-            found = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(found[::2], found[1::2])]
-        return found[0].bitcast(type)
+        return transposed_tiles.concatenated(found, 1)[0].bitcast(type)
 
-    def _unmasked(self) -> tuple[Value, Value]:
-        """The alignment and mask of a gather or scatter."""
-        return self.function.constant(I32, 1), self.function.constant(BOOL.with_lanes(self.lanes), True)
+    def _all_lanes(self) -> Value:
+        return self.function.constant(BOOL.with_lanes(self.lanes), True)
 
     def store(self, stores: dict[Expr, Value], fresh: Value | None) -> None:
         """Lanes that are not `fresh` keep what they hold."""
         values = {target: to_storage(value).splat(self.lanes_of(target)) for target, value in stores.items()}
         if fresh is not None:
             values = {target: fresh.select(value, self.load(target)) for target, value in values.items()}
-        lanes = self.lanes
-        for group in interleaved(list(values), self.vector) if self.vector else ():
+        lanes, groups = self.lanes, interleaved(list(values), self.vector) if self.vector else []
+        for group in groups:
             pointer, fields = self.pointer(group[0]), [values.pop(target) for target in group]
             for start in range(0, lanes * len(group), lanes):
                 picks = [divmod(start + lane, len(group))[::-1] for lane in range(lanes)]
@@ -181,24 +168,22 @@ class Vectors(Values):
 
     def store_where(self, target: Expr, value: Value, guard: Value, fresh: Value | None) -> None:
         """The other lanes' memory is not written, even with what it holds."""
-        function, pointer, lanes = self.function, self.pointer(target), self.lanes
-        value, alignment = to_storage(value).splat(lanes), function.constant(I32, 1)
-        mask = guard.splat(lanes) if fresh is None else guard.splat(lanes) & fresh
+        pointer, lanes = self.pointer(target), self.lanes
+        value, mask = to_storage(value).splat(lanes), guard.splat(lanes)
+        mask = mask if fresh is None else mask & fresh
         if self.vector is None:
-            with function.if_(mask):
+            with self.function.if_(mask):
                 pointer.store(value)
-            return
-        if stride(target, self.vector) == target.dtype.itemsize:
-            function.call_void(f"llvm.masked.store.{value.type.suffix}.p0", value, pointer, alignment, mask)
-            return
-        moves = self.vector in target.variables
-        addresses = pointer.offset(self.lane_offsets(target.index)) if moves else pointer.splat(lanes)
-        name = f"llvm.masked.scatter.{value.type.suffix}.{addresses.type.suffix}"
-        function.call_void(name, value, addresses, alignment, mask)
+        elif target.stride(self.vector) == target.dtype.itemsize:
+            pointer.masked_store(mask, value)
+        elif self.vector in target.variables:
+            pointer.offset(self.lane_offsets(target.index)).masked_store(mask, value)
+        else:
+            pointer.splat(lanes).masked_store(mask, value)
 
     def _store(self, target: Expr, value: Value) -> None:
         pointer, lanes = self.pointer(target), value.type.lanes
-        step = stride(target, self.vector) if self.vector else 0
+        step = target.stride(self.vector) if self.vector else 0
         if lanes == 1 or step == target.dtype.itemsize:
             pointer.store(value)
         elif step == -target.dtype.itemsize:
@@ -207,6 +192,4 @@ class Vectors(Values):
             for lane in range(lanes):
                 pointer.offset(step * lane).store(value.lane(lane))
         else:
-            addresses = pointer.offset(self.lane_offsets(target.index))
-            name = f"llvm.masked.scatter.{value.type.suffix}.{addresses.type.suffix}"
-            self.function.call_void(name, value, addresses, *self._unmasked())
+            pointer.offset(self.lane_offsets(target.index)).masked_store(self._all_lanes(), value)

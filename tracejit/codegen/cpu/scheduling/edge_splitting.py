@@ -37,13 +37,11 @@ def _build(body: Nest, axes: Sequence[Axis], growth: float, reducing: bool) -> l
 
 def _split(body: Nest, axis: Axis, growth: float) -> list[tuple[Axis, Nest, float]]:
     """The regions along one axis, each with the growth that is left for its inner loops."""
-    cuts, low, end = transforms.cuts(body, axis.variable), axis.variable.low, axis.variable.high + 1
-    if not cuts:
+    if not (halves := transforms.halves(body, axis)):
         return [(axis._replace(lanes=min(axis.lanes, 1 << axis.size.bit_length() - 1)), body, growth)]
-    cut = min(cuts, key=lambda cut: abs(2 * cut - low - end))
-    halves = [transforms.narrow(body, axis, low, cut), transforms.narrow(body, axis, cut, end)]
     remaining = sum(half.size * part.cost for half, part in halves) / (axis.size * body.cost)
-    pays = (axis.lanes > 1 and axis.size > MAX_EDGE) or remaining < SPLIT_GAIN or _drops_stores(body, halves)
+    has_idle_half = any(not part.stores and not part.reductions for _, part in halves)
+    pays = (axis.lanes > 1 and axis.size > MAX_EDGE) or remaining < SPLIT_GAIN or has_idle_half
     left = growth + body.cost - sum(part.cost for _, part in halves)
     if not pays or (left < 0 and remaining >= SPLIT_GAIN):
         return [(axis._replace(lanes=1), body, growth)]
@@ -52,7 +50,3 @@ def _split(body: Nest, axis: Axis, growth: float) -> list[tuple[Axis, Nest, floa
         for half, part in halves
         for region in _split(part, half, left * (0.1 + 0.8 * half.size / axis.size))
     ]
-
-
-def _drops_stores(body: Nest, halves: list[tuple[Axis, Nest]]) -> bool:
-    return any(not part.stores and not part.reductions for _, part in halves)

@@ -5,8 +5,8 @@ import math
 from tracejit import ops
 from tracejit.codegen.cpu.emitting.matmul_tiles import Tile
 from tracejit.codegen.cpu.scheduling.nest_schedule import MIN_PARALLEL_COST, piece_count, schedule, window
-from tracejit.codegen.loop_ir import LoopRange, Phase, Product
-from tracejit.codegen.nest_lowering import Memory, lower
+from tracejit.codegen.loop_ir import LoopRange, Memory, Phase, Product
+from tracejit.codegen.nest_lowering import lower
 from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Shape
 from tracejit.hlo.index import ZERO, Index, variable
@@ -25,9 +25,8 @@ def _stacked(lhs: Memory, rhs: Memory, result: Memory) -> tuple[Memory, Memory, 
     assert result.shape.dtype.itemsize == result.strides[-1] in rhs.strides[-2:], "see copy insertion"
     while result.shape.rank > 2:
         count, rows = result.shape.dims[-3:-1]
-        if count > 1 and (
-            rhs.strides[-3] or any(x.strides[-3] != rows * x.strides[-2] for x in (lhs, result))
-        ):
+        is_stacked = not rhs.strides[-3] and all(x.strides[-3] == rows * x.strides[-2] for x in (lhs, result))
+        if count > 1 and not is_stacked:
             break
         lhs, rhs, result = (
             x._replace(
@@ -46,11 +45,10 @@ def cost_of(product: Product) -> float:
 
 
 def on_rows(lhs: Memory, rhs: Memory, result: Memory, rows: LoopRange) -> Product:
+    """The block of a product that makes these rows in full."""
     lhs, rhs, result = _stacked(lhs, rhs, result)
-    depth, panels = lhs.shape.dims[-1], _panel_count(result.shape)
-    return Product(
-        lhs, rhs, result, rows, LoopRange(ZERO, Index(panels)), LoopRange(ZERO, Index(depth)), depth
-    )
+    depth, panels = lhs.shape.dims[-1], LoopRange(ZERO, Index(_panel_count(result.shape)))
+    return Product(lhs, rhs, result, rows, panels, depth=LoopRange(ZERO, Index(depth)), longest_depth=depth)
 
 
 def _panel_count(result: Shape) -> int:
@@ -67,7 +65,7 @@ def schedule_product(lhs: Memory, rhs: Memory, result: Memory, workspace: Space)
     height = _block_height(shape, depth, tile, wanted)
     row_blocks = math.ceil(rows / height)
     # The last panel may overlap the one before, and must then be in the same block.
-    least = 1 + (shape.dims[-1] % tile.width > 0)
+    least = 2 if shape.dims[-1] % tile.width else 1
     width = math.ceil(panels / math.ceil(wanted / row_blocks))
     column_blocks = piece_count(panels, width, least)
     most = min(depth // MIN_PIECE_DEPTH, MAX_PARTIAL_BYTES // shape.nbytes)
@@ -82,12 +80,16 @@ def schedule_product(lhs: Memory, rhs: Memory, result: Memory, workspace: Space)
         partial = Memory(workspace.take(stacked.nbytes), stacked, stacked.strides)
         target = Memory(partial.buffer, shape, stacked.strides[1:], slot * shape.nbytes)
         later = _sum(partial, result, workspace)
-    windows = (
-        window(rows, height, row_blocks, row_block),
-        window(panels, width, column_blocks, column_block),
-        window(depth, length, slots, slot),
+    block = Product(
+        lhs,
+        rhs,
+        target,
+        rows=window(rows, height, row_blocks, row_block),
+        panels=window(panels, width, column_blocks, column_block),
+        depth=window(depth, length, slots, slot),
+        longest_depth=length,
     )
-    return [Phase(piece, [Product(lhs, rhs, target, *windows, length)], cost), *later]
+    return [Phase(piece, [block], cost), *later]
 
 
 def _block_height(result: Shape, depth: int, tile: Tile, wanted: float) -> int:

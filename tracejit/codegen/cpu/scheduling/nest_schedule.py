@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from tracejit.codegen import runtime_extents, transforms
 from tracejit.codegen.cpu.scheduling import edge_splitting, transposed_tiles
 from tracejit.codegen.cpu.scheduling.vectorise import vectorise
-from tracejit.codegen.expressions import TRUE, apply
-from tracejit.codegen.loop_ir import Axis, Loop, LoopRange, Nest, Phase, Statement, Store, When
+from tracejit.codegen.loop_ir import Axis, Loop, LoopRange, Nest, Phase, Statement, Store, When, size_of
 from tracejit.codegen.partial_totals import Space, split_totals
 from tracejit.hlo.index import Atom, Index, pick, variable
 
@@ -35,10 +34,9 @@ def piece_count(size: int, length: int, least: int) -> int:
 
 
 def window(size: int, length: int, count: int, number: Index) -> LoopRange:
-    start = number * length
-    return LoopRange(
-        start, pick(count - 2 - number, start + length, Index(size)), range(length, count * length, length)
-    )
+    """The range of the piece with this number. The last of the `count` pieces takes all that is left."""
+    stop = pick(count - 2 - number, number * length + length, Index(size))
+    return LoopRange(number * length, stop, breaks=range(length, count * length, length))
 
 
 def schedule(nest: Nest, workspace: Space) -> list[Phase]:
@@ -47,8 +45,7 @@ def schedule(nest: Nest, workspace: Space) -> list[Phase]:
         return _limited_phases(limited, workspace)
     phases = []
     for section in map(transforms.normalise, transforms.sections(nest)):
-        crossing = transposed_tiles.crossing(section)
-        for part, tile in transposed_tiles.tiled(section, crossing) if crossing else [(section, {})]:
+        for part, tile in transposed_tiles.tiled(section):
             phases += _phases(part, tile, workspace)
     return phases
 
@@ -65,9 +62,8 @@ def _limited_phases(limited: runtime_extents.Limited, workspace: Space) -> list[
     outer, general = nest.axes[0], limited.general
     is_serial = general.is_ordered or (general.totals_in_order and outer.reduced)
     is_cut = cost >= MIN_PARALLEL_COST and not is_serial
-    length = (
-        math.ceil(outer.size / min(cost / LIMITED_PIECE_COST + 1, MAX_PIECES) / outer.lanes) * outer.lanes
-    )
+    wanted = min(cost / LIMITED_PIECE_COST + 1, MAX_PIECES)
+    length = math.ceil(outer.size / wanted / outer.lanes) * outer.lanes
     if outer.reduced and not all(axis.reduced for axis in nest.axes):
         length = max(length, MIN_COLUMN_ROWS, outer.size // _most_blocks(nest))
     count = math.ceil(outer.size / length) if is_cut else 1
@@ -77,12 +73,9 @@ def _limited_phases(limited: runtime_extents.Limited, workspace: Space) -> list[
         first = start + Index.of(piece) * length
         axes[0] = outer._replace(window=LoopRange(first, runtime_extents.least(first + length, stop)))
     slots, slot, branches = count if outer.reduced else 1, Index.of(piece), []
-    offset, fails = workspace.nbytes, apply("not", TRUE.dtype, (limited.fits,))
-    versions = [
-        (limited.fits, nest.with_axes(axes)),
-        (fails, general.with_axes([a._replace(lanes=1) for a in axes])),
-    ]
-    for test, version in versions[: 1 + (limited.fits is not TRUE)]:
+    scalar_axes, offset = [axis._replace(lanes=1) for axis in axes], workspace.nbytes
+    limited = limited._replace(plain=nest.with_axes(axes), general=general.with_axes(scalar_axes))
+    for test, version in limited.versions():
         workspace.nbytes = offset  # both versions leave their partial totals in the same place
         version, later = with_partial_totals(version, slot, slots, workspace, used)
         branches.append(When(test, edge_splitting.statements(version)))
@@ -92,9 +85,7 @@ def _limited_phases(limited: runtime_extents.Limited, workspace: Space) -> list[
 def _phases(nest: Nest, tile: dict[Atom, int], workspace: Space) -> list[Phase]:
     nest, cost = vectorise(nest)
     lengths = {} if nest.is_ordered else _piece_lengths(nest, cost, tile)
-    counts = {
-        axis: piece_count(axis.size, lengths[axis], axis.lanes) for axis in nest.axes if axis in lengths
-    }
+    counts = {a: piece_count(a.size, lengths[a], a.lanes) for a in nest.axes if a in lengths}
     piece = variable("piece", 0, math.prod(counts.values()) - 1)
     axes, rest = list(nest.axes), Index.of(piece)
     slot, slots = Index(), 1
@@ -108,7 +99,7 @@ def _phases(nest: Nest, tile: dict[Atom, int], workspace: Space) -> list[Phase]:
 
 
 def _successive_rows(nest: Nest) -> dict[Axis, int]:
-    """The column block of totals that keep their order, if they can wait in their targets between blocks."""
+    """As `_column_block`, for totals that keep their order and can wait in their targets between blocks."""
     reduced = [axis for axis in nest.axes if axis.reduced]
     is_apart = {x.detail for x in nest.loads}.isdisjoint(x.detail for x in nest.targets)
     if not (is_apart and len(reduced) == 1 and all(r.in_order and not r.is_scan for r in nest.reductions)):
@@ -137,7 +128,7 @@ def _piece_lengths(nest: Nest, cost: float, tile: dict[Atom, int]) -> dict[Axis,
     grains = cost / PIECE_COST
     wanted = min(grains, 4 * math.sqrt(grains), MAX_PIECES) if cost >= MIN_PARALLEL_COST else 1
     if _successive_rows(nest):
-        wanted = min(wanted, math.prod(a.size for a in nest.axes if not a.reduced) // MIN_ORDERED_COLUMNS)
+        wanted = min(wanted, size_of(a for a in nest.axes if not a.reduced) // MIN_ORDERED_COLUMNS)
     wanted /= math.prod(axis.size // length for axis, length in lengths.items())
     whole = [axis for axis in nest.axes if axis not in lengths and axis.window is None]
     for axis in sorted(whole, key=lambda axis: axis.reduced):
@@ -150,13 +141,12 @@ def _piece_lengths(nest: Nest, cost: float, tile: dict[Atom, int]) -> dict[Axis,
 
 
 def _column_block(nest: Nest) -> dict[Axis, int]:
+    """For a column sum that outgrows the cache, its reduced axis and how many rows a block takes."""
     for place, axis in enumerate(nest.axes):
         across = {other.variable for other in nest.axes[place + 1 :] if not other.reduced}
         if axis.reduced and across and axis.window is None:
-            strides = {
-                x.detail: transforms.stride(x, axis.variable) for x in nest.loads if x.variables & across
-            }
-            row_bytes = sum(abs(stride or 0) for stride in strides.values())
+            spacings = {x.detail: x.spacing(axis.variable) for x in nest.loads if x.variables & across}
+            row_bytes = sum(spacings.values())
             rows = max(COLUMN_BLOCK_BYTES // max(row_bytes, 1), MIN_COLUMN_ROWS)
             rows = max(rows, axis.size // _most_blocks(nest))
             if row_bytes and axis.size >= 2 * rows:
@@ -165,8 +155,8 @@ def _column_block(nest: Nest) -> dict[Axis, int]:
 
 
 def _most_blocks(nest: Nest) -> int:
-    read = (math.prod(axis.size for axis in nest.axes if axis.variable in x.variables) for x in nest.loads)
-    totals = math.prod(axis.size for axis in nest.axes if not axis.reduced)
+    read = (size_of(axis for axis in nest.axes if axis.variable in x.variables) for x in nest.loads)
+    totals = size_of(axis for axis in nest.axes if not axis.reduced)
     return max(max([MAX_PARTIAL_TOTALS, *read]) // totals, 1)
 
 

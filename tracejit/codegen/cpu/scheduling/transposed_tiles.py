@@ -1,11 +1,9 @@
 """Nests that read along one axis and write along another run in tiles, which are turned in registers."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tracejit.codegen import transforms
-from tracejit.codegen.expressions import Expr
+from tracejit.codegen.expressions import Expr, adjacent_runs
 from tracejit.codegen.llvm import Value
 from tracejit.codegen.loop_ir import Axis, Nest
 from tracejit.hlo.index import Atom
@@ -17,32 +15,27 @@ MAX_UNROLLED_COST = 48
 RUN_BYTES = 1024
 
 
-class Crossing(NamedTuple):
-    read: Axis
-    written: Axis
-    itemsize: int
-
-
-def crossing(nest: Nest) -> Crossing | None:
+def _crossing(nest: Nest) -> tuple[Axis, Axis, int] | None:
+    """The axis along which a load is contiguous, that along which the stores are, and the load's itemsize."""
     if nest.reductions or nest.is_ordered or not nest.stores:
         return None
     target, axes = nest.stores[0].target, [axis for axis in nest.axes if axis.size >= DEPTH]
-    for written in (
-        axis for axis in axes if transforms.stride(target, axis.variable) == target.dtype.itemsize
-    ):
+    for written in (axis for axis in axes if target.stride(axis.variable) == target.dtype.itemsize):
         for load in (x for x in nest.loads if _is_far(x, written.variable)):
-            for read in (a for a in axes if transforms.stride(load, a.variable) == load.dtype.itemsize):
-                return Crossing(read, written, load.dtype.itemsize)
+            for read in (axis for axis in axes if load.stride(axis.variable) == load.dtype.itemsize):
+                return read, written, load.dtype.itemsize
     return None
 
 
 def _is_far(load: Expr, counter: Atom) -> bool:
-    return abs(transforms.stride(load, counter) or 0) > DEPTH * load.dtype.itemsize
+    return load.spacing(counter) > DEPTH * load.dtype.itemsize
 
 
-def tiled(nest: Nest, cross: Crossing) -> list[tuple[Nest, dict[Atom, int]]]:
+def tiled(nest: Nest) -> list[tuple[Nest, dict[Atom, int]]]:
     """Nests that do the same, each with how much of its two innermost axes one tile takes."""
-    read, written, itemsize = cross
+    if (crossing := _crossing(nest)) is None:
+        return [(nest, {})]
+    read, written, itemsize = crossing
     others = [axis for axis in nest.axes if axis not in (read, written)]
     nest, run = nest.with_axes([*others, read, written]), RUN_BYTES // itemsize
     if nest.cost > MAX_UNROLLED_COST or transforms.cuts(nest, read.variable):
@@ -53,26 +46,21 @@ def tiled(nest: Nest, cross: Crossing) -> list[tuple[Nest, dict[Atom, int]]]:
     return parts + ([(transforms.section(nest, read, whole, read.size), {})] if whole < read.size else [])
 
 
-def neighbours(loads: Sequence[Expr], counter: Atom) -> dict[Expr, Sequence[Expr]]:
+def neighbours(loads: Sequence[Expr], counter: Atom) -> dict[Expr, list[Expr]]:
     """For each load that has them, the loads beside it whose lanes come from the same short runs."""
-    families: dict[object, dict[int, Expr]] = defaultdict(dict)
-    for load in (x for x in loads if _is_far(x, counter)):
-        families[load.detail, load.dtype, load.index - load.index.constant][load.index.constant] = load
-    groups: dict[Expr, Sequence[Expr]] = {}
-    for family in families.values():
-        for start, first in sorted(family.items()):
-            offsets = range(start, start + DEPTH * first.dtype.itemsize, first.dtype.itemsize)
-            if first not in groups and all(offset in family for offset in offsets):
-                group = [family[offset] for offset in offsets]
-                groups |= dict.fromkeys(group, group)
-    return groups
+    return adjacent_runs((x for x in loads if _is_far(x, counter)), lambda _: [DEPTH])
 
 
-def turned(runs: Sequence[Value]) -> list[Value]:
-    """The vectors of the first, second and later elements of `DEPTH` or more runs."""
-    vectors = list(runs)
-    while len(vectors) > DEPTH:
+def concatenated(vectors: Sequence[Value], count: int) -> Sequence[Value]:
+    """Joins neighbours in pairs until `count` vectors are left."""
+    while len(vectors) > count:
         vectors = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors
+
+
+def turned(runs: Sequence[Value]) -> Sequence[Value]:
+    """The vectors of the first, second and later elements of `DEPTH` or more runs."""
+    vectors = concatenated(runs, DEPTH)
     for _ in range(DEPTH.bit_length() - 1):
         pairs = list(zip(vectors[::2], vectors[1::2]))
         vectors = [a.shuffle(range(odd, 2 * a.type.lanes, 2), b) for odd in (0, 1) for a, b in pairs]

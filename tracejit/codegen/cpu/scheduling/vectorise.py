@@ -7,11 +7,10 @@ from typing import NamedTuple
 from tracejit.codegen import transforms
 from tracejit.codegen.accumulators import can_regroup
 from tracejit.codegen.cpu import native
-from tracejit.codegen.cpu.emitting.vectors import UNCACHED_BYTES, element_step, interleaved, small_table
+from tracejit.codegen.cpu.emitting.vectors import element_step, interleaved, is_uncached, small_table
 from tracejit.codegen.cpu.scheduling import transposed_tiles
 from tracejit.codegen.expressions import Expr
-from tracejit.codegen.loop_ir import Axis, Nest, Reduction
-from tracejit.hlo.index import Atom
+from tracejit.codegen.loop_ir import Axis, Nest, size_of
 
 LOOP_OVERHEAD = 2
 # Two vectors at a time hide each other's latency, but take twice as long to compile.
@@ -26,6 +25,8 @@ LONG_ROW_BYTES, FAR_LANES_PENALTY = 256, 3
 
 
 class Choice(NamedTuple):
+    """A nest in which one axis may have been given lanes."""
+
     nest: Nest
     cost: float  # roughly the instructions that the whole nest executes
 
@@ -38,39 +39,30 @@ def loop_order(axes: tuple[Axis, ...]) -> list[Axis]:
 def vectorise(nest: Nest) -> Choice:
     typical = transforms.interior(nest)
     model = _Model(typical)
-    best, cost = (0, 1), model.cost(None, 1)
-    for place, axis in reversed(list(enumerate(typical.axes))[-1 if nest.is_ordered else 0 :]):
+    best_place, best_lanes, cost = 0, 1, model.cost(None, 1)
+    places = range(len(typical.axes))[::-1]
+    for place in places[:1] if nest.is_ordered else places:
+        axis = typical.axes[place]
         for lanes in model.widths(axis):
             estimate = model.cost(axis, lanes)
             if lanes > model.native_lanes:
-                worthwhile = (
-                    estimate > MIN_PAIRED_COST and typical.cost < MAX_PAIRED_BODY and axis.run_lengths
-                )
-                estimate = estimate / PAIRED_SPEEDUP if worthwhile else math.inf
+                pays = estimate > MIN_PAIRED_COST and typical.cost < MAX_PAIRED_BODY and axis.run_lengths
+                estimate = estimate / PAIRED_SPEEDUP if pays else math.inf
             if estimate < cost:
-                best, cost = (place, lanes), estimate
-    if typical.axes and model.waits_on_totals(typical.axes[best[0]], best[1]):
-        best = (
-            best[0],
-            WAITING_VECTORS
-            * model.register
-            // min(x.dtype.itemsize for r in nest.reductions for x in r.values),
-        )
-    axes = [axis._replace(lanes=best[1] if place == best[0] else 1) for place, axis in enumerate(nest.axes)]
+                best_place, best_lanes, cost = place, lanes, estimate
+    if typical.axes and model.waits_on_totals(typical.axes[best_place], best_lanes):
+        best_lanes = WAITING_VECTORS * model.register // _narrowest_total(nest)
+    axes = [axis._replace(lanes=best_lanes if n == best_place else 1) for n, axis in enumerate(nest.axes)]
     return Choice(nest.with_axes(axes), (cost + model.traffic()) * nest.iterations / typical.iterations)
 
 
-def _combiner_cost(reduction: Reduction) -> int:
-    return sum(node.op.cost for node in reduction.combiner.instructions)
-
-
-def _has_far_lanes(access: Expr, counter: Atom) -> bool:
-    step = abs(transforms.stride(access, counter) or 0)
-    is_long = step >= LONG_ROW_BYTES and step * (counter.high - counter.low) >= UNCACHED_BYTES
-    return is_long and access.detail.space == "operand"
+def _narrowest_total(nest: Nest) -> int:
+    return min(x.dtype.itemsize for reduction in nest.reductions for x in reduction.values)
 
 
 class _Model:
+    """Estimates the instructions that a nest executes, for a choice of axis and lanes."""
+
     def __init__(self, nest: Nest) -> None:
         self.nest, self.order = nest, loop_order(nest.axes)
         self.levels = {axis.variable: level for level, axis in enumerate(self.order, 1)}
@@ -93,18 +85,15 @@ class _Model:
         nest = self.nest
         is_long = axis.reduced and lanes >= self.native_lanes and axis.longest_run >= MIN_WAITING_RUN
         widths = [x.dtype.itemsize for x in nest.computed if x.variables and x.dtype.kind != "b"]
-        is_even = is_long and max(widths, default=9) <= 2 * min(
-            x.dtype.itemsize for r in nest.reductions for x in r.values
-        )
+        is_even = is_long and max(widths, default=9) <= 2 * _narrowest_total(nest)
         is_light = nest.cost <= MAX_WAITING_BODY and len(nest.reductions) == 1
         return is_even and is_light and not nest.totals_in_order
 
     def widths(self, axis: Axis) -> list[int]:
         if self.nest.totals_in_order and axis.reduced and axis is not self.order[-1]:
             return []  # the lanes would not be successive terms
-        limit = min(
-            self.max_lanes, axis.longest_run, MAX_ORDERED_LANES if self.nest.is_ordered else self.max_lanes
-        )
+        limit = min(self.max_lanes, axis.longest_run)
+        limit = min(limit, MAX_ORDERED_LANES) if self.nest.is_ordered else limit
         return [1 << power for power in range(1, limit.bit_length())][-3:]
 
     def cost(self, vector: Axis | None, lanes: int) -> float:
@@ -120,42 +109,33 @@ class _Model:
         def registers(itemsize: int) -> int:
             return math.ceil(lanes * itemsize / self.register)
 
-        def access(expr: Expr, spaced: float) -> float:
+        def access(expr: Expr, is_lone_store: bool = False) -> float:
+            """A lone store is one whose gaps no others fill, so it cannot be shuffled into whole vectors."""
             if counter is None or counter not in expr.variables:
                 return 1
-            step = element_step(expr, counter)
+            step, count = element_step(expr, counter), registers(expr.dtype.itemsize)
             if step is None:
-                if not spaced and small_table(expr, counter, lanes):
-                    return 4 * registers(expr.dtype.itemsize)
-                return (2 * lanes + 2) * (FAR_LANES_PENALTY if _has_far_lanes(expr, counter) else 1)
-            return (
-                registers(expr.dtype.itemsize) * (1 if step == 1 else 2 * abs(step))
-                if abs(step) == 1 or not spaced
-                else spaced
-            )
+                if not is_lone_store and small_table(expr, counter, lanes):
+                    return 4 * count
+                is_far = expr.spacing(counter) >= LONG_ROW_BYTES and is_uncached(expr, counter)
+                return (2 * lanes + 2) * (FAR_LANES_PENALTY if is_far else 1)
+            if is_lone_store and abs(step) > 1:
+                return 2 * lanes
+            return count if step == 1 else count * 2 * abs(step)
 
         total = LOOP_OVERHEAD * sum(trips[1:])
         for (variables, itemsize), cost in self.arithmetic.items():
             total += times(variables) * cost * (registers(itemsize) if counter in variables else 1)
-        tiles = (
-            transposed_tiles.neighbours(nest.loads, counter)
-            if counter and lanes >= transposed_tiles.DEPTH
-            else {}
-        )
-        total += sum(
-            times(x.variables) * (4 * registers(x.dtype.itemsize) if x in tiles else access(x, 0))
-            for x in nest.loads
-        )
-        grouped = (
-            {target for group in interleaved(nest.targets, counter) for target in group} if counter else ()
-        )
-        total += sum(times(t.variables) * access(t, 0 if t in grouped else 2 * lanes) for t in nest.targets)
-        outputs = trips[sum(not axis.reduced for axis in self.order)]
+        turns = lanes >= transposed_tiles.DEPTH
+        turned = transposed_tiles.neighbours(nest.loads, counter) if counter and turns else {}
+        loads = ((x, 4 * registers(x.dtype.itemsize) if x in turned else access(x)) for x in nest.loads)
+        total += sum(times(load.variables) * cost for load, cost in loads)
+        grouped = {x for group in interleaved(nest.targets, counter) for x in group} if counter else ()
+        total += sum(times(x.variables) * access(x, is_lone_store=x not in grouped) for x in nest.targets)
+        outputs = trips[len([axis for axis in self.order if not axis.reduced])]
         for reduction in nest.reductions:
-            cost, itemsize = (
-                _combiner_cost(reduction),
-                max(value.dtype.itemsize for value in reduction.values),
-            )
+            cost = sum(node.op.cost for node in reduction.combiner.instructions)
+            itemsize = max(value.dtype.itemsize for value in reduction.values)
             total += trips[-1] * max(cost * registers(itemsize), 4)  # each step waits for the last
             if vector and vector.reduced and reduction.in_order:
                 steps = math.log2(lanes) * registers(itemsize) if can_regroup(reduction) else lanes
@@ -165,13 +145,14 @@ class _Model:
         return total
 
     def traffic(self) -> float:
+        """The time to move the nest's arrays through the caches, in instructions."""
         touched = {
             (access.detail, access.variables): access.dtype.itemsize
             for access in (*self.nest.loads, *self.nest.targets)
             if access.detail.space != "stack"
         }
         sizes = (
-            itemsize * math.prod(axis.size for axis in self.order if axis.variable in variables)
+            itemsize * size_of(axis for axis in self.order if axis.variable in variables)
             for (_, variables), itemsize in touched.items()
         )
         return sum(sizes) / BYTES_PER_INSTRUCTION
