@@ -63,8 +63,9 @@ class Expr:
 
     def stride(self, counter: Atom) -> int | None:
         """The bytes between the elements that a load reads along a counter, if they are evenly spaced."""
-        if any(atom.kind != "variable" and counter in atom.variables for atom in self.index.terms):
-            return None
+        for atom in self.index.terms:
+            if atom.kind != "variable" and counter in atom.variables:
+                return None
         return self.index.terms.get(counter, 0)
 
     def spacing(self, counter: Atom) -> int:

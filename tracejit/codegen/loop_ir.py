@@ -207,17 +207,17 @@ class Nest:
         """The nest where these tests have these answers, and these clamps have no effect."""
         return self._mapped(rewrite([*self.computed, *self.targets, UNUSED], {}, tests, clamps), self.axes)
 
-    def _mapped(self, new: Mapping[Expr, Expr], axes: Sequence[Axis]) -> Nest:
-        def each(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
-            return tuple(new[expr] for expr in exprs)
-
+    def _mapped(self, replacements: Mapping[Expr, Expr], axes: Sequence[Axis]) -> Nest:
+        new = replacements.__getitem__
         stores = (
-            s._replace(target=new[s.target], value=new[s.value], guard=new[s.guard]) for s in self.stores
+            s._replace(target=new(s.target), value=new(s.value), guard=new(s.guard)) for s in self.stores
         )
-        reductions = (
-            r._replace(values=each(r.values), targets=each(r.targets), needed=new[r.needed])
+        reductions = [
+            r._replace(
+                values=tuple(map(new, r.values)), targets=tuple(map(new, r.targets)), needed=new(r.needed)
+            )
             for r in self.reductions
-        )
+        ]
         return Nest(tuple(axes), tuple(filter(None, map(Store.simplified, stores))), tuple(reductions))
 
     def is_idle(self, axis: Axis) -> bool:
