@@ -10,9 +10,7 @@ import numpy as np
 
 import tracejit
 from benchmarks.numpy_calls import CALLS, GROUPS, example
-from tracejit import ops
 from tracejit.hlo.text.parser import parse_module
-from tracejit.ops.primitives.custom_calls import is_host_call
 from tracejit.passes import pipeline
 from tracejit.passes.memory import buffer_assignment
 
@@ -79,8 +77,8 @@ def verdict(name):
     if "custom-call(" not in text and " dot(" not in text:
         return FUSES  # the passes add calls for products alone
     steps = buffer_assignment.walk(buffer_assignment.assign(pipeline.optimise(parse_module(text))).steps)
-    calls = [step.instruction for step in steps if step.instruction.op is ops.custom_call]
-    return HOST_CALL if any(map(is_host_call, calls)) else INNER_LOOP if calls else FUSES
+    calls = [step.instruction.op for step in steps if step.instruction.op.is_call]
+    return HOST_CALL if any(op.calls_python for op in calls) else INNER_LOOP if calls else FUSES
 
 
 def installed_verdicts():

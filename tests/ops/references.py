@@ -12,8 +12,9 @@ from tests.ops import windows
 from tracejit import ops
 from tracejit.hlo import Shape
 from tracejit.ops.libm_functions import libm
-from tracejit.ops.primitives.custom_calls import find_ufunc
+from tracejit.ops.primitives.python_calls import host_call
 from tracejit.ops.primitives.scans import is_scan
+from tracejit.ops.primitives.ufunc_calls import find_ufunc, matmul, ufunc_call
 
 
 def _truncated(a, b):
@@ -257,9 +258,9 @@ OTHER = {
     ops.reduce_window: _scan,
     **windows.REFERENCES,
     ops.dot: _dot,
-    ops.custom_call: lambda *xs, custom_call_target, shape, backend_config=None: (
-        (np.roll(*xs, 1), np.False_) if backend_config else find_ufunc(custom_call_target)(*xs)
-    ),
+    host_call: lambda x, **_: (np.roll(x, 1), np.False_),
+    matmul: np.matmul,
+    ufunc_call: lambda *xs, ufunc, shape: find_ufunc(ufunc)(*xs),
     ops.tuple_: lambda *xs: xs,
     ops.get_tuple_element: lambda xs, index: xs[index],
     ops.fusion: lambda p, a, b, kind, calls: np.where(p, b, a),

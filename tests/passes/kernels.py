@@ -9,7 +9,9 @@ from tests.ops.compiled import assert_matches_evaluator, compile_module
 from tests.passes.text import expression, module_of
 from tracejit import ops
 from tracejit.hlo import Computation
+from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.passes.inspection.access import stages_of
+from tracejit.passes.inspection.cost_analysis import is_kernel
 from tracejit.passes.rewriting.rewrite import with_entry
 
 FIRST_IN_PLACE = ", input_output_alias={ {0}: (0, {}, may-alias) }"
@@ -29,12 +31,12 @@ def checked(body, header=""):
 def kernels(body, header=""):
     """Each kernel in its order, as an expression of its own operands. A row fusion is a list."""
     nodes = checked(body, header).optimised.entry.instructions
-    return [_describe(node) for node in nodes if node.op in (ops.fusion, ops.custom_call)]
+    return [_describe(node) for node in nodes if is_kernel(node)]
 
 
 def _describe(node):
-    if node.op is ops.custom_call:
-        return node.attrs["custom_call_target"]
+    if node.op.is_call:
+        return routine_name(node)
     if node.attrs["kind"] == "kCustom":
         return [_describe(stage) for stage in stages_of(node)]
     return "; ".join(map(expression, node.attrs["calls"].results))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tracejit import ops
 from tracejit.explaining.kernel_reports import called, kind_of
 from tracejit.hlo import Computation, Instruction, Module
+from tracejit.passes.inspection.cost_analysis import is_kernel
 from tracejit.passes.rewriting.bodies import is_control
 
 
@@ -17,7 +18,7 @@ def _statements(computation: Computation, prefix: str) -> Iterator[str]:
     names: dict[Instruction, str] = {}
     for node in computation.instructions:
         name = names[node] = f"{prefix}_{len(names)}"
-        title = kind_of(node) if node.op in (ops.fusion, ops.custom_call) else node.op.opcode
+        title = kind_of(node) if is_kernel(node) else node.op.opcode
         where = [f"line {node.source.line}"] if node.source else []
         label = _quoted(title, str(node.shape.without_layout())[:60], *where)
         bodies = called(node) if node.op is ops.fusion or is_control(node) else []

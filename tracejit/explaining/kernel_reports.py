@@ -9,10 +9,10 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Location, Module
 from tracejit.ops.primitives.control import inlined
-from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.passes.fusion.loop_fusion import Stored, stored_key
 from tracejit.passes.inspection.access import base_of, origin, reduction_of
-from tracejit.passes.inspection.cost_analysis import work
+from tracejit.passes.inspection.cost_analysis import is_kernel, work
 from tracejit.passes.rewriting.bodies import is_control
 from tracejit.runtime.executable import Executable
 from tracejit.runtime.signature import Signature
@@ -45,7 +45,7 @@ def steps(
 ) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
     """Each kernel or call in order of execution, with the loops and branches that it is in."""
     for node in computation.instructions:
-        if node.op in (ops.fusion, ops.custom_call):
+        if is_kernel(node):
             yield node, inside
         elif is_control(node):
             kind = "loop" if node.op is ops.while_ else "branch"
@@ -63,14 +63,14 @@ def _lines(node: Instruction) -> set[Location]:
 def kind_of(node: Instruction) -> str:
     if node.op is ops.fusion:
         return _KINDS[node.attrs["kind"]]
-    return f"{node.attrs['custom_call_target']}, {'through Python' if is_host_call(node) else 'native call'}"
+    return f"{routine_name(node)}, {'through Python' if node.op.calls_python else 'native call'}"
 
 
 def _why_apart(maker: Instruction, number: int, reader: Instruction, stored: Mapping[Stored, str]) -> str:
-    if maker.op is ops.custom_call:
-        return f"{maker.attrs['custom_call_target']} writes its whole result at once"
-    if reader.op is ops.custom_call:
-        return f"{reader.attrs['custom_call_target']} needs its whole operand in memory"
+    if maker.op.is_call:
+        return f"{routine_name(maker)} writes its whole result at once"
+    if reader.op.is_call:
+        return f"{routine_name(reader)} needs its whole operand in memory"
     value = maker.attrs["calls"].results[number]
     while (inner := origin(value))[0].op is ops.fusion:
         value = inner[0].attrs["calls"].results[inner[1]]
@@ -85,12 +85,12 @@ def _why_apart(maker: Instruction, number: int, reader: Instruction, stored: Map
 
 def _seconds(node: Instruction) -> float | None:
     """The best time of the kernel alone, on ones. A routine might not accept those, so it gets no time."""
-    if is_host_call(node):
+    if node.op.calls_python:
         return None
     shapes = [operand.shape.without_layout() for operand in node.operands]
 
     def alone(*parameters: Instruction) -> Instruction:
-        if node.op is ops.custom_call:
+        if node.op.is_call:
             return node.with_operands(parameters)
         return ops.tuple_(*inlined(node.attrs["calls"], parameters))
 
@@ -119,7 +119,7 @@ def kernels_of(module: Module, stored: Mapping[Stored, str], timed: bool) -> lis
             sorted(_lines(node)),
             work(node),
             _bytes(node),
-            is_host_call(node),
+            node.op.calls_python,
             inside,
             {},
             _seconds(node) if timed else None,

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, overload
+from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
@@ -51,8 +51,16 @@ class Kind(enum.Enum):
     STRUCTURE = enum.auto()  # tuples and calls
 
 
-def scalar_pair(operands: Sequence[Shape]) -> list[Shape]:
-    return [Shape(operands[0].dtype)] * 2
+class Spelling(NamedTuple):
+    """An instruction as XLA's text has it."""
+
+    opcode: str
+    operands: Sequence[Instruction]
+    attrs: Mapping[str, Any]
+
+
+def _not_a_call(*_: Any, **__: Any) -> NoReturn:
+    raise TypeError("the operation is no such call")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +84,19 @@ class Op:
     doc: str | None = None  # by default, the shape rule's docstring
     is_composite: bool = False  # an expander always replaces it, so the back ends never see it
     # The shapes that it passes to its computations, given those of its operands.
-    passes: Callable[[Sequence[Shape]], Sequence[Shape]] = scalar_pair
+    passes: Callable[[Sequence[Shape]], Sequence[Shape]] = lambda shapes: [Shape(shapes[0].dtype)] * 2
     # For a position and the number of operands: those whose type a Python number takes there.
     partners: Callable[[int, int], Iterable[int]] = lambda at, count: range(count)
+    # How the text has an instruction that XLA has no words for. None where it needs no other.
+    spell: Callable[[Instruction], Spelling | None] = lambda instruction: None
+
+    is_call: bool = False  # it runs a library's routine, on operands that are in memory
+    calls_python: bool = False  # a call that Python can make, given its `call_spec`
+    has_effect: bool = False  # a call that must happen exactly once, in the program's order
+    is_native: bool = False  # an effect that compiled code seldom needs Python for
+    may_block: bool = False  # an effect that can wait for any length of time
+    routine: Callable[..., str] = _not_a_call  # the name of what it calls, given the attributes
+    call_spec: Callable[..., Any] = _not_a_call  # given the number of operands, and the attributes
 
     # Takes the calls that are not on instructions alone. The tracer sets it, as it may trace functions.
     apply: ClassVar[Callable[[Op, Sequence[Any], Mapping[str, Any]], Any]]
@@ -86,7 +104,8 @@ class Op:
     run_compiled: ClassVar[Callable[[Instruction, Sequence[Any]], Any]]
 
     def __post_init__(self) -> None:
-        OPS[self.opcode] = self
+        if not self.is_call:  # the text has those as `custom-call`
+            OPS[self.opcode] = self
         self.publish()
 
     def publish(self) -> None:

@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from tracejit.hlo import Instruction, Kind
 from tracejit.hlo.attributes import callees
 from tracejit.ops.costs import cost_of
-from tracejit.ops.host.effects import NATIVE, effect_name
 from tracejit.ops.primitives.control import conditional, while_
-from tracejit.ops.primitives.custom_calls import custom_call, is_host_call
 from tracejit.ops.primitives.gather_scatter import gather, scatter
 from tracejit.ops.primitives.movement import (
     broadcast,
@@ -19,6 +17,7 @@ from tracejit.ops.primitives.movement import (
     transpose,
 )
 from tracejit.ops.primitives.reduction import dot
+from tracejit.ops.primitives.ufunc_calls import matmul
 
 # Some tens of milliseconds. A loop that takes no longer need not look at the world outside.
 LONG = 200_000_000
@@ -27,7 +26,6 @@ _SCALAR, _LANES = 10, 4
 _CACHE_BYTES = 4 << 20
 _LIBRARY_ELEMENT, _PYTHON_CALL = 100, 50_000
 _FREE = (broadcast, reshape, slice_, transpose)
-_WAITING_EFFECTS = ("all_reduce", "send", "recv", "infeed", "outfeed", "c_call", "c_call_of_tuple")
 
 
 def duration(nodes: Iterable[Instruction], in_cache: bool = False) -> float:
@@ -55,11 +53,11 @@ def _duration(node: Instruction, in_cache: bool) -> float:
         memory = 0 if in_cache or node.shape.nbytes <= _CACHE_BYTES else size
         return max(size / _LANES, _SCALAR) * max(cost_of(node), 1) + memory
     sizes = [operand.shape.size for operand in node.operands]
-    if node.op is dot or node.attrs.get("custom_call_target") == "numpy.matmul":
+    if node.op is dot or node.op is matmul:
         return sum(sizes) + math.sqrt(math.prod(sizes) * size) / 4
     if node.op.kind is Kind.REDUCTION:
         return _SCALAR + sum(sizes)
-    if effect_name(node) in _WAITING_EFFECTS:
+    if node.op.may_block:
         return math.inf
-    is_python = node.op is custom_call and is_host_call(node) and effect_name(node) not in NATIVE
+    is_python = node.op.calls_python and not node.op.is_native
     return _LIBRARY_ELEMENT * max(size, *sizes) + (_PYTHON_CALL if is_python else 0)

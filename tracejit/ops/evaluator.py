@@ -10,12 +10,12 @@ from tracejit.hlo import Computation, Instruction, Kind, Op
 from tracejit.hlo.attributes import computation_attributes
 from tracejit.hlo.shape import is_bfloat16
 
-_ON_BITS = ("parameter", "constant", "select", "bitcast", "bitcast-convert", "custom-call")
+_ON_BITS = ("parameter", "constant", "select", "bitcast", "bitcast-convert")
 _FOLDING = ContextVar("tracejit_folding", default=False)
 
 
 def only_moves_bits(op: Op) -> bool:
-    return op.kind in (Kind.MOVEMENT, Kind.STRUCTURE) or op.opcode in _ON_BITS
+    return op.kind in (Kind.MOVEMENT, Kind.STRUCTURE) or op.is_call or op.opcode in _ON_BITS
 
 
 def _has_own_rounding(instruction: Instruction) -> bool:

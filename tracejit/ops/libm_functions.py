@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracejit.hlo import Kind, Op, Shape
+from tracejit.hlo import Instruction, Kind, Op, Shape
+from tracejit.hlo.module import Spelling
 from tracejit.ops.building.shape_checks import require
 
 _OF_ONE = (
     "acos acosh asin asinh atan atanh cbrt cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh tan tanh"
 )
 ARITIES = {**dict.fromkeys(_OF_ONE.split(), 1), "atan2": 2, "hypot": 2, "pow": 2}
+# XLA's opcodes for those that it has too.
+_XLA_OPCODES = {
+    **{name: name for name in ("atan2", "cbrt", "log", "tan", "tanh")},
+    **{"exp": "exponential", "expm1": "exponential-minus-one", "log1p": "log-plus-one"},
+    **{"sin": "sine", "cos": "cosine", "pow": "power"},
+}
 
 
 def symbol(name: str, bits: int) -> str:
@@ -40,4 +47,10 @@ def _evaluate(*operands: NDArray[Any], c_function: str) -> NDArray[Any]:
     return np.asarray(_by_element(c_function, operands[0].dtype)(*operands), operands[0].dtype)
 
 
-libm = Op("libm", Kind.ELEMENTWISE, _shape, _evaluate, domain="f", cost=40)
+def _spell(node: Instruction) -> Spelling:
+    if (name := node.attrs["c_function"]) in _XLA_OPCODES:
+        return Spelling(_XLA_OPCODES[name], node.operands, node.attrs)
+    return Spelling("custom-call", node.operands, {"custom_call_target": f"libm.{name}", **node.attrs})
+
+
+libm = Op("libm", Kind.ELEMENTWISE, _shape, _evaluate, domain="f", cost=40, spell=_spell)

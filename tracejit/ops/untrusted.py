@@ -14,18 +14,17 @@ from tracejit.hlo.text.scanner import MAX_ELEMENTS
 from tracejit.ops.building.scalar_computations import is_elementwise
 from tracejit.ops.building.shape_checks import require
 from tracejit.ops.host import effects
-from tracejit.ops.primitives.custom_calls import custom_call, find_ufunc, loop_results
+from tracejit.ops.primitives.custom_calls import LAPACK, custom_call
+from tracejit.ops.primitives.ufunc_calls import Lapack, core_dimensions, find_ufunc
 
 _COMBINING = ("reduce", "reduce-window", "scatter", "select-and-scatter")
-# The signatures of these say all that their loops assume.
-_LINEAR_ALGEBRA = re.compile(
-    r"numpy\.linalg\._umath_linalg\.(solve1?|inv|det|slogdet|(cholesky|eigh|eigvalsh)_(lo|up))"
-)
+# The loops of these assume more about sizes than their signatures say.
+_UNCHECKABLE = (Lapack.SVD, Lapack.SVD_S, Lapack.SVD_F)
 
 
 def screen(op: Op, operands: Sequence[Shape], attrs: dict[str, Any], trusted: bool) -> dict[str, Any]:
     """The attributes to keep. A `trusted` module may call any ufunc, and pure routines through Python."""
-    hints = FRONTEND - EXACTING | {"check"}
+    hints = FRONTEND - EXACTING
     kept = {name: value for name, value in attrs.items() if name not in hints}
     for name, value in kept.items():
         require(
@@ -52,13 +51,12 @@ def _screen_call(target: str, operands: Sequence[Shape], attrs: dict[str, Any], 
     if trusted:
         return
     require(target.startswith(("numpy.", "scipy.", "math.")), f"{subject} is not supported")
-    is_safe = re.fullmatch(r"numpy\.\w+", target) or _LINEAR_ALGEBRA.fullmatch(target)
+    is_safe = re.fullmatch(r"numpy\.\w+", target) or (target in LAPACK and LAPACK[target] not in _UNCHECKABLE)
     require(is_safe and "backend_config" not in attrs, f"{subject} runs only in text that is marked trusted")
     ufunc = find_ufunc(target)
-    arrays = [*operands, *loop_results(ufunc, attrs["shape"])]
-    cores = [re.findall(r"\w+", names) for names in re.findall(r"\((.*?)\)", ufunc.signature or "")]
+    arrays = [*operands, *attrs["shape"].arrays[: ufunc.nout]]
     sizes: dict[str, object] = {}
-    for array, core in zip(arrays, cores or [[]] * len(arrays)):
+    for array, core in zip(arrays, core_dimensions(ufunc)):
         split = array.rank - len(core)
         found = [("", array.dims[:split]), *zip(core, array.dims[split:])]
         fits = split >= 0 and all(sizes.setdefault(name, size) == size for name, size in found)

@@ -11,7 +11,6 @@ from tracejit import settings
 from tracejit.codegen.cpu import native, symbols
 from tracejit.hlo import Instruction, Module
 from tracejit.locks import COMPILING
-from tracejit.ops.primitives.custom_calls import is_host_call
 from tracejit.ops.primitives.safepoint import site_numbers
 from tracejit.runtime import (
     disk_cache,
@@ -150,7 +149,7 @@ class Executable:
     def host_calls(self) -> list[Instruction]:
         from tracejit.passes.memory.buffer_assignment import walk
 
-        return [x.instruction for x in walk(self._stages().assignment.steps) if is_host_call(x.instruction)]
+        return [x.instruction for x in walk(self._stages().assignment.steps) if x.instruction.op.calls_python]
 
     def memory_analysis(self) -> MemoryAnalysis:
         return memory_analysis(self.optimised, self.program.temp_bytes)

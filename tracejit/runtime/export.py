@@ -9,7 +9,6 @@ from pathlib import Path
 
 import llvmlite.binding as binding
 
-from tracejit import ops
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu import native, program
 from tracejit.codegen.llvm import I8, I32, I64, POINTER
@@ -17,6 +16,7 @@ from tracejit.errors import CompileError
 from tracejit.hlo import Module
 from tracejit.hlo.attributes import computations
 from tracejit.locks import COMPILING
+from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.passes import pipeline
 from tracejit.passes.lowering import blas_choice
 from tracejit.passes.memory import buffer_assignment
@@ -68,11 +68,10 @@ def export(
 
 def _refuse_calls(module: Module) -> None:
     calls = {
-        node.attrs["custom_call_target"]
-        + (f" ({node.source[0]}, line {node.source[1]})" if node.source else ""): 0
+        routine_name(node) + (f" ({node.source[0]}, line {node.source[1]})" if node.source else ""): 0
         for computation in computations(module.entry)
         for node in computation.instructions
-        if node.op is ops.custom_call and not blas_choice.is_generated(node)
+        if node.op.is_call and not blas_choice.is_generated(node)
     }
     if calls:
         raise CompileError(

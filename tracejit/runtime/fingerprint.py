@@ -1,5 +1,7 @@
 """A module as plain data, which is equal for two modules only if the same machine code serves both."""
 
+import dataclasses
+import enum
 import sys
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.hlo.attributes import computations
-from tracejit.ops.primitives.custom_calls import custom_call, is_host_call
+from tracejit.ops.primitives.custom_calls import routine_name
 
 
 def fingerprint(module: Module) -> list[object]:
@@ -27,10 +29,10 @@ def fingerprint(module: Module) -> list[object]:
 
 def _context(node: Instruction) -> object:
     """A library's routine may be folded into a constant, and a host call's warnings name its line."""
-    if node.op is not custom_call:
+    if not node.op.is_call:
         return None
-    package = sys.modules.get(node.attrs["custom_call_target"].partition(".")[0])
-    line = [*node.source] if is_host_call(node) and node.source else None
+    package = sys.modules.get(routine_name(node).partition(".")[0])
+    line = [*node.source] if node.op.calls_python and node.source else None
     return str(getattr(package, "__version__", "")), line
 
 
@@ -47,4 +49,6 @@ def _plain(value: Any, numbers: dict[Computation, int]) -> object:
         return value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, np.dtype | type):
         return np.dtype(value).str
+    if isinstance(value, enum.Enum | np.ufunc) or dataclasses.is_dataclass(value):
+        return repr(value)
     raise TypeError(f"an attribute of type {type(value).__name__} has no fingerprint")

@@ -61,7 +61,7 @@ def test_op(op, data, dims, seed, specials):
     graph = Graph(random.Random(seed), specials)
     dtype = data.draw(st.sampled_from(dtypes_of(op.domain)))
     instruction = builder_of(op)(graph, graph.value(dtype, dims))
-    assert instruction.op is op
+    assert instruction.op.is_call if op is ops.custom_call else instruction.op is op
     note(module_text(module_of(graph.parameters, unpacked(instruction))))
     check([instruction], graph.parameters, graph.arguments)
 

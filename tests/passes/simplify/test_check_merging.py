@@ -28,7 +28,7 @@ def test_a_check_stays_before_the_call_that_it_protects():
     with np.errstate(all="ignore", divide="raise", over="raise"):
         module = parse_module(tracejit.jit(function).lower(np.ones((5, 5))).as_text())
     before, nodes = module.entry.instructions, check_merging.run(module).entry.instructions
-    (call,) = (node for node in nodes if node.op is ops.custom_call)
+    (call,) = (node for node in nodes if node.op.is_call)
     reductions = [node for node in nodes if node.op is ops.reduce]
     assert len(reductions) < sum(node.op is ops.reduce for node in before)
     assert [call in post_order([node]) for node in reductions] == [False, True]

@@ -19,7 +19,7 @@ from tracejit import ops
 from tracejit.hlo import Module, Shape
 from tracejit.hlo.text.parser import ParseError, parse_module
 from tracejit.hlo.text.printer import module_text
-from tracejit.ops.host import host_call, pure_routines
+from tracejit.ops.host import pure_routines
 from tracejit.rules.numerics.order_statistics import MAX_MEDIAN_LENGTH, MIN_ROWS
 
 MATRIX = np.random.default_rng(0).normal(size=(5, 4))
@@ -176,24 +176,18 @@ def test_a_result_that_turns_out_to_be_the_argument(monkeypatch, needs_copy):
     assert jitted(a)[0] is a
 
 
-@pytest.fixture
-def replace_sort(monkeypatch):
-    pure_routines.find_routine("numpy.sort")
-    monkeypatch.delitem(host_call.IN_PLACE, "numpy.sort")
-    return lambda routine: monkeypatch.setitem(pure_routines._ROUTINES, "numpy.sort", routine)
-
-
-def test_operands_are_read_only_views_and_interrupts_get_through(replace_sort):
+def test_operands_are_read_only_views_and_interrupts_get_through(monkeypatch):
     seen = []
 
-    def sort(a, axis):
+    def sort(a):
         seen.append((a.ctypes.data, a.flags.writeable))
         if a[0, 0] == 0:
             raise KeyboardInterrupt
         return a.copy()
 
-    replace_sort(sort)
-    jitted = tracejit.jit(program("np.sort(a[1:]) + 1"), strict=True)
+    pure_routines.find_routine("numpy.sort_complex")
+    monkeypatch.setitem(pure_routines._ROUTINES, "numpy.sort_complex", sort)
+    jitted = tracejit.jit(program("np.sort_complex(a[1:]) + 1"), strict=True)
     jitted(MATRIX)
     assert seen[-1] == (MATRIX[1:].ctypes.data, False)
     with pytest.raises(KeyboardInterrupt) as raised:

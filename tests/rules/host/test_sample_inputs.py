@@ -7,6 +7,7 @@ import scipy.linalg
 import tracejit
 from tests.rules.harness import program
 from tracejit.ops.host import pure_routines
+from tracejit.ops.primitives.ufunc_calls import linalg
 from tracejit.rules.host import sample_inputs
 
 GOOD = np.eye(3) + 1
@@ -36,7 +37,7 @@ def given(monkeypatch):
         return real(a)
 
     def noting(node, operands):
-        if "svd" in node.attrs.get("custom_call_target", ""):
+        if node.op is linalg:
             seen.append(operands[0])
             operands = [np.nan_to_num(operands[0], posinf=0)]
         return evaluate(node, operands)

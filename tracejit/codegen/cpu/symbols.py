@@ -5,6 +5,7 @@ that maker's arguments. A new kind of symbol needs a function that writes its re
 """
 
 import ctypes
+import pickle
 from collections.abc import Callable, Iterable
 from ctypes import POINTER as ArrayOf
 from ctypes import c_char, c_int, c_void_p
@@ -13,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from tracejit.codegen.cpu.emitting import host_call_records
-from tracejit.hlo import Instruction, Location, Shape
+from tracejit.hlo import Instruction, Shape
 from tracejit.ops.host import effects, host_call
 from tracejit.ops.primitives import safepoint
-from tracejit.ops.primitives.custom_calls import find_ufunc, loop_number, loop_results
+from tracejit.ops.primitives.custom_calls import routine_name
+from tracejit.ops.primitives.python_calls import spec_of
+from tracejit.ops.primitives.ufunc_calls import find_ufunc, loop_types
 
 Recipe = tuple[Any, ...]
 
@@ -58,9 +61,8 @@ def _make_draw(name: str) -> tuple[int, object]:
 
 def ufunc_loop(call: Instruction) -> Recipe:
     """Two pointers: the inner loop's function, and the data that it is given."""
-    ufunc = find_ufunc(target := call.attrs["custom_call_target"])
-    inputs = tuple(operand.shape for operand in call.operands)
-    return "ufunc loop", target, ufunc.types[loop_number(ufunc, inputs, loop_results(ufunc, call.shape))]
+    target, inputs = routine_name(call), [operand.shape for operand in call.operands]
+    return "ufunc loop", target, loop_types(find_ufunc(target), inputs, call.shape)
 
 
 def _make_ufunc_loop(target: str, types: str) -> tuple[int, object]:
@@ -72,29 +74,23 @@ def _make_ufunc_loop(target: str, types: str) -> tuple[int, object]:
 
 def call_record(call: Instruction, arrays: Iterable[tuple[Shape, Iterable[int]]]) -> Recipe:
     """A host call's `Call`, given the shape and strides of its operands and then its results."""
-    target, config = call.attrs["custom_call_target"], call.attrs["backend_config"]
-    layouts = tuple((*_plain(shape), tuple(map(int, strides))) for shape, strides in arrays)
-    results, source = tuple(map(_plain, call.shape.arrays)), call.source and tuple(call.source)
-    return "call record", target, config, len(call.operands), layouts, results, source
+    made = pickle.dumps((routine_name(call), spec_of(call), len(call.operands), call.source))
+    return "call record", made, _layouts(arrays)
 
 
-def _plain(shape: Shape) -> tuple[str, tuple[int, ...]]:
-    return shape.dtype.char, tuple(map(int, shape.dims))
+def _layouts(arrays: Iterable[tuple[Shape, Iterable[int]]]) -> tuple[host_call_records.Layout, ...]:
+    return tuple((x.dtype.char, tuple(map(int, x.dims)), tuple(map(int, strides))) for x, strides in arrays)
 
 
-def _make_call_record(
-    target: str, config: str, count: int, layouts: Any, results: Any, source: tuple[str, int] | None
-) -> tuple[int, object]:
-    shape = Shape.tuple_of(Shape.array(*result) for result in results)
-    callback = host_call.callback(target, config, count, shape, Location(*source) if source else None)
-    call = host_call_records.describe(callback, count, layouts)
+def _make_call_record(made: bytes, layouts: Any) -> tuple[int, object]:
+    routine, spec, count, source = pickle.loads(made)
+    call = host_call_records.describe(host_call.callback(routine, spec, count, source), count, layouts)
     return ctypes.addressof(call), call
 
 
 def look_record(site: int, arrays: Iterable[tuple[Shape, Iterable[int]]], idle: Iterable[int]) -> Recipe:
     """The `Call` of a safepoint, given the shape and strides of its values."""
-    layouts = tuple((*_plain(shape), tuple(map(int, strides))) for shape, strides in arrays)
-    return "look record", site, layouts, tuple(idle)
+    return "look record", site, _layouts(arrays), tuple(idle)
 
 
 def _make_look_record(site: int, layouts: Any, idle: tuple[int, ...]) -> tuple[int, object]:

@@ -32,11 +32,8 @@ class ScaledSum(NamedTuple):
     addend: BufferSlice | None
 
 
-def is_product(step: Thunk) -> bool:
-    attrs = step.instruction.attrs
-    is_matmul = attrs.get("custom_call_target") == "numpy.matmul" and attrs.get("backend_config") is None
-    is_whole = len(step.results) == 1 and all(x.shape.rank > 1 and x.shape.size for x in step.operands)
-    return is_matmul and is_whole and step.results[0].shape.dtype.char in "fdFD"
+def is_supported(product: Thunk) -> bool:
+    return all(x.shape.size for x in product.operands) and product.results[0].shape.dtype.char in "fdFD"
 
 
 def matrices(place: BufferSlice) -> Matrices | None:

@@ -117,12 +117,9 @@ class GpuKernels:
 
 
 def is_small_product(step: Thunk) -> bool:
-    if step.instruction.attrs.get("custom_call_target") != "numpy.matmul":
-        return False
+    """Whether a matrix product is better as a kernel of our own than as a call of cuBLAS."""
     a, b = (place.shape for place in step.operands)
-    is_plain = a.rank == b.rank >= 2 and a.dims[:-2] == b.dims[:-2] and a.size * b.size > 0
-    is_real = a.dtype == b.dtype == step.results[0].shape.dtype and a.dtype.char in "fd"
-    return is_plain and is_real and max(*a.dims[-2:], b.dims[-1]) <= MAX_SMALL_SIDE
+    return a.dtype.char in "fd" and max(*a.dims[-2:], b.dims[-1]) <= MAX_SMALL_SIDE
 
 
 def _product(a: Memory, b: Memory, result: Memory) -> Nest:

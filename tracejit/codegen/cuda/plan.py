@@ -13,12 +13,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tracejit import ops
-from tracejit.codegen.cuda import counted_loops, cublas_products, sort_matching
+from tracejit.codegen.cuda import counted_loops, cublas_products
 from tracejit.codegen.cuda.kernels import GpuKernel, GpuKernels, batches, is_small_product
-from tracejit.hlo import Instruction
+from tracejit.hlo import Instruction, Op
 from tracejit.ops.evaluator import evaluate_instruction
 from tracejit.ops.host import host_call
-from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.ops.primitives.custom_calls import routine_name
+from tracejit.ops.primitives.python_calls import sort_indices, sort_values, spec_of
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.memory.buffer_assignment import (
     Allocation,
     Assignment,
@@ -169,6 +171,14 @@ class Plan:
         pending = [step for step in reversed(steps) if any(place.shape.size for place in step.results)]
         actions: list[Action] = []
         fusions: list[Thunk] = []
+        lowerings: dict[Op, Callable[[Thunk], list[Action]]] = {
+            ops.while_: lambda step: [self._loop(step)],
+            ops.conditional: lambda step: [HostBranch(step.operands[0], *map(self._actions, step.bodies))],
+            ops.check: self._check,
+            matmul: lambda step: self._product(step, pending),
+            sort_values: self._sort,
+            sort_indices: self._sort,
+        }
         while pending:
             if (step := pending.pop()).instruction.op is ops.fusion:
                 fusions.append(step)
@@ -177,27 +187,31 @@ class Plan:
             fusions.clear()
             for place in (*step.operands, *step.results):
                 self.cell(place.allocation)
-            actions += self._product(step, pending) if cublas_products.is_product(step) else self._other(step)
+            actions += lowerings.get(step.instruction.op, self._on_host)(step)
         return _in_runs(actions + self._fusions(fusions))
 
-    def _other(self, step: Thunk) -> list[Action]:
-        node = step.instruction
-        if node.op is ops.while_:
-            return [self._loop(step)]
-        if node.op is ops.conditional:
-            return [HostBranch(step.operands[0], *map(self._actions, step.bodies))]
-        if node.op is ops.check:
-            checks = [] if self._assignment.failure_slot is None else [Check(step.operands[0])]
-            return [*checks, Clear(step.results[0])]
-        if sort := sort_matching.find(step):
-            return [*self._launched(self.kernels.sort(*sort)), Clear(step.results[-1])]
-        self.host_calls.append(node)
-        if not is_host_call(node):
-            return [HostCall(step, partial(_call_ufunc, node))]
-        target, config = node.attrs["custom_call_target"], node.attrs["backend_config"]
+    def _check(self, step: Thunk) -> list[Action]:
+        checks = [] if self._assignment.failure_slot is None else [Check(step.operands[0])]
+        return [*checks, Clear(step.results[0])]
+
+    def _sort(self, step: Thunk) -> list[Action]:
+        node, (source,), (target, failed) = step.instruction, step.operands, step.results
+        indices = node.op is sort_indices
+        # An argsort that is not stable orders equal elements in a way that is NumPy's own.
+        is_numpys_own = indices and not node.attrs["is_stable"]
+        if is_numpys_own or source.shape.dtype.kind == "c" or source.offset or not source.shape.size:
+            return self._on_host(step)
         return [
-            HostCall(step, host_call.callback(target, config, len(step.operands), node.shape, node.source))
+            *self._launched(self.kernels.sort(source, target, node.attrs["axis"], indices)),
+            Clear(failed),
         ]
+
+    def _on_host(self, step: Thunk) -> list[Action]:
+        self.host_calls.append(node := step.instruction)
+        if not node.op.calls_python:
+            return [HostCall(step, partial(_call_ufunc, node))]
+        run = host_call.callback(routine_name(node), spec_of(node), len(step.operands), node.source)
+        return [HostCall(step, run)]
 
     def _fusions(self, steps: Sequence[Thunk]) -> list[Action]:
         runs = batches(steps) if steps else ()
@@ -212,6 +226,8 @@ class Plan:
 
     def _product(self, step: Thunk, pending: list[Thunk]) -> list[Action]:
         """Takes the next step too, if that is the product's epilogue."""
+        if not cublas_products.is_supported(step):
+            return self._on_host(step)
         if is_small_product(step):
             return self._launched(self.kernels.matmul(step))
         self.library_calls += 1

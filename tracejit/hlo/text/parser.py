@@ -192,12 +192,14 @@ class _Parser(Scanner):
             op = OPS["check"] if attrs.pop("check", None) else op
             value = from_tuples(opcode, operands, attrs) if opcode in CONTROL else value
             self.is_respelled |= value is not None
-            if value is None and (problem := attributes.mismatch(op, attrs)):
-                raise ValueError(problem)
-            inferred = value.shape if value else op.result_shape([x.shape for x in operands], attrs)
-        if inferred.without_layout() != shape.without_layout():
-            raise self.error(f"{name} is declared {shape}, but this {opcode} gives {inferred}", start)
-        self.values[name] = value or Instruction(op, shape, operands, attrs, source)
+            if value is None:
+                if problem := attributes.mismatch(op, attrs):
+                    raise ValueError(problem)
+                value = op.build(*operands, **attrs)
+                self.is_respelled |= value.operands != operands
+        if value.shape.without_layout() != shape.without_layout():
+            raise self.error(f"{name} is declared {shape}, but this {opcode} gives {value.shape}", start)
+        self.values[name] = value
         return name
 
     def count_copies(

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from tracejit.hlo.attributes import FRONTEND, IMPLIED, computations, declared
-from tracejit.hlo.module import Computation, Instruction, Module
+from tracejit.hlo.module import Computation, Instruction, Module, Spelling
 from tracejit.hlo.shape import Shape
 from tracejit.hlo.text.literals import literal_text, string_text
 from tracejit.hlo.text.tuple_form import with_tuples
@@ -16,12 +16,6 @@ _KEYWORD = re.compile(
     r"(bf|[sufc])\d\w*|pred|token|opaque|buffer|true|false|inf|nan|maximal|manual|unknown|[A-Z]\w*"
     r"|replicated|unreduced|shard_\w+|last_tile\w+"
 )
-# XLA's opcodes for the functions of the C library that it has too.
-_XLA_FUNCTIONS = {
-    **{name: name for name in ("atan2", "cbrt", "log", "tan", "tanh")},
-    **{"exp": "exponential", "expm1": "exponential-minus-one", "log1p": "log-plus-one"},
-    **{"sin": "sine", "cos": "cosine", "pow": "power"},
-}
 
 
 def module_text(module: Module) -> str:
@@ -90,24 +84,13 @@ class _Printer:
         return "\n".join([f"%{name} {{", *lines, "}"])
 
     def instruction(self, instruction: Instruction) -> str:
-        opcode, source = instruction.op.opcode, instruction.source
+        op, source = instruction.op, instruction.source
+        own = {name: instruction.attrs.get(name) for name in declared(op)}
+        opcode, operands, attrs = op.spell(instruction) or Spelling(op.opcode, instruction.operands, own)
         # An operand has no name yet only in a faulty module, which is worth seeing too.
-        inside = ", ".join(self.names.get(operand, "<undefined>") for operand in instruction.operands)
+        inside = ", ".join(self.names.get(operand, "<undefined>") for operand in operands)
         fields, frontend = [], []
-        if opcode == "check":  # to XLA it is a copy
-            opcode, frontend = "copy", ['check="1"']
-        if opcode == "libm":
-            function = instruction.attrs["c_function"]
-            opcode = _XLA_FUNCTIONS.get(function, "custom-call")
-            fields = [] if function in _XLA_FUNCTIONS else [f'custom_call_target="libm.{function}"']
-        if opcode == "safepoint":  # and this a copy of its token
-            opcode, inside = "copy", self.names.get(instruction.operands[0], "<undefined>")
-        if opcode == "pad" and not instruction.dims:  # XLA's text has no way to write no padding
-            opcode, inside = "copy", self.names.get(instruction.operands[0], "<undefined>")
-        if opcode == "bitcast" and instruction.operands[0].shape.layout:  # XLA's would follow that layout
-            opcode = "reshape"
-        for name in declared(instruction.op):
-            value = instruction.attrs.get(name)
+        for name, value in attrs.items():
             if value is None or name in IMPLIED:
                 continue
             if name == "literal":
@@ -116,7 +99,7 @@ class _Printer:
                 inside = str(value)
             elif name in FRONTEND:
                 frontend.append(f'{name}="{self.attribute(name, value).strip("{}")}"')
-            elif name != "padding" or value:
+            else:
                 fields.append(f"{name}={self.attribute(name, value)}")
         if frontend:
             fields.append(f"frontend_attributes={{{','.join(frontend)}}}")

@@ -11,7 +11,7 @@ from tracejit.ops.host.journal import Arrays, exchange
 from tracejit.ops.host.mpi import world
 from tracejit.ops.primitives import elementwise
 
-_COMBINERS = {
+COMBINERS = {
     elementwise.add: np.add,
     elementwise.multiply: np.multiply,
     elementwise.maximum: np.maximum,
@@ -35,7 +35,7 @@ def replica_count() -> int:
 def all_reduce(operand: Any, to_apply: Any = np.add) -> Any:
     """Combines every rank's array element by element, and gives all of them the result."""
     array = numeric(operand, "all_reduce")
-    (result,) = exchange(reductions, combiner(to_apply, array.dtype), [array])
+    (result,) = exchange(reductions, combiner(to_apply, array.dtype).__name__, [array])
     return shaped_like(array, result)
 
 
@@ -64,9 +64,9 @@ def outfeed(queue: Any, operand: Any) -> None:
 
 
 def combiner(to_apply: Any, dtype: np.dtype[Any]) -> np.ufunc:
-    ufunc = next((ufunc for op, ufunc in _COMBINERS.items() if to_apply is op or to_apply is ufunc), None)
+    ufunc = next((ufunc for op, ufunc in COMBINERS.items() if to_apply is op or to_apply is ufunc), None)
     if ufunc is None:
-        names = ", ".join(f"np.{each.__name__}" for each in _COMBINERS.values())
+        names = ", ".join(f"np.{each.__name__}" for each in COMBINERS.values())
         raise TypeError(f"all_reduce applies one of {names}, not {to_apply!r}")
     if ufunc.__name__.startswith("bitwise") and dtype.kind not in "biu":
         raise TypeError(f"all_reduce cannot apply np.{ufunc.__name__} to {dtype}")
@@ -82,8 +82,8 @@ def _rank(peer: Any) -> int:
 # What `exchange` performs
 
 
-def reductions(ufunc: np.ufunc, arrays: Sequence[Any]) -> Iterator[Arrays]:
-    return ([total] for total in world().all_reduce(ufunc, arrays))
+def reductions(ufunc: str, arrays: Sequence[Any]) -> Iterator[Arrays]:
+    return ([total] for total in world().all_reduce(getattr(np, ufunc), arrays))
 
 
 def sends(_: None, messages: Sequence[Any]) -> Iterator[Arrays]:

@@ -1,14 +1,4 @@
-"""Host calls that have effects: random draws, prints, communication, and the items of growing lists.
-
-An effect's first operand is a token: the last result of the effect before it. No pass can merge, move or
-repeat it without breaking that chain. The second is the handle of the call's `CallEffects`, which
-has the objects:
-
-    number(x1), 3, scalar(x2) -> number()
-
-calls the run's action number 3. For a target in `NATIVE`, the third operand is an address with which
-compiled code does the same without Python.
-"""
+"""The objects that effects act on while a program runs: actions, NumPy's generators, and lists' columns."""
 
 import ctypes
 import functools
@@ -24,7 +14,7 @@ import numpy as np
 from tracejit.hlo import Instruction
 from tracejit.signals import is_from_handler
 
-PREFIX = "tracejit.effect."
+PREFIX = "tracejit.effect."  # of the name of an effect's routine
 LIST = f"{PREFIX}list"  # a pure function of a list that has grown
 # Functions of NumPy's C interface that take the bit generator and doubles, and give a double.
 DISTRIBUTIONS = (
@@ -39,17 +29,14 @@ DISTRIBUTIONS = (
 INTEGERS = ("integers", "masked_integers")
 # `RandomState`'s normal distribution, whose C function is not exported. It is given a `PolarState`.
 POLAR = ("polar_standard_normal", "polar_normal")
-# The user's machine code, which gives an array or a tuple of them.
-C_CALLS = ("c_call", "c_call_of_tuple")
-NATIVE = frozenset({"put", "get", *DISTRIBUTIONS, *INTEGERS, *POLAR, *C_CALLS})
+NATIVE_DRAWS = (*DISTRIBUTIONS, *INTEGERS, *POLAR)
 
 # A WeakValueDictionary would run Python after each call, where an interrupt is dropped.
 _RUNS: dict[int, Any] = {}
 
 
 def effect_name(node: Instruction) -> str | None:
-    target = node.attrs.get("custom_call_target", "")
-    return target.removeprefix(PREFIX) if target.startswith(PREFIX) else None
+    return node.op.opcode if node.op.has_effect else None
 
 
 @functools.cache

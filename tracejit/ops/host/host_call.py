@@ -1,35 +1,31 @@
-"""Host calls: custom-calls that run a pure routine in Python.
-
-Their `backend_config` spells out the call and the form of its result, in Python's syntax:
-
-    x0.transpose(1, 0), number(x1), axis=0 -> array(1, 0)
-
-`x0` is the first operand. An array's operand or result has its axes in the order of its memory, slowest
-first. `(a0 := x0.transpose(1, 0)), a0` passes one object twice. A last keyword `errstate='divide over'`
-is not passed, but names the floating-point errors that raise. It may also have a word for the function's
-own warning filters, from `OWN_FILTERS`.
-
-The last result is a pred[], true if the routine raised, gave anything of another form, or would have shown
-a warning. The plain function then runs, and gives that warning once.
-"""
+"""Makes the Python function that compiled code calls back, from a `CallSpec`."""
 
 import ast
-import math
-import re
+import itertools
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from types import ModuleType
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 from numpy._core import umath
 from numpy.typing import NDArray
 
-from tracejit.hlo import Location, Shape, ShapeError
-from tracejit.ops.building.shape_checks import require
+from tracejit.hlo import Location
 from tracejit.ops.host import effects
-from tracejit.ops.host.local_warnings import Filter, Filtered, as_errors, forget_shown
+from tracejit.ops.host.call_spec import (
+    ArrayResult,
+    CallSpec,
+    Const,
+    InPlaceResult,
+    PaddedResult,
+    Result,
+    ScalarResult,
+    SequenceResult,
+)
+from tracejit.ops.host.call_syntax import CONSTANTS, call_tree
+from tracejit.ops.host.local_warnings import OWN_FILTERS, Filtered, as_errors, forget_shown
 from tracejit.ops.host.pure_routines import find_routine
 from tracejit.signals import is_from_handler
 
@@ -39,7 +35,7 @@ Store = Callable[[Any, Arrays], bool]
 
 # Padding is written once in each page: a masked load from a page that was never touched is very slow.
 PAGE_BYTES = 4096
-# These routines copy their first argument and call its method. The copy can be the custom-call's result.
+# These routines copy their first argument and call its method. The copy can be the call's result.
 IN_PLACE: dict[str, Callable[..., None]] = {
     "numpy.sort": np.ndarray.sort,
     "numpy.partition": np.ndarray.partition,
@@ -51,13 +47,6 @@ SILENT = frozenset(
 )
 
 _ERROR_STATE = vars(umath)["_extobj_contextvar"]
-_ERRSTATE = re.compile(r"(.*?)(?:(?:, )?errstate='([a-z_ ]+)')?", re.DOTALL)
-# What comes before the caller's filters.
-OWN_FILTERS: dict[str, Filter] = {
-    "raise_warnings": ("error", None, Warning, None, 0),
-    "ignore_warnings": ("ignore", None, Warning, None, 0),
-    "ignore_runtime_warnings": ("ignore", None, RuntimeWarning, None, 0),
-}
 
 
 class _Copy(np.ndarray):
@@ -76,21 +65,15 @@ def _is_of_copy(value: Any) -> bool:
     return type(value) is _Copy
 
 
-_NAMES = {
+# What the words in a call's syntax tree stand for.
+_WORDS = {
     "number": np.ndarray.item,
     "scalar": lambda x: x[()],
     "writable": _writable,  # a copy, for the routines that refuse read-only memory
     "chosen": lambda mask, x: x.compress(mask),
-    "dtype": np.dtype,
-    "typed": lambda dtype, value: np.dtype(dtype).type(value),
-    "scalar_type": lambda dtype: np.dtype(dtype).type,
-    "inf": math.inf,
-    "nan": math.nan,
-    "unset": vars(np)["_NoValue"],
-    **{kind.__name__: kind for kind in (bool, int, float, complex, slice, range)},
+    "slice": slice,
+    **CONSTANTS,
 }
-_SYNTAX = (ast.Call, ast.keyword, ast.Constant, ast.Tuple, ast.List, ast.UnaryOp, ast.USub, ast.Load)
-_ALIASING = (ast.NamedExpr, ast.Store)
 
 
 def is_in_order(strides: Sequence[int], dims: Sequence[int]) -> bool:
@@ -99,157 +82,110 @@ def is_in_order(strides: Sequence[int], dims: Sequence[int]) -> bool:
     return steps == sorted(steps, reverse=True)
 
 
-def _parse(text: str, names: Sequence[str]) -> ast.expr:
-    """The text may come from anywhere, so it can reach nothing but these names."""
-    try:
-        tree = ast.parse(text, mode="eval").body
-    except SyntaxError as error:
-        raise ShapeError(f"backend_config has a syntax error in {text!r}") from error
-    for node in ast.walk(tree):
-        named = isinstance(node, ast.Name) and (node.id in names or bool(re.fullmatch(r"a\d+", node.id)))
-        transposes = isinstance(node, ast.Attribute) and node.attr == "transpose"
-        require(
-            named or transposes or isinstance(node, _SYNTAX + _ALIASING),
-            f"backend_config cannot hold {text!r}",
+def bound(routine: Any, call: CallSpec, count: int, source: Location | None = None) -> Callable[..., Any]:
+    """The routine as a function of `count` operands. To `warnings`, the user's own line calls it.
+
+    It is compiled, so that a call costs no more than one that was written by hand.
+    """
+
+    def function(parameters: Iterable[str], body: ast.expr) -> ast.Lambda:
+        return ast.Lambda(
+            ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), body
         )
-    return tree
 
-
-def caller(target: str, arguments: str, count: int, source: Location | None = None) -> Callable[..., Any]:
-    routine = effects.perform if target.startswith(effects.PREFIX) else find_routine(target)
-    return bound(routine, arguments, count, source)
-
-
-def bound(routine: Any, arguments: str, count: int, source: Location | None = None) -> Callable[..., Any]:
-    """The routine as a function of the operands. To `warnings`, the user's own line calls it."""
-    operands, names = [f"x{number}" for number in range(count)], {**_NAMES, "routine": routine}
-    _parse(f"routine({arguments})", [*operands, *names])
-    text = f"lambda {', '.join(names)}: lambda {', '.join(operands)}: routine({arguments})"
+    words = {**_WORDS, "routine": routine}
+    tree = ast.Expression(function(words, function((f"x{n}" for n in range(count)), call_tree(call))))
     file, line = source or Location("<host call>", 1)
-    code = compile(ast.increment_lineno(ast.parse(text, mode="eval"), max(line - 1, 0)), file, "eval")
-    return eval(code, _globals_of(source))(**names)
+    code = compile(ast.increment_lineno(ast.fix_missing_locations(tree), max(line - 1, 0)), file, "eval")
+    outer = next(each for each in code.co_consts if isinstance(each, CodeType))
+    return FunctionType(outer, _globals_of(source))(**words)
 
 
 def _globals_of(source: Location | None) -> dict[str, Any]:
-    """They have the name that filters match, and the record of the warnings that have been shown."""
+    """Those of the user's module, which has the name that filters match and the warnings shown so far."""
     modules = tuple(sys.modules.values()) if source else ()
     spaces = (vars(module) for module in modules if type(module) is ModuleType)
     found = (space for space in spaces if source and space.get("__file__") == source.file)
     return next(found, {"__name__": "__main__"})
 
 
-class _Stores:
-    """The words that describe a result. Each takes the next of the custom-call's results."""
-
-    def __init__(self, operands: int) -> None:
-        self.operands = self.taken = operands
-
-    def _take(self) -> int:
-        self.taken += 1
-        return self.taken - 1
-
-    def array(self, *order: int) -> Store:
-        place, operands = self._take(), range(self.operands)
-
-        def store(value: Any, arrays: Arrays) -> bool:
-            out = arrays[place]
-            # Operands are read-only, and so is any view of one.
-            if type(value) is not np.ndarray or value.dtype != out.dtype or not value.flags.writeable:
-                return False
-            if value.base is not None and (
-                _is_of_copy(value) or any(np.may_share_memory(value, arrays[n]) for n in operands)
-            ):
-                return False
-            value = value.transpose(order) if order else value
-            if value.shape != out.shape:
-                return False
-            out[...] = value
-            return value.flags.c_contiguous or is_in_order(value.strides, value.shape)
-
-        return store
-
-    def front(self) -> Store:
-        """A vector of any length that fits. The rest of the result is unspecified."""
-        place = self._take()
-
-        def store(value: Any, arrays: Arrays) -> bool:
-            out = arrays[place]
-            out[:: PAGE_BYTES // out.itemsize] = 0
-            out[: len(value)] = value
-            return True
-
-        return store
-
-    def counted(self) -> Store:
-        """As `front`, and the next result is the vector's length."""
-        front, number = self.front(), self.number()
-        return lambda value, arrays: front(value, arrays) and number(len(value), arrays)
-
-    def in_place(self) -> Store:
-        """The routine has worked in the result's own memory."""
-        self._take()
-        return lambda value, arrays: True
-
-    def _single(self, kind: Callable[[NDArray[Any]], type]) -> Store:
-        place = self._take()
-
-        def store(value: Any, arrays: Arrays) -> bool:
-            if fits := type(value) is kind(arrays[place]):
-                arrays[place][()] = value
-            return fits
-
-        return store
-
-    def scalar(self) -> Store:
-        return self._single(lambda out: out.dtype.type)
-
-    def number(self) -> Store:
-        return self._single(lambda out: type(out.item()))
-
-    def same(self, constant: Any) -> Store:
-        return lambda value, arrays: type(value) is type(constant) and value == constant
-
-    def sequence(self, name: str, *items: Store) -> Store:
-        return lambda value, arrays: (
-            type(value).__name__ == name
-            and len(value) == len(items)
-            and all(store(item, arrays) for store, item in zip(items, value))
-        )
+def _store(result: Result, places: Iterator[int], operands: range) -> Store:
+    """`places` gives the positions of the results that are still free."""
+    match result:
+        case Const(constant):
+            return lambda value, arrays: type(value) is type(constant) and value == constant
+        case SequenceResult(name, items):
+            stores = [_store(item, places, operands) for item in items]
+            return lambda value, arrays: (
+                type(value).__name__ == name
+                and len(value) == len(stores)
+                and all(store(item, arrays) for store, item in zip(stores, value))
+            )
+        case ArrayResult(order):
+            return _array_store(next(places), order, operands)
+        case ScalarResult(is_python):
+            return _scalar_store(next(places), is_python)
+        case PaddedResult(is_counted):
+            return _padded_store(next(places), next(places) if is_counted else None)
+        case InPlaceResult():
+            return lambda value, arrays: True
 
 
-def _settings(arguments: str) -> tuple[str, Any, list[Filter]]:
-    """The routine's own arguments, and the error state and the filters that it runs under."""
-    parts = _ERRSTATE.fullmatch(arguments)
-    assert parts is not None
-    words = (parts[2] or "").split()
-    raising = {word: "raise" for word in words if word not in OWN_FILTERS}
-    require(raising.keys() <= np.geterr().keys(), f"backend_config cannot hold {parts[2]!r}")
-    own = [OWN_FILTERS[word] for word in words if word in OWN_FILTERS]
-    return parts[1], vars(umath)["_make_extobj"](all="ignore", **raising), own
+def _array_store(place: int, order: tuple[int, ...], operands: range) -> Store:
+    def store(value: Any, arrays: Arrays) -> bool:
+        out = arrays[place]
+        # Operands are read-only, and so is any view of one.
+        if type(value) is not np.ndarray or value.dtype != out.dtype or not value.flags.writeable:
+            return False
+        if value.base is not None and (
+            _is_of_copy(value) or any(np.may_share_memory(value, arrays[n]) for n in operands)
+        ):
+            return False
+        value = value.transpose(order) if order else value
+        if value.shape != out.shape:
+            return False
+        out[...] = value
+        return value.flags.c_contiguous or is_in_order(value.strides, value.shape)
+
+    return store
 
 
-def callback(target: str, config: str, count: int, shape: Shape, source: Location | None = None) -> Any:
+def _scalar_store(place: int, is_python: bool) -> Store:
+    def store(value: Any, arrays: Arrays) -> bool:
+        out = arrays[place]
+        if fits := type(value) is (type(out.item()) if is_python else out.dtype.type):
+            out[()] = value
+        return fits
+
+    return store
+
+
+def _padded_store(place: int, length_place: int | None) -> Store:
+    def store(value: Any, arrays: Arrays) -> bool:
+        out = arrays[place]
+        out[:: PAGE_BYTES // out.itemsize] = 0
+        out[: len(value)] = value
+        if length_place is not None:
+            arrays[length_place][()] = len(value)
+        return True
+
+    return store
+
+
+def callback(routine: str, spec: CallSpec, count: int, source: Location | None = None) -> Callable[..., None]:
     """A function that takes `count` read-only operands and then the results, which it fills in."""
-    arguments, _, form = config.rpartition(" -> ")
-    arguments, error_state, own = _settings(arguments)
+    error_state = vars(umath)["_make_extobj"](all="ignore", **dict.fromkeys(spec.errors.raising, "raise"))
+    own = [OWN_FILTERS[name] for name in spec.errors.filters]
     rewrite = (lambda filters: [*own, *as_errors(filters)]) if own else as_errors
-    # Other effects cannot be done again, so their warnings go out at once.
-    may_warn = target == effects.LIST if target.startswith(effects.PREFIX) else target not in SILENT
-    in_place, stores = form == "in_place()", _Stores(count)
-    require(
-        not in_place or (target in IN_PLACE and count > 0), f"{target} is no pure routine that works in place"
+    in_place = spec.result == InPlaceResult()
+    if spec.action is None:
+        function, may_warn = IN_PLACE[routine] if in_place else find_routine(routine), routine not in SILENT
+    else:  # other effects cannot be done again, so their warnings go out at once
+        function, may_warn = effects.perform, routine == effects.LIST
+    call, store = (
+        bound(function, spec, count, source),
+        _store(spec.result, itertools.count(count), range(count)),
     )
-    call = (
-        bound(IN_PLACE[target], arguments, count, source)
-        if in_place
-        else caller(target, arguments, count, source)
-    )
-    names = ("array", "front", "counted", "in_place", "scalar", "number", "same", "sequence")
-    words = {name: getattr(stores, name) for name in names}
-    store = eval(compile(ast.Expression(_parse(form, list(words))), "<host call>", "eval"), words)
-    results = shape.elements or ()
-    require(len(results) == stores.taken - count + 1, "backend_config describes another number of results")
-    require(results[-1] == Shape(np.dtype(bool)), "a host call's last result is a pred[]")
 
     def run(*arrays: NDArray[Any]) -> None:
         state = _ERROR_STATE.set(error_state)

@@ -19,6 +19,13 @@ from typing import Any
 Filter = tuple[str, Any, Any, Any, int]
 Rewrite = Callable[[list[Filter]], list[Filter]]
 
+# The filters that a host call can have before its caller's.
+OWN_FILTERS: dict[str, Filter] = {
+    "raise_warnings": ("error", None, Warning, None, 0),
+    "ignore_warnings": ("ignore", None, Warning, None, 0),
+    "ignore_runtime_warnings": ("ignore", None, RuntimeWarning, None, 0),
+}
+
 _NAMES = vars(warnings)
 _CONTEXT: ContextVar[Any] | None = _NAMES.get("_warnings_context")
 # Whether `catch_warnings` keeps its filters in that variable too.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo.module import Spelling
 from tracejit.ops.building.shape_checks import alone, require
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.primitives.leaves import constant, parameter
@@ -82,6 +83,10 @@ def _check_shape(failed: Shape, *, turn: int | None = None) -> Shape:
     return PRED
 
 
+def _spell_check(node: Instruction) -> Spelling:
+    return Spelling("copy", node.operands, {"check": 1, **node.attrs})
+
+
 while_ = Op("while", Kind.STRUCTURE, _while_shape, _while, passes=list, partners=alone)
 conditional = Op(
     "conditional",
@@ -93,7 +98,7 @@ conditional = Op(
 )
 # Its operand, which makes the module fail if it is true. Compiled code stops there and then.
 # Checks, and the loops and branches that hold some, run in the order of their `turn`.
-check = Op("check", Kind.OPAQUE, _check_shape, lambda failed, **_: failed, 1, "b")
+check = Op("check", Kind.OPAQUE, _check_shape, lambda failed, **_: failed, 1, "b", spell=_spell_check)
 
 
 def placeholder(shape: Shape) -> Instruction:

@@ -1,82 +1,119 @@
-"""Calls of a ufunc's own inner loop, which give BLAS and NumPy's long tail at native speed.
+"""XLA's `custom-call`, by which text and users name a call. It builds the typed operation that is meant."""
 
-A custom-call with a `backend_config` is a host call instead.
-"""
-
-import sys
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from tracejit.hlo import Instruction, Kind, Op, Shape, ShapeError
+from tracejit.hlo import Instruction, Kind, Op, Shape
 from tracejit.ops.building.shape_checks import require
-from tracejit.ops.host import host_call
+from tracejit.ops.host.call_spec import ArrayResult, CallSpec, Const, InPlaceResult, Operand
+from tracejit.ops.host.call_syntax import parse_config
+from tracejit.ops.host.communication import COMBINERS
+from tracejit.ops.host.effects import NATIVE_DRAWS, PREFIX
+from tracejit.ops.primitives import python_calls, ufunc_calls
+from tracejit.ops.primitives.control import PRED
+from tracejit.ops.primitives.movement import reshape, transpose
 
-FLAG = Shape(np.dtype(np.bool_))
-
-
-def find_ufunc(target: str) -> np.ufunc:
-    """The ufunc called `module.name`. Naming a module never imports it."""
-    module, _, name = target.rpartition(".")
-    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
-    if not isinstance(found, np.ufunc):
-        raise ShapeError(f"custom-call target {target!r} is not a ufunc of an imported module")
-    return found
-
-
-def loop_number(ufunc: np.ufunc, inputs: tuple[Shape, ...], outputs: tuple[Shape, ...]) -> int:
-    """The position in `ufunc.types` of the loop for exactly these element types."""
-    wanted = [shape.dtype for shape in inputs + outputs]
-    for number, types in enumerate(ufunc.types):
-        if len(inputs) == ufunc.nin and [np.dtype(char) for char in types.replace("->", "")] == wanted:
-            return number
-    raise ShapeError(f"{ufunc.__name__} has no loop for these element types")
-
-
-def is_host_call(node: Instruction) -> bool:
-    return node.op is custom_call and node.attrs.get("backend_config") is not None
+_SORTS = {op.routine(): op for op in python_calls.SORTS}
+_IS_STABLE = {None: False, "quicksort": False, "stable": True, "mergesort": True}  # by NumPy's `kind`
+TRANSFORMS = {ufunc_calls.fft.routine(transform=each): each for each in ufunc_calls.Transform}
+LAPACK = {ufunc_calls.linalg.routine(routine=each): each for each in ufunc_calls.Lapack}
 
 
 def routine_name(call: Instruction) -> str:
     """What users know the called routine as, such as "numpy.sort"."""
-    return call.attrs["custom_call_target"]
+    return call.op.routine(**call.attrs)
 
 
-def has_flag(call: Instruction) -> bool:
-    return len(call.shape.arrays) > find_ufunc(call.attrs["custom_call_target"]).nout
+def pure_call(
+    routine: str, call: CallSpec, operands: Sequence[Instruction], results: Sequence[Shape]
+) -> Instruction:
+    """A call of a pure routine: an operation of its own if it has one, and otherwise a `host_call`."""
+    shape, typed = Shape.tuple_of([*results, PRED]), None
+    if routine in _SORTS and len(operands) == 1:
+        typed = _sort(_SORTS[routine], call, operands[0])
+    elif (routine, call) == (python_calls.true_places.routine(), python_calls.FLATNONZERO):
+        is_mask = [(len(x.dims), x.dtype) for x in operands] == [(1, PRED.dtype)]
+        typed = python_calls.true_places(*operands) if is_mask else None
+    if typed and typed.shape == shape:
+        return typed
+    return python_calls.host_call.build(*operands, routine=routine, call=call, shape=shape)
 
 
-def loop_results(ufunc: np.ufunc, shape: Shape) -> tuple[Shape, ...]:
-    """One more result, a pred[], may follow these. It says whether the loop set the invalid flag."""
-    require(shape.arrays[ufunc.nout :] in ((), (FLAG,)), f"{ufunc.__name__} has {ufunc.nout} results")
-    return shape.arrays[: ufunc.nout]
+def _sort(op: Op, call: CallSpec, x: Instruction) -> Instruction | None:
+    """None if the call has arguments that the operation has no attributes for."""
+    given = dict(zip(("a", "axis", "kind", "order"), call.args)) | dict(call.kwargs)
+    array = given.pop("a", None)
+    options = {name: value.value for name, value in given.items() if isinstance(value, Const)}
+    if not isinstance(array, Operand) or len(options) + 1 != len(call.args) + len(call.kwargs):
+        return None
+    axis, kind, stable = options.pop("axis", -1), options.pop("kind", None), options.pop("stable", None)
+    if options.pop("order", None) is not None or options or kind not in _IS_STABLE or (kind and stable):
+        return None
+    match call.result:
+        case ArrayResult(order):
+            pass
+        case InPlaceResult() if op is python_calls.sort_values and not array.axes:
+            order = ()
+        case _:
+            return None
+    unmoved = tuple(range(len(x.dims)))
+    axes, order = array.axes or unmoved, order or unmoved
+    if not sorted(axes) == sorted(order) == list(unmoved) or (axis is None and order != unmoved):
+        return None
+    if (moved := tuple(axes[each] for each in order)) != unmoved:  # as the result lies in memory
+        x = transpose(x, dimensions=moved)
+    if axis is None:
+        x, axis = x if len(x.dims) == 1 else reshape(x, sizes=(x.shape.size,)), 0
+    elif type(axis) is int and -len(order) <= axis < len(order):
+        axis = order.index(axis % len(order))
+    else:
+        return None
+    return op(x, axis=axis, is_stable=bool(stable) or _IS_STABLE[kind])
+
+
+def _effect(routine: str, call: CallSpec, operands: Sequence[Instruction], shape: Shape) -> Instruction:
+    if routine in python_calls.EFFECTS:
+        return python_calls.EFFECTS[routine].build(*operands, call=call, shape=shape)
+    if (name := routine.removeprefix(PREFIX)) in NATIVE_DRAWS:
+        return python_calls.native_draw.build(*operands, distribution=name, call=call, shape=shape)
+    require(routine == python_calls.all_reduce.routine(), f"custom-call target {routine!r} is not an effect")
+    combiner = next((x for x in COMBINERS.values() if call.args[:1] == (Const(x.__name__),)), None)
+    built = python_calls.all_reduce.build(*operands, action=call.action, combiner=combiner)
+    require(python_calls.spec_of(built) == call, "backend_config does not describe an all-reduce")
+    return built
+
+
+def _loop_call(routine: str, operands: Sequence[Instruction], shape: Shape) -> Instruction:
+    if routine in TRANSFORMS and len(operands) == 2:
+        return ufunc_calls.fft(*operands, transform=TRANSFORMS[routine], shape=shape)
+    if routine in LAPACK:
+        return ufunc_calls.linalg(*operands, routine=LAPACK[routine], shape=shape)
+    if routine == ufunc_calls.matmul.routine() and shape == ufunc_calls.product_shape(
+        *(x.shape for x in operands)
+    ):
+        return ufunc_calls.matmul(*operands)
+    return ufunc_calls.ufunc_call.build(*operands, ufunc=routine, shape=shape)
+
+
+class _CustomCall(Op):
+    def build(self, *operands: Instruction, **attrs: Any) -> Instruction:
+        shape = self.result_shape([operand.shape for operand in operands], attrs)
+        routine, config = attrs["custom_call_target"], attrs.get("backend_config")
+        if config is None:
+            return _loop_call(routine, operands, shape)
+        call = parse_config(config, len(operands), is_effect=routine.startswith(PREFIX))
+        if call.action is not None:
+            return _effect(routine, call, operands, shape)
+        require(shape.elements and shape.elements[-1] == PRED, "a host call's last result is a pred[]")
+        return pure_call(routine, call, operands, (shape.elements or ())[:-1])
 
 
 def _custom_call_shape(
     *operands: Shape, custom_call_target: str, shape: Shape, backend_config: str | None = None
 ) -> Shape:
-    """A ufunc's operands are broadcast already: all but their core dimensions are the results'."""
-    if backend_config is None:
-        ufunc = find_ufunc(custom_call_target)
-        loop_number(ufunc, operands, loop_results(ufunc, shape))
-    else:
-        host_call.callback(custom_call_target, backend_config, len(operands), shape)
+    """Calls a ufunc's inner loop on broadcast operands or, with `backend_config`, a pure routine."""
     return shape
 
 
-def _custom_call(
-    *operands: Any, custom_call_target: str, shape: Shape, backend_config: str | None = None
-) -> Any:
-    outputs = tuple(np.zeros(result.dims, result.dtype) for result in shape.arrays)
-    if backend_config is not None:
-        run = host_call.callback(custom_call_target, backend_config, len(operands), shape)
-        run(*map(host_call.as_operand, operands), *outputs)
-        return outputs
-    ufunc = find_ufunc(custom_call_target)
-    flag = outputs[-1] if len(outputs) > ufunc.nout else np.zeros((), bool)
-    with np.errstate(invalid="call", call=lambda *_: flag.fill(True)):
-        ufunc(*operands, out=outputs[: ufunc.nout])
-    return outputs[0] if shape.elements is None else outputs
-
-
-custom_call = Op("custom-call", Kind.OPAQUE, _custom_call_shape, _custom_call)
+# No instruction has this operation, so nothing evaluates it.
+custom_call = _CustomCall("custom-call", Kind.OPAQUE, _custom_call_shape, lambda: None)

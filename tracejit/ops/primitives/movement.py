@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit.hlo import Instruction, Kind, Op, Shape
 from tracejit.hlo.index import ZERO, Index, Position, linear
+from tracejit.hlo.module import Spelling
 from tracejit.hlo.shape import Dims
 from tracejit.ops.building.shape_checks import alone, require, require_axes, require_same_dtype
 from tracejit.ops.primitives.elementwise import Array
@@ -117,6 +118,16 @@ def _concatenate_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Re
         reads.append(Read(part, (*at[:axis], index, *at[axis + 1 :]), (part.dims[axis] - 1 - index,)))
         start += part.dims[axis]
     return reads
+
+
+def _spell_pad(node: Instruction) -> Spelling | None:
+    """XLA's text has no way to write the padding of a scalar."""
+    return None if node.dims else Spelling("copy", node.operands[:1], {})
+
+
+def _spell_bitcast(node: Instruction) -> Spelling | None:
+    """XLA's bitcast would follow the operand's layout."""
+    return Spelling("reshape", node.operands, {}) if node.operands[0].shape.layout else None
 
 
 def _pad_shape(x: Shape, value: Shape, *, padding: Triples) -> Shape:
@@ -274,7 +285,7 @@ concatenate = _movement(
     None,
     doc="Joins arrays along the one dimension in `dimensions`.",
 )
-pad = _movement("pad", _pad_shape, _pad, _pad_reads, 2)
+pad = _movement("pad", _pad_shape, _pad, _pad_reads, 2, spell=_spell_pad)
 dynamic_slice = _movement(
     "dynamic-slice",
     _dynamic_slice_shape,
@@ -297,4 +308,4 @@ set_dimension_size = _movement(
     "set-dimension-size", _sized_shape, lambda x, length, *, dimensions: x, _sized_reads, 2
 )
 # A reshape that keeps its operand's memory, which is in C order.
-bitcast = Op("bitcast", Kind.OPAQUE, _reshape_shape, reshape.evaluate, 1)
+bitcast = Op("bitcast", Kind.OPAQUE, _reshape_shape, reshape.evaluate, 1, spell=_spell_bitcast)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape, post_order
 from tracejit.hlo.attributes import callees
+from tracejit.hlo.module import Spelling
 from tracejit.ops.building.shape_checks import require
 from tracejit.ops.primitives.control import PRED, conditional, while_
 from tracejit.ops.primitives.movement import dynamic_slice, slice_
@@ -45,7 +46,11 @@ def _safepoint_shape(
     return PRED
 
 
-safepoint = Op("safepoint", Kind.OPAQUE, _safepoint_shape, lambda token, *_, **__: token)
+def _spell(node: Instruction) -> Spelling:
+    return Spelling("copy", node.operands[:1], node.attrs)
+
+
+safepoint = Op("safepoint", Kind.OPAQUE, _safepoint_shape, lambda token, *_, **__: token, spell=_spell)
 
 
 def site_numbers(nodes: Iterable[Instruction]) -> set[int]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.ops.costs import cost_of
-from tracejit.ops.primitives.custom_calls import is_host_call
 from tracejit.ops.primitives.safepoint import MAX_FLAGS
 from tracejit.passes.inspection.access import VIEWS, origin
 from tracejit.passes.inspection.hazards import is_risky_call
@@ -81,7 +80,7 @@ def _flag_reads(loop: Instruction) -> set[Instruction]:
 
 def _can_move(node: Instruction) -> bool:
     return not (
-        node.op in (ops.parameter, ops.check, ops.safepoint) or is_control(node) or is_host_call(node)
+        node.op in (ops.parameter, ops.check, ops.safepoint) or is_control(node) or node.op.calls_python
     )
 
 

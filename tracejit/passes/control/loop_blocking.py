@@ -58,7 +58,7 @@ def _plans(loop: Instruction, computation: Computation) -> Iterator["_Plan"]:
     ):
         return
     inside = (node for each in computations(loop.attrs["body"]) for node in each.instructions)
-    if any(node.op in (ops.custom_call, ops.safepoint) or is_in_place(node) for node in inside):
+    if any(node.op.is_call or node.op is ops.safepoint or is_in_place(node) for node in inside):
         return
     used = {x.attrs["index"]: x for x in users(computation)[loop]}
     for place, size in enumerate(max(carried, key=lambda x: x.shape.nbytes).dims):
@@ -87,7 +87,7 @@ class _Plan:
             loop: (wanted, operand_axes(loop, wanted))
         }
         for node in reversed(computation.instructions[: computation.instructions.index(loop)]):
-            if node.op not in (ops.parameter, ops.constant, ops.get_tuple_element, ops.custom_call):
+            if not node.op.is_call and node.op not in (ops.parameter, ops.constant, ops.get_tuple_element):
                 try:
                     self._take(node)
                 except InseparableError:

@@ -97,7 +97,7 @@ def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:
                     inherited |= bits.setdefault(operand, 1 << len(bits) % 512)
                 total += 1 if stored or likely_stored else work[operand]
         work[node], sources[node] = min(total, 1 if node.op is ops.broadcast else 1000), inherited
-        if node.op in (ops.custom_call, ops.safepoint) or node is entry.root:
+        if node.op.is_call or node.op is ops.safepoint or node is entry.root:
             for view in node.operands:
                 while view.op in VIEWS:
                     views.add(view)

@@ -15,6 +15,7 @@ from typing import Any
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
 from tracejit.ops.primitives.reduction import is_in_order
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.fusion.fusion_costs import MAX_KERNEL_PARTS
 from tracejit.passes.inspection.access import domain_of, origin, reduction_of, row_rank_of_reads
 from tracejit.passes.inspection.hazards import fences
@@ -82,7 +83,7 @@ def _is_nest(node: Instruction) -> bool:
 def _max_row_rank(stage: Instruction) -> int:
     """How many leading dimensions are all kept, or all reduced."""
     dims, reduced = domain_of(stage)
-    if stage.op is ops.custom_call:
+    if stage.op is matmul:
         return len(dims) - 1
     if not reduced:
         return len(dims)
@@ -126,7 +127,7 @@ def _pays(rows: tuple[int, ...], stages: list[Instruction]) -> bool:
     count = math.prod(rows)
     largest = max(math.prod(domain_of(stage).dims) for stage in stages)
     row_bytes = sum(stage.shape.nbytes for stage in stages) // max(count, 1)
-    if products := [stage for stage in stages if stage.op is ops.custom_call]:
+    if products := [stage for stage in stages if stage.op is matmul]:
         fits = row_bytes * PRODUCT_ROWS <= MAX_PRODUCT_BLOCK_BYTES and all(
             x.dims[:-1] == rows and x.operands[0].dims[-1] * x.dims[-1] * x.dtype.itemsize <= MAX_RIGHT_BYTES
             for x in products

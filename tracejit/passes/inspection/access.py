@@ -11,6 +11,7 @@ from tracejit.ops.primitives.gather_scatter import as_gather, indexed_position
 from tracejit.ops.primitives.index_maps import Fetch, Read
 from tracejit.ops.primitives.movement import window_start
 from tracejit.ops.primitives.scans import scanned_axis
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.rewriting.patterns import uniform_value
 
 VIEWS = frozenset({ops.broadcast, ops.reshape, ops.transpose, ops.reverse, ops.slice_})
@@ -117,7 +118,7 @@ def reduction_domain(node: Instruction) -> Domain:
 
 
 def domain_of(fusion: Instruction) -> Domain:
-    if fusion.op is ops.custom_call:
+    if fusion.op.is_call:
         return Domain(fusion.dims)
     results = fusion.attrs["calls"].results
     if fusion.attrs["kind"] == "kOutput":
@@ -203,12 +204,12 @@ def operand_positions(fusion: Instruction) -> list[set[Position]]:
 
 def stages_of(fusion: Instruction) -> list[Instruction]:
     """The loop nests and matrix products inside a row fusion."""
-    return [node for node in fusion.attrs["calls"].instructions if node.op in (ops.fusion, ops.custom_call)]
+    return [node for node in fusion.attrs["calls"].instructions if node.op in (ops.fusion, matmul)]
 
 
 def calls_library(node: Instruction) -> bool:
     inside = stages_of(node) if node.op is ops.fusion and node.attrs["kind"] == "kCustom" else [node]
-    return any(each.op is ops.custom_call for each in inside)
+    return any(each.op.is_call for each in inside)
 
 
 def origin(node: Instruction) -> tuple[Instruction, int]:
@@ -218,7 +219,7 @@ def origin(node: Instruction) -> tuple[Instruction, int]:
 
 def row_rank_of_reads(fusion: Instruction, operand: int) -> int:
     """How many leading dimensions of an operand each iteration reads only at its own position."""
-    if fusion.op is ops.custom_call:
+    if fusion.op.is_call:
         return len(fusion.dims) - 1 if operand == 0 else 0
     dims, source = domain_of(fusion).dims, fusion.operands[operand]
     positions, rank = operand_positions(fusion)[operand], 0
@@ -243,7 +244,7 @@ def can_overwrite(fusion: Instruction, result: int, operand: int) -> bool:
     stages = stages_of(fusion)
     for place, stage in enumerate(stages):
         for slot in (slot for slot, value in enumerate(stage.operands) if value is source):
-            if stage.op is ops.custom_call:
+            if stage.op is matmul:
                 safe = False
             elif stage is writer:
                 safe = can_overwrite(stage, number, slot)

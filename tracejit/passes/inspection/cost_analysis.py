@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Kind, Op
-from tracejit.ops.primitives.custom_calls import is_host_call
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.memory.buffer_assignment import Assignment, walk
 
 
@@ -23,16 +23,21 @@ def work(node: Instruction, weight: Callable[[Op], int] = lambda op: 1) -> int:
     if node.op.kind is Kind.REDUCTION or node.op is ops.scatter:
         elements = node.operands[2 if node.op is ops.scatter else 0].shape.size
         return elements * sum(work(inner, weight) for inner in node.attrs["to_apply"].instructions)
-    if node.op is ops.custom_call:
-        depth = 2 * node.operands[0].dims[-1] if node.attrs["custom_call_target"] == "numpy.matmul" else 1
+    if node.op.is_call:
+        depth = 2 * node.operands[0].dims[-1] if node.op is matmul else 1
         return node.shape.arrays[0].size * depth
     return node.shape.size * weight(node.op) if node.op.kind is Kind.ELEMENTWISE else 0
 
 
+def is_kernel(node: Instruction) -> bool:
+    """Whether it is a fusion or a call, which is where an optimised module does its work."""
+    return node.op is ops.fusion or node.op.is_call
+
+
 def analyse(assignment: Assignment) -> CostAnalysis:
     """The steps in a loop or a branch count once."""
-    steps = [step for step in walk(assignment.steps) if step.instruction.op in (ops.fusion, ops.custom_call)]
-    host_calls = sum(is_host_call(step.instruction) for step in steps)
+    steps = [step for step in walk(assignment.steps) if is_kernel(step.instruction)]
+    host_calls = sum(step.instruction.op.calls_python for step in steps)
     return CostAnalysis(
         flops=sum(work(step.instruction) for step in steps),
         bytes_accessed=sum(place.shape.nbytes for step in steps for place in step.operands + step.results),

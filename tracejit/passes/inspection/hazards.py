@@ -12,20 +12,17 @@ from operator import or_
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction
 from tracejit.hlo.attributes import computations
-from tracejit.ops.primitives.custom_calls import find_ufunc, is_host_call
 from tracejit.ops.primitives.safepoint import holds_safepoint
+from tracejit.ops.primitives.ufunc_calls import matmul, ufunc_call, ufunc_of
 from tracejit.passes.rewriting.bodies import bodies_of, is_control, is_in_place
 from tracejit.passes.rewriting.rewrite import per_computation
 
 
 def is_risky_call(node: Instruction) -> bool:
     """Every call but those of NumPy's elementwise loops and matrix product, which take any numbers."""
-    if node.op is not ops.custom_call:
-        return False
-    target = node.attrs["custom_call_target"]
-    if is_host_call(node) or not target.startswith("numpy."):
-        return True
-    return target != "numpy.matmul" and find_ufunc(target).signature is not None
+    if node.op is ufunc_call:
+        return not node.attrs["ufunc"].startswith("numpy.") or ufunc_of(node).signature is not None
+    return node.op.is_call and node.op is not matmul
 
 
 def makes_risky_call(node: Instruction) -> bool:

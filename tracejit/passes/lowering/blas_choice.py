@@ -1,12 +1,12 @@
-"""Which calls of `numpy.matmul` are better generated than left to BLAS."""
+"""Which matrix products are better generated than left to BLAS."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from tracejit import ops
 from tracejit.hlo import Instruction
+from tracejit.ops.primitives.ufunc_calls import matmul
 
 # BLAS blocks for the outer caches too, which pays when a product has this volume and no short side.
 MIN_BLAS_VOLUME = 1 << 31
@@ -29,11 +29,8 @@ def without_blas() -> Iterator[None]:
 
 
 def is_generated(node: Instruction) -> bool:
-    if node.op is not ops.custom_call or node.attrs["custom_call_target"] != "numpy.matmul":
-        return False
-    if node.attrs.get("backend_config") is not None or node.shape.elements is not None:
-        return False
-    if any(len(x.dims) != len(node.dims) or len(x.dims) < 2 or not x.shape.size for x in node.operands):
+    """Whether this is a matrix product that gets a kernel of our own."""
+    if node.op is not matmul or any(not x.shape.size for x in node.operands):
         return False
     sides = (*node.dims[-2:], node.operands[0].dims[-1])
     is_huge = math.prod(sides) >= MIN_BLAS_VOLUME and min(sides) >= MIN_BLAS_SIDE

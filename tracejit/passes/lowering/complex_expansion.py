@@ -20,6 +20,7 @@ from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.complex_formulas import scaled_fraction, textbook_product
 from tracejit.ops.primitives.control import elements, inlined
 from tracejit.ops.primitives.elementwise import part_dtype
+from tracejit.ops.primitives.ufunc_calls import ufunc_call
 from tracejit.passes.lowering.flatten import forward_tuple_element
 from tracejit.passes.rewriting.rewrite import rewrite, rewrite_module
 
@@ -38,9 +39,7 @@ def _expanded(node: Instruction) -> Instruction | None:
     if node.op is ops.scatter:
         on_parts(node.attrs["to_apply"])  # refuses a combiner that now calls a library
     if node.op in _LIBRARY:
-        return ops.custom_call(
-            *node.operands, custom_call_target=f"numpy.{_LIBRARY[node.op]}", shape=node.shape
-        )
+        return ufunc_call(*node.operands, ufunc=f"numpy.{_LIBRARY[node.op]}", shape=node.shape)
     if node.op.kind is not Kind.ELEMENTWISE or node.op in (ops.complex_, ops.multiply):
         return None
     return _FORMULAS[node.op](*map(Term, node.operands), **node.attrs).value
@@ -67,8 +66,8 @@ def on_parts(combiner: Computation) -> Computation:
             return ops.complex_(*(ops.literal(part(node.attrs["literal"])) for part in (np.real, np.imag)))
         if node.op is ops.multiply and node.dtype.kind == "c":
             return textbook_product(*map(Term, node.operands)).value
-        if node.op is ops.custom_call:
-            raise ShapeError(f"the combiner {combiner.name} needs {node.attrs['custom_call_target']}")
+        if node.op is ufunc_call:
+            raise ShapeError(f"the combiner {combiner.name} needs {node.attrs['ufunc']}")
         return _expanded(node)
 
     shapes = [Shape(part.dtype) for part in _split(combiner.parameters)]

@@ -11,6 +11,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops.primitives.reduction import dot_axes
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.lowering.blas_choice import HAS_BLAS, is_generated
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
@@ -47,19 +48,14 @@ def _lower(node: Instruction, generates: bool) -> Instruction | None:
     b = ops.reshape(
         ops.transpose(rhs, dimensions=right[0] + right[2] + right[1]), sizes=(*batch, depth, columns)
     )
-    product, leading = _matmul(a, b), node.dims[: len(left[1])]
+    product, leading = matmul(a, b), node.dims[: len(left[1])]
     is_stack = not batch and len(leading) > 1 and leading[-1] >= MIN_STACKED_ROWS
     if generates and is_stack and is_generated(product):
         # With the dot's own dimensions, the product can run in step with the nests that read it.
         places = (len(leading) - 1, len(leading))
         b = ops.broadcast(b, sizes=(*leading[:-1], depth, columns), dimensions=places)
-        product = _matmul(ops.reshape(a, sizes=(*leading, depth)), b)
+        product = matmul(ops.reshape(a, sizes=(*leading, depth)), b)
     return product if product.shape == node.shape else ops.reshape(product, sizes=node.dims)
-
-
-def _matmul(a: Instruction, b: Instruction) -> Instruction:
-    shape = Shape(a.dtype, (*a.dims[:-1], b.dims[-1]))
-    return ops.custom_call(a, b, custom_call_target="numpy.matmul", shape=shape)
 
 
 def _multiply_and_reduce(node: Instruction, left: Axes, right: Axes) -> Instruction:

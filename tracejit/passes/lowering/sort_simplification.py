@@ -7,11 +7,12 @@ key takes two rounds, low half first. The operands are then gathered, which leav
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module, Shape, post_order
+from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.building.scalar_computations import is_elementwise, vectorised
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.sorting import positions_along, taken, together
-from tracejit.ops.primitives.control import PRED, copies
+from tracejit.ops.primitives.control import copies
+from tracejit.ops.primitives.python_calls import sort_values
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
 # For fewer elements, a call of Python costs more than the network.
@@ -55,12 +56,7 @@ def _order(digits: Term, axis: int) -> Instruction:
     dims = digits.value.dims
     packed = ((digits << _HALF) | positions_along(dims, axis).to(np.uint64)).value
     # Sorting in place needs no memory, so the flag cannot be set.
-    call = ops.custom_call(
-        packed,
-        custom_call_target="numpy.sort",
-        backend_config=f"x0, axis={axis} -> in_place()",
-        shape=Shape.tuple_of([packed.shape, PRED]),
-    )
+    call = sort_values(packed, axis=axis, is_stable=False)
     return Term(ops.get_tuple_element(call, index=0)).to(np.uint32).value
 
 

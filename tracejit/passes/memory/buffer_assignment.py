@@ -43,7 +43,7 @@ ALIGNMENT = 64
 PAGE = 4096
 # Holds the temporaries of a block, of which each thread has its own.
 PRIVATE_SLOT = -1
-_STEP_OPS = (ops.fusion, ops.custom_call, ops.while_, ops.conditional, ops.check, ops.safepoint, ops.bitcast)
+_STEP_OPS = (ops.fusion, ops.while_, ops.conditional, ops.check, ops.safepoint, ops.bitcast)
 
 Value = tuple[Instruction, int]  # an instruction and the number of one of its results
 
@@ -159,7 +159,7 @@ class _Assigner:
     ) -> None:
         entry = module.entry
         self.module, self.context = module, context
-        self.nodes = [node for node in entry.instructions if node.op in _STEP_OPS]
+        self.nodes = [node for node in entry.instructions if node.op in _STEP_OPS or node.op.is_call]
         self.time = {node: time for time, node in enumerate(self.nodes)}
         self.last_read: dict[Value, int] = defaultdict(lambda: -1)
         self.dense: set[Value] = set()  # these have to be in C order

@@ -1,14 +1,15 @@
 """Adds the copies that results and library calls need.
 
-Afterwards each result is an instruction of its own, and each operand of a custom-call is either in
+Afterwards each result is an instruction of its own, and each operand of a call is either in
 memory or a private chain of views that strides can describe.
 """
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.host.host_call import is_in_order
-from tracejit.ops.primitives.custom_calls import find_ufunc, is_host_call
 from tracejit.ops.primitives.leaves import parameter_strides
+from tracejit.ops.primitives.python_calls import SORTS
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.inspection.access import VIEWS, base_of, origin, view_strides
 from tracejit.passes.rewriting.bodies import is_control, needs_dense_arrays, updated_parameters, updated_slots
 from tracejit.passes.rewriting.rewrite import rewrite, with_entry
@@ -36,7 +37,7 @@ def run(module: Module) -> Module:
 
 def _is_free_call_result(node: Instruction, entry: Computation, taken: set[Instruction]) -> bool:
     """Such a value can be computed straight into the memory of a result that reshapes it."""
-    return origin(node)[0].op is ops.custom_call and node not in taken and node not in entry.results
+    return origin(node)[0].op.is_call and node not in taken and node not in entry.results
 
 
 def _copy(node: Instruction) -> Instruction:
@@ -50,12 +51,11 @@ def _prepare_operands(node: Instruction) -> Instruction | None:
         return node.with_operands(o if slot in updated or _is_dense(o) else _copy(o) for slot, o in operands)
     if node.op is ops.safepoint:
         return node.with_operands(_copy(o) if _strides(o) is None else _private(o) for o in node.operands)
-    if node.op is not ops.custom_call:
+    if not node.op.is_call:
         return None
-    if is_host_call(node):
+    if node.op.calls_python and node.op not in SORTS:  # a sort's result is in C order anyway
         return node.with_operands(_private(o) if _is_in_order(o) else _copy(o) for o in node.operands)
-    matrices = find_ufunc(node.attrs["custom_call_target"]).__name__ == "matmul"
-    return node.with_operands(_strided(o, matrices) for o in node.operands)
+    return node.with_operands(_strided(o, for_blas=node.op is matmul) for o in node.operands)
 
 
 def _strided(view: Instruction, for_blas: bool) -> Instruction:

@@ -156,7 +156,7 @@ def needs_dense_arrays(node: Instruction) -> bool:
     """Library calls and bitcasts in a body see its parameters through strides that assume C order."""
     reached = (inner for body in bodies_of(node).values() for inner in computations(body.entry))
     return any(
-        each.op in (ops.custom_call, ops.bitcast)
+        each.op.is_call or each.op is ops.bitcast
         for computation in reached
         for each in computation.instructions
     )

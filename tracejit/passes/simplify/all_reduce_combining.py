@@ -1,22 +1,22 @@
 """Makes one call of small all-reduces that follow one another, and of which none needs another's result.
 
+    s = all-reduce(a);  t = all-reduce(b)    ->    s, t = all-reduce(a, b)
+
 Their messages are then under way together, so the ranks wait for one another once.
 """
 
 from collections.abc import Mapping, Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module, Shape
+from tracejit.hlo import Computation, Instruction, Module
 from tracejit.hlo.module import from_source
-from tracejit.ops.host.effects import effect_name
 from tracejit.ops.primitives.control import elements
+from tracejit.ops.primitives.python_calls import FIRST_ARRAY, all_reduce
 from tracejit.passes.rewriting.rewrite import map_computations, substitute
 
 # Larger arrays are not worth holding back: their time goes in moving them.
 MAX_BYTES = 1 << 20
 MAX_ARRAYS = 64
-# The token, the run's handle and whether the run has failed come before the arrays.
-_FIRST_ARRAY = 3
 
 
 def run(module: Module) -> Module:
@@ -42,10 +42,12 @@ def _combined(computation: Computation) -> Computation:
 
 
 def _groups(computation: Computation) -> list[list[Instruction]]:
-    calls = [node for node in computation.instructions if effect_name(node) == "all_reduce"]
+    calls = [node for node in computation.instructions if node.op is all_reduce]
+    if len(calls) < 2:
+        return []
     bits = {call: 1 << number for number, call in enumerate(calls)}
     needs: dict[Instruction, int] = {}  # a bit for each all-reduce that a value depends on
-    for node in computation.instructions if len(calls) > 1 else ():
+    for node in computation.instructions:
         needs[node] = bits.get(node, 0)
         for operand in node.operands:
             needs[node] |= needs[operand]
@@ -66,7 +68,7 @@ def _can_join(
     return (
         token.op is ops.get_tuple_element
         and token.operands[0] is group[-1]
-        and _action(call) == _action(group[0])
+        and call.attrs == group[0].attrs
         and not any(needs[operand] & first for operand in others)
         and len(arrays) <= MAX_ARRAYS
         and sum(array.shape.nbytes for array in arrays) <= MAX_BYTES
@@ -74,27 +76,13 @@ def _can_join(
 
 
 def _arrays(calls: Sequence[Instruction]) -> list[Instruction]:
-    return [array for call in calls for array in call.operands[_FIRST_ARRAY:]]
-
-
-def _action(call: Instruction) -> str:
-    """The start of the `backend_config`, which differs between combiners."""
-    return call.attrs["backend_config"].partition(f", x{_FIRST_ARRAY}")[0]
+    return [array for call in calls for array in call.operands[FIRST_ARRAY:]]
 
 
 def _merged(group: Sequence[Instruction]) -> Instruction:
     first, arrays = group[0], _arrays(group)
-    token, handle, has_failed = first.operands[:_FIRST_ARRAY]
-    names = "".join(f", x{_FIRST_ARRAY + number}" for number in range(len(arrays)))
+    token, handle, has_failed = first.operands[:FIRST_ARRAY]
     with from_source(first.source):
         for call in group[1:]:
-            has_failed = ops.or_(has_failed, call.operands[_FIRST_ARRAY - 1])
-        return ops.custom_call(
-            token,
-            handle,
-            has_failed,
-            *arrays,
-            custom_call_target=first.attrs["custom_call_target"],
-            backend_config=f"{_action(first)}{names} -> sequence('list'{', array()' * len(arrays)})",
-            shape=Shape.tuple_of([*(array.shape.without_layout() for array in arrays), token.shape]),
-        )
+            has_failed = ops.or_(has_failed, call.operands[FIRST_ARRAY - 1])
+        return all_reduce.build(token, handle, has_failed, *arrays, **first.attrs)

@@ -35,7 +35,7 @@ class _Folder:
         if op is ops.constant:
             value = known[instruction] = instruction.attrs["literal"]
             return self.constant(value) if value.ndim and _is_uniform(value) else None
-        if op in (ops.custom_call, ops.safepoint) or instruction.shape.elements is not None:
+        if op.is_call or op is ops.safepoint or instruction.shape.elements is not None:
             return None
         if not 0 < instruction.shape.size <= MAX_ELEMENTS:
             return None

@@ -6,8 +6,8 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Shape
+from tracejit.ops.primitives import python_calls
 from tracejit.ops.primitives.control import build_while, elements, placeholder
-from tracejit.ops.primitives.custom_calls import FLAG
 from tracejit.rules.core import moves
 from tracejit.rules.core.context import CURRENT
 from tracejit.rules.core.intervals import interval
@@ -32,18 +32,8 @@ def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -
     return position
 
 
-def vector_from_host(
-    target: str, arguments: str, operands: Sequence[Instruction], shape: Shape
-) -> tuple[Instruction, Instruction]:
-    """A routine's vector followed by unspecified padding, and whether the routine raised."""
-    call = ops.custom_call(
-        *operands,
-        custom_call_target=target,
-        backend_config=f"{arguments} -> front()",
-        shape=Shape.tuple_of([shape, FLAG]),
-    )
-    vector, failed = elements(call)
-    return vector, failed
+def vector_from_host(_: str, __: str, operands: Sequence[Instruction], ___: Shape) -> list[Instruction]:
+    return elements(python_calls.true_places(*operands))
 
 
 def true_places(mask: Instruction) -> Instruction:

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tracejit import ops
 from tracejit.hlo import Instruction, Shape
+from tracejit.ops.host.call_spec import ArrayResult, CallSpec, Const, Operand, SequenceResult
 from tracejit.ops.primitives.control import elements
-from tracejit.ops.primitives.custom_calls import FLAG
+from tracejit.ops.primitives.custom_calls import pure_call
 from tracejit.ops.primitives.elementwise import DIRECTIONS
 from tracejit.rules.core.casts import widened
 from tracejit.rules.core.context import CURRENT, Errors
@@ -35,7 +35,7 @@ from tracejit.rules.float_errors.error_tests import (
     parts_of,
     smallest,
 )
-from tracejit.rules.float_errors.watching import host_errstate, watched
+from tracejit.rules.float_errors.watching import error_policy, watched
 from tracejit.rules.ufuncs.exact_loops import CLIP, LOOPS
 
 DIVIDE, OVER, UNDER, INVALID = Errors.DIVIDE, Errors.OVER, Errors.UNDER, Errors.INVALID
@@ -104,13 +104,11 @@ def needs_host(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> bool:
 
 
 def loop_on_host(target: str, operands: Sequence[Instruction], shapes: Sequence[Shape]) -> list[Instruction]:
-    options = {"order": "C", **host_errstate()}
-    arguments = [*(f"x{number}" for number in range(len(operands))), "out=..."]
-    arguments += [f"{name}={value!r}" for name, value in options.items()]
-    form = "array()" if len(shapes) == 1 else f"sequence('tuple'{', array()' * len(shapes)})"
-    config, shape = f"{', '.join(arguments)} -> {form}", Shape.tuple_of([*shapes, FLAG])
+    """The ufunc's results from a call through Python, which sees the errors that its loop reports."""
+    args, kwargs = tuple(map(Operand, range(len(operands)))), (("out", Const(...)), ("order", Const("C")))
+    result = ArrayResult() if len(shapes) == 1 else SequenceResult("tuple", (ArrayResult(),) * len(shapes))
     *values, failed = elements(
-        ops.custom_call(*operands, custom_call_target=target, backend_config=config, shape=shape)
+        pure_call(target, CallSpec(args, kwargs, result, error_policy()), operands, shapes)
     )
     CURRENT.get().fail_if(failed)
     return values

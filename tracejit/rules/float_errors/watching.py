@@ -3,7 +3,7 @@
 A check may fire where NumPy finds nothing, since the call then merely runs plainly. It must never miss.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,8 +12,8 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction
-from tracejit.ops.host.host_call import OWN_FILTERS
-from tracejit.ops.host.local_warnings import Filter, Filtered, as_errors
+from tracejit.ops.host.call_spec import ErrorPolicy
+from tracejit.ops.host.local_warnings import OWN_FILTERS, Filtered, as_errors
 from tracejit.rules.core import moves
 from tracejit.rules.core.context import CURRENT, Errors
 
@@ -90,14 +90,9 @@ def raising() -> Iterator[None]:
         yield
 
 
-def host_errstate() -> dict[str, str]:
-    """The keyword, if one is needed, that gives a host call the function's error state and filters."""
-    words = [*(error.keyword for error in watched()), *_filter_words(CURRENT.get().own_filters())]
-    return {"errstate": " ".join(words)} if words else {}
-
-
-def _filter_words(own: Sequence[Filter]) -> list[str]:
-    """For a filter that lets no more pass than these do. It may make the call fail needlessly."""
+def error_policy() -> ErrorPolicy:
+    """For a host call. It lets no more pass than the function's own, so the call may fail needlessly."""
+    raising, own = tuple(error.keyword for error in watched()), CURRENT.get().own_filters()
     if any(action != "ignore" for action, *_ in own):
-        return ["raise_warnings"]
-    return [word for word, entry in OWN_FILTERS.items() if entry in own][:1]
+        return ErrorPolicy(raising, ("raise_warnings",))
+    return ErrorPolicy(raising, tuple(name for name, entry in OWN_FILTERS.items() if entry in own)[:1])

@@ -1,6 +1,7 @@
 """Runs a pure routine that has no kernel as a host call, between the compiled parts of a program."""
 
 import contextlib
+import functools
 import inspect
 import operator
 import re
@@ -14,12 +15,13 @@ from numpy.typing import NDArray
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Module, Shape
-from tracejit.ops.host import host_call
-from tracejit.ops.host.effects import effect_name
+from tracejit.ops.host import call_spec, host_call
+from tracejit.ops.host.call_spec import Argument, CallSpec, Const, Operand, Result
 from tracejit.ops.host.local_warnings import swallowed
 from tracejit.ops.host.pure_routines import find_routine, target_of
 from tracejit.ops.primitives.control import elements
-from tracejit.ops.primitives.custom_calls import FLAG, is_host_call
+from tracejit.ops.primitives.custom_calls import pure_call, routine_name
+from tracejit.ops.primitives.python_calls import SORTS, spec_of
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
 from tracejit.rules.core.arguments import NO_VALUE, type_of
@@ -28,7 +30,7 @@ from tracejit.rules.core.gaps import holding_with_strides
 from tracejit.rules.core.memory_order import stride_order
 from tracejit.rules.core.partial_evaluation import concrete, constant_value
 from tracejit.rules.float_errors.ufunc_errors import reports_special_errors
-from tracejit.rules.float_errors.watching import are_watched, host_errstate, noted_errors
+from tracejit.rules.float_errors.watching import are_watched, error_policy, noted_errors
 from tracejit.rules.host import sample_inputs
 
 __all__ = ["is_wrapper", "on_host", "sole_routine", "target_of"]
@@ -42,7 +44,7 @@ _WRAPPERS = tuple(f"scipy.{name}." for name in ("linalg", "fft", "ndimage", "sig
 _FILTER = re.compile(r"scipy\.ndimage\.((\w+_filter|convolve|correlate)(1d)?|grey_\w+|sobel|prewitt|laplace)")
 _PLUMBING = (ops.parameter, ops.constant, ops.tuple_, ops.get_tuple_element, ops.transpose, ops.or_)
 
-# Makes the abstract result from the custom-call's results.
+# Makes the abstract result from the call's results.
 Build = Callable[[Iterator[Instruction]], Any]
 
 
@@ -53,13 +55,12 @@ def is_wrapper(target: str) -> bool:
 def sole_routine(module: Module, on_gpu: bool) -> str | None:
     """The routine's name, if the program is nothing but one host call."""
     work = [node for node in module.entry.instructions if node.op not in _PLUMBING]
-    if len(work) != 1 or not is_host_call(work[0]) or work[0].attrs["backend_config"].endswith("counted()"):
+    if len(work) != 1 or not (call := work[0]).op.calls_python or call.op.has_effect:
         return None
-    target = work[0].attrs["custom_call_target"]
-    if on_gpu and target.endswith("sort"):
+    if (on_gpu and call.op in SORTS) or spec_of(call).result == call_spec.PaddedResult(is_counted=True):
         return None
     # A ufunc is a host call only for the sake of its errors.
-    return None if effect_name(work[0]) or isinstance(find_routine(target), np.ufunc) else target
+    return None if isinstance(find_routine(routine_name(call)), np.ufunc) else routine_name(call)
 
 
 @dataclass(frozen=True)
@@ -71,59 +72,60 @@ class Chosen:
 
 
 class Arguments:
-    """Spells arguments out as a `backend_config` does, and collects the operands that they name."""
+    """Abstract arguments as a `CallSpec`, and the operands that it refers to.
+
+    An effect gives the number of operands that come before these. Its integers are not specialised on.
+    """
 
     def __init__(
-        self,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        copied: bool = False,
-        first: int = 0,
-        specialises: bool = True,
+        self, args: Sequence[Any], kwargs: dict[str, Any], copied: bool = False, effect_operands: int = 0
     ) -> None:
         self.operands: list[Instruction] = []
-        self._copied, self._first, self._specialises = copied, first, specialises
+        self._copied, self._first = copied, effect_operands
         # An effect does not look at the identity of its arguments.
-        self._aliases = _aliases([*args, *kwargs.values()]) if specialises else {}
-        self._bound: set[str] = set()
-        named = (f"{name}={self._spell(value)}" for name, value in kwargs.items())
-        self.text = ", ".join([*map(self._spell, args), *named])
+        self._aliases = {} if effect_operands else _aliases([*args, *kwargs.values()])
+        self._mentioned: set[int] = set()
+        positional = tuple(map(self._describe, args))
+        self.spec = CallSpec(positional, tuple((name, self._describe(x)) for name, x in kwargs.items()))
+        self.text = self.spec
 
-    def _operand(self, value: Instruction) -> str:
+    def bind(self, routine: Any) -> Callable[..., Any]:
+        """The routine as a function of real values for the operands."""
+        call = host_call.bound(routine, self.spec, self._first + len(self.operands))
+        return functools.partial(call, *[None] * self._first)
+
+    def _operand(self, value: Instruction) -> int:
         self.operands.append(value)
-        return f"x{self._first + len(self.operands) - 1}"
+        return self._first + len(self.operands) - 1
 
-    def _spell(self, value: Any) -> str:
+    def _describe(self, value: Any) -> Argument:
         if (alias := self._aliases.get(id(value))) is None:
-            return self._spell_anew(value)
-        if alias in self._bound:
-            return alias
-        self._bound.add(alias)
-        return f"({alias} := {self._spell_anew(value)})"
+            return self._describe_anew(value)
+        if alias in self._mentioned:
+            return call_spec.Shared(alias)
+        self._mentioned.add(alias)
+        return call_spec.Shared(alias, self._describe_anew(value))
 
-    def _spell_anew(self, value: Any) -> str:
+    def _describe_anew(self, value: Any) -> Argument:
         if isinstance(value, Array):
             order = _memory_order(value.strides, value.shape)
-            name = self._operand(moves.transpose(value.read(), order))
-            name = f"writable({name})" if self._copied else name
-            return f"{name}.transpose{tuple(moves.inverse(order))}" if order else name
+            number = self._operand(moves.transpose(value.read(), order))
+            return Operand(number, tuple(moves.inverse(order)), self._copied)
         if type(value) is Chosen:
-            return f"chosen({self._operand(value.mask)}, {self._operand(value.vector)})"
+            return call_spec.Masked(self._operand(value.mask), self._operand(value.vector))
         if isinstance(value, Number | Scalar):
-            if self._specialises and value.dtype.kind in "biu":  # it may well set the result's shape
+            if not self._first and value.dtype.kind in "biu":  # it may well set the result's shape
                 with contextlib.suppress(Unsupported):
                     if (
-                        abs(number := concrete(value)) <= MAX_UNREACHED
+                        abs(known := concrete(value)) <= MAX_UNREACHED
                         or sample_inputs.is_reached() is not False
                     ):
-                        return self._spell(number)
-            return f"{'number' if isinstance(value, Number) else 'scalar'}({self._operand(value.read())})"
-        if type(value) in (tuple, list):
-            items = ", ".join(map(self._spell, value))
-            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
-        if type(value) is slice:
-            return f"slice{self._spell((value.start, value.stop, value.step))}"
-        return _spell_constant(value)
+                        return self._describe(known)
+            return call_spec.ScalarOperand(self._operand(value.read()), is_python=isinstance(value, Number))
+        if type(value) in (tuple, list, slice):
+            items = (value.start, value.stop, value.step) if type(value) is slice else value
+            return call_spec.Group(type(value), tuple(map(self._describe, items)))
+        return Const(_constant(value))
 
 
 def _mutable(values: Sequence[Any]) -> Iterator[Any]:
@@ -141,8 +143,8 @@ def _is_one_object(a: Any, b: Any) -> bool:
     return not (a.storage.lender or b.storage.lender) and CURRENT.get().call(operator.is_, a, b)
 
 
-def _aliases(values: Sequence[Any]) -> dict[int, str]:
-    """By their ids, a name for the arrays and lists that are passed more than once."""
+def _aliases(values: Sequence[Any]) -> dict[int, int]:
+    """By their ids, a number for the arrays and lists that are passed more than once."""
     firsts: list[Any] = []
     names = {}
     for value in _mutable(values):
@@ -150,25 +152,22 @@ def _aliases(values: Sequence[Any]) -> dict[int, str]:
         if number is None:
             firsts.append(value)
         else:
-            names[id(value)] = names[id(firsts[number])] = f"a{number}"
+            names[id(value)] = names[id(firsts[number])] = number
     return names
 
 
-def _spell_constant(value: Any) -> str:
-    if value is None or type(value) in (bool, int, float, str, range):
-        return repr(value)
-    if value is NO_VALUE:
-        return "unset"
-    if type(value) is complex:
-        return f"complex({value.real!r}, {value.imag!r})"
+def _constant(value: Any) -> Any:
+    """The value as a routine gets it. NumPy's types must be among those that are compiled."""
+    if value is None or value is NO_VALUE or type(value) in (bool, int, float, complex, str, range):
+        return value
     if isinstance(value, np.dtype):
-        return f"dtype({supported(value).type.__name__!r})"
+        return np.dtype(supported(value).type)
     if isinstance(value, np.number | np.bool_):
-        return f"typed({supported(value.dtype).type.__name__!r}, {_spell_constant(value.item())})"
+        return supported(value.dtype).type(value)
     if isinstance(value, type) and value in NUMBER_DTYPES:
-        return value.__name__
+        return value
     if isinstance(value, type) and issubclass(value, np.number | np.bool_):
-        return f"scalar_type({supported(np.dtype(value)).type.__name__!r})"
+        return supported(np.dtype(value)).type
     raise Unsupported(f"passing a {type_of(value).__name__} to a routine that is not compiled")
 
 
@@ -178,34 +177,38 @@ def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...
 
 
 class Form:
-    """What a real result is made of. `leaves` are the custom-call's results that would give it."""
+    """What a real result is made of. `leaves` are the call's results that would give it."""
 
     def __init__(self, result: Any) -> None:
         self.leaves: list[NDArray[Any]] = []
-        self.text, self.build = self._describe(result)
+        self.result, self.build = self._describe(result)
 
-    def _describe(self, value: Any) -> tuple[str, Build]:
+    @property
+    def shapes(self) -> list[Shape]:
+        return [Shape.array(leaf.dtype, leaf.shape) for leaf in self.leaves]
+
+    def _describe(self, value: Any) -> tuple[Result, Build]:
         kind = type(value)
         if kind is np.ndarray and value.flags.writeable:
             order = _memory_order(value.strides, value.shape)
             self.leaves.append(value.transpose(order) if order else value)
             back = moves.inverse(order)
             strides = value.strides
-            return f"array{order}", lambda rest: holding_with_strides(
+            return call_spec.ArrayResult(order), lambda rest: holding_with_strides(
                 moves.transpose(next(rest), back), strides
             )
         if kind in NUMBER_DTYPES:
             self.leaves.append(np.array(value, NUMBER_DTYPES[kind]))
-            return "number()", lambda rest: Number(next(rest))
+            return call_spec.ScalarResult(is_python=True), lambda rest: Number(next(rest))
         if isinstance(value, np.generic) and kind is np.dtype(value.dtype.name).type:
             self.leaves.append(np.array(value))
-            return "scalar()", lambda rest: Scalar(next(rest))
+            return call_spec.ScalarResult(is_python=False), lambda rest: Scalar(next(rest))
         if value is None or kind is str:
-            return f"same({value!r})", lambda rest: value
+            return Const(value), lambda rest: value
         if kind in (tuple, list) or (hasattr(kind, "_make") and not getattr(value, "__dict__", None)):
             parts, make = [self._describe(item) for item in value], getattr(kind, "_make", kind)
-            text = ", ".join([repr(kind.__name__), *(text for text, _ in parts)])
-            return f"sequence({text})", lambda rest: make([build(rest) for _, build in parts])
+            sequence = call_spec.SequenceResult(kind.__name__, tuple(result for result, _ in parts))
+            return sequence, lambda rest: make([build(rest) for _, build in parts])
         raise Unsupported(f"a routine that is not compiled returns a {kind.__name__} that cannot be kept")
 
 
@@ -247,7 +250,7 @@ class _Lesson(NamedTuple):
 
 def _try(target: str, arguments: Arguments, values: Sequence[NDArray[Any]]) -> tuple[Form, bool]:
     """The result's form, and whether the routine needs writable operands."""
-    call = host_call.caller(target, arguments.text, len(values))
+    call = arguments.bind(find_routine(target))
     copies, needs_copies = [np.array(value, order="C") for value in values], False
     try:
         result = call(*map(host_call.as_operand, copies))
@@ -286,7 +289,7 @@ def _reports_errors(target: str) -> bool:
 
 def _is_copied_in_order(arguments: Arguments, given: dict[str, Any]) -> bool:
     """Whether a sort's result has the shape of its first operand, and C order."""
-    is_plain = arguments.text.partition(",")[0] == "x0" and given.get("axis", -1) is not None
+    is_plain = arguments.spec.args[:1] == (Operand(0),) and given.get("axis", -1) is not None
     return is_plain and 0 not in given["a"].strides
 
 
@@ -302,16 +305,12 @@ def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
     form, needs_copies, is_constant = _learn(target, arguments)
     if is_constant:
         return form.build(ops.literal(leaf.copy()) for leaf in form.leaves)
-    errstate = {} if target in host_call.SILENT else host_errstate()
-    if needs_copies or errstate:
-        arguments = Arguments(args, kwargs | errstate, copied=needs_copies)
+    if needs_copies:
+        arguments = Arguments(args, kwargs, copied=True)
     in_place = target in host_call.IN_PLACE and _is_copied_in_order(arguments, given)
-    call = ops.custom_call(
-        *arguments.operands,
-        custom_call_target=target,
-        backend_config=f"{arguments.text} -> {'in_place()' if in_place else form.text}",
-        shape=Shape.tuple_of([*(Shape.array(leaf.dtype, leaf.shape) for leaf in form.leaves), FLAG]),
-    )
-    *values, failed = elements(call)
+    spec = arguments.spec._replace(result=call_spec.InPlaceResult() if in_place else form.result)
+    if target not in host_call.SILENT:
+        spec = spec._replace(errors=error_policy())
+    *values, failed = elements(pure_call(target, spec, arguments.operands, form.shapes))
     CURRENT.get().fail_if(failed)
     return form.build(iter(values))

@@ -15,7 +15,7 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Shape
 from tracejit.hlo.module import post_order
 from tracejit.ops.evaluator import evaluate_instruction
-from tracejit.ops.host.effects import effect_name
+from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.rules.core.context import CURRENT
 
 # The most elements that a value worked out while tracing may have and still be remembered.
@@ -69,14 +69,14 @@ def calls_library(nodes: Sequence[Instruction]) -> bool:
     """Whether evaluating these runs code that is not sure to take any values in its stride."""
     return any(
         node.op is ops.while_
-        or (node.op is ops.custom_call and not _is_elementwise_loop(node))
+        or (node.op.is_call and not _is_numpy_ufunc(node))
         or any(calls_library(x.instructions) for x in node.attrs.values() if isinstance(x, Computation))
         for node in nodes
     )
 
 
-def _is_elementwise_loop(call: Instruction) -> bool:
-    ufunc = vars(np).get(call.attrs["custom_call_target"].removeprefix("numpy."))
+def _is_numpy_ufunc(call: Instruction) -> bool:
+    ufunc = vars(np).get(routine_name(call).removeprefix("numpy."))
     return isinstance(ufunc, np.ufunc)
 
 
@@ -146,7 +146,7 @@ def _missing(roots: Sequence[Instruction], known: dict[Instruction, Any]) -> lis
 
 
 def _value(node: Instruction, operands: Sequence[Any], checks: Sequence[Instruction]) -> Any:
-    if node.op is ops.while_ or effect_name(node):
+    if node.op is ops.while_ or node.op.has_effect:
         raise _UnknownError  # a loop could take hours, and an effect must not happen twice
     if node.op is ops.parameter:
         if (example := CURRENT.get().example(node)) is None:

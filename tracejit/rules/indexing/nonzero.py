@@ -10,8 +10,9 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Shape
+from tracejit.ops.host.call_spec import CallSpec, Const, Masked, Operand, PaddedResult
 from tracejit.ops.primitives.control import elements
-from tracejit.ops.primitives.custom_calls import FLAG
+from tracejit.ops.primitives.custom_calls import pure_call
 from tracejit.rules.bounded.bounded_array import (
     Bounded,
     as_bounded,
@@ -28,7 +29,6 @@ from tracejit.rules.bounded.extents import Prefix, Selection
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_axis, order_like
-from tracejit.rules.core.index_positions import vector_from_host
 from tracejit.rules.core.indexed import NOWHERE
 from tracejit.rules.core.intervals import always_within
 from tracejit.rules.core.partial_evaluation import static
@@ -110,7 +110,8 @@ def _sorted(name: str, _: Rule, a: Any, axis: Any = -1, kind: Any = None) -> Any
     (extent,), data = a.sizes, a.data.read()
     operands = [extent.mask(data.dims, 0), data]
     shape = Shape.array(a.dtype if name == "sort" else np.intp, data.dims)
-    ranked, failed = vector_from_host(f"numpy.{name}", f"chosen(x0, x1), kind={kind!r}", operands, shape)
+    spec = CallSpec((Masked(0, 1),), (("kind", Const(kind)),), PaddedResult())
+    ranked, failed = elements(pure_call(f"numpy.{name}", spec, operands, [shape]))
     fail_if(Term(failed))
     return owning(Array.holding(ranked), [extent.prefix if isinstance(extent, Selection) else extent])
 
@@ -153,16 +154,16 @@ def _unique_values(x: Any, /) -> Any:
     """The order of whole numbers is that of NumPy's hash table."""
     if not isinstance(x, Array) or x.dtype.kind not in "biu" or not x.size:
         return NotImplemented
-    return counted_on_host("numpy.unique_values", "x0", [x.flatten().read()], Shape.array(x.dtype, (x.size,)))
-
-
-def counted_on_host(target: str, arguments: str, operands: Sequence[Instruction], room: Shape) -> Any:
-    """The vector that a routine returns, whatever its length."""
-    shape = Shape.tuple_of([room, Shape.array(np.int64, ()), FLAG])
-    config = f"{arguments} -> counted()"
-    vector, length, failed = elements(
-        ops.custom_call(*operands, custom_call_target=target, backend_config=config, shape=shape)
+    flat = x.flatten().read()
+    return counted_on_host(
+        "numpy.unique_values", CallSpec((Operand(0),)), [flat], flat.shape.without_layout()
     )
+
+
+def counted_on_host(target: str, spec: CallSpec, operands: Sequence[Instruction], room: Shape) -> Any:
+    """The vector that a routine returns, whatever its length."""
+    spec = spec._replace(result=PaddedResult(is_counted=True))
+    vector, length, failed = elements(pure_call(target, spec, operands, [room, Shape.array(np.int64)]))
     fail_if(Term(failed))
     return owning(Array.holding(vector), [Prefix(room.size, always_within(length, 0, room.size))])
 

@@ -1,6 +1,5 @@
 """The generalised ufuncs behind `numpy.linalg` and `numpy.fft`, whose Python is stepped into."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,8 +11,8 @@ from numpy.linalg import _umath_linalg
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Shape
-from tracejit.ops.primitives.control import elements
-from tracejit.ops.primitives.custom_calls import FLAG
+from tracejit.ops.primitives.control import PRED, elements
+from tracejit.ops.primitives.ufunc_calls import Lapack, Transform, core_dimensions, fft, linalg
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import supported
 from tracejit.rules.core.arguments import as_array, as_operand, as_output, result, store
@@ -29,13 +28,12 @@ from tracejit.rules.linalg import tiny_solves
 from tracejit.rules.ufuncs.dispatch import loop_dtypes
 
 # These never fail. The others report a matrix that they cannot handle through the invalid flag.
-_TOTAL = ("det", "slogdet")
-_PARTIAL = "inv solve solve1 cholesky_lo cholesky_up eigh_lo eigh_up eigvalsh_lo eigvalsh_up svd svd_s svd_f"
+_TOTAL = (Lapack.DET, Lapack.SLOGDET)
 
 
-def _lapack(ufunc: np.ufunc, /, *operands: Any, signature: str) -> Any:
-    name, arrays = ufunc.__name__, [as_array(x) for x in operands]
-    cores = [re.findall(r"\w+", names) for names in re.findall(r"\((.*?)\)", ufunc.signature or "")]
+def _lapack(name: Lapack, /, *operands: Any, signature: str) -> Any:
+    ufunc, arrays = vars(_umath_linalg)[name], [as_array(x) for x in operands]
+    cores = core_dimensions(ufunc)
     dtypes = [supported(np.dtype(char)) for char in signature.replace("->", "")]
     sizes: dict[str, int] = {}
     for a, core in zip(arrays, cores):
@@ -55,12 +53,13 @@ def _lapack(ufunc: np.ufunc, /, *operands: Any, signature: str) -> Any:
     return results if ufunc.nout > 1 else results[0]
 
 
-def _call_lapack(name: str, inputs: Sequence[Instruction], shapes: Sequence[Shape]) -> list[Instruction]:
-    flags = [] if name in _TOTAL else [FLAG]
+def _call_lapack(name: Lapack, inputs: Sequence[Instruction], shapes: Sequence[Shape]) -> list[Instruction]:
+    flags = [] if name in _TOTAL else [PRED]
 
     def library(*operands: Instruction) -> list[Instruction]:
-        target, shape = f"{_umath_linalg.__name__}.{name}", Shape.tuple_of([*shapes, *flags])
-        return elements(ops.custom_call(*operands[: len(inputs)], custom_call_target=target, shape=shape))
+        return elements(
+            linalg(*operands[: len(inputs)], routine=name, shape=Shape.tuple_of([*shapes, *flags]))
+        )
 
     with unwatched():
         attempt = tiny_solves.attempt(name, inputs)
@@ -78,27 +77,27 @@ def _call_lapack(name: str, inputs: Sequence[Instruction], shapes: Sequence[Shap
     return values
 
 
-def _transform(ufunc: np.ufunc, a: Any, factor: Any, /, *, axes: Any, out: Any) -> Any:
+def _transform(transform: Transform, a: Any, factor: Any, /, *, axes: Any, out: Any) -> Any:
     a, factor, out, ((axis,), _, _) = as_array(a), as_operand(factor), as_output(out), static(axes)
     order = [*(other for other in range(a.ndim) if other != axis), axis]
     batch = tuple(a.shape[other] for other in order[:-1])
     if not a.size or not out.size or tuple(out.shape[other] for other in order[:-1]) != batch:
-        raise Unsupported(f"{ufunc.__name__} is not compiled for these shapes")
-    dtypes = loop_dtypes(ufunc, [a, factor], [out], None, "same_kind")
-    value = ops.custom_call(
+        raise Unsupported(f"{transform} is not compiled for these shapes")
+    dtypes = loop_dtypes(vars(_pocketfft_umath)[transform], [a, factor], [out], None, "same_kind")
+    value = fft(
         moves.transpose(cast(a.read(), dtypes[0]), order),
         moves.broadcast(converted(factor, dtypes[1]), batch),
-        custom_call_target=f"numpy.fft._pocketfft_umath.{ufunc.__name__}",
+        transform=transform,
         shape=Shape(dtypes[2], (*batch, out.shape[axis])),
     )
     check_sums_of_products([value.operands[0]], a.shape[axis], value)
     return store(out, moves.transpose(value, moves.inverse(order)))
 
 
-for _name in (*_TOTAL, *_PARTIAL.split()):
-    rule(vars(_umath_linalg)[_name])(partial(_lapack, vars(_umath_linalg)[_name]))
-for _name in ("fft", "ifft", "rfft_n_even", "rfft_n_odd", "irfft"):
-    rule(vars(_pocketfft_umath)[_name])(partial(_transform, vars(_pocketfft_umath)[_name]))
+for _routine in Lapack:
+    rule(vars(_umath_linalg)[_routine])(partial(_lapack, _routine))
+for _each in Transform:
+    rule(vars(_pocketfft_umath)[_each])(partial(_transform, _each))
 
 # The loops of `qr` write to their operand, and the others' results have a dtype or shape set by the data.
 _function: Any

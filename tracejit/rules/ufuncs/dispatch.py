@@ -11,6 +11,7 @@ from tracejit.errors import Unsupported, Warns
 from tracejit.hlo import Instruction, Shape
 from tracejit.ops.host.pure_routines import UFUNC_LIBRARIES
 from tracejit.ops.primitives.elementwise import DIRECTIONS
+from tracejit.ops.primitives.ufunc_calls import ufunc_call
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import DTYPES, Array, Number, Value, supported
 from tracejit.rules.core.arguments import (
@@ -91,7 +92,7 @@ def run_loop(ufunc: np.ufunc, inputs: Sequence[Instruction], dtypes: Sequence[DT
     if is_on_host:
         return loop_on_host(qualified_name(ufunc), inputs, shapes)
     shape = Shape.tuple_of(shapes) if ufunc.nout > 1 else shapes[0]
-    value = ops.custom_call(*inputs, custom_call_target=qualified_name(ufunc), shape=shape)
+    value = ufunc_call(*inputs, ufunc=qualified_name(ufunc), shape=shape)
     return [ops.get_tuple_element(value, index=n) for n in range(ufunc.nout)] if ufunc.nout > 1 else [value]
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Shape
-from tracejit.ops.host.effects import PREFIX, CallEffects
-from tracejit.ops.primitives.control import elements
-from tracejit.ops.primitives.custom_calls import FLAG
+from tracejit.hlo import Instruction, Op, Shape
+from tracejit.ops.host.effects import CallEffects
+from tracejit.ops.primitives import python_calls
+from tracejit.ops.primitives.control import PRED, elements
 from tracejit.rules import Number
 from tracejit.rules.core.abstract_values import Storage
 from tracejit.rules.host.routine_calls import Arguments, Form
@@ -63,32 +63,37 @@ class Effects:
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any], native: bool = False) -> Arguments:
         """The operands follow the token, the handle and, in a native effect, the address."""
-        return Arguments(args, kwargs, first=2 + native, specialises=False)
+        return Arguments(args, kwargs, effect_operands=3 if native else 2)
+
+    def action(self, expression: str) -> int:
+        """The number by which the program calls the value of a script's expression."""
+        return self._actions.setdefault(expression, len(self._actions))
+
+    def append(
+        self, chain: Chain, op: Op, operands: Sequence[Instruction], address: str | None = None, **attrs: Any
+    ) -> list[Instruction]:
+        """Add an effect to a chain, and give its results. The chain's token then says if it failed."""
+        self.run = self.run or self._script.variable()
+        words = [self._word(word) for word in (f"{self.run}.handle", address) if word]
+        *values, token = elements(op.build(chain.token.value, *words, *operands, **attrs))
+        chain.token.replace(token)
+        return values
 
     def emit(
         self,
         chain: Chain,
-        name: str,
+        op: Op | str,
         action: str,
         arguments: Arguments,
         form: Form,
         address: str | None = None,
+        **attrs: Any,
     ) -> Any:
-        """Have the program call `action`, a script's expression. The chain's token then says if it failed."""
-        self.run = self.run or self._script.variable()
-        words = [self._word(word) for word in (f"{self.run}.handle", address) if word]
-        number = self._actions.setdefault(action, len(self._actions))
-        call = ops.custom_call(
-            chain.token.value,
-            *words,
-            *arguments.operands,
-            custom_call_target=PREFIX + name,
-            backend_config=f"number(x1), {number}, {arguments.text} -> {form.text}",
-            shape=Shape.tuple_of([*(Shape.array(leaf.dtype, leaf.shape) for leaf in form.leaves), FLAG]),
-        )
-        *values, token = elements(call)
-        chain.token.replace(token)
-        return form.build(iter(values))
+        """Have the program call `action`, a script's expression, and give the abstract result."""
+        call = arguments.spec._replace(result=form.result, action=self.action(action))
+        attrs |= {"call": call, "shape": Shape.tuple_of([*form.shapes, PRED])}
+        op = python_calls.print_ if isinstance(op, str) else op
+        return form.build(iter(self.append(chain, op, arguments.operands, address, **attrs)))
 
     def finish(self) -> list[str]:
         """Keep every chain alive, and give the lines that follow a successful run."""

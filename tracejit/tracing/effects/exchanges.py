@@ -10,11 +10,11 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import Unsupported
-from tracejit.hlo import Instruction
+from tracejit.hlo import Instruction, Op
 from tracejit.ops.building import result_forms
 from tracejit.ops.host import c_calls, communication
-from tracejit.ops.host.effects import C_CALLS
 from tracejit.ops.host.journal import Journal, Perform
+from tracejit.ops.primitives import python_calls
 from tracejit.rules import Abstract, Array, Number, Scalar
 from tracejit.rules.core.arguments import as_array
 from tracejit.rules.host import routine_calls
@@ -61,15 +61,21 @@ def _has_failed(tracer: Tracer, since: Instruction | None = None) -> Number:
     return Number(any_of(tracer.failures[start:]) or ops.literal(False))
 
 
-def _exchange(
-    tracer: Tracer, name: str, perform: Perform, target: str, request: Any, like: Sequence[Array] = ()
-) -> Any:
+def _journalled(tracer: Tracer, perform: Perform, *target: str) -> tuple[str, Number]:
+    """The action that records an exchange, and whether the run has failed since the last exchange."""
     effects, constant = tracer.effects, tracer.outside.script.constant
     effects.journal = effects.journal or effects.per_call(f"{constant(Journal)}()")
-    action = f"{constant(functools.partial)}({effects.journal}.record, {constant(perform)}, {target})"
+    bound = ", ".join([f"{effects.journal}.record", constant(perform), *target])
     # The journal remembers the failures that came before the last exchange.
-    arguments = effects.arguments([_has_failed(tracer, effects.exchanges.token.value), request], {})
-    results = effects.emit(effects.exchanges, name, action, arguments, _result_form(like))
+    return f"{constant(functools.partial)}({bound})", _has_failed(tracer, effects.exchanges.token.value)
+
+
+def _exchange(
+    tracer: Tracer, op: Op, perform: Perform, target: str, request: Any, like: Sequence[Array] = ()
+) -> Any:
+    effects, (action, has_failed) = tracer.effects, _journalled(tracer, perform, target)
+    arguments = effects.arguments([has_failed, request], {})
+    results = effects.emit(effects.exchanges, op, action, arguments, _result_form(like))
     tracer.fail_if(effects.exchanges.token.value)
     return results
 
@@ -81,37 +87,45 @@ def _about_world(tracer: Tracer, function: Any, /) -> int:
 
 @model(ops.all_reduce)
 def _all_reduce(tracer: Tracer, /, operand: Any, to_apply: Any = np.add) -> Any:
-    array = _array(tracer, operand)
-    ufunc = tracer.outside.script.constant(tracer.consult(communication.combiner, to_apply, array.dtype))
-    return _shaped_like(
-        array, _exchange(tracer, "all_reduce", communication.reductions, ufunc, array, [array])
+    effects, array = tracer.effects, _array(tracer, operand)
+    combiner = tracer.consult(communication.combiner, to_apply, array.dtype)
+    action, has_failed = _journalled(tracer, communication.reductions)
+    attrs = {"action": effects.action(action), "combiner": combiner}
+    (total,) = effects.append(
+        effects.exchanges, python_calls.all_reduce, [has_failed.read(), array.read()], **attrs
     )
+    tracer.fail_if(effects.exchanges.token.value)
+    return _shaped_like(array, [Array.holding(total)])
 
 
 @model(ops.send)
 def _send(tracer: Tracer, /, operand: Any, destination: Any) -> None:
-    _exchange(tracer, "send", communication.sends, "None", (_array(tracer, operand), destination))
+    _exchange(tracer, python_calls.send, communication.sends, "None", (_array(tracer, operand), destination))
 
 
 @model(ops.recv)
 def _recv(tracer: Tracer, /, like: Any, source: Any) -> Any:
     arrays = [_array(tracer, like)]
     target = tracer.outside.script.constant(_forms(arrays))
-    return _shaped_like(None, _exchange(tracer, "recv", communication.receipts, target, source, arrays))
+    return _shaped_like(
+        None, _exchange(tracer, python_calls.recv, communication.receipts, target, source, arrays)
+    )
 
 
 @model(ops.infeed)
 def _infeed(tracer: Tracer, /, queue: Any, like: Any) -> Any:
     arrays = _parts(tracer, like)
     target = f"({_name(tracer, queue, 'a queue')}, {tracer.outside.script.constant(_forms(arrays))})"
-    return _shaped_like(like, _exchange(tracer, "infeed", communication.gets, target, None, arrays))
+    return _shaped_like(
+        like, _exchange(tracer, python_calls.infeed, communication.gets, target, None, arrays)
+    )
 
 
 @model(ops.outfeed)
 def _outfeed(tracer: Tracer, /, queue: Any, operand: Any) -> None:
     arrays = _parts(tracer, operand)
     item = tuple(arrays) if type(operand) is tuple else arrays[0]
-    _exchange(tracer, "outfeed", communication.puts, _name(tracer, queue, "a queue"), item)
+    _exchange(tracer, python_calls.outfeed, communication.puts, _name(tracer, queue, "a queue"), item)
 
 
 @model(ops.c_call)
@@ -121,7 +135,7 @@ def _c_call(tracer: Tracer, /, function: Any, *operands: Any, like: Any) -> Any:
     given = ", ".join([constant(c_calls.run), name, constant(_forms(results)), str(is_tuple)])
     arguments = effects.arguments([_has_failed(tracer), *(_array(tracer, x) for x in operands)], {}, True)
     action, address = f"{constant(functools.partial)}({given})", f"{constant(c_calls.address_of)}({name})"
+    op = python_calls.c_call_of_tuple if is_tuple else python_calls.c_call
     return _shaped_like(
-        like,
-        effects.emit(effects.c_calls, C_CALLS[is_tuple], action, arguments, _result_form(results), address),
+        like, effects.emit(effects.c_calls, op, action, arguments, _result_form(results), address)
     )

@@ -12,12 +12,13 @@ from numpy.random import Generator, RandomState
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
-from tracejit.ops.host import effects, host_call
+from tracejit.ops.host import effects
+from tracejit.ops.primitives import python_calls
 from tracejit.rules import Number, concrete
 from tracejit.rules.core.arguments import dtype_of, is_scalar
 from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.host import sample_inputs
-from tracejit.rules.host.routine_calls import Form
+from tracejit.rules.host.routine_calls import Arguments, Form
 from tracejit.rules.scalars.python_arithmetic import as_term
 from tracejit.tracing.effects.chains import shaped
 from tracejit.tracing.python.kinds import Raised, describe
@@ -54,13 +55,13 @@ def draw(tracer: Tracer, method: Any, generator: str, scratch: Any, /, *args: An
         return native
     try:
         arguments = tracer.effects.arguments(args, kwargs)
-        form = _learn(method, scratch, arguments.text, arguments.operands)
+        form = _learn(method, scratch, arguments)
     except _ShapeVariesError:
         args, kwargs = _with_known_ints(args), {name: _with_known_ints(x) for name, x in kwargs.items()}
         arguments = tracer.effects.arguments(args, kwargs)
-        form = _learn(method, scratch, arguments.text, arguments.operands)
+        form = _learn(method, scratch, arguments)
     chain = tracer.effects.draws
-    result = tracer.effects.emit(chain, "draw", f"{generator}.{method.__name__}", arguments, form)
+    result = tracer.effects.emit(chain, python_calls.draw, f"{generator}.{method.__name__}", arguments, form)
     tracer.fail_if(chain.token.value)
     return result
 
@@ -78,18 +79,18 @@ def _with_known_ints(value: Any) -> Any:
     )
 
 
-def _learn(method: Any, scratch: Any, text: str, operands: list[Instruction]) -> Form:
-    call = host_call.bound(functools.partial(method, scratch), text, len(operands) + 2)
+def _learn(method: Any, scratch: Any, arguments: Arguments) -> Form:
+    call = arguments.bind(functools.partial(method, scratch))
 
     def attempt(values: list[Any]) -> Form:
         given = [np.array(value) for value in values]
-        form = Form(call(None, None, *given))
+        form = Form(call(*given))
         if any(np.may_share_memory(leaf, value) for leaf in form.leaves for value in given):
             raise Unsupported(f"{describe(method)} with `out` cannot be compiled")
         return form
 
     errors = []
-    for values in _candidates(operands):
+    for values in _candidates(arguments.operands):
         try:
             form = attempt(values)
         except Exception as error:
@@ -141,13 +142,14 @@ def _natively(tracer: Tracer, method: Any, generator: str, args: Any, kwargs: di
     scalar = np.int64(0) if name == "integers" else 0 if is_whole else 0.0
     return tracer.effects.emit(
         tracer.effects.draws,
-        name,
+        python_calls.native_draw,
         f"{constant(functools.partial)}({constant(_in_python)}, {generator}, {name!r})",
         tracer.effects.arguments([Number(term.value) for term in terms], {"size": size}, native=True),
         Form(scalar) if size is None else shaped(dtype, dims),
         f"id({generator}) + {effects.polar_offset()}"
         if name in effects.POLAR
         else f"{bits}.ctypes.bit_generator.value",
+        distribution=name,
     )
 
 

@@ -13,6 +13,7 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.ops.host.effects import Column
 from tracejit.ops.host.host_call import is_in_order
+from tracejit.ops.primitives.python_calls import get_row, put_row
 from tracejit.rules import Array, Number, Scalar
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, supported
 from tracejit.rules.core.arguments import dtype_of, is_scalar
@@ -99,7 +100,7 @@ def _append(tracer: Tracer, items: list[Any], item: Any, /) -> None:
             tape.columns[layout],
             effects.arguments([position, Array.holding(row)], {}, native=True),
         )
-        effects.emit(effects.lists, "put", f"{name}.put", arguments, Form(None), f"{name}.address")
+        effects.emit(effects.lists, put_row, f"{name}.put", arguments, Form(None), f"{name}.address")
     items[-1] = Tail(tape, length + 1 if isinstance(length, int) else Number((Term(length.value) + 1).value))
 
 
@@ -200,7 +201,7 @@ def _taped_item(tracer: Tracer, tape: Tape, position: Any, /) -> Any:
             return slot
         layout, name = list(tape.columns.items())[slot.column]
         arguments, form = effects.arguments([position], {}, native=True), shaped(layout.dtype, layout.dims)
-        array = effects.emit(effects.lists, "get", f"{name}.get", arguments, form, f"{name}.address")
+        array = effects.emit(effects.lists, get_row, f"{name}.get", arguments, form, f"{name}.address")
         if slot.kind is not np.ndarray:
             return (Number if slot.kind in NUMBER_DTYPES else Scalar)(array.read())
         array.storage.tapes, tape.has_lent_arrays = frozenset([tape]), True

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tracejit.errors import Unsupported
-from tracejit.ops.host import host_call
+from tracejit.ops.host.call_spec import PaddedResult
 from tracejit.ops.host.local_warnings import swallowed
+from tracejit.ops.primitives.python_calls import of_list
 from tracejit.rules import Array, Number
 from tracejit.rules.bounded.bounded_array import owning
 from tracejit.rules.bounded.extents import Prefix
 from tracejit.rules.core.intervals import narrowed
 from tracejit.rules.core.registry import Overriding
 from tracejit.rules.core.traced_terms import Term, fail_if
-from tracejit.rules.float_errors.watching import host_errstate
-from tracejit.rules.host.routine_calls import Form, target_of
+from tracejit.rules.float_errors.watching import error_policy
+from tracejit.rules.host.routine_calls import Arguments, Form, target_of
 from tracejit.rules.scalars.python_arithmetic import as_term
 from tracejit.tracing.effects.chains import shaped
 from tracejit.tracing.lists import length_bounds
@@ -94,7 +95,7 @@ def applied(tracer: Tracer, function: Any, items: list[Any], /, *args: Any, **kw
     few = len(tail.tape.forms) + 1
     first, second = (_tried(function, tail.tape, arguments, count) for count in (few, few + 1))
     form, size, tracer.operations = Form(first), None, tracer.operations + 1
-    if function in (min, max) and (tail.tape.has_containers or "array" in form.text):
+    if function in (min, max) and (tail.tape.has_containers or _holds_array(first)):
         raise Unsupported(f"{describe(function)} of arrays that a rolled loop appends cannot be compiled")
     if [x.shape for x in form.leaves] != [x.shape for x in Form(second).leaves]:
         if type(first) is not np.ndarray or not (isinstance(length, int) or function in _STACKS):
@@ -118,15 +119,19 @@ def applied(tracer: Tracer, function: Any, items: list[Any], /, *args: Any, **kw
                 f"{describe(function)} of a list that grows in a rolled loop cannot be compiled"
             )
         form = shaped(first.dtype, list(map(int, dims)))
-        form.text = form.text if size is None else "front()"
+        form.result = form.result if size is None else PaddedResult()
     constant = tracer.outside.script.constant
     call = constant(Recording.applied if size is None else functools.partial(_applied_like, first[:0]))
     action = f"{constant(functools.partial)}({call}, {recording_of(tracer, tail.tape)}, {constant(function)})"
     if function not in (*_STACKS, min, max):
-        arguments = effects.arguments(given, kwargs | host_errstate())
-    result = effects.emit(effects.lists, "list", action, arguments, form)
+        arguments.spec = arguments.spec._replace(errors=error_policy())
+    result = effects.emit(effects.lists, of_list, action, arguments, form)
     tracer.fail_if(effects.lists.token.value)
     return result if size is None else owning(result, [size, *result.shape[1:]])
+
+
+def _holds_array(value: Any) -> bool:
+    return any(map(_holds_array, value)) if isinstance(value, tuple | list) else type(value) is np.ndarray
 
 
 def _applied_like(empty: Any, recording: Recording, /, *args: Any, **kwargs: Any) -> Any:
@@ -136,14 +141,12 @@ def _applied_like(empty: Any, recording: Recording, /, *args: Any, **kwargs: Any
     return result
 
 
-def _tried(function: Callable[..., Any], tape: Tape, arguments: Any, length: int) -> Any:
+def _tried(function: Callable[..., Any], tape: Tape, arguments: Arguments, length: int) -> Any:
     """The result for made-up items."""
     call = functools.partial(example(tape, length).applied, function)
     values = [np.ones(x.dims, x.dtype) for x in arguments.operands[:-1]]
     try:
         with swallowed():
-            return host_call.bound(call, arguments.text, len(values) + 3)(
-                None, None, *values, np.array(length)
-            )
+            return arguments.bind(call)(*values, np.array(length))
     except Exception as error:
         raise Unsupported(f"{describe(function)} of this list raised {type(error).__name__}") from None

@@ -1,16 +1,10 @@
 """Loops over the true places of a mask, which it reads 64 at a time, so that false ones cost no branch."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from tracejit.codegen.llvm import BOOL, I8, I64, Function, Value, Variable
+from tracejit.codegen.llvm import BOOL, I8, I64, Value, Variable
 from tracejit.ops.host.host_call import PAGE_BYTES
-
-if TYPE_CHECKING:
-    from tracejit.passes.memory.buffer_assignment import Thunk
 
 WIDTH = 64
 
@@ -60,20 +54,9 @@ def store_true_places(target: Value, mask: Value, size: Value, room: Value) -> N
         target.offset(number * 8).store(place)
 
 
-def is_search(step: Thunk) -> bool:
-    """Whether this is a host call of `np.flatnonzero` that `emit_search` can stand in for."""
-    attrs = step.instruction.attrs
-    return (
-        (attrs["custom_call_target"], attrs.get("backend_config")) == ("numpy.flatnonzero", "x0 -> front()")
-        and [(mask.shape.dtype.name, mask.strides) for mask in step.operands] == [("bool", (1,))]
-        and (step.results[0].shape.dtype.name, step.results[0].strides) == ("int64", (8,))
-        and step.results[0].shape.size == step.operands[0].shape.size
-    )
-
-
-def emit_search(f: Function, step: Thunk, pointers: Sequence[Value]) -> float:
-    """`pointers` lead to the operand and then the results. Gives the cost."""
-    (mask, places, failed), size = pointers, step.operands[0].shape.size
+def emit_search(mask: Value, places: Value, failed: Value, size: int) -> float:
+    """The operation `true_places` on a dense mask. Gives the cost."""
+    f = mask.function
     with f.for_(0, 8 * size, PAGE_BYTES) as offset:
         places.offset(offset).store(f.constant(I8, 0))
     store_true_places(places, mask, f.constant(I64, size), f.constant(I64, size))

@@ -1,12 +1,15 @@
 """The effects that need no Python: common draws, C calls, and the rows of a column that has room for them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 
 from tracejit.codegen.cpu import symbols
 from tracejit.codegen.cpu.emitting.kernel_functions import WORD
-from tracejit.codegen.llvm import BOOL, I8, I32, I64, POINTER, Function, Type, Value, Variable
+from tracejit.codegen.cpu.emitting.mask_loops import copy_bytes
+from tracejit.codegen.cpu.emitting.thunk_context import ThunkContext, arrays_of
+from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Type, Value, Variable
 from tracejit.ops.host import effects
+from tracejit.ops.primitives.python_calls import c_call_of_tuple, put_row
 from tracejit.passes.memory.buffer_assignment import Thunk
 
 COST = 20
@@ -14,59 +17,60 @@ _DOUBLE = Type("f", 64)
 
 
 def is_native(step: Thunk) -> bool:
+    """Whether this is an effect that the emitters here can do. They need dense arrays."""
     places = step.operands + step.results
     dense = all(place.shape.size == 1 or place.strides == place.shape.strides for place in places)
-    return dense and effects.effect_name(step.instruction) in effects.NATIVE
+    return dense and step.instruction.op.is_native
 
 
-def is_c_call(step: Thunk) -> bool:
-    return is_native(step) and effects.effect_name(step.instruction) in effects.C_CALLS
+def emit_c_call(context: ThunkContext, step: Thunk) -> float:
+    """Its operands are the token, the handle, the address, the failure flag, and the function's own."""
+    f, count = context.function, len(step.operands)
+    with context.arguments(arrays_of(step), step) as pointers:
 
+        def entry(number: int) -> Value:
+            return pointers.offset(number * WORD)
 
-def emit_c_call(f: Function, step: Thunk, pointers: Value) -> float:
-    """`pointers` is an array, for the token, the handle, the address, the failure flag, and the rest."""
-
-    def entry(number: int) -> Value:
-        return pointers.offset(number * WORD)
-
-    count, gives_tuple = len(step.operands), effects.C_CALLS.index(effects.effect_name(step.instruction))
-    address, has_failed = entry(2).load(POINTER).load(POINTER), entry(3).load(POINTER).load(I8)
-    with f.if_(has_failed.eq(0)):
-        f.call_void(address, entry(count) if gives_tuple else entry(count).load(POINTER), entry(4))
-    entry(count + len(step.results) - 1).load(POINTER).store(f.constant(I8, 0))
+        address, has_failed = entry(2).load(POINTER).load(POINTER), entry(3).load(POINTER).load(I8)
+        with f.if_(has_failed.eq(0)):
+            out = entry(count) if step.instruction.op is c_call_of_tuple else entry(count).load(POINTER)
+            f.call_void(address, out, entry(4))
+        entry(count + len(step.results) - 1).load(POINTER).store(f.constant(I8, 0))
     return COST * sum(place.shape.size for place in step.operands + step.results)
 
 
-def emit(
-    f: Function,
-    step: Thunk,
-    pointers: Sequence[Value],
-    symbol: Callable[[symbols.Recipe], Value],
-    on_host: Callable[[], object],
-) -> float:
-    """`pointers` lead to the operands and then the results. Gives the cost."""
-    name = effects.effect_name(step.instruction) or ""
-    _, _, address, *rest, token = pointers
+def _begin(context: ThunkContext, step: Thunk) -> list[Value]:
+    """Clears the token. Gives the effect's address, and pointers to its own operands and results."""
+    _, _, address, *rest, token = context.pointers(step)
     target = address.load(POINTER)
-    token.store(f.constant(I8, 0))
-    if name in ("put", "get"):
-        nbytes = (step.operands[-1] if name == "put" else step.results[0]).shape.nbytes
-        position, capacity = rest[0].load(I64), target.offset(effects.Header.capacity.offset).load(I64)
-        with f.if_else((position >= 0) & (position < capacity)) as (then, otherwise):
-            with then:
-                ends = target.load(POINTER).offset(position * nbytes), rest[1]
-                size = f.constant(I64, nbytes), f.constant(BOOL, False)
-                f.call_void("llvm.memcpy.p0.p0.i64", *(ends if name == "put" else ends[::-1]), *size)
-            with otherwise:
-                on_host()
-        return COST + nbytes // 8
-    *places, result = rest
+    token.store(context.function.constant(I8, 0))
+    return [target, *rest]
+
+
+def emit_row_copy(context: ThunkContext, step: Thunk) -> float:
+    """Puts a row in a `Column`, or gets one. Python makes room for one that lies beyond its capacity."""
+    f, is_put = context.function, step.instruction.op is put_row
+    header, place, row = _begin(context, step)
+    nbytes = (step.operands[-1] if is_put else step.results[0]).shape.nbytes
+    position, capacity = place.load(I64), header.offset(effects.Header.capacity.offset).load(I64)
+    with f.if_else((position >= 0) & (position < capacity)) as (then, otherwise):
+        with then:
+            stored = header.load(POINTER).offset(position * nbytes)
+            target, source = (stored, row) if is_put else (row, stored)
+            copy_bytes(target, source, f.constant(I64, nbytes))
+        with otherwise:
+            context.call_python(step)
+    return COST + nbytes // 8
+
+
+def emit_draw(context: ThunkContext, step: Thunk) -> float:
+    f, symbol, name = context.function, context.symbol, step.instruction.attrs["distribution"]
+    target, *places, result = _begin(context, step)
     shape = step.results[0].shape
     arguments, count = [x.load(Type.of(shape.dtype)) for x in places], f.constant(I64, shape.size)
     if name in effects.INTEGERS:
-        drawn = (
-            f.allocate("i64") if shape.size == 1 else result
-        )  # a register's address must not be handed out
+        # A register's address must not be handed out.
+        drawn = f.allocate("i64") if shape.size == 1 else result
         masks = f.constant(I64, int(name == "masked_integers"))
         f.call_void(symbol(symbols.draw(name)), target, *arguments, count, masks, drawn)
         if drawn is not result:

@@ -1,24 +1,17 @@
 """Emits safepoints. Each counts down a budget, then reads the clock, and only then calls into Python."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tracejit.codegen.cpu import symbols
 from tracejit.codegen.cpu.emitting import native_effects
+from tracejit.codegen.cpu.emitting.thunk_context import ThunkContext
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Variable
 from tracejit.ops import fusion
 from tracejit.ops.building.updates import is_of_all
-from tracejit.ops.primitives.custom_calls import is_host_call
 from tracejit.ops.primitives.safepoint import Verdict, safepoint
 from tracejit.passes.inspection.hazards import is_risky_call
-from tracejit.passes.memory.buffer_assignment import walk
-
-if TYPE_CHECKING:
-    from tracejit.codegen.cpu.emitting.thunk_emitter import Steps
-    from tracejit.passes.memory.buffer_assignment import BufferSlice, Thunk
+from tracejit.passes.memory.buffer_assignment import BufferSlice, Thunk, walk
 
 # The clock is read after about this many instructions.
 CLOCK_COST = 500_000
@@ -40,12 +33,14 @@ def _read(step: Thunk) -> Sequence[BufferSlice]:
 
 
 def _calls_host(loop: Thunk) -> bool:
-    return any(is_host_call(step.instruction) for step in walk(loop.bodies[0]))
+    return any(step.instruction.op.calls_python for step in walk(loop.bodies[0]))
 
 
 class SafepointEmitter:
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._function = steps, steps.function
+    """Emits the safepoints of one function, which share a budget and a clock."""
+
+    def __init__(self, context: ThunkContext) -> None:
+        self._context, self._function = context, context.function
         self._budget = Variable(self._function.constant(I64, 0))
         self._times = self._function.words([self._function.constant(I64, 0)] * 2)
 
@@ -58,9 +53,9 @@ class SafepointEmitter:
         self._budget.set(self._budget.get() - int(min(cost, CLOCK_COST)))
 
     def emit(self, step: Thunk) -> float:
-        function, steps = self._function, self._steps
-        steps._pointer(step.results[0].allocation).store(function.constant(I8, 0))
-        if not steps.open_loops:  # it is between long stretches of other work
+        function, context = self._function, self._context
+        context.pointer(step.results[0].allocation).store(function.constant(I8, 0))
+        if not context.open_loops:  # it is between long stretches of other work
             self._look(step)
             return 1
         with function.if_(self._budget.get() <= 0, rare=True):
@@ -69,7 +64,7 @@ class SafepointEmitter:
                 self._forget_arguments()
             function.module.declare("tracejit_is_due", I32, [POINTER], _CLOCK_ATTRIBUTES)
             # Until the first look, a signal's handler can cut a host call short.
-            is_prompt = step.instruction.attrs["is_prompt"] and _calls_host(steps.open_loops[-1])
+            is_prompt = step.instruction.attrs["is_prompt"] and _calls_host(context.open_loops[-1])
             is_early = self._times.load(I64).eq(0) & is_prompt
             is_due = function.call(I32, "tracejit_is_due", self._times).ne(0)
             with function.if_(is_early | is_due, rare=True):
@@ -78,29 +73,29 @@ class SafepointEmitter:
 
     def _forget_arguments(self) -> None:
         """LLVM is told that nothing else writes to them, and would never load a flag again."""
-        for pointer in self._steps.buffers.values():
+        for pointer in self._context.buffers.values():
             self._function.do(f'call void asm sideeffect "", "r,~{{memory}}"({pointer})')
 
     def _idle_arguments(self, point: Thunk) -> list[int]:
         """Those that nothing will read from here on, as the program has their values elsewhere."""
-        assignment, start = self._steps.unit.assignment, (*self._steps.open_loops, point)[0].instruction
+        assignment, start = self._context.unit.assignment, (*self._context.open_loops, point)[0].instruction
         later = itertools.dropwhile(lambda step: step.instruction is not start, walk(assignment.steps))
         read = {place.allocation for step in later for place in _read(step)}
         return sorted(each.slot or 0 for each in assignment.written - read)
 
     def _look(self, step: Thunk) -> None:
-        function, steps, values = self._function, self._steps, step.operands[2:]
-        steps._fail_if(steps._is_true(step.operands[1]))
+        function, context, values = self._function, self._context, step.operands[2:]
+        context.fail_if(context.is_true(step.operands[1]))
         layouts = [(place.shape, place.strides) for place in values]
-        call = steps._symbol(
+        call = context.symbol(
             symbols.look_record(step.instruction.attrs["site"], layouts, self._idle_arguments(step))
         )
         (verdict := function.allocate("i8")).store(function.constant(I8, 0))
         arrays = [(place.allocation, place.offset) for place in values]
         function.module.declare("tracejit_look", I32, [POINTER] * 3, _LOOK_ATTRIBUTES)
-        with steps._arguments(arrays, step, verdict) as data:
+        with context.arguments(arrays, step, verdict) as data:
             status = function.call(I32, "tracejit_look", call, data, verdict)
         with function.if_((verdict.load(I8) & Verdict.COMMIT.value).ne(0)):
-            steps.commit()
+            context.commit()
         with function.if_(status.ne(0), rare=True):
-            steps.return_(1)
+            context.return_(1)

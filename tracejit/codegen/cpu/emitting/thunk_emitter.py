@@ -1,28 +1,28 @@
 """Emits a program's steps into one function: calls of kernels, loops and branches."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import inf
 
 from tracejit import ops
-from tracejit.codegen import llvm
 from tracejit.codegen.cpu import symbols
-from tracejit.codegen.cpu.emitting import host_call_records, mask_loops, native_effects, safepoint_emitter
-from tracejit.codegen.cpu.emitting.kernel_functions import WORD, Kernels, Task
-from tracejit.codegen.cpu.emitting.saves import ArgumentLog
+from tracejit.codegen.cpu.emitting import mask_loops, native_effects, safepoint_emitter
+from tracejit.codegen.cpu.emitting.kernel_functions import WORD, Task
+from tracejit.codegen.cpu.emitting.thunk_context import Arrays, ThunkContext, Unit, arrays_of, register_type
 from tracejit.codegen.cpu.scheduling.nest_schedule import MIN_PARALLEL_COST
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
-from tracejit.ops.primitives.custom_calls import has_flag, is_host_call
+from tracejit.hlo import Op
+from tracejit.ops.primitives import python_calls, ufunc_calls
 from tracejit.passes.lowering.blas_choice import is_generated
 from tracejit.passes.memory.buffer_assignment import (
     ALIGNMENT,
     PRIVATE_SLOT,
     Allocation,
-    Assignment,
-    BufferSlice,
     Thunk,
     is_blocked,
 )
+
+__all__ = ["Steps", "Unit"]
 
 # In a program with loops or branches, a kernel of up to this many instructions is not worth a call.
 MAX_INLINED_COST = 150
@@ -33,98 +33,49 @@ MAX_STACK_BYTES = 256 << 10
 _POLL_ATTRIBUTES = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
 
 
-def _register_type(allocation: Allocation) -> llvm.Type:
-    nbytes = allocation.nbytes if allocation.literal is None else allocation.literal.nbytes
-    return llvm.Type("i", 8 * max(nbytes, WORD))
+class Steps(ThunkContext):
+    """Emits thunks. Each emitter gives the cost of its thunk, in instructions."""
 
-
-class Unit:
-    """What all the functions of a program share."""
-
-    def __init__(self, assignment: Assignment, had_safepoints: bool) -> None:
-        self.assignment = assignment
-        self.max_unpolled_cost = POLL_COST * (safepoint_emitter.TRUST if had_safepoints else 1)
-        self.kernels = Kernels()
-        self.inlines = assignment.has_control_flow
-        self.symbols: dict[symbols.Recipe, str] = {}
-
-
-class Steps:
     is_threaded = True
 
     def __init__(
         self, unit: Unit, function: Function, buffers: Mapping[int, Value], workspace: Allocation
     ) -> None:
-        """`buffers` has the pointer for each slot."""
-        self.unit, self.function, self.buffers, self.workspace = unit, function, buffers, workspace
-        self.workspace_bytes = 0
-        self.registers: dict[Allocation, Value] = {}
-        self.exchanged: dict[Allocation, Variable] = {}
+        super().__init__(unit, function, buffers)
+        self.workspace, self.workspace_bytes = workspace, 0
+        self.max_unpolled_cost = POLL_COST * (safepoint_emitter.TRUST if unit.had_safepoints else 1)
         self.budget = Variable(function.constant(I64, POLL_COST))
         self.last_poll = function.words([function.constant(I64, 0)])
         self.polls = False
         self.trip_cost = 0.0  # of the innermost open loop so far, without the loops in it
         self.safepoints = safepoint_emitter.SafepointEmitter(self)
-        self.argument_arrays: dict[int, Value] = {}
-        self.open_loops: list[Thunk] = []
-        self.logs: dict[Allocation, ArgumentLog] = {}
 
     def emit(self, steps: Sequence[Thunk]) -> float:
         """Emits them, and gives the most instructions that they can run between looks for Ctrl-C."""
-        emitters = {
+        emitters: dict[Op, Callable[[Thunk], float]] = {
             ops.fusion: self._fusion,
-            ops.custom_call: self._ufunc,
             ops.while_: self._loop,
             ops.conditional: self._branch,
             ops.check: self._check,
             ops.safepoint: self.safepoints.emit,
+            ufunc_calls.matmul: self._matmul,
+            ufunc_calls.fft: self._inner_loop,
+            ufunc_calls.linalg: self._inner_loop,
+            ufunc_calls.ufunc_call: self._inner_loop,
+            python_calls.true_places: self._true_places,
+            python_calls.native_draw: partial(self._effect, native_effects.emit_draw),
+            python_calls.put_row: partial(self._effect, native_effects.emit_row_copy),
+            python_calls.get_row: partial(self._effect, native_effects.emit_row_copy),
+            python_calls.c_call: partial(self._effect, native_effects.emit_c_call),
+            python_calls.c_call_of_tuple: partial(self._effect, native_effects.emit_c_call),
         }
         cost = 0.0
         for step in steps:
             if any(place.shape.size for place in step.results):
-                self._save(step)
-                cost += (own := emitters[step.instruction.op](step))
+                self.save(step)
+                cost += (own := emitters.get(step.instruction.op, self.call_python)(step))
                 self.trip_cost += own if not step.bodies or is_blocked(step) else 1
         return cost
-
-    def commit(self) -> None:
-        """From here on, a failure leaves the arguments as they are now."""
-        for log in self.logs.values():
-            log.close(undo=self.function.constant(llvm.BOOL, False))
-        for loop in self.open_loops:  # one that saved before its first trip relies on that in every trip
-            self._save(loop)
-
-    def _save(self, step: Thunk) -> None:
-        def pointer(allocation: Allocation) -> Value:
-            is_home = allocation in self.logs and step.instruction.op is ops.while_
-            return self.buffers[allocation.slot or 0] if is_home else self._pointer(allocation)
-
-        for place in step.saves:
-            self.logs[place.allocation].save(step, pointer, self._fail_if)
-
-    # Memory
-
-    def _symbol(self, recipe: symbols.Recipe) -> Value:
-        return self.function.symbol(self.unit.symbols.setdefault(recipe, f"import{len(self.unit.symbols)}"))
-
-    def _pointer(self, allocation: Allocation) -> Value:
-        function, literal = self.function, allocation.literal
-        if allocation in self.exchanged:
-            return self.exchanged[allocation].get()
-        if allocation.slot is not None:
-            return self.buffers[allocation.slot].offset(allocation.offset)
-        if literal is not None and (literal.size != 1 or not self.unit.inlines):
-            return self._symbol(symbols.constant(literal))
-        if allocation not in self.registers:
-            self.registers[allocation] = function.allocate(str(_register_type(allocation)))
-        if literal is not None:
-            self.registers[allocation].store(
-                function.constant(_register_type(allocation), int.from_bytes(literal.tobytes(), "little"))
-            )
-        return self.registers[allocation]
-
-    def _is_true(self, flag: BufferSlice) -> Value:
-        return self._pointer(flag.allocation).load(I8).ne(0)
 
     # Kernels
 
@@ -132,50 +83,35 @@ class Steps:
         tasks, allocations, workspace_bytes = self.unit.kernels.fusion(step)
         self.workspace_bytes = max(self.workspace_bytes, workspace_bytes)
         if self.unit.inlines and len(tasks) == tasks[0].pieces == 1 and tasks[0].cost <= MAX_INLINED_COST:
-            pointers = [self._pointer(each) for each in (*allocations, self.workspace)]
+            pointers = [self.pointer(each) for each in (*allocations, self.workspace)]
             tasks[0].emit(self.function, pointers, self.function.constant(I64, 0))
             return tasks[0].cost
         return self._call(tasks, [(each, 0) for each in (*allocations, self.workspace)], step)
 
-    def _ufunc(self, step: Thunk) -> float:
-        if is_generated(step.instruction):
-            return self._fusion(step)
-        arrays = [(place.allocation, place.offset) for place in step.operands + step.results]
-        if native_effects.is_c_call(step):
-            with self._arguments(arrays, step) as pointers_to_all:
-                return native_effects.emit_c_call(self.function, step, pointers_to_all)
-        if native_effects.is_native(step):
-            pointers = [self._pointer(allocation).offset(offset) for allocation, offset in arrays]
-            return native_effects.emit(
-                self.function, step, pointers, self._symbol, lambda: self._host_call(step, arrays)
-            )
-        if mask_loops.is_search(step):
-            pointers = [self._pointer(allocation).offset(offset) for allocation, offset in arrays]
-            return mask_loops.emit_search(self.function, step, pointers)
-        if is_host_call(step.instruction):
-            return self._host_call(step, arrays)
-        if has_flag(step.instruction):
-            self._pointer(step.results[-1].allocation).store(self.function.constant(I8, 0))
-        loop = self._symbol(symbols.ufunc_loop(step.instruction))
+    def _matmul(self, step: Thunk) -> float:
+        return self._fusion(step) if is_generated(step.instruction) else self._inner_loop(step)
+
+    def _effect(self, emit: Callable[[ThunkContext, Thunk], float], step: Thunk) -> float:
+        return emit(self, step) if native_effects.is_native(step) else self.call_python(step)
+
+    def _true_places(self, step: Thunk) -> float:
+        if (step.operands[0].strides, step.results[0].strides) != ((1,), (8,)):
+            return self.call_python(step)
+        mask, places, failed = self.pointers(step)
+        return mask_loops.emit_search(mask, places, failed, step.operands[0].shape.size)
+
+    def _inner_loop(self, step: Thunk) -> float:
+        if ufunc_calls.has_flag(step.instruction):
+            self.pointer(step.results[-1].allocation).store(self.function.constant(I8, 0))
+        loop = self.symbol(symbols.ufunc_loop(step.instruction))
         function, data = loop.load(POINTER), loop.offset(WORD).load(POINTER)
-        return self._call(self.unit.kernels.ufunc(step), arrays, step, function, data)
+        return self._call(self.unit.kernels.ufunc(step), arrays_of(step), step, function, data)
 
-    def _host_call(self, step: Thunk, arrays: Sequence[tuple[Allocation, int]]) -> float:
-        layouts = [(place.shape, place.strides) for place in step.operands + step.results]
-        call = self._symbol(symbols.call_record(step.instruction, layouts))
-        with self._arguments(arrays, step) as data:
-            status = self.function.call(I32, "tracejit_host_call", call, data)
-        with self.function.if_(status.ne(0), rare=True):
-            self.return_(1)
-        return host_call_records.COST
-
-    def _call(
-        self, tasks: Sequence[Task], arrays: Sequence[tuple[Allocation, int]], step: Thunk, *more: Value
-    ) -> float:
+    def _call(self, tasks: Sequence[Task], arrays: Arrays, step: Thunk, *more: Value) -> float:
         function = self.function
-        pointers = [self._pointer(allocation) for allocation, _ in arrays]
+        pointers = [self.pointer(allocation) for allocation, _ in arrays]
         counts = [task.count(function, pointers) for task in tasks]
-        with self._arguments(arrays, step, *more) as arguments:
+        with self.arguments(arrays, step, *more) as arguments:
             for task, count in zip(tasks, counts):
                 self.function.module.declare(task.name, None, [POINTER, I64, I64])
                 if task.parallel and self.is_threaded:
@@ -184,48 +120,15 @@ class Steps:
                     function.call_void(task.name, arguments, function.constant(I64, 0), count)
         return sum(task.cost for task in tasks)
 
-    @contextmanager
-    def _arguments(
-        self, arrays: Sequence[tuple[Allocation, int]], step: Thunk, *more: Value
-    ) -> Iterator[Value]:
-        """An array of pointers, for the calls that are emitted in this context."""
-        function = self.function
-        pointers = {allocation: self._pointer(allocation) for allocation, _ in arrays}
-        # A register whose address was handed out would have to stay in memory, so a copy goes instead.
-        copies = {
-            each: function.allocate(str(_register_type(each))) for each in pointers if each in self.registers
-        }
-        for allocation, copy in copies.items():
-            copy.store(pointers[allocation].load(_register_type(allocation)))
-        values = [*(copies.get(each, pointers[each]).offset(offset) for each, offset in arrays), *more]
-        if len(values) not in self.argument_arrays:
-            self.argument_arrays[len(values)] = function.allocate(f"[{len(values)} x ptr]")
-        arguments = self.argument_arrays[len(values)]
-        for number, value in enumerate(values):
-            arguments.offset(WORD * number).store(value)
-        yield arguments
-        for allocation in (place.allocation for place in step.results if place.allocation in copies):
-            pointers[allocation].store(copies[allocation].load(_register_type(allocation)))
-
     # Control flow
 
-    def return_(self, status: int) -> None:
-        self.function.return_(self.function.constant(I32, status))
-
-    def _fail_if(self, condition: Value) -> None:
-        if (slot := self.unit.assignment.failure_slot) is None:
-            return
-        with self.function.if_(condition, rare=True):
-            self.buffers[slot].store(self.function.constant(I8, 1))
-            self.return_(0)
-
     def _check(self, step: Thunk) -> float:
-        self._fail_if(self._is_true(step.operands[0]))
-        self._pointer(step.results[0].allocation).store(self.function.constant(I8, 0))
+        self.fail_if(self.is_true(step.operands[0]))
+        self.pointer(step.results[0].allocation).store(self.function.constant(I8, 0))
         return 1
 
     def _branch(self, step: Thunk) -> float:
-        with self.function.if_else(self._is_true(step.operands[0])) as (then, otherwise):
+        with self.function.if_else(self.is_true(step.operands[0])) as (then, otherwise):
             with then:
                 cost = self.emit(step.bodies[0])
             with otherwise:
@@ -236,28 +139,28 @@ class Steps:
         if is_blocked(step):
             return self._blocks(step)
         function, attrs = self.function, step.instruction.attrs
-        homes = {place.allocation: self._pointer(place.allocation) for place, _ in step.exchanges}
+        homes = {place.allocation: self.pointer(place.allocation) for place, _ in step.exchanges}
         outer, self.exchanged = (
             self.exchanged,
             self.exchanged | {a: Variable(home) for a, home in homes.items()},
         )
         with function.repeat() as end:
-            function.leave_unless(self._is_true(step.operands[attrs["condition"].root.attrs["number"]]), end)
+            function.leave_unless(self.is_true(step.operands[attrs["condition"].root.attrs["number"]]), end)
             self.open_loops.append(step)
             outer_cost, self.trip_cost = self.trip_cost, 1
             cost = self.emit(step.bodies[0]) + 1
             self._spend(step)
             self.trip_cost = outer_cost
             self.open_loops.pop()
-            following = [self._pointer(source.allocation) for _, source in step.exchanges]
+            following = [self.pointer(source.allocation) for _, source in step.exchanges]
             for (place, _), pointer in zip(step.exchanges, following):
                 self.exchanged[place.allocation].set(pointer)
             total = cost * attrs.get("max_trips", inf)
-            if not (has_safepoint := safepoint_emitter.is_in(step)) and total > self.unit.max_unpolled_cost:
+            if not (has_safepoint := safepoint_emitter.is_in(step)) and total > self.max_unpolled_cost:
                 self._poll()
         self._bring_home(step, homes)
         self.exchanged = outer
-        polls = has_safepoint or total > self.unit.max_unpolled_cost
+        polls = has_safepoint or total > self.max_unpolled_cost
         self.polls |= polls
         return 1 if polls else total
 
@@ -280,7 +183,7 @@ class Steps:
         """After a loop, what was exchanged goes back to the memory that later steps expect it in."""
         function = self.function
         for place in (place for place in step.results if place.allocation in homes):
-            here, home = self._pointer(place.allocation), homes[place.allocation]
+            here, home = self.pointer(place.allocation), homes[place.allocation]
             with function.if_(here.ne(home)):
                 function.call_void("tracejit_swap", here, home, function.constant(I64, place.shape.nbytes))
                 for variable in (self.exchanged[allocation] for allocation in homes):
@@ -313,7 +216,7 @@ class Steps:
             I32, blocks.function.name, *pointers, memory, memory.offset(private), watch, *task.parameters[1:]
         )
         watch = function.words([function.constant(I64, 0)] * 2)
-        with self._arguments([(each, 0) for each in (*shared, self.workspace)], step, watch) as arguments:
+        with self.arguments([(each, 0) for each in (*shared, self.workspace)], step, watch) as arguments:
             if fits and (blocks.polls or cost >= MIN_PARALLEL_COST):
                 pool = "tracejit_watched_for" if blocks.polls else "tracejit_parallel_for"
                 function.call_void(pool, function.symbol(name), arguments, function.constant(I64, count))
@@ -341,15 +244,15 @@ class _Blocks(Steps):
         function = self.function
         for allocation, pointer in zip(shared, self.shared):
             if allocation.slot is None:
-                self._pointer(allocation).store(pointer.load(_register_type(allocation)))
+                self.pointer(allocation).store(pointer.load(register_type(allocation)))
             else:
                 self.exchanged[allocation] = Variable(pointer)
         with function.if_(self.begin.eq(self.end)):
             self._look(self.watch.offset(WORD))
         with function.for_(self.begin, self.end) as number:
-            self._pointer(step.operands[0].allocation).store(number)
+            self.pointer(step.operands[0].allocation).store(number)
             cost = self.emit(step.bodies[0])
-            if self.polls or cost * step.instruction.attrs["max_trips"] > self.unit.max_unpolled_cost:
+            if self.polls or cost * step.instruction.attrs["max_trips"] > self.max_unpolled_cost:
                 self.polls = True
                 self._stop_if_told()
                 self._spend(step)

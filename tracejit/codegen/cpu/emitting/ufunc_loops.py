@@ -1,15 +1,12 @@
 """Calls a ufunc's own inner loop from generated code."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tracejit.codegen.llvm import I8, I32, I64, Function, Value
 from tracejit.hlo import Instruction
-from tracejit.ops.primitives.custom_calls import find_ufunc, has_flag
+from tracejit.ops.primitives.ufunc_calls import core_dimensions, fft, has_flag, ufunc_of
 from tracejit.passes.memory.buffer_assignment import BufferSlice
 
 # An element of an elementwise loop counts as this many instructions.
@@ -44,10 +41,8 @@ class LoopCall(NamedTuple):
 
     @staticmethod
     def of(call: Instruction, places: Sequence[BufferSlice]) -> "LoopCall":
-        ufunc: np.ufunc = find_ufunc(call.attrs["custom_call_target"])
-        places = places[: ufunc.nargs]
-        cores = [re.findall(r"\w+", names) for names in re.findall(r"\((.*?)\)", ufunc.signature or "")]
-        cores = cores or [[] for _ in places]
+        cores = core_dimensions(ufunc_of(call))
+        places = places[: len(cores)]
         rank = places[-1].shape.rank - len(cores[-1])
         sizes = {
             name: size for names, p in zip(cores, places) for name, size in zip(names, p.shape.dims[rank:])
@@ -62,7 +57,7 @@ class LoopCall(NamedTuple):
         count = math.prod(size for size, _ in outer)
         volume = max(math.prod(place.shape.dims[rank:]) for place in places)
         core_strides = [stride for place in places for stride in place.strides[rank:]]
-        is_fft = call.attrs["custom_call_target"].startswith("numpy.fft.")
+        is_fft = call.op is fft
         small = is_fft or MIN_THREADED_SIDE <= max(sizes.values(), default=0) <= MAX_THREADED_SIDE
         threaded = not sizes or (small and count * volume >= MIN_SPLIT_ELEMENTS)
         length = max(outer[-1][0], 1) if sizes else PIECE_LENGTH

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tracejit import ops
 from tracejit.codegen import transforms
 from tracejit.codegen.cpu.scheduling import edge_splitting, matmul_blocks
 from tracejit.codegen.cpu.scheduling.nest_schedule import piece_count, window, with_partial_totals
@@ -15,6 +14,7 @@ from tracejit.codegen.nest_lowering import Memory, lower
 from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Instruction, Shape
 from tracejit.hlo.index import Atom, Index, counters, variable
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.fusion.row_fusion import MAX_PRODUCT_BLOCK_BYTES, PRODUCT_ROWS
 from tracejit.passes.inspection.access import calls_library, domain_of, origin, stages_of
 
@@ -102,7 +102,7 @@ def _stage(
 ) -> Choice | Product:
     results = [memory[stage, number] for number in range(len(stage.shape.arrays))]
     operands = [memory[origin(operand)] for operand in stage.operands]
-    if stage.op is ops.custom_call:
+    if stage.op is matmul:
         return matmul_blocks.on_rows(operands[0], operands[1], results[0], blocks.window)
     nest: Nest = lower(stage, operands, results)
     domain = domain_of(stage)
