@@ -105,6 +105,15 @@ def test_results_and_writes_are_numpys(case):
     assert_like_numpy(*case, calls=3)
 
 
+def test_sorts_in_any_order_of_memory_need_no_host():
+    def function(x):
+        return np.sort(x), np.sort(x.T), np.sort(x.T, None), x.T.argsort(kind="stable")
+
+    assert_like_numpy(function, whole(12, 20))
+    compiled = tracejit.jit(function, device="cuda").lower(whole(12, 20)).compile()
+    assert compiled.cost_analysis().host_calls == 0
+
+
 @pytest.mark.parametrize("seed", range(300 if settings().max_examples > 20 else 6))
 def test_a_random_graph_matches_the_evaluator(seed):
     module, arguments = random_program(1000 + seed, 4 + seed % 16)

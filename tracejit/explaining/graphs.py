@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tracejit import ops
-from tracejit.explaining.kernel_reports import called, kind_of
+from tracejit.explaining.kernel_reports import kind_of
 from tracejit.hlo import Computation, Instruction, Module
+from tracejit.hlo.attributes import callees
 from tracejit.passes.inspection.cost_analysis import is_kernel
 from tracejit.passes.rewriting.bodies import is_control
 
@@ -21,7 +22,7 @@ def _statements(computation: Computation, prefix: str) -> Iterator[str]:
         title = kind_of(node) if is_kernel(node) else node.op.opcode
         where = [f"line {node.source.line}"] if node.source else []
         label = _quoted(title, str(node.shape.without_layout())[:60], *where)
-        bodies = called(node) if node.op is ops.fusion or is_control(node) else []
+        bodies = list(callees(node)) if node.op is ops.fusion or is_control(node) else []
         for number, body in enumerate(bodies):
             yield f"subgraph cluster_{name}_{number} {{ label={_quoted(title)}; style=rounded;"
             yield from _statements(body, f"{name}_{number}")

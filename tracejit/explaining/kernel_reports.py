@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Location, Module
+from tracejit.hlo.attributes import callees
 from tracejit.ops.primitives.control import inlined
 from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.passes.fusion.loop_fusion import Stored, stored_key
@@ -23,6 +24,8 @@ _TIMINGS = 5
 
 
 class KernelReport(NamedTuple):
+    """One kernel or library call of a compiled program."""
+
     number: int
     kind: str
     results: str
@@ -35,11 +38,6 @@ class KernelReport(NamedTuple):
     seconds: float | None
 
 
-def called(node: Instruction) -> list[Computation]:
-    held = (x for value in node.attrs.values() for x in (value if isinstance(value, tuple) else [value]))
-    return [x for x in held if isinstance(x, Computation)]
-
-
 def steps(
     computation: Computation, inside: tuple[str, ...] = ()
 ) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
@@ -50,7 +48,7 @@ def steps(
         elif is_control(node):
             kind = "loop" if node.op is ops.while_ else "branch"
             title = f"{kind} at line {node.source.line}" if node.source else kind
-            for body in called(node):
+            for body in callees(node):
                 yield from steps(body, (*inside, title))
 
 
@@ -104,6 +102,7 @@ def _seconds(node: Instruction) -> float | None:
 
 
 def kernels_of(module: Module, stored: Mapping[Stored, str], timed: bool) -> list[KernelReport]:
+    """A report for each kernel. `stored` has the reasons why fusion kept values in memory."""
     kernels: dict[Instruction, KernelReport] = {}
     for node, inside in steps(module.entry):
         if node in kernels:

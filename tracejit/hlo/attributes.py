@@ -17,7 +17,7 @@ FRONTEND |= {"check", "site", "rereads", "is_prompt"}
 
 @cache
 def declared(op: Op) -> Mapping[str, inspect.Parameter]:
-    """The keyword-only parameters of the shape rule, and of the evaluator where a family shares that rule."""
+    """An operation's attributes: the keyword-only parameters of its shape rule and its evaluator."""
     found: dict[str, inspect.Parameter] = {}
     for function in filter(inspect.isfunction, (op.infer, op.evaluate)):
         for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
@@ -28,7 +28,7 @@ def declared(op: Op) -> Mapping[str, inspect.Parameter]:
 
 @cache
 def fewest_operands(op: Op) -> int:
-    """For an operation whose number of operands varies."""
+    """The least number of operands, for an operation whose arity varies. Otherwise 0."""
     parameters = inspect.signature(op.infer).parameters.values() if op.arity is None else ()
     return sum(x.kind is x.POSITIONAL_OR_KEYWORD and x.default is x.empty for x in parameters)
 

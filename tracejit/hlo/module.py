@@ -25,8 +25,8 @@ class Location(NamedTuple):
 
 
 LOCATION: ContextVar[Location | None] = ContextVar("tracejit_source", default=None)
-OPS: dict[str, Op] = {}
-_RECORDS: dict[str, Op] = {}  # those that HLO has no opcode for too
+OPS: dict[str, Op] = {}  # by the opcodes that the parser reads
+_RECORDS: dict[str, Op] = {}  # all of them, for pickles
 next_serial = itertools.count().__next__
 
 

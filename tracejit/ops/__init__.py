@@ -1,6 +1,12 @@
 """HLO's operations. Each is one record, which computes on arrays, inside `jit` or outside.
 
 Called on instructions, a record builds one. `cond`, `scan` and `while_loop` take only NumPy's values.
+
+primitives/, libm_functions    the records that back ends know
+composites/                    the records that are rewritten in those
+building/, host/               how graphs are built and called, and what calls through Python run
+evaluator, untrusted           HLO on NumPy, and what text from outside may say
+costs, durations               estimates of the work in an instruction
 """
 
 from tracejit.ops.building.control_functions import cond, scan, while_loop

@@ -29,6 +29,7 @@ _FREE = (broadcast, reshape, slice_, transpose)
 
 
 def duration(nodes: Iterable[Instruction], in_cache: bool = False) -> float:
+    """Of these instructions together. With `in_cache`, moving memory is taken to be free."""
     return sum(_duration(node, in_cache) for node in nodes)
 
 

@@ -56,6 +56,7 @@ def fold_instruction(instruction: Instruction, operands: Sequence[Any]) -> Any:
 
 
 def evaluate(computation: Computation, *arguments: Any) -> Any:
+    """The computation's value for these arrays."""
     values = {
         parameter: argument if parameter.shape.elements is not None else np.asarray(argument, parameter.dtype)
         for parameter, argument in zip(computation.parameters, arguments, strict=True)

@@ -41,8 +41,9 @@ def screen(op: Op, operands: Sequence[Shape], attrs: dict[str, Any], trusted: bo
 def _integers(value: Any) -> Iterator[int]:
     if isinstance(value, int):
         yield value
-    for item in value if isinstance(value, tuple) else ():
-        yield from _integers(item)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _integers(item)
 
 
 def _screen_call(target: str, operands: Sequence[Shape], attrs: dict[str, Any], trusted: bool) -> None:

@@ -65,6 +65,8 @@ class Clear(NamedTuple):
 
 
 class HostCall(NamedTuple):
+    """A call that the CPU makes, on copies of its operands."""
+
     step: Thunk
     run: Callable[..., None]  # takes the operands and then the results, which it fills in
 

@@ -55,6 +55,7 @@ def parse_module(text: str) -> Module:
 
 
 def parse(text: str, screen: Screen) -> Parsed:
+    """The verified module, with only the attributes that `screen` lets through."""
     if len(text) > MAX_CHARACTERS:
         raise ParseError(1, 1, f"the text has more than {MAX_CHARACTERS:,} characters")
     return _Parser(text, screen).module()
@@ -86,7 +87,8 @@ class _Parser(Scanner):
             if is_entry and entries:
                 raise self.error("a module has only one ENTRY computation", at)
             last = self.computation()
-            entries += [last] * is_entry
+            if is_entry:
+                entries.append(last)
         entry = entries[0] if entries else last
         with self.blaming(start):
             return _assemble(name, entry, **{"returned": self.returned[entry], **header})
@@ -134,7 +136,8 @@ class _Parser(Scanner):
             if is_root and roots:
                 raise self.error("a computation has only one ROOT", at)
             last = self.instruction()
-            roots += [last] * is_root
+            if is_root:
+                roots.append(last)
         root_name = roots[0] if roots else last
         body, root = list(dict.fromkeys(self.values.values())), self.values[root_name]
         parameters = sorted((i for i in body if i.op.opcode == "parameter"), key=lambda p: p.attrs["number"])
@@ -151,6 +154,7 @@ class _Parser(Scanner):
         return computation
 
     def measure(self, computation: Computation) -> None:
+        """Note how deeply the computation's calls nest, and how many instructions it unfolds into."""
         if computation not in self.depths:
             callees = [callee for each in computation.instructions for callee in attributes.callees(each)]
             for callee in callees:
@@ -205,10 +209,12 @@ class _Parser(Scanner):
     def count_copies(
         self, opcode: str, operands: Sequence[Instruction], attrs: dict[str, Any], at: int
     ) -> None:
-        """One name can stand for a long tuple or a long body, and each use takes time."""
+        """Bound the parser's work: one name can stand for a long tuple or body, which each use copies."""
         callees = [*attrs.get("branch_computations", ()), *attrs.values()] if opcode in CONTROL else []
         self.copies += sum(len(x.instructions) for x in callees if isinstance(x, Computation))
-        for operand in operands if opcode != "get-tuple-element" else ():
+        if opcode == "get-tuple-element":
+            return
+        for operand in operands:
             self.copies += _breadth(operand.shape)
             if self.copies > MAX_INSTRUCTIONS:
                 raise self.error(f"tuples and bodies unfold into more than {MAX_INSTRUCTIONS:,} parts", at)

@@ -43,9 +43,9 @@ def with_tuples(entry: Computation) -> Computation:
             operands = [new.get(operand, operand) for operand in node.operands]
             callees = {name: converted[node.attrs[name]] for name in computation_attributes(node.op)}
             if node.op.opcode in CONTROL:
-                branches = node.op.opcode == "conditional"
-                state = _tuple(operands[branches:])
-                new[state], operands = state, [operands[0], state, state] if branches else [state]
+                is_loop = node.op.opcode == "while"
+                state = _tuple(operands if is_loop else operands[1:])
+                new[state], operands = state, [state] if is_loop else [operands[0], state, state]
                 callees = {name: _taking_tuple(callee) for name, callee in callees.items()}
             new[node] = Instruction(
                 node.op, node.shape, tuple(operands), {**node.attrs, **callees}, node.source
@@ -80,7 +80,7 @@ def from_tuples(opcode: str, operands: Sequence[Instruction], attrs: Mapping[str
     for callee, value in zip(callees, passed):
         if [p.shape.without_layout() for p in callee.parameters] != [value.shape.without_layout()]:
             raise ShapeError(f"{callee.name} must take one parameter, {value.shape}")
-    for callee in callees[opcode == "while" :]:
+    for callee in callees[1:] if opcode == "while" else callees:
         if callee.root.shape.without_layout() != returned.without_layout():
             raise ShapeError(f"{callee.name} must return {returned}")
     arrays: list[Instruction] = []
@@ -98,13 +98,12 @@ def from_tuples(opcode: str, operands: Sequence[Instruction], attrs: Mapping[str
             raise ShapeError(
                 "a conditional chooses one of two branches by a pred[], or one of any by an s32[]"
             )
-        shapes += [operands[0].shape] * indexed
+        shapes = [*shapes, operands[0].shape] if indexed else shapes
         sides = [with_flat_root(_taking_arrays(c, shapes, firsts[x])) for c, x in zip(callees, passed)]
-        node = (
-            _switch([*arrays, operands[0]], sides, 0)
-            if indexed
-            else _branch(operands[0], arrays, *sides, **attrs)
-        )
+        if indexed:
+            node = _switch([*arrays, operands[0]], sides, 0)
+        else:
+            node = _branch(operands[0], arrays, *sides, **attrs)
     return node if node.shape == returned.without_layout() else _nested(returned, iter(_arrays(node)))
 
 

@@ -38,7 +38,7 @@ def address_of(function: Any) -> int:
 def run(
     function: Any, forms: Sequence[Form], is_tuple: bool, has_failed: bool, *operands: NDArray[Any]
 ) -> list[NDArray[Any]]:
-    """The function never sees what a failed run goes on to compute."""
+    """Call the function, unless the program `has_failed` and its operands are meaningless."""
     call = _Prototype(address_of(function))
     arrays = [np.require(operand, requirements=("C", "A")) for operand in operands]
     results = [np.zeros(dims, dtype) for dtype, dims in forms]

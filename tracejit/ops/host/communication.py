@@ -64,6 +64,7 @@ def outfeed(queue: Any, operand: Any) -> None:
 
 
 def combiner(to_apply: Any, dtype: np.dtype[Any]) -> np.ufunc:
+    """The ufunc that an all-reduce's `to_apply` stands for."""
     ufunc = next((ufunc for op, ufunc in COMBINERS.items() if to_apply is op or to_apply is ufunc), None)
     if ufunc is None:
         names = ", ".join(f"np.{each.__name__}" for each in COMBINERS.values())

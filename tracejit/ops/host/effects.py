@@ -97,6 +97,7 @@ class CallEffects:
 
 
 def perform(handle: int, number: int, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an action of the `CallEffects` with this handle, and keep the first error."""
     run = _RUNS[handle]()
     run.__exit__()  # NumPy's methods take the locks themselves
     try:
@@ -110,6 +111,8 @@ def perform(handle: int, number: int, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Header(ctypes.Structure):
+    """Where a `Column` has its rows, and how many fit."""
+
     _fields_ = [("data", ctypes.c_void_p), ("capacity", ctypes.c_int64)]
 
 

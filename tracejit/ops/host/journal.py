@@ -64,7 +64,7 @@ class Journal:
         return bool(self._bytes or self._entries)
 
     def record(self, perform: Perform, target: Any, has_failed: bool, *requests: Any) -> Arrays:
-        """What a failed run goes on to compute is meaningless, and must not be sent."""
+        """Make an exchange and note its outcome. A run that `has_failed` must send nothing more."""
         self._is_stopped |= has_failed
         if self._is_stopped:
             raise _StoppedError
@@ -90,6 +90,7 @@ class Journal:
         self._bytes = 0
 
     def replay(self, run: Callable[..., Any], *args: Any) -> Any:
+        """Run the plain function, whose first exchanges get the outcomes that were noted."""
         if self._bytes > MAX_BYTES:
             if self._entries and isinstance(error := self._entries[-1].outcome, BaseException):
                 raise error

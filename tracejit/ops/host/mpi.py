@@ -44,6 +44,8 @@ class _Message(NamedTuple):
 
 
 class World:
+    """This rank's end of all exchanges, and its counts of them."""
+
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._process = mpi, os.getpid()
         self.rank: int = mpi.COMM_WORLD.rank

@@ -72,7 +72,7 @@ _unread = {*_ONLY, *_ALL_BUT}
 
 
 def _identity(callee: Any) -> Hashable:
-    """Callees need not be hashable. `_ROUTINES` keeps their ids in use."""
+    """A key for a callee, which need not be hashable. `_ROUTINES` keeps its id in use."""
     return (id(callee.__self__), id(callee.__func__)) if type(callee) is MethodType else id(callee)
 
 
@@ -101,7 +101,7 @@ def _add_distributions(stats: dict[str, Any]) -> None:
 
 
 def _read_new_modules() -> None:
-    """Only modules that the user has imported count."""
+    """Add the routines of the modules that the user has imported since the last look."""
     for module in sorted(filter(sys.modules.__contains__, tuple(_unread))):
         members = vars(sys.modules[module])
         if "__all__" not in members and module != "math":

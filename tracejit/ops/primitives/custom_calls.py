@@ -39,8 +39,8 @@ def pure_call(
     return python_calls.host_call.build(*operands, routine=routine, call=call, shape=shape)
 
 
-def _sort(op: Op, call: CallSpec, x: Instruction) -> Instruction | None:
-    """None if the call has arguments that the operation has no attributes for."""
+def _sort_arguments(call: CallSpec) -> tuple[Operand, Any, bool] | None:
+    """The array, the axis and whether the sort is stable. None if the call asks for anything more."""
     given = dict(zip(("a", "axis", "kind", "order"), call.args)) | dict(call.kwargs)
     array = given.pop("a", None)
     options = {name: value.value for name, value in given.items() if isinstance(value, Const)}
@@ -49,26 +49,26 @@ def _sort(op: Op, call: CallSpec, x: Instruction) -> Instruction | None:
     axis, kind, stable = options.pop("axis", -1), options.pop("kind", None), options.pop("stable", None)
     if options.pop("order", None) is not None or options or kind not in _IS_STABLE or (kind and stable):
         return None
-    match call.result:
-        case ArrayResult(order):
-            pass
-        case InPlaceResult() if op is python_calls.sort_values and not array.axes:
-            order = ()
-        case _:
-            return None
-    unmoved = tuple(range(len(x.dims)))
-    axes, order = array.axes or unmoved, order or unmoved
-    if not sorted(axes) == sorted(order) == list(unmoved) or (axis is None and order != unmoved):
+    return array, axis, bool(stable) or _IS_STABLE[kind]
+
+
+def _sort(op: Op, call: CallSpec, x: Instruction) -> Instruction | None:
+    """The call as a sort of `x`, transposed to the order that the result has in memory."""
+    if not (arguments := _sort_arguments(call)):
         return None
-    if (moved := tuple(axes[each] for each in order)) != unmoved:  # as the result lies in memory
+    (array, axis, is_stable), unmoved = arguments, tuple(range(len(x.dims)))
+    is_in_place = call.result == InPlaceResult() and op is python_calls.sort_values and not array.axes
+    if not isinstance(result := ArrayResult() if is_in_place else call.result, ArrayResult):
+        return None
+    axes, order = array.axes or unmoved, result.order or unmoved
+    if not sorted(axes) == sorted(order) == list(unmoved):
+        return None
+    if (moved := tuple(axes[each] for each in order)) != unmoved:
         x = transpose(x, dimensions=moved)
-    if axis is None:
-        x, axis = x if len(x.dims) == 1 else reshape(x, sizes=(x.shape.size,)), 0
-    elif type(axis) is int and -len(order) <= axis < len(order):
-        axis = order.index(axis % len(order))
-    else:
-        return None
-    return op(x, axis=axis, is_stable=bool(stable) or _IS_STABLE[kind])
+    if axis is None and order == unmoved:
+        return op(x if len(order) == 1 else reshape(x, sizes=(x.shape.size,)), axis=0, is_stable=is_stable)
+    is_axis = type(axis) is int and -len(order) <= axis < len(order)
+    return op(x, axis=order.index(axis % len(order)), is_stable=is_stable) if is_axis else None
 
 
 def _effect(routine: str, call: CallSpec, operands: Sequence[Instruction], shape: Shape) -> Instruction:
@@ -88,9 +88,8 @@ def _loop_call(routine: str, operands: Sequence[Instruction], shape: Shape) -> I
         return ufunc_calls.fft(*operands, transform=TRANSFORMS[routine], shape=shape)
     if routine in LAPACK:
         return ufunc_calls.linalg(*operands, routine=LAPACK[routine], shape=shape)
-    if routine == ufunc_calls.matmul.routine() and shape == ufunc_calls.product_shape(
-        *(x.shape for x in operands)
-    ):
+    is_product = shape == ufunc_calls.product_shape(*(x.shape for x in operands))
+    if is_product and routine == ufunc_calls.matmul.routine():
         return ufunc_calls.matmul(*operands)
     return ufunc_calls.ufunc_call.build(*operands, ufunc=routine, shape=shape)
 

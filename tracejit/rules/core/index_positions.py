@@ -8,6 +8,7 @@ from tracejit import ops
 from tracejit.hlo import Instruction, Shape
 from tracejit.ops.primitives import python_calls
 from tracejit.ops.primitives.control import build_while, elements, placeholder
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.context import CURRENT
 from tracejit.rules.core.intervals import interval
@@ -27,7 +28,7 @@ def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -
     position = index if low >= 0 else select(wraps, index + limit, index)
     if low < -least or high >= least:
         outside = position.bits("u") >= limit.bits("u")
-        fail_if(outside if counts is None else outside & counts)
+        fail_if(outside if counts is None else outside & counts, Reason.INDEX_OUT_OF_RANGE)
         trace.checked[key] = position.value, outside.value
     return position
 

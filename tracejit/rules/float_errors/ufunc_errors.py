@@ -19,6 +19,7 @@ from tracejit.ops.host.call_spec import ArrayResult, CallSpec, Const, Operand, S
 from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.custom_calls import pure_call
 from tracejit.ops.primitives.elementwise import DIRECTIONS
+from tracejit.reasons import Reason
 from tracejit.rules.core.casts import widened
 from tracejit.rules.core.context import CURRENT, Errors
 from tracejit.rules.core.traced_terms import Term
@@ -62,19 +63,21 @@ _RISKS: dict[tuple[np.ufunc, str], Callable[..., Risks]] = {}
 
 
 def can_fail(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
+    """Whether the loop can meet a floating-point error at all."""
     if dtype.kind in "biu" and (ufunc, dtype.kind) in LOOPS:
         return (ufunc, dtype.kind) in _RISKS
     return ufunc not in _SAFE and (ufunc not in _SAFE_ON_REALS or dtype.kind == "c")
 
 
 def check_loop(ufunc: np.ufunc, operands: Sequence[Instruction], result: Instruction) -> None:
+    """Have the call fail if the fused loop may have met an error that is watched."""
     dtype = operands[0].dtype
     if can_fail(ufunc, dtype) and result.shape.size and (errors := watched()):
         check(risks_of(ufunc, errors, Term(result), *map(Term, operands)))
 
 
 def risks_of(ufunc: np.ufunc, errors: Errors, result: Term, *operands: Term) -> Risks:
-    """The usual errors need not be told apart if all are watched, which takes half of the instructions."""
+    """A test for each error. If all the usual ones are watched, one cheaper test serves for them."""
     risks = _RISKS.get((ufunc, operands[0].dtype.kind), unless_ordinary)(result, *operands)
     if ufunc not in _PLAIN or result.dtype.kind != "f" or _USUAL not in errors:
         return risks
@@ -94,6 +97,7 @@ def is_scipys(ufunc: np.ufunc) -> bool:
 
 
 def needs_host(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> bool:
+    """Whether the loop must be called through Python, for its errors to be seen."""
     if is_scipys(ufunc):
         name, has_only_floats = ufunc.__name__, all(dtype.kind == "f" for dtype in dtypes)
         if _RAISING.fullmatch(name) or (has_only_floats and _TRUNCATING.fullmatch(name)):
@@ -107,10 +111,9 @@ def loop_on_host(target: str, operands: Sequence[Instruction], shapes: Sequence[
     """The ufunc's results from a call through Python, which sees the errors that its loop reports."""
     args, kwargs = tuple(map(Operand, range(len(operands)))), (("out", Const(...)), ("order", Const("C")))
     result = ArrayResult() if len(shapes) == 1 else SequenceResult("tuple", (ArrayResult(),) * len(shapes))
-    *values, failed = elements(
-        pure_call(target, CallSpec(args, kwargs, result, error_policy()), operands, shapes)
-    )
-    CURRENT.get().fail_if(failed)
+    spec = CallSpec(args, kwargs, result, error_policy())
+    *values, failed = elements(pure_call(target, spec, operands, shapes))
+    CURRENT.get().fail_if(failed, Reason.FLOATING_POINT)
     return values
 
 

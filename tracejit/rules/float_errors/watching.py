@@ -14,6 +14,7 @@ from tracejit import ops
 from tracejit.hlo import Instruction
 from tracejit.ops.host.call_spec import ErrorPolicy
 from tracejit.ops.host.local_warnings import OWN_FILTERS, Filtered, as_errors
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.context import CURRENT, Errors
 
@@ -22,7 +23,7 @@ _MASKS: ContextVar[tuple[Instruction, ...]] = ContextVar("tracejit_masks", defau
 
 
 def watched() -> Errors:
-    """Asking makes the answer one of the guards."""
+    """The errors to look for here. Asking makes the answer one of the guards."""
     trace = CURRENT.get(None)
     return Errors(0) if trace is None or _IS_UNWATCHED.get() else trace.watched_errors()
 
@@ -79,7 +80,7 @@ def on_constants() -> Iterator[None]:
     with noted_errors() as met:
         yield
     if are_watched(met):
-        CURRENT.get().fail_if(ops.literal(True))
+        CURRENT.get().fail_if(ops.literal(True), Reason.FLOATING_POINT)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Calls of routines that have no kernel: `routine_calls` makes them, after a trial on `sample_inputs`."""

@@ -22,6 +22,7 @@ from tracejit.ops.host.pure_routines import find_routine, target_of
 from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.custom_calls import pure_call, routine_name
 from tracejit.ops.primitives.python_calls import SORTS, spec_of
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
 from tracejit.rules.core.arguments import NO_VALUE, type_of
@@ -49,6 +50,7 @@ Build = Callable[[Iterator[Instruction]], Any]
 
 
 def is_wrapper(target: str) -> bool:
+    """Whether the routine is better called at once than stepped into."""
     return target.startswith(_WRAPPERS)
 
 
@@ -168,7 +170,9 @@ def _constant(value: Any) -> Any:
         return value
     if isinstance(value, type) and issubclass(value, np.number | np.bool_):
         return supported(np.dtype(value)).type
-    raise Unsupported(f"passing a {type_of(value).__name__} to a routine that is not compiled")
+    raise Unsupported(
+        Reason.OBJECT_TYPE, f"passing a {type_of(value).__name__} to a routine that is not compiled"
+    )
 
 
 def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...]:
@@ -177,7 +181,7 @@ def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...
 
 
 class Form:
-    """What a real result is made of. `leaves` are the call's results that would give it."""
+    """A sample result's structure: its `Result`, the arrays in it, and how to `build` an abstract one."""
 
     def __init__(self, result: Any) -> None:
         self.leaves: list[NDArray[Any]] = []
@@ -192,8 +196,7 @@ class Form:
         if kind is np.ndarray and value.flags.writeable:
             order = _memory_order(value.strides, value.shape)
             self.leaves.append(value.transpose(order) if order else value)
-            back = moves.inverse(order)
-            strides = value.strides
+            back, strides = moves.inverse(order), value.strides
             return call_spec.ArrayResult(order), lambda rest: holding_with_strides(
                 moves.transpose(next(rest), back), strides
             )
@@ -209,7 +212,9 @@ class Form:
             parts, make = [self._describe(item) for item in value], getattr(kind, "_make", kind)
             sequence = call_spec.SequenceResult(kind.__name__, tuple(result for result, _ in parts))
             return sequence, lambda rest: make([build(rest) for _, build in parts])
-        raise Unsupported(f"a routine that is not compiled returns a {kind.__name__} that cannot be kept")
+        raise Unsupported(
+            Reason.NO_RULE, f"a routine that is not compiled returns a {kind.__name__} that cannot be kept"
+        )
 
 
 def _by_name(routine: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -223,17 +228,21 @@ def _refuse_writes(target: str, given: dict[str, Any]) -> None:
     for name, value in given.items():
         asks = name.startswith(("overwrite", "inplace")) and value is not False
         if asks or (name == "copy" and value is not True) or (name in ("out", "output") and _is_array(value)):
-            raise Unsupported(f"{target} with {name}= may write to an argument, and is not compiled")
+            raise Unsupported(
+                Reason.NO_RULE, f"{target} with {name}= may write to an argument, and is not compiled"
+            )
 
 
 def _filter_into(output: Array, routine: Any, given: dict[str, Any]) -> Array:
     """An image filter sets every element of its `output`, and takes a dtype in its place."""
     others = {name: value for name, value in given.items() if name != "output"}
     if any(isinstance(x, Array) and x.storage is output.storage for x in others.values()):
-        raise Unsupported(f"{target_of(routine)} is not compiled when it filters an array in place")
+        raise Unsupported(
+            Reason.OVERLAP, f"{target_of(routine)} is not compiled when it filters an array in place"
+        )
     filtered = on_host(routine, **others, output=output.dtype)
     if (filtered.shape, filtered.dtype) != (output.shape, output.dtype):
-        raise Unsupported(f"{target_of(routine)} is not compiled for this output")
+        raise Unsupported(Reason.NO_RULE, f"{target_of(routine)} is not compiled for this output")
     output.write(filtered.read())
     return output
 
@@ -260,13 +269,16 @@ def _try(target: str, arguments: Arguments, values: Sequence[NDArray[Any]]) -> t
     for number, leaf in enumerate(form.leaves):
         supported(leaf.dtype)
         if any(np.may_share_memory(leaf, other) for other in (*copies, *form.leaves[:number])):
-            raise Unsupported(f"{target} returns arrays that share memory, and is not compiled")
+            raise Unsupported(
+                Reason.NO_RULE, f"{target} returns arrays that share memory, and is not compiled"
+            )
     if any(copy.tobytes() != value.tobytes() for copy, value in zip(copies, values)):
-        raise Unsupported(f"{target} writes to an argument, and is not compiled")
+        raise Unsupported(Reason.NO_RULE, f"{target} writes to an argument, and is not compiled")
     return form, needs_copies
 
 
 def _learn(target: str, arguments: Arguments) -> _Lesson:
+    """Try the routine on sample inputs, until one gives a result."""
     errors = []
     with swallowed() as caught, noted_errors() as met:
         for values in sample_inputs.candidates(arguments.operands):
@@ -312,5 +324,5 @@ def on_host(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
     if target not in host_call.SILENT:
         spec = spec._replace(errors=error_policy())
     *values, failed = elements(pure_call(target, spec, arguments.operands, form.shapes))
-    CURRENT.get().fail_if(failed)
+    CURRENT.get().fail_if(failed, Reason.ROUTINE_FAILED)
     return form.build(iter(values))

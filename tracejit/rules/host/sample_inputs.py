@@ -90,6 +90,7 @@ def _setting(operand: Instruction, from_numbers: bool) -> Any:
 
 
 def _actual(root: Instruction) -> Any:
+    """The value in the call that is being traced, or None if that cannot be had."""
     try:
         return _evaluated([root], [], CURRENT.get().sampled)[0]
     except _UnknownError:

@@ -13,6 +13,7 @@ from tracejit.hlo import Instruction, Shape
 from tracejit.ops.host.call_spec import CallSpec, Const, Masked, Operand, PaddedResult
 from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.custom_calls import pure_call
+from tracejit.reasons import Reason
 from tracejit.rules.bounded.bounded_array import (
     Bounded,
     as_bounded,
@@ -51,7 +52,7 @@ def _flat(a: Any) -> Any:
 @method("nonzero")
 def _nonzero(a: Any) -> tuple[Any, ...]:
     if not (mask := _as_bools(a)).ndim:
-        raise Unsupported("nonzero of an array with no axes")
+        raise Unsupported(Reason.NO_RULE, "nonzero of an array with no axes")
     found = coordinates(compacted(mask))
     for column in map(data_of, found):  # NumPy's are the columns of one table
         column.strides = column.storage.strides = (mask.ndim * column.dtype.itemsize,)
@@ -79,7 +80,7 @@ def _compress(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
     a = _flat(a) if axis is None or not a.ndim else a
     axis = as_axis(0 if axis is None else axis, a.ndim)
     if mask.ndim != 1 or out is not None:
-        raise Unsupported("compress with out=, or with a condition that is not a vector")
+        raise Unsupported(Reason.NO_RULE, "compress with out=, or with a condition that is not a vector")
     # A condition may be shorter than the axis, and longer too if it is false there.
     fits = isinstance(a, Bounded) or isinstance(mask, Bounded) or len(mask) == a.shape[axis]
     chosen = call(operator.getitem, a, (*[WHOLE] * axis, mask if fits else _nonzero(mask)[0]))
@@ -112,7 +113,7 @@ def _sorted(name: str, _: Rule, a: Any, axis: Any = -1, kind: Any = None) -> Any
     shape = Shape.array(a.dtype if name == "sort" else np.intp, data.dims)
     spec = CallSpec((Masked(0, 1),), (("kind", Const(kind)),), PaddedResult())
     ranked, failed = elements(pure_call(f"numpy.{name}", spec, operands, [shape]))
-    fail_if(Term(failed))
+    fail_if(Term(failed), Reason.ROUTINE_FAILED)
     return owning(Array.holding(ranked), [extent.prefix if isinstance(extent, Selection) else extent])
 
 
@@ -154,17 +155,15 @@ def _unique_values(x: Any, /) -> Any:
     """The order of whole numbers is that of NumPy's hash table."""
     if not isinstance(x, Array) or x.dtype.kind not in "biu" or not x.size:
         return NotImplemented
-    flat = x.flatten().read()
-    return counted_on_host(
-        "numpy.unique_values", CallSpec((Operand(0),)), [flat], flat.shape.without_layout()
-    )
+    spec, room = CallSpec((Operand(0),)), Shape.array(x.dtype, (x.size,))
+    return counted_on_host("numpy.unique_values", spec, [x.flatten().read()], room)
 
 
 def counted_on_host(target: str, spec: CallSpec, operands: Sequence[Instruction], room: Shape) -> Any:
     """The vector that a routine returns, whatever its length."""
     spec = spec._replace(result=PaddedResult(is_counted=True))
     vector, length, failed = elements(pure_call(target, spec, operands, [room, Shape.array(np.int64)]))
-    fail_if(Term(failed))
+    fail_if(Term(failed), Reason.ROUTINE_FAILED)
     return owning(Array.holding(vector), [Prefix(room.size, always_within(length, 0, room.size))])
 
 
@@ -181,15 +180,15 @@ def _unique(
     sorted: Any = True,
 ) -> Any:
     a = as_bounded(ar)
-    wanted = static((return_index, return_inverse, return_counts))
+    wanted = wants_index, wants_inverse, wants_counts = static((return_index, return_inverse, return_counts))
     is_hashed = not (static(sorted) or any(wanted) or a.dtype.kind == "f")
     if axis is not None or is_hashed or not data_of(a).size or a.dtype.kind == "c":
         return NotImplemented
-    if isinstance(a, Bounded) and (wanted[0] or wanted[1]):
+    if isinstance(a, Bounded) and (wants_index or wants_inverse):
         return NotImplemented
     flat = _flat(a)
-    if wanted[0] or wanted[1]:
-        order = call(np.argsort, flat, kind="mergesort" if wanted[0] else "quicksort")
+    if wants_index or wants_inverse:
+        order = call(np.argsort, flat, kind="mergesort" if wants_index else "quicksort")
         ranked = flat[order]
     else:
         ranked = call(np.sort, flat)
@@ -201,16 +200,15 @@ def _unique(
     counts = counted(sizes_of(ranked))
     runs = Selection(first.read() if counts is None else ops.and_(first.read(), counts))
     results = [owning(data.copy(), [runs])]
-    if wanted[0]:
+    if wants_index:
         results.append(owning(order.copy(), [runs]))
-    if wanted[1]:
+    if wants_inverse:
         inverse = call(np.empty, a.size, np.intp)
         inverse[order] = first.cumsum() - 1
         results.append(inverse.reshape(a.shape))
-    if wanted[2]:
+    if wants_counts:
         starts = Array.holding(runs.positions())
         ends = call(np.concatenate, [starts[1:], [NOWHERE]])
-        results.append(
-            owning(call(np.where, ends == NOWHERE, call(len, ranked), ends) - starts, [runs.prefix])
-        )
+        lengths = call(np.where, ends == NOWHERE, call(len, ranked), ends) - starts
+        results.append(owning(lengths, [runs.prefix]))
     return tuple(results) if any(wanted) else results[0]

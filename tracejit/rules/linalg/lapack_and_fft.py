@@ -13,6 +13,7 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Shape
 from tracejit.ops.primitives.control import PRED, elements
 from tracejit.ops.primitives.ufunc_calls import Lapack, Transform, core_dimensions, fft, linalg
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import supported
 from tracejit.rules.core.arguments import as_array, as_operand, as_output, result, store
@@ -39,7 +40,7 @@ def _lapack(name: Lapack, /, *operands: Any, signature: str) -> Any:
     for a, core in zip(arrays, cores):
         ends = list(zip(core[::-1], a.shape[::-1]))
         if not a.size or a.ndim < len(core) or any(sizes.setdefault(label, n) != n for label, n in ends):
-            raise Unsupported(f"{name} is not compiled for these shapes")
+            raise Unsupported(Reason.NO_RULE, f"{name} is not compiled for these shapes")
     sizes["p"] = min(sizes.values())
     stacks = [(a.shape[: -len(core)], a.strides[: -len(core)]) for a, core in zip(arrays, cores)]
     batch = np.broadcast_shapes(*(shape for shape, _ in stacks))
@@ -54,6 +55,7 @@ def _lapack(name: Lapack, /, *operands: Any, signature: str) -> Any:
 
 
 def _call_lapack(name: Lapack, inputs: Sequence[Instruction], shapes: Sequence[Shape]) -> list[Instruction]:
+    """Tiny matrices are eliminated in fused code first, and go to LAPACK only if any is doubtful."""
     flags = [] if name in _TOTAL else [PRED]
 
     def library(*operands: Instruction) -> list[Instruction]:
@@ -73,7 +75,7 @@ def _call_lapack(name: Lapack, inputs: Sequence[Instruction], shapes: Sequence[S
     else:
         values = library(*inputs)
     if flags:
-        CURRENT.get().fail_if(values.pop())
+        CURRENT.get().fail_if(values.pop(), Reason.SINGULAR_MATRIX)
     return values
 
 
@@ -82,7 +84,7 @@ def _transform(transform: Transform, a: Any, factor: Any, /, *, axes: Any, out: 
     order = [*(other for other in range(a.ndim) if other != axis), axis]
     batch = tuple(a.shape[other] for other in order[:-1])
     if not a.size or not out.size or tuple(out.shape[other] for other in order[:-1]) != batch:
-        raise Unsupported(f"{transform} is not compiled for these shapes")
+        raise Unsupported(Reason.NO_RULE, f"{transform} is not compiled for these shapes")
     dtypes = loop_dtypes(vars(_pocketfft_umath)[transform], [a, factor], [out], None, "same_kind")
     value = fft(
         moves.transpose(cast(a.read(), dtypes[0]), order),

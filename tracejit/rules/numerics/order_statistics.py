@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.errors import numpy_error
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, as_axis, order_like, type_of
@@ -115,5 +116,5 @@ def _partition_in_place(a: Array, kth: Any, /, axis: Any = -1, *args: Any, **kwa
 
 def _not_flat(axis: Any) -> Any:
     if axis is None:
-        raise TypeError("'NoneType' object cannot be interpreted as an integer")
+        raise numpy_error(TypeError("'NoneType' object cannot be interpreted as an integer"))
     return axis

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported, Warns
+from tracejit.errors import Unsupported, Warns, numpy_error
 from tracejit.hlo import Instruction, Shape
 from tracejit.ops.host.pure_routines import UFUNC_LIBRARIES
 from tracejit.ops.primitives.elementwise import DIRECTIONS
 from tracejit.ops.primitives.ufunc_calls import ufunc_call
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import DTYPES, Array, Number, Value, supported
 from tracejit.rules.core.arguments import (
@@ -48,10 +49,11 @@ _COMPARISONS = frozenset(DIRECTIONS.values())
 
 
 def qualified_name(ufunc: np.ufunc) -> str:
+    """The ufunc's `module.name`."""
     for library in UFUNC_LIBRARIES:
         if library in sys.modules and vars(sys.modules[library]).get(ufunc.__name__) is ufunc:
             return f"{library}.{ufunc.__name__}"
-    raise Unsupported(f"the ufunc {ufunc.__name__} is not one of NumPy's or SciPy's")
+    raise Unsupported(Reason.NO_RULE, f"the ufunc {ufunc.__name__} is not one of NumPy's or SciPy's")
 
 
 def _crashes_numpy(dtypes: Sequence[Any], casting: Any) -> bool:
@@ -103,7 +105,7 @@ def _compared_with_int(ufunc: np.ufunc, operands: Sequence[Any], shape: Dims) ->
         return None
     place = kinds.index(int)
     number, other = operands[place], operands[1 - place]
-    dtype, order = dtype_of(other), slice(None, None, 1 - 2 * place)
+    dtype, order = dtype_of(other), slice(None, None, 1 if place == 0 else -1)
     if not isinstance(number, Number):
         fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
         pair: list[Any] = [number, dtype.type(0)]
@@ -130,7 +132,9 @@ def split_outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[list[
     if out is not None and out is not ...:
         outs += out if isinstance(out, tuple) else [out]
     if len(args) < ufunc.nin or len(outs) not in (0, ufunc.nout) or (type(out) is tuple and not out):
-        raise Unsupported(f"{ufunc.__name__} is not compiled for this number of operands and outputs")
+        raise Unsupported(
+            Reason.NO_RULE, f"{ufunc.__name__} is not compiled for this number of operands and outputs"
+        )
     return [as_operand(x) for x in args[: ufunc.nin]], [as_output(x) for x in outs] or [None] * ufunc.nout
 
 
@@ -146,9 +150,10 @@ def apply(
     order: Any = "K",
     subok: Any = True,
 ) -> Any:
+    """The rule for calling any elementwise ufunc."""
     name = qualified_name(ufunc)
     if ufunc.signature or type(subok) is not bool:
-        raise Unsupported(f"{name} is not compiled")
+        raise Unsupported(Reason.NO_RULE, f"{name} is not compiled")
     if len(args) > ufunc.nin and ufunc in (np.maximum, np.minimum):
         ufunc(0, 0, None)  # where NumPy warns of an output that is passed by position, the trace hears it
     (operands, outs), mask = split_outputs(ufunc, args, out), as_mask(where)
@@ -163,12 +168,10 @@ def apply(
     shape, own_shape = common_shape(everything), common_shape(operands)
     for target in outs:
         if target is not None and not target.writeable:
-            raise ValueError("output array is read-only")
+            raise numpy_error(ValueError("output array is read-only"))
         if target is not None and target.shape != shape:
-            raise ValueError(
-                f"non-broadcastable output operand with shape {target.shape} "
-                f"doesn't match the broadcast shape {shape}"
-            )
+            problem = f"with shape {target.shape} doesn't match the broadcast shape {shape}"
+            raise numpy_error(ValueError(f"non-broadcastable output operand {problem}"))
     if ufunc in _COMPARISONS and (compared := _compared_with_int(ufunc, operands, own_shape)):
         values = [compared]
     else:
@@ -200,7 +203,7 @@ def _memory_order(order: Any, rank: int, operands: Sequence[Any]) -> Sequence[in
 @method("outer", of=np.ufunc)
 def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
     if ufunc.nin != 2:
-        raise ValueError("outer product only supported for binary functions")
+        raise numpy_error(ValueError("outer product only supported for binary functions"))
     a, b = as_array(a), as_array(b)
     return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
@@ -208,5 +211,5 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
 @method("resolve_dtypes", of=np.ufunc)
 def _resolve_dtypes(ufunc: np.ufunc, dtypes: Any, /, **options: Any) -> Any:
     if _crashes_numpy(static(dtypes), options.get("casting")):
-        raise Unsupported("resolve_dtypes with casting='equiv' and a Python number's type")
+        raise Unsupported(Reason.RAISES, "resolve_dtypes with casting='equiv' and a Python number's type")
     return fold(ufunc.resolve_dtypes, dtypes, **options)

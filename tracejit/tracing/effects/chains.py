@@ -1,9 +1,7 @@
 """Effects that take place while the program runs, since they are in a loop or need what it computes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,7 @@ from tracejit.ops.primitives.control import PRED, elements
 from tracejit.rules import Number
 from tracejit.rules.core.abstract_values import Storage
 from tracejit.rules.host.routine_calls import Arguments, Form
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
+from tracejit.tracing.interpreter import Interpreter
 
 
 class Chain:
@@ -32,7 +28,9 @@ class Chain:
 
 
 class Effects:
-    def __init__(self, tracer: Tracer) -> None:
+    """The chains of one trace, and the lines of Python that give their effects objects to act on."""
+
+    def __init__(self, tracer: Interpreter) -> None:
         self._tracer, self._script = tracer, tracer.outside.script
         self._chains = [Chain() for _ in range(5)]
         self.draws, self.prints, self.lists, self.exchanges, self.c_calls = self._chains
@@ -56,6 +54,7 @@ class Effects:
         return name
 
     def _word(self, expression: str) -> Instruction:
+        """An integer parameter of the program, which each call computes by this expression."""
         if expression not in self._words:
             name = self._script.variable()
             self._words[expression] = name, self._tracer.outside.admit_drawn(name, 0).value
@@ -102,7 +101,7 @@ class Effects:
         return [f"{self.run}.finish()"] if self else []
 
     def lines(self) -> list[str]:
-        """Those that come before the run. Loops that were not rolled after all may have left parameters."""
+        """The lines that come before the run. A loop that was unrolled after all may have left parameters."""
         if not self:
             return [*self._objects, *(f"{name} = 0" for name, _ in self._words.values())]
         actions, locks = ("".join(f"{each}, " for each in group) for group in (self._actions, self.locks))

@@ -1,11 +1,9 @@
 """Random draws that the program makes as it runs: natively if it can, and else in a host call."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator, RandomState
@@ -14,17 +12,16 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.host import effects
 from tracejit.ops.primitives import python_calls
+from tracejit.reasons import Reason
 from tracejit.rules import Number, concrete
 from tracejit.rules.core.arguments import dtype_of, is_scalar
 from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.host import sample_inputs
 from tracejit.rules.host.routine_calls import Arguments, Form
 from tracejit.rules.scalars.python_arithmetic import as_term
-from tracejit.tracing.effects.chains import shaped
+from tracejit.tracing.effects.chains import Effects, shaped
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.python.kinds import Raised, describe
-
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
 
 _UNIFORM = "uniform", {"low": 0.0, "high": 1.0}
 # A method's native effect, and the arguments that come before `size`, with their defaults.
@@ -46,47 +43,45 @@ _NATIVE: dict[Any, tuple[str, dict[str, Any]]] = {
 }
 
 
-def draw(tracer: Tracer, method: Any, generator: str, scratch: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`generator` is the script's name for it. `scratch` is another of its type."""
+def draw(tracer: Interpreter, method: Any, generator: str, scratch: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a call of a generator's method. `generator` is its name in the script; `scratch` is a spare."""
     for _ in tracer.leaves((args, kwargs)):
         pass  # opens the lists
     tracer.count_operation()
     if (native := _natively(tracer, method, generator, args, kwargs)) is not None:
         return native
+    effects = tracer.part(Effects)
     try:
-        arguments = tracer.effects.arguments(args, kwargs)
-        form = _learn(method, scratch, arguments)
+        form = _learn(method, scratch, arguments := effects.arguments(args, kwargs))
     except _ShapeVariesError:
         args, kwargs = _with_known_ints(args), {name: _with_known_ints(x) for name, x in kwargs.items()}
-        arguments = tracer.effects.arguments(args, kwargs)
-        form = _learn(method, scratch, arguments)
-    chain = tracer.effects.draws
-    result = tracer.effects.emit(chain, python_calls.draw, f"{generator}.{method.__name__}", arguments, form)
-    tracer.fail_if(chain.token.value)
+        form = _learn(method, scratch, arguments := effects.arguments(args, kwargs))
+    result = effects.emit(effects.draws, python_calls.draw, f"{generator}.{method.__name__}", arguments, form)
+    tracer.fail_if(effects.draws.token.value, Reason.ROUTINE_FAILED)
     return result
 
 
 class _ShapeVariesError(Unsupported):
     def __init__(self) -> None:
-        super().__init__("a random draw whose shape depends on data cannot be compiled")
+        super().__init__(Reason.VALUE_NEEDED, "a random draw whose shape depends on data cannot be compiled")
 
 
 def _with_known_ints(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(_with_known_ints, value))
-    return (
-        concrete(value) if hasattr(value, "read") and is_scalar(value) and value.dtype.kind in "iu" else value
-    )
+    is_traced_int = hasattr(value, "read") and is_scalar(value) and value.dtype.kind in "iu"
+    return concrete(value) if is_traced_int else value
 
 
 def _learn(method: Any, scratch: Any, arguments: Arguments) -> Form:
+    """The form of the draw's result, from trying it on the spare generator."""
     call = arguments.bind(functools.partial(method, scratch))
 
     def attempt(values: list[Any]) -> Form:
         given = [np.array(value) for value in values]
         form = Form(call(*given))
         if any(np.may_share_memory(leaf, value) for leaf in form.leaves for value in given):
-            raise Unsupported(f"{describe(method)} with `out` cannot be compiled")
+            raise Unsupported(Reason.EFFECT, f"{describe(method)} with `out` cannot be compiled")
         return form
 
     errors = []
@@ -118,8 +113,8 @@ def _candidates(operands: list[Instruction]) -> Iterator[list[Any]]:
     yield from sample_inputs.candidates(operands)
 
 
-def _natively(tracer: Tracer, method: Any, generator: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """None if NumPy's C functions cannot make this draw."""
+def _natively(tracer: Interpreter, method: Any, generator: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The draw as a call of one of NumPy's C functions, or None if they cannot make it."""
     if method in (RandomState.rand, RandomState.randn):
         args = (args,) if args else ()
     name, defaults = _NATIVE.get(method, ("", {}))
@@ -137,19 +132,19 @@ def _natively(tracer: Tracer, method: Any, generator: str, args: Any, kwargs: di
     if not (effects.polar_offset() if name in effects.POLAR else effects.c_function(name)):
         return None
     terms = _checked(name, [as_term(x, int if is_whole else float) for x in values], is_legacy)
-    bits, constant = f"{generator}.{'_' * is_legacy}bit_generator", tracer.outside.script.constant
-    tracer.effects.locks[f"{bits}.lock"] = None
+    bits = f"{generator}._bit_generator" if is_legacy else f"{generator}.bit_generator"
+    is_polar = name in effects.POLAR
+    state = (
+        f"id({generator}) + {effects.polar_offset()}" if is_polar else f"{bits}.ctypes.bit_generator.value"
+    )
+    chains, constant = tracer.part(Effects), tracer.outside.script.constant
+    chains.locks[f"{bits}.lock"] = None
+    action = f"{constant(functools.partial)}({constant(_in_python)}, {generator}, {name!r})"
+    arguments = chains.arguments([Number(term.value) for term in terms], {"size": size}, native=True)
     scalar = np.int64(0) if name == "integers" else 0 if is_whole else 0.0
-    return tracer.effects.emit(
-        tracer.effects.draws,
-        python_calls.native_draw,
-        f"{constant(functools.partial)}({constant(_in_python)}, {generator}, {name!r})",
-        tracer.effects.arguments([Number(term.value) for term in terms], {"size": size}, native=True),
-        Form(scalar) if size is None else shaped(dtype, dims),
-        f"id({generator}) + {effects.polar_offset()}"
-        if name in effects.POLAR
-        else f"{bits}.ctypes.bit_generator.value",
-        distribution=name,
+    form = Form(scalar) if size is None else shaped(dtype, dims)
+    return chains.emit(
+        chains.draws, python_calls.native_draw, action, arguments, form, state, distribution=name
     )
 
 
@@ -161,13 +156,13 @@ def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
 def _checked(name: str, terms: list[Term], is_legacy: bool) -> list[Term]:
     """The C function's arguments. The call fails where the method would raise."""
     if name in effects.INTEGERS:
-        fail_if(terms[1] <= terms[0])
+        fail_if(terms[1] <= terms[0], Reason.INVALID_VALUE)
         return [terms[0], terms[1] - 1 - terms[0]]
     if name == "uniform":
         terms = [terms[0], terms[1] - terms[0]]
-        fail_if(~(abs(terms[1]) < math.inf))
+        fail_if(~(abs(terms[1]) < math.inf), Reason.INVALID_VALUE)
     if terms and not (is_legacy and name == "uniform"):
-        fail_if((terms[-1] < 0.0) | (1.0 / terms[-1] < 0.0))  # -0.0 too
+        fail_if((terms[-1] < 0.0) | (1.0 / terms[-1] < 0.0), Reason.INVALID_VALUE)  # -0.0 too
     return terms
 
 
@@ -178,6 +173,5 @@ def _in_python(generator: Any, name: str, *args: Any, size: Any) -> Any:
         return method(args[0], args[0] + args[1] % 2**64 + 1, size)
     if name == "uniform":
         return args[0] + args[1] * generator.random(size)
-    return getattr(generator, "random" if name == "standard_uniform" else name.removeprefix("polar_"))(
-        *args, size
-    )
+    method = getattr(generator, "random" if name == "standard_uniform" else name.removeprefix("polar_"))
+    return method(*args, size)

@@ -1,19 +1,17 @@
 """Lists that grow in a rolled loop. They end in a `Tail`, which only the operations here understand."""
 
-from __future__ import annotations
-
 import gc
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
 from tracejit.ops.host.effects import Column
 from tracejit.ops.host.host_call import is_in_order
 from tracejit.ops.primitives.python_calls import get_row, put_row
+from tracejit.reasons import Reason
 from tracejit.rules import Array, Number, Scalar
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, supported
 from tracejit.rules.core.arguments import dtype_of, is_scalar
@@ -22,7 +20,8 @@ from tracejit.rules.host.routine_calls import Form
 from tracejit.rules.scalars.python_arithmetic import as_term
 from tracejit.tracing.control.counted_iterators import CountedSequence, items_from, late
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
-from tracejit.tracing.effects.chains import shaped
+from tracejit.tracing.effects.chains import Effects, shaped
+from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists import stacking
 from tracejit.tracing.lists.tapes import MAX_COLUMNS, TAGS, Layout, Slot, Tail, Tape, is_growing, mark_of
 from tracejit.tracing.models.model_table import model
@@ -30,16 +29,15 @@ from tracejit.tracing.outside.reads import ABSENT
 from tracejit.tracing.python import prelude
 from tracejit.tracing.python.kinds import Mixed, definite, map_leaves, parts, type_of
 
-if TYPE_CHECKING:
-    from tracejit.tracing.tracer import Tracer
-
 MAX_FORMS = 8
 # Reading a list by a run-time index branches on each of the items that it had before the loop.
 MAX_HEAD = 8
 
 
 class Lists:
-    def __init__(self, tracer: Tracer, may_grow: bool) -> None:
+    """What one trace knows about the lists that grow in it."""
+
+    def __init__(self, tracer: Interpreter, may_grow: bool) -> None:
         self._tracer, self._may_grow = tracer, may_grow
         self.have_grown = False
         self.iterators: list[Any] = []  # over lists, which would hand out a tail as if it were an item
@@ -61,6 +59,7 @@ class Lists:
         return stacking.applied(self._tracer, callee, items, *args, **kwargs)
 
     def rows(self, items: list[Any]) -> CountedSequence:
+        """The items of a growing list, for a loop to go through."""
         tracer = self._tracer
         tracer.outside.open(items)[-1].tape.is_gone_through = True
         return CountedSequence(
@@ -68,10 +67,10 @@ class Lists:
         )
 
 
-def _append(tracer: Tracer, items: list[Any], item: Any, /) -> None:
+def _append(tracer: Interpreter, items: list[Any], item: Any, /) -> None:
     tape, length = items[-1]
     if tape.is_gone_through:
-        raise Unsupported("appending to a list that a rolled loop goes through cannot be compiled")
+        raise stacking.refusal("appending to a list that a rolled loop goes through")
     _require_unshared_containers(tracer, tape, item)
     values: list[tuple[Layout, Any]] = []
 
@@ -80,7 +79,7 @@ def _append(tracer: Tracer, items: list[Any], item: Any, /) -> None:
             return leaf
         is_array = type(leaf) is Array and not leaf.is_memmap and is_in_order(leaf.strides, leaf.shape)
         if not (is_array or is_scalar(leaf)) or (type(leaf) is int and abs(leaf) >= 2**63):
-            raise Unsupported(f"appending this {type_of(leaf).__name__} in a rolled loop cannot be compiled")
+            raise stacking.refusal(f"appending this {type_of(leaf).__name__} in a rolled loop")
         layout = Layout(len(values), supported(dtype_of(leaf)), leaf.shape if is_array else ())
         values.append((layout, leaf))
         return Slot(type_of(leaf), _column(tracer, tape, layout))
@@ -88,113 +87,102 @@ def _append(tracer: Tracer, items: list[Any], item: Any, /) -> None:
     _column(tracer, tape, TAGS)
     if repr(form := map_leaves(slot, item)) not in map(repr, tape.forms):
         if len(tape.forms) == MAX_FORMS:
-            raise Unsupported("a list with items of many kinds cannot grow in a rolled loop")
+            raise stacking.refusal("appending items of so many kinds in a rolled loop")
         tape.forms.append(form)
     tracer.count_operation()
-    position, effects = Number(as_term(length, int).value), tracer.effects
+    position, effects = Number(as_term(length, int).value), tracer.part(Effects)
     for layout, value in [(TAGS, list(map(repr, tape.forms)).index(repr(form))), *values]:
         if type(value) is Array:
             _note_as_item(tape, value, Term(position.value) * MAX_COLUMNS + _column(tracer, tape, layout))
         row = value.read() if isinstance(value, Array | Number | Scalar) else ops.literal(value, layout.dtype)
-        name, arguments = (
-            tape.columns[layout],
-            effects.arguments([position, Array.holding(row)], {}, native=True),
-        )
+        name = tape.columns[layout]
+        arguments = effects.arguments([position, Array.holding(row)], {}, native=True)
         effects.emit(effects.lists, put_row, f"{name}.put", arguments, Form(None), f"{name}.address")
     items[-1] = Tail(tape, length + 1 if isinstance(length, int) else Number((Term(length.value) + 1).value))
 
 
-def _require_unshared_containers(tracer: Tracer, tape: Tape, item: Any) -> None:
+def _require_unshared_containers(tracer: Interpreter, tape: Tape, item: Any) -> None:
     """The tape takes copies, so nothing else may be able to change a list or a dict in an item."""
     pending, containers = [item], list[int]()
     while pending:
         value = definite(pending.pop())
         if type(value) in (list, dict) or isinstance(value, tuple):
             if id(value) in containers or is_growing(value):
-                raise Unsupported("appending this list in a rolled loop cannot be compiled")
-            containers += [id(value)] * (type(value) in (list, dict))
+                raise stacking.refusal("appending this list in a rolled loop")
+            if not isinstance(value, tuple):
+                containers.append(id(value))
             pending += parts(value) or ()
     if containers:
         outside, tape.has_containers = tracer.outside, True
-        held = [
-            *tracer.frames,
-            *outside.stores.values(),
-            *(mirror.copy for mirror in outside.mirrors.values()),
-        ]
+        copies = [mirror.copy for mirror in outside.mirrors.values()]
+        held = [*tracer.frames, *outside.stores.values(), *copies]
         if not HeapSnapshot(outside, held).containers.keys().isdisjoint(containers):
-            raise Unsupported(
-                "appending a list or a dict that is still in use in a rolled loop cannot be compiled"
-            )
+            raise stacking.refusal("appending a list or a dict that is still in use in a rolled loop")
 
 
-def _column(tracer: Tracer, tape: Tape, layout: Layout) -> int:
+def _column(tracer: Interpreter, tape: Tape, layout: Layout) -> int:
+    """The number of the tape's column for this layout, which is added if it is new."""
     if layout not in tape.columns:
         if len(tape.columns) == MAX_COLUMNS:
-            raise Unsupported("appending so large a tuple in a rolled loop cannot be compiled")
-        column, dtype, dims, name = map(
-            tracer.outside.script.constant, (Column, layout.dtype, layout.dims, tape)
-        )
-        tape.columns[layout] = tracer.effects.per_call(f"{column}({dtype}, {dims}, {name}.reserved)")
+            raise stacking.refusal("appending so large a tuple in a rolled loop")
+        constant = tracer.outside.script.constant
+        column, dtype, dims, name = map(constant, (Column, layout.dtype, layout.dims, tape))
+        tape.columns[layout] = tracer.part(Effects).per_call(f"{column}({dtype}, {dims}, {name}.reserved)")
     return list(tape.columns).index(layout)
 
 
 def _note_as_item(tape: Tape, array: Array, mark: Term) -> None:
-    """From now on the array's memory must stay as the copy is."""
+    """Mark an array as appended: from now on its memory must stay equal to the tape's copy."""
     storage: Any = array.storage
     is_own = storage.parameter is None and not storage.lender and storage.serial > tape.serial
     is_whole = array.owner is None and array.writeable
-    for each in (tape, *storage.tapes) if storage.tapes or not (is_own and is_whole) else ():
-        each.has_shared_arrays = True
+    if storage.tapes or not (is_own and is_whole):
+        for each in (tape, *storage.tapes):
+            each.has_shared_arrays = True
     mark_of(storage).replace(mark.value)
     while storage:
         storage.tapes, storage = storage.tapes | {tape}, storage.lender
 
 
-def _extend(tracer: Tracer, items: list[Any], more: Any, /) -> list[Any]:
+def _extend(tracer: Interpreter, items: list[Any], more: Any, /) -> list[Any]:
     for item in tracer.call(tuple, more):
         _append(tracer, items, item)
     return items
 
 
-def _length(tracer: Tracer, items: list[Any], /) -> Any:
+def _length(tracer: Interpreter, items: list[Any], /) -> Any:
     outside = tracer.outside
     length = stacking.known_length(items[-1])
     if outside.is_closed(items):
         length = tracer.call(operator.add, length, outside.measure(items, len))
-    return (
-        length + len(items) - 1
-        if isinstance(length, int)
-        else Number((Term(length.value) + (len(items) - 1)).value)
-    )
+    head = len(items) - 1
+    return length + head if isinstance(length, int) else Number((Term(length.value) + head).value)
 
 
-def _is_not_empty(tracer: Tracer, items: list[Any], /) -> Any:
+def _is_not_empty(tracer: Interpreter, items: list[Any], /) -> Any:
     return tracer.call(operator.gt, _length(tracer, items), 0)
 
 
-def _item(tracer: Tracer, items: list[Any], index: Any, /) -> Any:
+def _item(tracer: Interpreter, items: list[Any], index: Any, /) -> Any:
     if not is_scalar(index) or dtype_of(index).kind not in "iu":
-        raise Unsupported("slicing a list that grows in a rolled loop cannot be compiled")
+        raise stacking.refusal("slicing a list that grows in a rolled loop")
     outside, (tape, length) = tracer.outside, items[-1]
     if type(index) is int and -MAX_HEAD <= index < 0:
         earlier = (outside.element(items, -back) for back in range(2, 2 - index))
-        head = (
-            [x for x in earlier if x is not ABSENT][::-1]
-            if outside.is_closed(items)
-            else items[index - 1 : -1]
-        )
+        is_closed = outside.is_closed(items)
+        head = [x for x in earlier if x is not ABSENT][::-1] if is_closed else items[index - 1 : -1]
     elif len(head := outside.open(items)[:-1]) > MAX_HEAD:
-        raise Unsupported("indexing a long list that then grows in a rolled loop cannot be compiled")
+        raise stacking.refusal("indexing a long list that then grows in a rolled loop")
     return tracer.call(prelude.grown_item, tuple(head), tape, length, tracer.call(int, index))
 
 
 @model(prelude.taped_item)
-def _taped_item(tracer: Tracer, tape: Tape, position: Any, /) -> Any:
+def _taped_item(tracer: Interpreter, tape: Tape, position: Any, /) -> Any:
     if tape.has_containers:
-        raise Unsupported("reading a list or a dict that a rolled loop has appended cannot be compiled")
+        raise stacking.refusal("reading a list or a dict that a rolled loop has appended")
     if not tape.forms:
         raise tracer.expected(IndexError())  # nothing is appended before the first trip gets here
-    effects, position = tracer.effects, Number(as_term(position, int).value)
+    effects, position = tracer.part(Effects), Number(as_term(position, int).value)
 
     def row(slot: Any) -> Any:
         if type(slot) is not Slot:
@@ -208,13 +196,11 @@ def _taped_item(tracer: Tracer, tape: Tape, position: Any, /) -> Any:
         return array
 
     tag = row(Slot(np.int8, 0)).value
-    fail_if(Term(tag) >= len(tape.forms))
+    fail_if(Term(tag) >= len(tape.forms), Reason.INDEX_OUT_OF_RANGE)
     if len(tape.forms) == 1:
         return map_leaves(row, tape.forms[0])
     if len(tape.columns) > 1 + len({layout.place for layout in tape.columns if layout is not TAGS}):
-        raise Unsupported(
-            "reading items of several dtypes or shapes that a rolled loop appends cannot be compiled"
-        )
+        raise stacking.refusal("reading items of several dtypes or shapes that a rolled loop appends")
     tracer.has_mixed = True
     return Mixed(tag, tuple(map_leaves(row, form) for form in tape.forms))
 
