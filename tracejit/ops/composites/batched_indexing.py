@@ -25,7 +25,7 @@ from tracejit.ops.primitives.movement import (
     slice_,
 )
 from tracejit.ops.primitives.reduction import other_axes
-from tracejit.ops.primitives.structure import tuple_
+from tracejit.ops.primitives.structure import together, tuple_
 
 
 def taken(x: Instruction, positions: Instruction, axis: int) -> Instruction:
@@ -43,11 +43,6 @@ def taken(x: Instruction, positions: Instruction, axis: int) -> Instruction:
         operand_batching_dims=others,
         start_indices_batching_dims=others,
     )
-
-
-def together(results: Sequence[Instruction]) -> Instruction:
-    """The one result, or a tuple of several."""
-    return results[0] if len(results) == 1 else tuple_(*results)
 
 
 def _vectors(indices: Instruction, vector_dim: int) -> Instruction:

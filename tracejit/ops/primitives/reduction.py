@@ -20,7 +20,8 @@ from tracejit.ops.building.shape_checks import (
 from tracejit.ops.evaluator import evaluate
 from tracejit.ops.primitives import elementwise
 from tracejit.ops.primitives.elementwise import Array
-from tracejit.ops.primitives.structure import require_signature
+from tracejit.ops.primitives.leaves import literal
+from tracejit.ops.primitives.structure import computation, require_signature
 
 _ACCUMULATING: dict[Op | None, np.ufunc] = {
     elementwise.add: np.add,
@@ -154,3 +155,10 @@ def _dot(lhs: Array, rhs: Array, **attrs: Dims) -> Array:
 
 reduce = Op("reduce", Kind.REDUCTION, _reduce_shape, _reduce, passes=scalars_of, partners=other_half)
 dot = Op("dot", Kind.OPAQUE, _dot_shape, _dot, 2)
+
+
+def summed(x: Instruction, axes: Dims) -> Instruction:
+    """The sum along these axes, which for booleans is their `or`."""
+    plus = elementwise.or_ if x.dtype.kind == "b" else elementwise.add
+    combiner = computation(plus.opcode, [Shape(x.dtype)] * 2, plus)
+    return reduce(x, literal(0, x.dtype), dimensions=axes, to_apply=combiner)

@@ -54,3 +54,8 @@ def computation(name: str, shapes: Iterable[Shape], body: Callable[..., Any]) ->
     parameters = [parameter(number=number, shape=shape) for number, shape in enumerate(shapes)]
     root = body(*parameters)
     return Computation(name, parameters, root if isinstance(root, Instruction) else tuple_(*root))
+
+
+def together(results: Sequence[Instruction]) -> Instruction:
+    """The one result, or a tuple of several."""
+    return results[0] if len(results) == 1 else tuple_(*results)

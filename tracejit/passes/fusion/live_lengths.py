@@ -1,5 +1,7 @@
 """Marks the values of which only the first elements along some axes are needed.
 
+    select(iota < n, exp(x), 0)    becomes    select(iota < n, set-dimension-size(exp(x), n), 0)
+
 A slice whose length varies is padded, and what uses it masks the padding with `iota < length`. This
 pass carries that length back from the masks, so that even a value kept in memory costs only its real size.
 """
@@ -32,6 +34,7 @@ def run(module: Module) -> Module:
 
 
 def _marked(entry: Computation, needed: dict[Instruction, Lengths]) -> Computation:
+    """The walk is its own, since a length may come later in the computation than the value that it marks."""
     new: dict[Instruction, Instruction] = {}
     has_data: set[Instruction] = set()
     stack = [entry.root]
@@ -43,37 +46,33 @@ def _marked(entry: Computation, needed: dict[Instruction, Lengths]) -> Computati
         elif node not in new:
             value = node.with_operands(new[operand] for operand in node.operands)
             # Arithmetic on counters is never kept in memory, and views and parameters are there already.
-            if node.dims and (
-                node.op in (ops.parameter, ops.constant, ops.get_tuple_element)
-                or has_data.intersection(node.operands)
-            ):
+            is_input = node.op in (ops.parameter, ops.constant, ops.get_tuple_element)
+            if node.dims and (is_input or has_data.intersection(node.operands)):
                 has_data.add(node)
-                for axis, length in lengths.items() if node.operands and node.op not in VIEWS else ():
-                    value = ops.set_dimension_size(value, new[length], dimensions=(axis,))
+                if node.operands and node.op not in VIEWS:
+                    for axis, length in lengths.items():
+                        value = ops.set_dimension_size(value, new[length], dimensions=(axis,))
             new[node] = value
     return Computation(entry.name, entry.parameters, new[entry.root])
 
 
 def _operand_lengths(node: Instruction, own: Lengths) -> list[Lengths]:
-    rest: list[Lengths] = [{}] * len(node.operands)
+    """How much of each operand is needed, if `own` is how much of the result is."""
+    whole: list[Lengths] = [{}] * len(node.operands)
     if node.op is ops.select:
         return [own, own | _mask_lengths(node.operands[0], grid(node.dims), node.dims), own]
     if node.op is ops.scatter:
-        dims = node.operands[2].dims
-        return [
-            {},
-            {},
-            {a: n for mask, at in scatter_masks(node) for a, n in _mask_lengths(mask, at, dims).items()},
-        ]
+        masked = (_mask_lengths(mask, at, node.operands[2].dims) for mask, at in scatter_masks(node))
+        return [{}, {}, {axis: length for each in masked for axis, length in each.items()}]
     if not own:
-        return rest
+        return whole
     if node.op.kind is Kind.ELEMENTWISE:
         return [own] * len(node.operands)
     if node.op is ops.reduce:
         kept = other_axes(len(node.operands[0].dims), node.attrs["dimensions"])
         return [{kept[axis]: length for axis, length in own.items()} if x.dims else {} for x in node.operands]
     if node.op not in VIEWS and node.op is not ops.gather:
-        return rest
+        return whole
     lookups, counters = Lookups(), grid(node.dims)
     (read,) = reads(node, counters, lookups)
     position = lookups[0].position if node.op is ops.gather and lookups else read.position
@@ -95,13 +94,8 @@ def _mask_lengths(mask: Instruction, position: Position, dims: tuple[int, ...]) 
             pending += [(operand, at) for operand in test.operands]
         elif test.op is ops.compare and test.attrs["direction"] == "LT" and test.operands[0].dtype == "int64":
             (places, where, _), (length, _, _) = (locate(operand, at) for operand in test.operands)
-            index = where[places.attrs["iota_dimension"]] if places.op is ops.iota else None
-            if (
-                index is not None
-                and index.terms
-                and index in counters
-                and not length.dims
-                and length.op is not ops.constant
-            ):
-                lengths[counters.index(index)] = length
+            if places.op is ops.iota and not length.dims and length.op is not ops.constant:
+                index = where[places.attrs["iota_dimension"]]
+                if index.terms and index in counters:
+                    lengths[counters.index(index)] = length
     return lengths

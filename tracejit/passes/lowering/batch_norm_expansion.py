@@ -1,18 +1,23 @@
 """Rewrites batch normalisation as sums and elementwise arithmetic.
 
+    batch-norm-inference(x, scale, offset, mean, variance)
+        becomes    (x - mean) * (scale / sqrt(variance + epsilon)) + offset
+
 The variance is taken about the mean, in a second pass, so that a large mean costs it no accuracy.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Module, Shape
+from tracejit.hlo import Instruction, Module, Op
+from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.batch_norms import batch_norm_grad, batch_norm_inference, batch_norm_training
 from tracejit.ops.composites.convolutions import working_dtype
-from tracejit.ops.primitives.reduction import other_axes
-from tracejit.passes.rewriting.patterns import full_like
+from tracejit.ops.primitives.reduction import other_axes, summed
+from tracejit.ops.primitives.structure import together
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
 
@@ -24,10 +29,9 @@ def _expand(node: Instruction) -> Instruction | None:
     if node.op not in _FORMULAS:
         return None
     x = node.operands[0]
-    operands = [ops.convert(operand, dtype=working_dtype(x.dtype)) for operand in node.operands]
+    operands = [Term(operand).to(working_dtype(x.dtype)) for operand in node.operands]
     results = _FORMULAS[node.op](_Features(x.dims, **node.attrs), *operands)
-    results = [ops.convert(result, dtype=x.dtype) for result in results]
-    return results[0] if len(results) == 1 else ops.tuple_(*results)
+    return together([result.to(x.dtype).value for result in results])
 
 
 class _Features:
@@ -36,44 +40,37 @@ class _Features:
     def __init__(self, dims: tuple[int, ...], feature_index: int, epsilon: float) -> None:
         self.dims, self.axis, self.epsilon = dims, feature_index, np.float32(epsilon)
         self.others = other_axes(len(dims), [feature_index])
+        self.samples = math.prod(dims[axis] for axis in self.others)
 
-    def spread(self, vector: Instruction) -> Instruction:
-        return ops.broadcast(vector, sizes=self.dims, dimensions=(self.axis,))
+    def spread(self, vector: Term) -> Term:
+        return vector.apply(ops.broadcast, sizes=self.dims, dimensions=(self.axis,))
 
-    def total(self, x: Instruction) -> Instruction:
-        add = ops.computation("add", [Shape(x.dtype)] * 2, ops.add)
-        return ops.reduce(x, ops.literal(0, x.dtype), dimensions=self.others, to_apply=add)
-
-    def share(self, total: Instruction) -> Instruction:
-        return ops.divide(total, full_like(total, math.prod(self.dims[axis] for axis in self.others)))
-
-    def shifted(self, variance: Instruction) -> Instruction:
-        return ops.add(variance, full_like(variance, self.epsilon))
+    def total(self, x: Term) -> Term:
+        return Term(summed(x.value, self.others))
 
 
-def _inference(features: _Features, *operands: Instruction) -> list[Instruction]:
-    x, scale, offset, mean, variance = operands
-    factor = features.spread(ops.divide(scale, ops.sqrt(features.shifted(variance))))
-    return [ops.add(ops.multiply(ops.subtract(x, features.spread(mean)), factor), features.spread(offset))]
+def _inference(each: _Features, x: Term, scale: Term, offset: Term, mean: Term, variance: Term) -> list[Term]:
+    factor = scale / (variance + each.epsilon).apply(ops.sqrt)
+    return [(x - each.spread(mean)) * each.spread(factor) + each.spread(offset)]
 
 
-def _training(features: _Features, *operands: Instruction) -> list[Instruction]:
-    x = operands[0]
-    mean = features.share(features.total(x))
-    centred = ops.subtract(x, features.spread(mean))
-    variance = features.share(features.total(ops.multiply(centred, centred)))
-    return [*_inference(features, *operands, mean, variance), mean, variance]
+def _training(each: _Features, x: Term, scale: Term, offset: Term) -> list[Term]:
+    mean = each.total(x) / each.samples
+    centred = x - each.spread(mean)
+    variance = each.total(centred * centred) / each.samples
+    return [*_inference(each, x, scale, offset, mean, variance), mean, variance]
 
 
-def _grad(features: _Features, *operands: Instruction) -> list[Instruction]:
-    x, scale, mean, variance, gradient = operands
-    centred, shifted = ops.subtract(x, features.spread(mean)), features.shifted(variance)
-    of_offset, moment = features.total(gradient), features.total(ops.multiply(gradient, centred))
-    slope, deviation = features.spread(ops.divide(features.share(moment), shifted)), ops.sqrt(shifted)
-    level = ops.subtract(gradient, features.spread(features.share(of_offset)))
-    residual = ops.subtract(level, ops.multiply(centred, slope))
-    of_x = ops.multiply(residual, features.spread(ops.divide(scale, deviation)))
-    return [of_x, ops.divide(moment, deviation), of_offset]
+def _grad(each: _Features, x: Term, scale: Term, mean: Term, variance: Term, gradient: Term) -> list[Term]:
+    centred, shifted = x - each.spread(mean), variance + each.epsilon
+    of_offset, moment = each.total(gradient), each.total(gradient * centred)
+    slope, deviation = moment / each.samples / shifted, shifted.apply(ops.sqrt)
+    residual = gradient - each.spread(of_offset / each.samples) - centred * each.spread(slope)
+    return [residual * each.spread(scale / deviation), moment / deviation, of_offset]
 
 
-_FORMULAS = {batch_norm_inference: _inference, batch_norm_training: _training, batch_norm_grad: _grad}
+_FORMULAS: dict[Op, Callable[..., list[Term]]] = {
+    batch_norm_inference: _inference,
+    batch_norm_training: _training,
+    batch_norm_grad: _grad,
+}

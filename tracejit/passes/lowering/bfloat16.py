@@ -1,5 +1,7 @@
 """Keeps each bfloat16 array as its bits, in u16, and does its arithmetic in f32.
 
+    bf16 add(x, y)    becomes    u16 rounded(f32 add(widened(x), widened(y)))
+
 Every result is rounded, as XLA does, but a product's or a plain reduction's partial sums are not.
 """
 
@@ -89,6 +91,7 @@ def _on_wide(original: Computation, on_bits: Computation, may_skip_rounding: boo
 def _on_bits(
     node: Instruction, operands: list[Instruction], done: Mapping[Computation, Computation]
 ) -> Instruction:
+    """The instruction, taking and giving u16. `done` has the computations that it calls, in that form."""
     op, callees = node.op, {name: node.attrs[name] for name in computation_attributes(node.op)}
     if only_moves_bits(op) or not any(_has_bfloat16(x.shape) for x in (node, *node.operands)):
         attrs = {name: done[x] if name in callees else _retyped(x, _BITS) for name, x in node.attrs.items()}

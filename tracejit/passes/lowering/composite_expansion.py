@@ -1,9 +1,13 @@
-"""Replaces each operation that no back end knows by the simpler ones that define it."""
+"""Replaces each operation that no back end knows by the simpler ones that define it.
+
+call(x), to_apply={negate(p)}    becomes    negate(x)
+"""
 
 from collections.abc import Collection
 from functools import partial
 
-from tracejit.hlo import Computation, Instruction, Kind, Module, Op
+from tracejit import ops
+from tracejit.hlo import Instruction, Kind, Module, Op
 from tracejit.hlo.attributes import computation_attributes
 from tracejit.ops.building.scalar_computations import without_branches
 from tracejit.ops.composites.composite import EXPANDERS
@@ -20,11 +24,10 @@ def run(module: Module, keeps: Collection[Op] = ()) -> Module:
 
 def _expanded(node: Instruction, keeps: Collection[Op]) -> Instruction | None:
     op = node.op
-    if op.opcode == "get-tuple-element":
+    if op is ops.get_tuple_element:
         return forward_tuple_element(node)
     if op.kind is not Kind.STRUCTURE:
         for name in computation_attributes(op):
-            scalar: Computation = node.attrs[name]
-            if (plain := without_branches(scalar)) is not scalar:
+            if (plain := without_branches(node.attrs[name])) is not node.attrs[name]:
                 return op(*node.operands, **{**node.attrs, name: plain})
     return EXPANDERS[op](*node.operands, **node.attrs) if op in EXPANDERS and op not in keeps else None

@@ -1,5 +1,7 @@
 """Rewrites each convolution in one canonical form, and then as direct sums or as a matrix product.
 
+    convolution(x, w)    becomes    x[0:n] * w[0] + x[1:n+1] * w[1] + ...    or    dot(patches(x), w)
+
 Both are made of operations that fuse, so a bias and an activation join the same loops. Row fusion gathers
 the product's patches one block at a time.
 """
@@ -13,9 +15,10 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
+from tracejit.hlo.shape import Dims
 from tracejit.hlo.window import Window, WindowAxis, label_orders
 from tracejit.ops.composites.convolutions import convolution, working_dtype
-from tracejit.ops.primitives.reduction import other_axes
+from tracejit.ops.primitives.reduction import other_axes, summed
 from tracejit.ops.primitives.windows import tap_bounds, windowed_dims
 from tracejit.passes.fusion.fusion_costs import MAX_KERNEL_PARTS
 from tracejit.passes.lowering.dot_lowering import MIN_STACKED_ROWS
@@ -23,7 +26,6 @@ from tracejit.passes.lowering.window_expansion import MAX_UNROLLED_TAPS, padded,
 from tracejit.passes.rewriting.patterns import full_like
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
-Dims = tuple[int, ...]
 # Gives the number of the fastest among modules that compute the same thing.
 Chooser = Callable[[Sequence[Module]], int]
 
@@ -63,7 +65,7 @@ def _expand(node: Instruction, choose: Chooser | None) -> Instruction | None:
     volume = node.shape.size * form.depth
     is_depthwise = form.kernel.dims[-3] == form.kernel.dims[-1] == 1  # it has no matrices to multiply
     if choose is None or volume < MIN_TIMED_VOLUME or is_depthwise:
-        algorithm = _ALGORITHMS[form.kernel.dims[-1] >= MIN_PRODUCT_COLUMNS]
+        algorithm = _product if form.kernel.dims[-1] >= MIN_PRODUCT_COLUMNS else _direct
     else:
         algorithm = _ALGORITHMS[choose([_trial(node, each, volume) for each in _ALGORITHMS])]
     merged = ops.reshape(algorithm(form), sizes=tuple(node.dims[axis] for axis in order))
@@ -95,6 +97,7 @@ def _trial(node: Instruction, algorithm: Callable[[_Canonical], Instruction], vo
 
 
 def _taps(x: Instruction, window: Window) -> list[Instruction]:
+    """For each place in the window, the slice of the padded array that passes under it."""
     source, dims = padded(x, ops.literal(0, x.dtype), window), windowed_dims(x.dims, window)
     return [ops.slice_(source, slice=bounds) for bounds in tap_bounds(window, dims)]
 
@@ -120,17 +123,16 @@ def _direct(form: _Canonical) -> Instruction:
         ]
         return functools.reduce(ops.add, terms, full_like(terms[0], 0))
     # What follows the sum's dimensions fills the lanes of a vector: the features, and if they are few a row.
-    first = rank - 2 - (math.prod(dims[-2:]) < MIN_PRODUCT_COLUMNS)
+    first = rank - 3 if math.prod(dims[-2:]) < MIN_PRODUCT_COLUMNS else rank - 2
     sizes = (*dims[:first], *kernel.dims[:-2], *dims[first:])
-    summed = tuple(range(first, first + rank - 2))
-    kept = other_axes(len(sizes), summed)
+    terms_at = tuple(range(first, first + rank - 2))
+    kept = other_axes(len(sizes), terms_at)
     windows = ops.reshape(_patches(x, window), sizes=(*form.positions, *x.dims[-2:], *kernel.dims[:-3]))
     products = ops.multiply(
-        ops.broadcast(windows, sizes=sizes, dimensions=(*kept[:-1], summed[-1], *summed[:-1])),
-        ops.broadcast(kernel, sizes=sizes, dimensions=(*summed, *kept[-2:])),
+        ops.broadcast(windows, sizes=sizes, dimensions=(*kept[:-1], terms_at[-1], *terms_at[:-1])),
+        ops.broadcast(kernel, sizes=sizes, dimensions=(*terms_at, *kept[-2:])),
     )
-    add = ops.computation("add", [Shape(x.dtype)] * 2, ops.add)
-    return ops.reduce(products, ops.literal(0, x.dtype), dimensions=summed, to_apply=add)
+    return summed(products, terms_at)
 
 
 def _element(x: Instruction, axis: int, number: int) -> Instruction:
@@ -141,7 +143,7 @@ def _element(x: Instruction, axis: int, number: int) -> Instruction:
 def _product(form: _Canonical) -> Instruction:
     """Each position's patch is a row, which is multiplied by its group's kernel."""
     (x, kernel, window), (groups, columns) = form, form.kernel.dims[-2:]
-    last, leading = len(window), (groups,) * (groups > 1)
+    last, leading = len(window), (groups,) if groups > 1 else ()
     x = ops.transpose(x, dimensions=(last, *range(last), last + 1))
     x = ops.reshape(x, sizes=(*leading, *x.dims[1:]))
     kernel = ops.transpose(ops.reshape(kernel, sizes=(form.depth, groups, columns)), dimensions=(1, 0, 2))

@@ -1,4 +1,7 @@
-"""Spells out reductions over a few elements, such as three coordinates, so that they fuse freely."""
+"""Spells out reductions over a few elements, such as three coordinates, so that they fuse freely.
+
+sum(f32[n,3] x, axis=1)    becomes    0 + x[:, 0] + x[:, 1] + x[:, 2]
+"""
 
 import itertools
 import math
@@ -7,6 +10,7 @@ from tracejit import ops
 from tracejit.hlo import Instruction, Module
 from tracejit.ops.building.scalar_computations import apply_to_arrays
 from tracejit.ops.primitives.reduction import other_axes
+from tracejit.ops.primitives.structure import together
 from tracejit.passes.lowering.flatten import forward_tuple_element
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
@@ -21,10 +25,13 @@ def run(module: Module) -> Module:
 def _unroll(node: Instruction) -> Instruction | None:
     if node.op is ops.get_tuple_element:
         return forward_tuple_element(node)
-    if node.op is not ops.reduce:
-        return None
+    return unrolled(node, MAX_UNROLLED) if node.op is ops.reduce else None
+
+
+def unrolled(node: Instruction, max_terms: int) -> Instruction | None:
+    """A reduce as a chain of elementwise operations, unless each total has more terms than this."""
     dims, reduced, count = node.operands[0].dims, node.attrs["dimensions"], len(node.operands) // 2
-    if math.prod(dims[axis] for axis in reduced) > MAX_UNROLLED:
+    if math.prod(dims[axis] for axis in reduced) > max_terms:
         return None
     kept = tuple(dims[axis] for axis in other_axes(len(dims), reduced))
     totals = [ops.broadcast(initial, sizes=kept, dimensions=()) for initial in node.operands[count:]]
@@ -35,4 +42,4 @@ def _unroll(node: Instruction) -> Instruction | None:
     for window in itertools.product(*ranges):
         parts = [ops.reshape(ops.slice_(x, slice=window), sizes=kept) for x in node.operands[:count]]
         totals = apply_to_arrays(node.attrs["to_apply"], totals + parts, kept)
-    return totals[0] if count == 1 else ops.tuple_(*totals)
+    return together(totals)

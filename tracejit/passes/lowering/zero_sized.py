@@ -1,11 +1,14 @@
 """Removes work on arrays with no elements.
 
+    concatenate(x, empty)    becomes    concatenate(x)
+
 Afterwards an empty value is a parameter or a broadcast of a scalar constant, and no concatenation,
 pad, update, scatter, reduction or product has one as an operand.
 """
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
+from tracejit.ops.primitives.structure import together
 from tracejit.passes.rewriting.patterns import full_like, spread, uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
@@ -30,6 +33,5 @@ def _without_empty_arrays(instruction: Instruction) -> Instruction | None:
     if op is ops.dot:
         return full_like(instruction, 0)
     if op is ops.reduce:
-        results = [spread(initial, shape.dims) for initial, shape in zip(filled, instruction.shape.arrays)]
-        return results[0] if len(results) == 1 else ops.tuple_(*results)
+        return together([spread(initial, x.dims) for initial, x in zip(filled, instruction.shape.arrays)])
     return None

@@ -1,5 +1,7 @@
 """Algebraic simplification. Every rule is exact: results keep their bits, up to which NaN they hold.
 
+    add(broadcast(a), broadcast(b)) / 4    becomes    broadcast(add(a, b) * 0.25)
+
 Rules move broadcasts, then transposes, then reversals towards the results, and slices towards the
 parameters. So chains of them meet and collapse, and arithmetic happens on the smallest shape.
 """

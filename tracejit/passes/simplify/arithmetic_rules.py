@@ -10,9 +10,11 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction
+from tracejit.ops.building.terms import Term
 from tracejit.passes.rewriting.patterns import full_like, uniform_value
 from tracejit.passes.simplify.rule_table import simplifies
 
+_COMMUTATIVE = (ops.add, ops.multiply, ops.maximum, ops.minimum, ops.and_, ops.or_, ops.xor)
 _SHIFTS = (ops.shift_left, ops.shift_right_arithmetic, ops.shift_right_logical)
 
 
@@ -26,32 +28,28 @@ def _all_ones(dtype: np.dtype[Any]) -> float:
     return -1 if dtype.kind == "i" else _limits(dtype)[1]
 
 
-def _is_identity(instruction: Instruction, value: Any) -> bool:
-    op, dtype = instruction.op, instruction.dtype
-    if dtype.kind == "c":
+def _is_identity(instruction: Instruction, operand: Instruction) -> bool:
+    op, dtype, value = instruction.op, instruction.dtype, uniform_value(operand)
+    if value is None or dtype.kind == "c":
         return False
     if op in (ops.multiply, ops.divide, ops.power):
         return value == 1
     if op in (ops.maximum, ops.minimum):
-        return value == _limits(dtype)[op is ops.minimum]
+        least, greatest = _limits(dtype)
+        return value == (least if op is ops.maximum else greatest)
     if op is ops.and_:
         return value == _all_ones(dtype)
+    # Of the float zeros, only x + -0.0 and x - 0.0 keep every x.
     return value == 0 and (dtype.kind != "f" or (math.copysign(1, value) < 0) == (op is ops.add))
 
 
-@simplifies(ops.add, ops.multiply, ops.maximum, ops.minimum, ops.and_, ops.or_, ops.xor)
-def drop_left_identity(instruction: Instruction) -> Instruction | None:
+@simplifies(*_COMMUTATIVE, ops.subtract, ops.divide, ops.power, *_SHIFTS)
+def drop_identity(instruction: Instruction) -> Instruction | None:
+    """`1 * x`, `x << 0` and the like."""
     left, right = instruction.operands
-    value = uniform_value(left)
-    return right if value is not None and _is_identity(instruction, value) else None
-
-
-@simplifies(ops.add, ops.multiply, ops.maximum, ops.minimum, ops.and_, ops.or_, ops.xor)
-@simplifies(ops.subtract, ops.divide, ops.power, *_SHIFTS)
-def drop_right_identity(instruction: Instruction) -> Instruction | None:
-    left, right = instruction.operands
-    value = uniform_value(right)
-    return left if value is not None and _is_identity(instruction, value) else None
+    if instruction.op in _COMMUTATIVE and _is_identity(instruction, left):
+        return right
+    return left if _is_identity(instruction, right) else None
 
 
 @simplifies(ops.multiply, ops.and_, ops.or_)
@@ -86,7 +84,7 @@ def cancel_involution(instruction: Instruction) -> Instruction | None:
 @simplifies(ops.real, ops.imag)
 def take_part(instruction: Instruction) -> Instruction | None:
     (z,) = instruction.operands
-    return z.operands[instruction.op is ops.imag] if z.op is ops.complex_ else None
+    return z.operands[0 if instruction.op is ops.real else 1] if z.op is ops.complex_ else None
 
 
 @simplifies(ops.complex_)
@@ -120,15 +118,13 @@ def shift_for_power_of_two(instruction: Instruction) -> Instruction | None:
     value = uniform_value(divisor)
     if not isinstance(value, int) or value <= 0 or value.bit_count() != 1:
         return None
-    count, mask = full_like(x, value.bit_length() - 1), full_like(x, value - 1)
+    dividend, count, mask = Term(x), value.bit_length() - 1, value - 1
     if x.dtype.kind == "u":
-        return ops.shift_right_logical(x, count) if instruction.op is ops.divide else ops.and_(x, mask)
+        return (dividend >> count if instruction.op is ops.divide else dividend & mask).value
     # Negative numbers are raised first, so that the shift rounds towards zero.
-    bias = ops.and_(ops.shift_right_arithmetic(x, full_like(x, 8 * x.dtype.itemsize - 1)), mask)
-    raised = ops.add(x, bias)
-    if instruction.op is ops.divide:
-        return ops.shift_right_arithmetic(raised, count)
-    return ops.subtract(ops.and_(raised, mask), bias)
+    bias = (dividend >> (8 * x.dtype.itemsize - 1)) & mask
+    raised = dividend + bias
+    return (raised >> count if instruction.op is ops.divide else (raised & mask) - bias).value
 
 
 @simplifies(ops.power)

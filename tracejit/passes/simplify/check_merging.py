@@ -52,7 +52,7 @@ def _is_any(node: Instruction) -> bool:
 
 
 def _flags(root: Instruction, uses: Mapping[Instruction, int], seen: set[Instruction]) -> list[Instruction]:
-    """What the root joins, in order. The steps on the way are added to `seen`."""
+    """The leaves of a tree of `or`s, in order. Its inner nodes are added to `seen`."""
     flags, pending = [], [root]
     while pending:
         node = pending.pop()
@@ -65,7 +65,7 @@ def _flags(root: Instruction, uses: Mapping[Instruction, int], seen: set[Instruc
 
 
 def _merged(flags: Sequence[Instruction], uses: Mapping[Instruction, int]) -> list[Instruction]:
-    """Each set of reductions takes the place of its last."""
+    """The flags, with the `any`s of each shape replaced by one, which stands where the last did."""
     by_shape = defaultdict(list)
     for flag in flags:
         if _is_any(flag) and uses[flag] == 1:

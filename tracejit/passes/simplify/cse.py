@@ -1,4 +1,7 @@
-"""Common subexpression elimination: instructions that do the same thing to the same values become one."""
+"""Common subexpression elimination: instructions that do the same thing to the same values become one.
+
+a = exp(x); b = exp(x); a + b    becomes    a = exp(x); a + a
+"""
 
 from collections.abc import Hashable
 

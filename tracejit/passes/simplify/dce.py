@@ -1,6 +1,9 @@
-"""Dead code elimination: drops the instructions that no result needs. Parameters stay."""
+"""Dead code elimination: drops the instructions that no result needs. Parameters stay.
 
-from tracejit.hlo import Computation, Module
+a = exp(x); b = sin(x); return b    becomes    b = sin(x); return b
+"""
+
+from tracejit.hlo import Computation, Module, post_order
 from tracejit.passes.rewriting.rewrite import map_computations
 
 
@@ -9,10 +12,7 @@ def run(module: Module) -> Module:
 
 
 def _without_dead_code(computation: Computation) -> Computation:
-    live = {computation.root, *computation.parameters}
-    for instruction in reversed(computation.instructions):
-        if instruction in live:
-            live.update(instruction.operands)
+    live = {*post_order([computation.root]), *computation.parameters}
     if len(live) == len(computation.instructions):
         return computation
     kept = [instruction for instruction in computation.instructions if instruction in live]

@@ -1,5 +1,7 @@
 """Drops an update that nothing reads before the next one overwrites it.
 
+    x[2:4] = a; x[0:8] = b    becomes    x[0:8] = b
+
 An update that has readers stays in the chain: skipping it would leave two versions of one array
 alive, and the chain could no longer run in place.
 """

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tracejit import ops
 from tracejit.hlo import OPS, Instruction, Kind
+from tracejit.hlo.shape import Dims
 from tracejit.passes.lowering.flatten import forward_tuple_element
 from tracejit.passes.simplify.rule_table import simplifies
 
-Dims = tuple[int, ...]
 _ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE]
 
 
@@ -27,10 +27,6 @@ def place_among(dims: Dims, wider: Dims) -> Dims | None:
         elif size != 1:
             return None
     return tuple(places) if len(places) == len(dims) else None
-
-
-def _reshaped(x: Instruction, dims: Dims) -> Instruction:
-    return x if x.dims == dims else ops.reshape(x, sizes=dims)
 
 
 @simplifies(ops.copy)
@@ -100,7 +96,7 @@ def sink_broadcast_below_reshape(instruction: Instruction) -> Instruction | None
     if not all(span in after for span in needed):
         return None
     axes = tuple(map(after.index, needed))
-    source = _reshaped(x.operands[0], tuple(instruction.dims[axis] for axis in axes))
+    source = ops.reshape(x.operands[0], sizes=tuple(instruction.dims[axis] for axis in axes))
     return ops.broadcast(source, sizes=instruction.dims, dimensions=axes)
 
 
@@ -122,7 +118,7 @@ def merge_into_transpose(instruction: Instruction) -> Instruction | None:
 def reshape_for_trivial_transpose(instruction: Instruction) -> Instruction | None:
     (x,) = instruction.operands
     moved = [axis for axis in instruction.attrs["dimensions"] if x.dims[axis] != 1]
-    return _reshaped(x, instruction.dims) if moved == sorted(moved) else None
+    return ops.reshape(x, sizes=instruction.dims) if moved == sorted(moved) else None
 
 
 @simplifies(ops.reverse)
@@ -186,16 +182,13 @@ def sink_transposes(instruction: Instruction) -> Instruction | None:
 
 @simplifies(*_ELEMENTWISE)
 def sink_reshapes(instruction: Instruction) -> Instruction | None:
-    """A reshape and its inverse then meet, as they do around the work on what a mask selects."""
+    """Compute before a reshape that merges dimensions, so that it can meet its inverse and cancel."""
     varying = [x for x in instruction.operands if x.op is not ops.broadcast or x.operands[0].dims]
     if not varying or any(x.op is not ops.reshape for x in varying):
         return None
     dims = varying[0].operands[0].dims
-    if (
-        len(dims) <= len(instruction.dims)
-        or instruction.shape.size == 1
-        or any(x.operands[0].dims != dims for x in varying)
-    ):
+    is_flattening = len(dims) > len(instruction.dims) and instruction.shape.size > 1
+    if not is_flattening or any(x.operands[0].dims != dims for x in varying):
         return None
     operands = (
         x.operands[0] if x in varying else ops.broadcast(x.operands[0], sizes=dims, dimensions=())

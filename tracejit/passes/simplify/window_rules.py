@@ -17,7 +17,7 @@ MAX_PARTS = 64
 
 
 def _bounds(window: Iterable[range]) -> tuple[tuple[int, int, int], ...]:
-    """The one spelling of a window that all slices use, so that equal ones look equal."""
+    """A window's canonical bounds, so that equal slices have equal attributes."""
     return tuple((r[0], r[-1] + 1, r.step if len(r) > 1 else 1) for r in window)
 
 
