@@ -1,24 +1,24 @@
-"""NumPy's API, `math` and the numeric builtins, written in HLO operations on abstract values."""
+"""NumPy's API, `math` and the numeric builtins, written in HLO operations on abstract values.
 
-from tracejit.rules.arrays import (  # noqa: F401 (importing a module registers its rules)
-    bits,
-    complex_views,
-    concatenation,
-    creation,
-    piecewise,
-    reshaping,
-    where_clip_round,
-)
-from tracejit.rules.bounded import bounded_combinations, bounded_functions, bounded_shapes  # noqa: F401 (importing a module registers its rules)
+core: abstract values, the registry of rules, and what all rules share. Read it first.
+ufuncs, scalars: elementwise arithmetic on arrays, and on single numbers.
+arrays, indexing, numerics, linalg: NumPy's other functions and methods.
+bounded: arrays whose length depends on data. host: routines that are called, having no kernel.
+float_errors: the checks that `np.errstate` asks for.
+"""
+
+# ruff: noqa: F401 (importing a module registers its rules)
+from tracejit.rules.arrays import bits, concatenation, creation, dtype_views, reshaping, where_clip_round
+from tracejit.rules.bounded import bounded_combinations, bounded_functions, bounded_shapes
 from tracejit.rules.core.abstract_values import Array, Number, Scalar
 from tracejit.rules.core.array_attributes import get_attribute, iterate, set_attribute
 from tracejit.rules.core.boundary import Boundary, Output, ShapedArray
 from tracejit.rules.core.context import CURRENT, Abstract, Trace
 from tracejit.rules.core.partial_evaluation import concrete, is_constant
 from tracejit.rules.core.registry import BoundRule, find_rule
-from tracejit.rules.indexing import choose, flat, nonzero, subscripts, take_put  # noqa: F401 (importing a module registers its rules)
-from tracejit.rules.linalg import einsum, lapack_and_fft, matmul  # noqa: F401 (importing a module registers its rules)
-from tracejit.rules.numerics import (  # noqa: F401 (importing a module registers its rules)
+from tracejit.rules.indexing import choose, flat, nonzero, subscripts, take_put
+from tracejit.rules.linalg import einsum, lapack_and_fft, matmul
+from tracejit.rules.numerics import (
     accumulating,
     correlation,
     histograms,
@@ -28,8 +28,8 @@ from tracejit.rules.numerics import (  # noqa: F401 (importing a module register
     searching,
     statistics,
 )
-from tracejit.rules.scalars import builtins_and_math, numpy_types  # noqa: F401 (importing a module registers its rules)
-from tracejit.rules.ufuncs import complex_loops, operators  # noqa: F401 (importing a module registers its rules)
+from tracejit.rules.scalars import builtins_and_math, numpy_types
+from tracejit.rules.ufuncs import complex_loops, operators
 
 __all__ = [
     "CURRENT",

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array, Value
 from tracejit.rules.core.arguments import (
@@ -18,6 +19,7 @@ from tracejit.rules.core.arguments import (
     as_axis,
     as_dtype,
     as_output,
+    ask_numpy,
     common_dtype,
     dtype_of,
     is_scalar,
@@ -30,9 +32,9 @@ from tracejit.rules.core.indexed import gathered
 from tracejit.rules.core.memory_order import joined_order
 from tracejit.rules.core.overlap import require_apart
 from tracejit.rules.core.partial_evaluation import static, steers, work_out
-from tracejit.rules.core.registry import call, method, rule
+from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.host import sample_inputs
-from tracejit.rules.indexing.tables import tallied
+from tracejit.rules.indexing.tables import totals_at
 from tracejit.rules.numerics.searching import require_all
 
 
@@ -41,19 +43,16 @@ def _concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
     if not isinstance(arrays, tuple | list | Array) or (out is not None and dtype is not None):
-        raise Unsupported("np.concatenate is not compiled for these arguments")
+        raise invalid("np.concatenate with these arguments")
     items = list(arrays)
     parts = [as_array(item) for item in items]
-    if not parts:
-        raise ValueError("need at least one array to concatenate")
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
-    elif not parts[0].shape:
-        raise ValueError("zero-dimensional arrays cannot be concatenated")
-    rank = parts[0].ndim
-    axis = as_axis(axis, rank)
+    if not parts or not parts[0].shape:
+        ask_numpy(np.concatenate, parts)  # raises
+    axis = as_axis(axis, rank := parts[0].ndim)
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
-        np.concatenate(stand_in(parts), axis)  # raises NumPy's ValueError
+        ask_numpy(np.concatenate, parts, axis)  # raises
     operands = [item if is_scalar(item) else part for item, part in zip(items, parts)]
     require_apart(out := as_output(out), *parts)
     dtype = as_dtype(dtype, common_dtype(*operands) if out is None else out.dtype)
@@ -68,30 +67,25 @@ def _concatenate(
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if not isinstance(ary, Array) or not is_scalar(indices_or_sections):
         return NotImplemented
-    pieces = np.array_split(stand_in(ary), static(indices_or_sections), static(axis))
+    pieces = ask_numpy(np.array_split, ary, static(indices_or_sections), static(axis))
     axis = as_axis(axis, ary.ndim)
     ends = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)
     return [ary[(slice(None),) * axis + (slice(*span),)] for span in itertools.pairwise(ends)]
 
 
-def _rolled(x: Instruction, axis: int, shift: int) -> Instruction:
+def _rolled(x: Instruction, axis: int, shift: Any) -> Instruction:
     size = x.dims[axis]
-    cut = -shift % size if size else 0
-    return moves.concatenate(
-        [moves.slice_along(x, axis, cut, size), moves.slice_along(x, axis, 0, cut)], axis
-    )
-
-
-def _is_whole(shift: Any) -> bool:
-    return is_scalar(shift) and dtype_of(shift).kind == "i"
+    cut = -int(static(shift)) % size if size else 0
+    parts = [moves.slice_along(x, axis, cut, size), moves.slice_along(x, axis, 0, cut)]
+    return moves.concatenate(parts, axis)
 
 
 def _varies(shift: Any) -> bool:
-    """Shifts from a short table, as a stencil has, fuse better when the program is specialised on them."""
+    """Whether a shift is left to run time. One from a short table, as in a stencil, fuses better if known."""
     return isinstance(shift, Value) and work_out(shift.read(), lambda x: bool(x.dims) and steers(x)) is None
 
 
-def _turned(x: Instruction, axis: int, shift: Value) -> Instruction:
+def _rolled_at_run_time(x: Instruction, axis: int, shift: Value) -> Instruction:
     size = x.dims[axis]
     cut: Any = size - call(np.int64, shift) % size
     starts = [cut.read() if other == axis else ops.literal(0, np.int64) for other in range(len(x.dims))]
@@ -103,19 +97,17 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = as_array(a)
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
-    axes = normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True)
+    axes = ask_numpy(normalize_axis_tuple, static(axis), a.ndim, allow_duplicate=True)
     shifts = shift if type(shift) in (tuple, list) else [shift]
-    if len(shifts) == len(axes) and a.size and all(map(_is_whole, shifts)) and any(map(_varies, shifts)):
-        x = a.read()
-        for distance, along in zip(shifts, axes):
-            x = _turned(x, along, distance) if _varies(distance) else _rolled(x, along, int(static(distance)))
-        return Array.holding(x, order_like(a))
-    pairs = np.broadcast(static(shift), axes)
-    if pairs.ndim > 1:
-        raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
+    are_ints = all(is_scalar(each) and dtype_of(each).kind == "i" for each in shifts)
+    pairs: Any = zip(shifts, axes)
+    if not (len(shifts) == len(axes) and a.size and are_ints and any(map(_varies, shifts))):
+        pairs = np.broadcast(static(shift), axes)
+        if pairs.ndim > 1:
+            raise numpy_error(ValueError("'shift' and 'axis' should be scalars or 1D sequences"))
     x = a.read()
     for distance, along in pairs:
-        x = _rolled(x, int(along), int(distance))
+        x = (_rolled_at_run_time if _varies(distance) else _rolled)(x, int(along), distance)
     return Array.holding(x, order_like(a))
 
 
@@ -138,11 +130,6 @@ def _runs(x: Instruction, axis: int, positions: list[int]) -> list[Instruction]:
     return pieces
 
 
-def _pairs(values: Any, rank: int) -> Array:
-    """One (before, after) pair for each axis."""
-    return np.broadcast_to(as_array(values), (rank, 2))  # type: ignore[return-value]
-
-
 @rule(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     a = as_array(array)
@@ -154,16 +141,17 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
         return NotImplemented
     x, fill = a.read(), options.get("constant_values", 0)
     padding = np.broadcast_to(widths, (a.ndim, 2)).tolist()
-    if not copies and is_scalar(fill):
+    if copies:
+        for axis, (low, high) in enumerate(padding):
+            sources = np.pad(np.arange(a.shape[axis]), (low, high), mode)
+            before, after = sources[:low].tolist(), sources[low + a.shape[axis] :].tolist()
+            x = moves.concatenate([*_runs(x, axis, before), x, *_runs(x, axis, after)], axis)
+    elif is_scalar(fill):
         x = ops.pad(x, packed(fill, a.dtype), padding=tuple((low, high, 0) for low, high in padding))
     else:
         for axis, (low, high) in enumerate(padding):
-            if copies:
-                sources = np.pad(np.arange(a.shape[axis]), (low, high), mode)
-                before, after = sources[:low].tolist(), sources[low + a.shape[axis] :].tolist()
-                x = moves.concatenate([*_runs(x, axis, before), x, *_runs(x, axis, after)], axis)
-                continue
-            for value, sides in zip(_pairs(fill, a.ndim)[axis], [(low, 0, 0), (0, high, 0)]):
+            values = np.broadcast_to(as_array(fill), (a.ndim, 2))[axis]
+            for value, sides in zip(values, [(low, 0, 0), (0, high, 0)]):
                 edges = tuple(sides if other == axis else (0, 0, 0) for other in range(a.ndim))
                 x = ops.pad(x, packed(value, a.dtype), padding=edges)
     return Array.holding(x, order_like(a, "A"))
@@ -172,30 +160,29 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
 def _repeat_each(a: Array, counts: Any, axis: int) -> Array:
     """The result's length is that of the call being traced. Calls that need another one run plainly."""
     if counts.size != a.shape[axis] or not counts.size:
-        raise Unsupported(f"repeat with {counts.size} counts for {a.shape[axis]} elements")
+        raise invalid(f"repeat with {counts.size} counts for {a.shape[axis]} elements")
     ends = counts.cumsum()
     if (total := int(sample_inputs.likely(ends[-1].read()))) <= 0:
-        raise Unsupported("repeat with counts whose total is not known to be positive")
-    require_all((counts.min() >= 0) & (counts.max() <= total) & (ends[-1] == total))
-    steps = tallied(np.add, moves.full((total,), 0, np.intp), ends, moves.full(ends.shape, 1, np.intp))
-    return Array.holding(gathered(a.read(), [axis], [Array.holding(steps).cumsum().read()], axis))
+        raise no_rule("repeat with counts whose total is not known to be positive")
+    require_all(counts.min() >= 0, Reason.INVALID_VALUE)
+    require_all((counts.max() <= total) & (ends[-1] == total), Reason.LENGTH_CHANGED)
+    return Array.holding(gathered(a.read(), [axis], [totals_at(ends, total).cumsum().read()], axis))
 
 
 @method("repeat")
 def _repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     counts = as_array(repeats)
     if counts.ndim > 1 or counts.dtype.kind not in "iu" or counts.dtype == np.uint64:
-        raise Unsupported(f"repeat with counts of shape {counts.shape} and dtype {counts.dtype}")
+        raise invalid(f"repeat with counts of shape {counts.shape} and dtype {counts.dtype}")
     a = a.ravel() if axis is None or not a.shape else a
     axis = as_axis(0 if axis is None else axis, a.ndim)
     if counts.size != 1:
         return _repeat_each(a, counts.astype(np.intp), axis)
     if (count := np.asarray(static(repeats)).item()) < 0:
-        raise Unsupported("repeat with a negative count")
+        raise invalid("repeat with a negative count")
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    copies = moves.broadcast(
-        moves.reshape(a.read(), (*before, size, 1, *after)), (*before, size, count, *after)
-    )
+    spaced = moves.reshape(a.read(), (*before, size, 1, *after))
+    copies = moves.broadcast(spaced, (*before, size, count, *after))
     return Array.holding(moves.reshape(copies, (*before, size * count, *after)))
 
 

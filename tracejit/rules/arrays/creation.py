@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, numpy_error
+from tracejit.reasons import Reason
 from tracejit.rules.bounded.bounded_array import as_size, as_sizes, bound_of, owning
 from tracejit.rules.bounded.extents import Selection
 from tracejit.rules.core import moves
@@ -25,26 +26,24 @@ from tracejit.rules.core.arguments import (
 )
 from tracejit.rules.core.casts import cast
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import call, method, rule
+from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term, select
 from tracejit.rules.core.views import Retype
 from tracejit.rules.float_errors.watching import on_constants
 from tracejit.rules.indexing.slicing import is_integer
 
 
-def _on_the_host(device: Any, like: Any = None) -> None:
+def _require_numpy(device: Any = None, like: Any = None) -> None:
     if not (device is None or device == "cpu") or not (like is None or isinstance(like, Array)):
-        raise Unsupported("device= or like= names another kind of array")
+        raise Unsupported(Reason.ARRAY_TYPE, "device= or like= asks for another kind of array")
 
 
 def _plain_order(order: Any, rank: int) -> range:
     return range(rank)[:: -1 if as_order(order, "C", "CF") == "F" else 1]
 
 
-def _filled(
-    value: int, /, shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
-) -> Any:
-    _on_the_host(device, like)
+def _filled(value: int, /, shape: Any, dtype: Any = None, order: Any = "C", **placement: Any) -> Any:
+    _require_numpy(**placement)
     sizes = as_sizes(shape)
     filled = moves.full(tuple(map(bound_of, sizes)), value, as_dtype(dtype))
     return owning(Array.holding(filled, _plain_order(order, len(sizes))), sizes)
@@ -61,7 +60,7 @@ def _filled_like(
     *,
     device: Any = None,
 ) -> Array:
-    _on_the_host(device)
+    _require_numpy(device)
     a = as_array(a)
     dims = a.shape if shape is None else as_shape(shape)
     return Array.holding(moves.full(dims, value, as_dtype(dtype, a.dtype)), order_like(a, order, len(dims)))
@@ -83,7 +82,7 @@ def _ndarray(
     order: Any = None,
 ) -> Any:
     if buffer is not None or strides is not None or static(offset):
-        raise Unsupported("numpy.ndarray with a buffer, an offset or strides cannot be compiled")
+        raise no_rule("np.ndarray with a buffer, an offset or strides")
     return _filled(0, shape, dtype, order)
 
 
@@ -105,17 +104,8 @@ def _diagflat(v: Any, k: Any = 0) -> Any:
 
 
 @rule(np.eye)
-def _eye(
-    N: Any,
-    M: Any = None,
-    k: Any = 0,
-    dtype: Any = float,
-    order: Any = "C",
-    *,
-    device: Any = None,
-    like: Any = None,
-) -> Array:
-    _on_the_host(device, like)
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", **placement: Any) -> Array:
+    _require_numpy(**placement)
     dims = as_shape((N, N if M is None else M))
     on_diagonal = (Term(moves.iota(dims, 0)) + operator.index(k)).eq(Term(moves.iota(dims, 1)))
     return Array.holding(on_diagonal.to(as_dtype(dtype)).value, _plain_order(order, 2))
@@ -123,7 +113,7 @@ def _eye(
 
 @rule(np.arange)
 def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = None, **named: Any) -> Any:
-    _on_the_host(device, like)
+    _require_numpy(device, like)
     is_count = len(bounds) == 1 and not named and dtype is None and is_integer(bounds[0])
     if is_count and (varying := _up_to(bounds[0])) is not None:
         return varying
@@ -142,7 +132,7 @@ def _arange(*bounds: Any, dtype: Any = None, device: Any = None, like: Any = Non
 
 
 def _up_to(stop: Any) -> Any:
-    """`np.arange(stop)`, or None if the program can be specialised on it."""
+    """`np.arange(stop)` as a bounded array, or None if the program can be specialised on `stop`."""
     try:
         static(stop)
     except Unsupported:
@@ -184,13 +174,13 @@ def _linspace(
     device: Any = None,
 ) -> Any:
     """NumPy's arithmetic, with no branch on the ends, so that they may change from call to call."""
-    _on_the_host(device)
+    _require_numpy(device)
     count, start, stop = operator.index(num), as_operand(start), as_operand(stop)
     if count < 0:
-        raise ValueError(f"Number of samples, {count}, must be non-negative.")
+        raise numpy_error(ValueError(f"Number of samples, {count}, must be non-negative."))
     working = common_dtype(start, stop, 0.0)
     first, last = as_array(start, working), as_array(stop, working)
-    span, gaps = last - first, count - bool(endpoint)
+    span, gaps = last - first, count - 1 if endpoint else count
     place = _arange(count, dtype=working).reshape((count,) + (1,) * span.ndim)
     if gaps > 0:
         step = span / gaps
@@ -222,14 +212,14 @@ def _array(
     ndmin: Any = 0,
     like: Any = None,
 ) -> Array:
-    _on_the_host(None, like)
+    _require_numpy(like=like)
     dtype, copy = None if dtype is None else as_dtype(dtype), static(copy)
     copy = None if copy is np._CopyMode.IF_NEEDED else copy
     a = object if isinstance(object, Array) else as_array(object, dtype)
     dtype = a.dtype if dtype is None else dtype
     if copy or a is not object or dtype != a.dtype or not _has_order(a, order):
         if copy is not None and not copy:
-            raise ValueError("Unable to avoid copy while creating an array as requested.")
+            raise numpy_error(ValueError("Unable to avoid copy while creating an array as requested."))
         order = "K" if dtype != a.dtype and as_order(order, "K") == "A" else order
         a = Array.holding(cast(a.read(), dtype), order_like(a, order))
     elif dtype.num != a.dtype.num:  # C's long and long long, where they are as wide
@@ -243,15 +233,13 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
     count = operator.index(count)
     items = call(list, iter if count < 0 else call(itertools.islice, iter, count))
     if len(items) < count or not all(map(is_scalar, items)):
-        raise Unsupported("np.fromiter is given too few items, or some that are not numbers")
+        raise invalid("np.fromiter with too few items, or with some that are not numbers,")
     return as_array(items, as_dtype(dtype))
 
 
 @rule(np.asarray, np.asanyarray)
-def _asarray(
-    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
-) -> Array:
-    _on_the_host(device, like)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **placement: Any) -> Array:
+    _require_numpy(**placement)
     return _array(a, dtype, copy=copy, order=order)
 
 
@@ -279,8 +267,8 @@ def _astype(
 ) -> Array:
     dtype = as_dtype(dtype)
     if casting == "same_value":
-        raise Unsupported("astype with casting='same_value'")
-    np.empty(0, a.dtype).astype(dtype, casting=casting)
+        raise no_rule("astype with casting='same_value'")
+    np.empty(0, a.dtype).astype(dtype, casting=casting)  # checks the cast
     if (letter := as_order(order, "K")) == "A":
         letter = "F" if a.is_contiguous("F") else "C"
     if not static(copy) and dtype == a.dtype and _has_order(a, letter):

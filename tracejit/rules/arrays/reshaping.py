@@ -8,17 +8,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from tracejit.errors import Unsupported
-from tracejit.rules.arrays.byte_views import regrouped_view
-from tracejit.rules.arrays.complex_views import paired_view
+from tracejit.errors import numpy_error
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import (
     as_array,
     as_axes,
     as_axis,
-    as_dtype,
     as_order,
+    ask_numpy,
     common_shape,
     stand_in,
 )
@@ -26,8 +24,8 @@ from tracejit.rules.core.array_attributes import HelperObject
 from tracejit.rules.core.memory_order import agreed_order, is_dense, reshaped_strides, stride_order
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import attribute, method, rule
-from tracejit.rules.core.views import AffineView, Motion, Reshape, Retype
+from tracejit.rules.core.registry import attribute, method, no_rule, rule
+from tracejit.rules.core.views import AffineView, Motion, Reshape
 
 
 def _along(a: Array, shape: Dims, axes: Sequence[int | None]) -> Array:
@@ -41,7 +39,7 @@ def _read_only(view: Array) -> Array:
     return view
 
 
-def permuted(a: Array, axes: Sequence[int]) -> Array:
+def _permuted(a: Array, axes: Sequence[int]) -> Array:
     return _along(a, tuple(a.shape[axis] for axis in axes), axes)
 
 
@@ -50,21 +48,21 @@ def permuted(a: Array, axes: Sequence[int]) -> Array:
 def _transpose(a: Array, *axes: Any) -> Array:
     given = static(axes[0] if len(axes) == 1 else axes or None)
     if given is None:
-        return permuted(a, range(a.ndim)[::-1])
-    stand_in(a).transpose(given)
-    return permuted(a, normalize_axis_tuple(given, a.ndim))
+        return _permuted(a, range(a.ndim)[::-1])
+    stand_in(a).transpose(given)  # raises unless they are a permutation
+    return _permuted(a, normalize_axis_tuple(given, a.ndim))
 
 
 @method("swapaxes")
 def _swapaxes(a: Array, axis1: Any, axis2: Any, /) -> Array:
     first, second = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
-    return permuted(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+    return _permuted(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
 
 
 @attribute("mT")
 def _matrix_transpose(a: Array) -> Array:
     if a.ndim < 2:
-        raise ValueError("matrix transpose with ndim < 2 is undefined")
+        raise numpy_error(ValueError("matrix transpose with ndim < 2 is undefined"))
     return _swapaxes(a, -1, -2)
 
 
@@ -99,7 +97,7 @@ def _reshape(a: Array, *shape: Any, order: Any = "C", copy: Any = None) -> Array
     view = None if static(copy) else _reshaped_view(source, dims)
     if view is None:
         if copy is not None and not copy:
-            raise ValueError("Unable to avoid creating a copy while reshaping.")
+            raise numpy_error(ValueError("Unable to avoid creating a copy while reshaping."))
         view = Array.holding(moves.reshape(source.read(), dims))
     return _transpose(view) if fortran else view
 
@@ -107,7 +105,7 @@ def _reshape(a: Array, *shape: Any, order: Any = "C", copy: Any = None) -> Array
 def _in_reading_order(a: Array, order: Any) -> Array:
     letter = as_order(order, "C")
     if letter == "K":
-        return permuted(a, agreed_order(a.ndim, [(a.shape, a.strides)]))
+        return _permuted(a, agreed_order(a.ndim, [(a.shape, a.strides)]))
     return _transpose(a) if _is_fortran(a, letter) else a
 
 
@@ -123,26 +121,10 @@ def _ravel(a: Any, order: Any = "C") -> Array:
     return _reshape(a, a.size) if a.is_contiguous("C") else _flatten(a)
 
 
-@method("view")
-def _view(a: Array, dtype: Any = None, type: Any = np.ndarray) -> Array:
-    if type is not np.ndarray:
-        raise Unsupported("a view as a subclass of ndarray")
-    dtype = as_dtype(None if dtype is np.ndarray else dtype, a.dtype)
-    if dtype.num == a.dtype.num:
-        return a.viewed(None, a.shape, a.strides)
-    if "c" in (dtype.kind, a.dtype.kind):
-        return paired_view(a, dtype)
-    if dtype.kind == "b":
-        raise Unsupported(f"viewing {a.dtype} as {dtype}")
-    if dtype.itemsize != a.dtype.itemsize:
-        return regrouped_view(a, dtype)
-    return a.viewed(Retype(dtype), a.shape, a.strides, dtype)
-
-
 @rule(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Array:
     a = as_array(array)
-    dims = np.broadcast_to(stand_in(a), static(shape)).shape
+    dims = ask_numpy(np.broadcast_to, a, static(shape)).shape
     axes = [None if size == 1 else axis for axis, size in enumerate(a.shape)]
     return _read_only(_along(a, dims, [None] * (len(dims) - a.ndim) + axes))
 
@@ -180,7 +162,7 @@ def _sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
 ) -> Array:
     a, axis = as_array(x), static(axis)
-    shape = sliding_window_view(stand_in(a), static(window_shape), axis).shape
+    shape = ask_numpy(sliding_window_view, a, static(window_shape), axis).shape
     slid = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
     view = _along(a, shape, [*range(a.ndim), *slid])
     return view if static(writeable) else _read_only(view)
@@ -192,13 +174,13 @@ def _strided(a: Array, shape: Dims, strides: Dims) -> Array | None:
     motions: list[Motion] = []
     reach = [0] * a.ndim
     for size, stride in zip(shape, strides):
-        motion = []
-        for axis in axes if size > 1 else ():
+        motion, stride = [], stride if size > 1 else 0
+        for axis in axes:
             distance, stride = divmod(stride, a.strides[axis])
             reach[axis] += distance * (size - 1)
             if distance:
                 motion.append((axis, distance))
-        if size > 1 and (stride or any(distance < 0 for _, distance in motion)):
+        if stride or any(distance < 0 for _, distance in motion):
             return None
         motions.append(tuple(motion))
     inside = all(far < size for far, size in zip(reach, a.shape))
@@ -212,7 +194,7 @@ def _as_strided(
     a = as_array(x)
     dims = a.shape if shape is None else tuple(map(operator.index, shape))
     if strides is None and shape is not None:
-        raise Unsupported("as_strided with a shape and no strides")
+        raise no_rule("as_strided with a shape and no strides")
     steps = a.strides if strides is None else tuple(map(operator.index, strides))
     view = None
     if len(steps) == len(dims) and min(dims, default=0) >= 0:
@@ -220,7 +202,7 @@ def _as_strided(
         if view is None and is_dense(a.shape, a.strides, a.dtype.itemsize, stride_order(a.strides)):
             view = _strided(_ravel(a, "K"), dims, steps)
     if view is None:
-        raise Unsupported("as_strided reaches memory that is not among the array's elements")
+        raise no_rule("an as_strided that reaches memory outside the array's elements")
     return view if static(writeable) else _read_only(view)
 
 

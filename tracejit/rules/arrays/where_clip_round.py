@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import numpy_error
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import (
@@ -23,8 +23,11 @@ from tracejit.rules.core.arguments import (
 )
 from tracejit.rules.core.casts import converted
 from tracejit.rules.core.partial_evaluation import fold, has_abstract
-from tracejit.rules.core.registry import call, method, rule
+from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.ufuncs.exact_loops import CLIP
+
+_ROUNDING_INTS_ALIASES = (_ints := np.arange(1)).round() is _ints  # before NumPy 2.4
+_ROUNDING_KEEPS_ORDER = np.ones((2, 2), complex).T.round().flags.f_contiguous
 
 
 @rule(np.where)
@@ -32,13 +35,13 @@ def _where(condition: Any, /, *choices: Any) -> Any:
     if not choices:
         return call(np.nonzero, condition)
     if len(choices) != 2:
-        raise ValueError("either both or neither of x and y should be given")
+        raise numpy_error(ValueError("either both or neither of x and y should be given"))
     operands = [as_operand(x) for x in (condition, *choices)]
     dtype, shape = common_dtype(*operands[1:]), common_shape(operands)
     try:
         values = [converted(x, to) for x, to in zip(operands, (np.dtype(bool), dtype, dtype))]
     except OverflowError:
-        raise Unsupported(f"np.where is given a Python int that does not fit {dtype}") from None
+        raise invalid(f"np.where with a Python int that does not fit {dtype}") from None
     chosen = ops.select(*(moves.broadcast(value, shape) for value in values))
     return Array.holding(chosen, result_order(len(shape), operands))
 
@@ -52,12 +55,10 @@ def _clip(a: Array, min: Any = None, max: Any = None, out: Any = None, **options
             min = None if type(min) is int and min <= lowest else _limited(min, np.maximum, lowest)
         if type_of(max) is int:
             max = None if type(max) is int and max >= highest else _limited(max, np.minimum, highest)
+    if min is None and max is None:
+        return call(np.positive, a, out=out, **options)
     if min is None:
-        return (
-            call(np.positive, a, out=out, **options)
-            if max is None
-            else call(np.minimum, a, max, out=out, **options)
-        )
+        return call(np.minimum, a, max, out=out, **options)
     if max is None:
         return call(np.maximum, a, min, out=out, **options)
     return call(CLIP, a, min, max, out=out, **options)
@@ -85,7 +86,7 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         return fold(np.round, a, decimals)
     a, decimals, out = as_array(a), operator.index(decimals), as_output(out)
     if a.dtype.kind == "b" or abs(decimals) > 22 or (out is not None and out.dtype != a.dtype):
-        raise Unsupported(f"rounding {a.dtype} to {decimals} decimals")
+        raise no_rule(f"rounding {a.dtype} to {decimals} decimals, with these arguments,")
     if a.dtype.kind in "iu" and decimals >= 0:
         if out is None and a.shape and _ROUNDING_INTS_ALIASES:
             return a
@@ -98,10 +99,6 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     scale = float(10 ** abs(decimals))
     rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
     return result(converted(rounded, a.dtype), order_like(a, "A"), out)
-
-
-_ROUNDING_INTS_ALIASES = (_ints := np.arange(1)).round() is _ints  # before NumPy 2.4
-_ROUNDING_KEEPS_ORDER = np.ones((2, 2), complex).T.round().flags.f_contiguous
 
 
 @method("conj", "conjugate")

@@ -16,15 +16,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules.bounded.extents import Compaction, Extent, Prefix, Selection, Size, same_value
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array, Number, Scalar
 from tracejit.rules.core.arguments import as_array, as_operand, as_shape, shape_of
 from tracejit.rules.core.intervals import interval
 from tracejit.rules.core.partial_evaluation import constant_value
-from tracejit.rules.core.registry import RULES, Overriding, Rule, rule
+from tracejit.rules.core.registry import RULES, Overriding, Rule, call_name, invalid, rule
 from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.core.views import AffineView
 from tracejit.rules.float_errors.watching import watched
@@ -40,6 +41,8 @@ BOUNDED_ATTRIBUTES: dict[str, Callable[[Bounded], Any]] = {}
 
 
 class Bounded(Overriding):
+    """An ndarray whose elements are those of `data` that `sizes` do not count as padding."""
+
     def __init__(self, data: Array, sizes: Sizes) -> None:
         self.data, self.sizes = data, sizes
 
@@ -57,18 +60,16 @@ class Bounded(Overriding):
 
     def attribute(self, name: str) -> Any:
         if name not in BOUNDED_ATTRIBUTES:
-            raise Unsupported(f"ndarray.{name} of an array whose length depends on data is not compiled")
+            raise refusal(f"ndarray.{name}")
         return BOUNDED_ATTRIBUTES[name](self)
 
     def take_over(self, callee: Any, ordinary: Rule, args: Any, kwargs: Any) -> Any:
-        name = getattr(callee, "__name__", "the call")
-        refusal = f"{name} of an array whose length depends on data is not compiled"
         if own := BOUNDED_RULES.get(id(callee)):
             try:
                 result = own(ordinary, *args, **kwargs)
             except (ValueError, IndexError, TypeError) as error:
                 # It may speak of the padded shape, so the real call need not raise it.
-                raise Unsupported(f"{refusal} for these arguments ({error})") from error
+                raise refusal(f"{call_name(callee, args)} with these arguments") from error
             if result is not NotImplemented:
                 return result
         try:
@@ -76,8 +77,13 @@ class Bounded(Overriding):
         except _VariesError:
             if _is_python(callee):
                 return NotImplemented  # NumPy's own code is stepped into
-            raise Unsupported(refusal) from None
+            raise refusal(call_name(callee, args)) from None
         return ordinary(*args, **kwargs)
+
+
+def refusal(what: str) -> Unsupported:
+    """The refusal of something that has a rule only for arrays of a fixed shape."""
+    return Unsupported(Reason.VARYING_LENGTH, f"{what} cannot be compiled where a length depends on data")
 
 
 def _is_python(callee: Any) -> bool:
@@ -93,6 +99,8 @@ class Length(Number):
 
 
 def bounded_rule(*callees: Any) -> Callable[[R], R]:
+    """Register a rule for the calls of these callees that have a bounded array among their arguments."""
+
     def register(function: R) -> R:
         for callee in callees:
             BOUNDED_RULES[id(callee)] = function
@@ -140,7 +148,7 @@ def view_of(data: Array, sizes: Sequence[Size]) -> Any:
 
 
 def owning(data: Any, sizes: Sequence[Size]) -> Any:
-    """Like `view_of`, for a result that has just been made."""
+    """Like `view_of`, for a new array, whose padding must be cut off if it outlives the call."""
     if not isinstance(data, Array):
         return data
     result = view_of(data, sizes)
@@ -195,7 +203,7 @@ def as_size(length: Any) -> Size:
             raise
     count = Term(length.value).to(np.int64)
     if low < 0:
-        fail_if(count < 0)
+        fail_if(count < 0, Reason.INVALID_VALUE)
     return Prefix(high, count.value)
 
 
@@ -204,7 +212,7 @@ def as_sizes(shape: Any) -> Sizes:
         sizes = tuple(map(as_size, shape if isinstance(shape, tuple | list) else [shape]))
         dims = as_shape(tuple(map(bound_of, sizes)))
         if sizes != dims and math.prod(dims) > MAX_BOUND:
-            raise Unsupported(f"a shape depends on data, and may have over {MAX_BOUND:,} elements")
+            raise Unsupported(Reason.VALUE_NEEDED, "a shape depends on data, and has no small bound")
         return sizes
     return as_shape(shape)
 
@@ -241,18 +249,18 @@ def agreed(sizes: Sequence[Size]) -> Size:
     extents = [size for size in sizes if not isinstance(size, int)]
     fixed = {size for size in sizes if isinstance(size, int)}
     if len(fixed) > 1:
-        raise ValueError(f"axes of lengths {sorted(fixed)} cannot be paired")
+        raise numpy_error(ValueError(f"axes of lengths {sorted(fixed)} cannot be paired"))
     if not extents:
         return fixed.pop()
     first, bound = extents[0], min(extent.bound for extent in extents)
     if not fixed and all(map(first.matches, extents[1:])):
         return first
     if max(fixed, default=0) > bound:
-        raise Unsupported(f"an axis of at most {bound} elements is paired with one of {max(fixed)}")
+        raise invalid(f"pairing an axis of at most {bound} elements with one of {max(fixed)}")
     length = ops.literal(max(fixed), np.int64) if fixed else first.length
     for extent in extents:
         if not same_value(extent.length, length):
-            fail_if(Term(extent.length).ne(Term(length)))
+            fail_if(Term(extent.length).ne(Term(length)), Reason.LENGTH_MISMATCH)
     return fixed.pop() if fixed else Prefix(bound, length)
 
 
@@ -260,7 +268,7 @@ def broadcast_sizes(operands: Sequence[Sizes], target: Sizes | None = None) -> S
     """The sizes after broadcasting, which never stretches `target`, nor an axis whose length varies."""
     rank = max(map(len, operands)) if target is None else len(target)
     if any(size != 1 for sizes in operands for size in sizes[: max(len(sizes) - rank, 0)]):
-        raise ValueError("could not broadcast an array into one of fewer dimensions")
+        raise numpy_error(ValueError("could not broadcast an array into one of fewer dimensions"))
     result = []
     for axis in range(-rank, 0):
         paired = [sizes[axis] for sizes in operands if len(sizes) >= -axis and sizes[axis] != 1]
@@ -283,9 +291,7 @@ def fitted(operand: Any, sizes: Sequence[Size]) -> Any:
     if not isinstance(operand, Bounded):
         return operand
     pairs = list(zip(operand.sizes, (*[1] * operand.ndim, *sizes)[-operand.ndim :]))
-    moved = [
-        axis for axis, (own, size) in enumerate(pairs) if not (isinstance(own, int) or own.matches(size))
-    ]
+    moved = [n for n, (own, size) in enumerate(pairs) if not (isinstance(own, int) or own.matches(size))]
     data = data_of(compacted(operand, moved))
     shape = tuple(own if isinstance(own, int) else bound_of(size) for own, size in pairs)
     whole = tuple(((axis, 1),) for axis in range(data.ndim))

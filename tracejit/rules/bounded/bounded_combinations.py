@@ -23,12 +23,13 @@ from tracejit.rules.bounded.bounded_array import (
     tamed,
     view_of,
 )
+from tracejit.rules.bounded.bounded_functions import for_host
 from tracejit.rules.bounded.extents import MIN_FOR_HOST
 from tracejit.rules.core.abstract_values import supported
 from tracejit.rules.core.arguments import as_axis
 from tracejit.rules.core.partial_evaluation import static
 from tracejit.rules.core.registry import Rule, call, rule
-from tracejit.rules.host.routine_calls import Arguments, Chosen, on_host
+from tracejit.rules.host.routine_calls import Arguments, on_host
 from tracejit.rules.indexing.nonzero import counted_on_host
 from tracejit.rules.linalg.einsum import parse_subscripts
 
@@ -83,8 +84,7 @@ def _isin(_: Rule, element: Any, test_elements: Any, *, invert: Any = False) -> 
     a, candidates = as_bounded(element), as_bounded(test_elements)
     if not isinstance(candidates, Bounded):
         return owning(call(np.isin, filled(a, 0), candidates, invert=invert), sizes_of(a))
-    candidates = call(np.ndarray.flatten, candidates)
-    chosen = Chosen(candidates.data.read(), candidates.sizes[0].mask(candidates.data.shape, 0))
+    chosen = for_host(call(np.ndarray.flatten, candidates))
     return owning(on_host(np.isin, filled(a, 0), chosen, invert=invert), sizes_of(a))
 
 
@@ -92,17 +92,11 @@ def _merged(name: str, ar1: Any, ar2: Any, *args: Any, **options: Any) -> Any:
     """The distinct values are often few, so the host merges them without their padding."""
     pair = [as_bounded(ar1), as_bounded(ar2)]
     sizes = [data_of(a).size for a in pair]
-    if (
-        args
-        or options
-        or sum(sizes) < MIN_FOR_HOST
-        or not all(sizes)
-        or any(a.dtype.kind == "c" for a in pair)
-    ):
+    is_complex = any(a.dtype.kind == "c" for a in pair)
+    if args or options or sum(sizes) < MIN_FOR_HOST or not all(sizes) or is_complex:
         return NotImplemented
     distinct = [call(np.unique, a) for a in pair]
-    chosen = [Chosen(a.data.read(), a.sizes[0].mask(a.data.shape, 0)) for a in distinct]
-    arguments = Arguments(chosen, {"assume_unique": True})
+    arguments = Arguments([for_host(a) for a in distinct], {"assume_unique": True})
     dtype = supported(np.result_type(*(a.dtype for a in pair)))
     # A cast can make the values of one array equal, so even an intersection may be longer than the other.
     is_short = name == "intersect1d" and pair[0].dtype == pair[1].dtype

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules.bounded.bounded_array import (
     Bounded,
     Sizes,
@@ -24,6 +24,7 @@ from tracejit.rules.bounded.bounded_array import (
     fitted,
     mapped,
     owning,
+    refusal,
     sizes_of,
     tamed,
     view_of,
@@ -123,7 +124,8 @@ def _is_harmless(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
 @bounded_rule(vars(np.ufunc)["__call__"])
 def _ufunc(ordinary: Rule, ufunc: np.ufunc, /, *args: Any, out: Any = None, **options: Any) -> Any:
     outs = [x for x in (*args[ufunc.nin :], *(out if type(out) is tuple else [out])) if x is not None]
-    if ufunc.signature or len(outs) > (ufunc.nout == 1) or any(x is ... for x in outs) or "order" in options:
+    most_outs = 1 if ufunc.nout == 1 else 0
+    if ufunc.signature or len(outs) > most_outs or any(x is ... for x in outs) or "order" in options:
         return NotImplemented
     operands, where = args[: ufunc.nin], options.pop("where", True)
 
@@ -182,23 +184,16 @@ def _by_element(function: Any, place: int, most: int, _: Rule, *args: Any, **opt
     return owning(result, x.sizes)
 
 
-_function: Any
-for _function, _place, _most in (
-    (np.interp, 0, 6),
-    (np.digitize, 0, 3),
-    (np.searchsorted, 1, 4),
-    (np.unravel_index, 0, 3),
-):
-    bounded_rule(_function)(partial(_by_element, _function, _place, _most))
+bounded_rule(np.interp)(partial(_by_element, np.interp, 0, 6))
+bounded_rule(np.digitize)(partial(_by_element, np.digitize, 0, 3))
+bounded_rule(np.searchsorted)(partial(_by_element, np.searchsorted, 1, 4))
+bounded_rule(np.unravel_index)(partial(_by_element, np.unravel_index, 0, 3))
 
 
 @bounded_rule(np.nan_to_num)
 def _nan_to_num(_: Rule, x: Any, **options: Any) -> Any:
-    return (
-        _by_element(np.nan_to_num, 0, 1, _, x, **options)
-        if all(map(is_scalar, options.values()))
-        else NotImplemented
-    )
+    are_scalars = all(map(is_scalar, options.values()))
+    return _by_element(np.nan_to_num, 0, 1, _, x, **options) if are_scalars else NotImplemented
 
 
 @bounded_rule(vars(np.ufunc)["outer"])
@@ -226,7 +221,7 @@ def _left(sizes: Sizes, axes: Sequence[int], result: Any) -> Any:
 def _fail_if_empty(a: Bounded, axes: Sequence[int]) -> None:
     for size in (a.sizes[axis] for axis in axes):
         if not isinstance(size, int):
-            fail_if(Term(size.length).eq(0))
+            fail_if(Term(size.length).eq(0), Reason.EMPTY_ARRAY)
 
 
 def _options(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -234,7 +229,7 @@ def _options(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict
     options = dict(list(inspect.signature(function).bind(None, *args, **kwargs).arguments.items())[1:])
     options = {name: value for name, value in options.items() if value is not NO_VALUE}
     if options.pop("out", None) is not None or options.pop("where", True) is not True or "mean" in options:
-        raise Unsupported(f"{function.__name__} with out=, where= or mean=, where a length depends on data")
+        raise refusal(f"{function.__name__} with out=, where= or mean=")
     return options
 
 
@@ -261,10 +256,8 @@ def _extreme(function: Any, largest: bool, _: Rule, a: Any, *args: Any, **kwargs
     elif a.dtype.kind == "c":
         return NotImplemented
     skips_nan = function in (np.nanmax, np.nanmin) and a.dtype.kind == "f"
-    data = filled(
-        _quiet(function, a, axes), math.nan if skips_nan else extreme_value(a.dtype, not largest), axes
-    )
-    return _left(a.sizes, axes, call(function, data, **options))
+    padding = math.nan if skips_nan else extreme_value(a.dtype, not largest)
+    return _left(a.sizes, axes, call(function, filled(_quiet(function, a, axes), padding, axes), **options))
 
 
 for _name in ("sum", "prod", "mean", "var", "std", "any", "all", "nansum", "nanprod", "nanmean", "nanvar"):
@@ -316,16 +309,19 @@ bounded_rule(any)(partial(_truth_of_items, False))
 bounded_rule(all)(partial(_truth_of_items, True))
 
 
-def _on_host(routine: Any, _: Rule, *args: Any, **options: Any) -> Any:
-    def compact(x: Any) -> Any:
-        is_vector = isinstance(x, Bounded) and x.ndim == 1
-        return Chosen(x.data.read(), x.sizes[0].mask(x.data.shape, 0)) if is_vector else x
+def for_host(x: Any) -> Any:
+    """An argument of a host call. A bounded vector reaches the routine without its padding."""
+    is_vector = isinstance(x, Bounded) and x.ndim == 1
+    return Chosen(x.data.read(), x.sizes[0].mask(x.data.shape, 0)) if is_vector else x
 
+
+def _on_host(routine: Any, _: Rule, *args: Any, **options: Any) -> Any:
     if routine is np.average and len(args) < 3 and "weights" not in options:
         return NotImplemented
-    return on_host(routine, *map(compact, args), **{name: compact(x) for name, x in options.items()})
+    return on_host(routine, *map(for_host, args), **{name: for_host(x) for name, x in options.items()})
 
 
+_function: Any
 for _function in (
     *(np.median, np.percentile, np.quantile, np.nanmedian, np.nanpercentile, np.nanquantile),
     *(np.average, np.histogram, np.bincount, np.polyfit, np.corrcoef, np.cov, np.trapezoid, np.array_equal),

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Shape
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.index_positions import true_places, vector_from_host
 from tracejit.rules.core.indexed import NOWHERE, gathered, scattered
@@ -96,7 +97,7 @@ class Selection:
     def positions(self) -> Instruction:
         """The chosen places, followed by `NOWHERE`."""
         places, failed = self._search
-        fail_if(Term(failed))
+        fail_if(Term(failed), Reason.ROUTINE_FAILED)
         return places
 
     @cached_property

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
 from tracejit.rules.core.casts import DType, cast, converted, packed
@@ -17,6 +18,7 @@ from tracejit.rules.core.context import Abstract
 from tracejit.rules.core.memory_order import agreed_order, stride_order
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import fold, has_abstract, static
+from tracejit.rules.core.registry import invalid, no_rule
 from tracejit.rules.float_errors.watching import only_where
 
 NO_VALUE: Any = np._NoValue
@@ -32,6 +34,7 @@ def is_python_number(obj: Any) -> bool:
 
 
 def type_of(obj: Any) -> type:
+    """The type of an object, or of the real one that it stands for."""
     return obj.python_type if isinstance(obj, Abstract) else type(obj)
 
 
@@ -44,7 +47,7 @@ def dtype_of(operand: Any) -> DType:
 
 
 def as_operand(obj: Any) -> Any:
-    """An abstract value or a real scalar. Unlike `as_array`, it leaves Python's numbers weak."""
+    """An abstract value or a real scalar. Unlike `as_array`, it leaves Python's numbers weakly typed."""
     return obj if isinstance(obj, Value) or is_scalar(obj) else as_array(obj)
 
 
@@ -59,7 +62,7 @@ def as_array(obj: Any, dtype: DType | None = None) -> Array:
     if not has_abstract(obj):
         return fold(np.array, obj, dtype)
     if not isinstance(obj, tuple | list):
-        raise Unsupported(f"making an array from a {type_of(obj).__name__} object")
+        raise Unsupported(Reason.OBJECT_TYPE, f"an array is made from a {type_of(obj).__name__} object")
     if dtype is None:
         dtype = functools.reduce(np.promote_types, _dtypes(obj))
     return Array.holding(_stacked(obj, supported(dtype)))
@@ -76,7 +79,7 @@ def _stacked(nest: Any, dtype: DType) -> Instruction:
         return packed(nest, dtype) if is_scalar(nest) else cast(as_array(nest, dtype).read(), dtype)
     rows = [_stacked(item, dtype) for item in nest]
     if any(row.dims != rows[0].dims for row in rows):
-        raise ValueError("setting an array element with a sequence.")
+        raise numpy_error(ValueError("setting an array element with a sequence."))
     return moves.concatenate([moves.reshape(row, (1, *row.dims)) for row in rows], 0)
 
 
@@ -90,7 +93,7 @@ def as_shape(shape: Any) -> Dims:
 
 def as_axis(axis: Any, rank: int) -> int:
     if type_of(axis) is bool:
-        raise Unsupported("a bool as an axis")
+        raise invalid("a bool as an axis")
     return normalize_axis_index(static(axis), rank)
 
 
@@ -101,17 +104,18 @@ def as_axes(axis: Any, rank: int) -> Dims:
         return tuple(range(rank))
     given = axis if isinstance(axis, tuple) else (axis,)
     if any(isinstance(item, bool) for item in given):
-        raise TypeError("an integer is required")
+        raise numpy_error(TypeError("an integer is required"))
     axes = [normalize_axis_index(operator.index(item), rank) for item in given]
     if len(set(axes)) < len(axes):
-        raise ValueError("duplicate value in 'axis'")
+        raise numpy_error(ValueError("duplicate value in 'axis'"))
     return tuple(sorted(axes))
 
 
 def as_order(order: Any, default: str, allowed: str = "CFAK") -> str:
+    """An `order=` argument, as one of the allowed letters."""
     letter = default if order is None else order.upper()
     if len(letter) != 1 or letter not in allowed:
-        raise Unsupported(f"order={order!r} is not valid here")
+        raise invalid(f"order={order!r} in this call")
     return letter
 
 
@@ -131,15 +135,13 @@ def result_order(rank: int, operands: Iterable[Any]) -> Dims:
 
 
 def common_shape(operands: Iterable[Any]) -> Dims:
-    shapes = [shape_of(operand) for operand in operands]
-    distinct = set(shapes) - {()}
-    if len(distinct) < 2:
-        return distinct.pop() if distinct else ()
+    shapes = dict.fromkeys(shape for shape in map(shape_of, operands) if shape)
+    if len(shapes) < 2:
+        return next(iter(shapes), ())
     try:
-        return np.broadcast_shapes(*distinct)
+        return np.broadcast_shapes(*shapes)
     except ValueError:
-        listed = "".join(f"{str(shape).replace(' ', '')} " for shape in shapes)
-        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+        raise numpy_error(ValueError(f"the shapes {list(shapes)} could not be broadcast together")) from None
 
 
 def stretched(x: Instruction, shape: Dims) -> Instruction:
@@ -147,8 +149,7 @@ def stretched(x: Instruction, shape: Dims) -> Instruction:
     extra = max(len(x.dims) - len(shape), 0)
     pairs = zip(x.dims[::-1], (*shape[::-1], *[1] * extra))
     if any(size not in (1, wanted) for size, wanted in pairs):
-        source, target = (str(dims).replace(" ", "") for dims in (x.dims, shape))
-        raise ValueError(f"could not broadcast input array from shape {source} into shape {target}")
+        raise numpy_error(ValueError(f"could not broadcast an array of shape {x.dims} into shape {shape}"))
     return moves.broadcast(moves.reshape(x, x.dims[extra:]), shape)
 
 
@@ -157,18 +158,17 @@ def as_mask(where: Any) -> Array | None:
     if where is True or where is NO_VALUE:
         return None
     if isinstance(where, Array) and where.dtype != bool:
-        raise TypeError(
-            f"Cannot cast array data from {where.dtype!r} to dtype('bool') according to the rule 'safe'"
-        )
+        raise numpy_error(TypeError(f"where= has the dtype {where.dtype}, and not bool"))
     return as_array(where, np.dtype(bool))
 
 
 def as_output(out: Any) -> Array | None:
+    """An `out=` argument."""
     if out is None or isinstance(out, Array):
         return out
     if is_scalar(out) or isinstance(out, list):
-        raise TypeError("return arrays must be of ArrayType")
-    raise Unsupported(f"out= is given a {type_of(out).__name__} object")
+        raise numpy_error(TypeError("return arrays must be of ArrayType"))
+    raise invalid(f"a {type_of(out).__name__} object as out=")
 
 
 def store(out: Array, value: Instruction, mask: Array | None = None) -> Array:
@@ -184,7 +184,7 @@ def result(value: Instruction, order: Sequence[int] | None = None, out: Any = No
     if (out := as_output(out)) is None:
         return Array.holding(value, order) if value.dims else Scalar(value)
     if out.shape != value.dims:
-        raise Unsupported(f"out= has shape {out.shape}, and the result has {value.dims}")
+        raise invalid(f"an out= of shape {out.shape} for a result of shape {value.dims}")
     return store(out, value)
 
 
@@ -193,7 +193,7 @@ def stand_in(obj: Any) -> Any:
 
     def zeros(abstract: Abstract) -> Any:
         if not isinstance(abstract, Value):
-            raise Unsupported(f"passing a {abstract.python_type.__name__} object to NumPy")
+            raise no_rule(f"passing a {abstract.python_type.__name__} object to NumPy")
         if isinstance(abstract, Array):
             return np.ndarray(abstract.shape, abstract.dtype, bytes(16), strides=(0,) * abstract.ndim)
         return abstract.python_type(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import numpy_error
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value
 from tracejit.rules.core.context import Abstract
 from tracejit.rules.core.partial_evaluation import concrete, fold, has_abstract
@@ -18,15 +18,14 @@ from tracejit.rules.core.registry import (
     Overriding,
     attribute,
     call,
+    invalid,
     method,
+    no_rule,
 )
 
 METHODS.setdefault(np.ndarray, {})
 ATTRIBUTES.update(
-    shape=lambda a: a.shape,
-    ndim=lambda a: a.ndim,
-    size=lambda a: a.size,
-    dtype=lambda a: a.dtype,
+    {name: operator.attrgetter(name) for name in ("shape", "ndim", "size", "dtype")},
     itemsize=lambda a: a.dtype.itemsize,
     nbytes=lambda a: a.size * a.dtype.itemsize,
     device=lambda a: "cpu",
@@ -47,7 +46,7 @@ class HelperObject(Abstract):
 @attribute("strides")
 def _strides(a: Array) -> tuple[int, ...]:
     if min(a.shape, default=2) < 2:
-        raise Unsupported("reading the strides of an array with an axis shorter than 2")
+        raise no_rule("reading the strides of an array with an axis shorter than 2")
     return a.strides
 
 
@@ -55,7 +54,7 @@ def _strides(a: Array) -> tuple[int, ...]:
 def _flags(a: Array) -> HelperObject:
     c, f = a.is_contiguous("C"), a.is_contiguous("F")
     flags = {"c_contiguous": c, "contiguous": c, "f_contiguous": f, "fortran": f, "fnc": f and not c}
-    # No call checks these of an argument.
+    # No guard checks these two flags of an argument.
     if a.storage.parameter is None and not a.warns_of_writes:
         flags.update(writeable=a.writeable, aligned=True)
     return HelperObject(type(np.empty(0).flags), forc=c or f, **flags)
@@ -78,7 +77,7 @@ def get_attribute(abstract: Abstract, name: str) -> Any:
     if name == "__class__":
         return kind
     if not any(name in vars(base) for base in kind.__mro__):
-        raise AttributeError(f"'{kind.__module__}.{kind.__name__}' object has no attribute '{name}'")
+        raise numpy_error(AttributeError(f"'{kind.__name__}' object has no attribute '{name}'"))
     if name in METHODS.get(kind, ()):
         return BoundRule(METHODS[kind][name], abstract)
     if isinstance(abstract, Overriding):
@@ -97,24 +96,22 @@ def get_attribute(abstract: Abstract, name: str) -> Any:
         return BoundRule(lambda number: Number(call(np.conjugate, number).read()), abstract)
     if isinstance(abstract, Number):
         return getattr(concrete(abstract), name)
-    raise Unsupported(f"{kind.__name__}.{name} is not compiled")
+    raise no_rule(f"{kind.__name__}.{name}")
 
 
 def set_attribute(abstract: Abstract, name: str, value: Any) -> None:
-    if isinstance(abstract, Array) and (
-        name in ("real", "flat") or (name, abstract.dtype.kind) == ("imag", "c")
-    ):
-        return call(
-            operator.setitem, ATTRIBUTES[name](abstract), slice(None) if name == "flat" else ..., value
-        )
+    is_complex = isinstance(abstract, Array) and abstract.dtype.kind == "c"
+    if isinstance(abstract, Array) and (name in ("real", "flat") or (name == "imag" and is_complex)):
+        everything = slice(None) if name == "flat" else ...
+        return call(operator.setitem, ATTRIBUTES[name](abstract), everything, value)
     if not (isinstance(abstract, Array) and name == "shape"):
-        raise Unsupported(f"assigning to {abstract.python_type.__name__}.{name}")
+        raise no_rule(f"assigning to {abstract.python_type.__name__}.{name}")
     if abstract.storage.parameter is not None and abstract.owner is None:
-        raise Unsupported("assigning to the shape of an array from outside the function")
+        raise no_rule("assigning to the shape of an array from outside the function")
     np.empty(0).shape = (0,)  # where NumPy warns of this, the trace hears it
     view = abstract.reshape(value)
     if view.storage is not abstract.storage:
-        raise Unsupported("assigning a shape that needs a copy")
+        raise invalid("assigning a shape that needs a copy")
     vars(abstract).update(vars(view), owner=abstract.owner)
 
 
@@ -122,7 +119,7 @@ def iterate(abstract: Abstract) -> Iterator[Any]:
     if isinstance(abstract, Array):
         return iter(abstract)
     if isinstance(abstract, Value):
-        raise TypeError(f"'{abstract.python_type.__name__}' object is not iterable")
+        raise numpy_error(TypeError(f"'{abstract.python_type.__name__}' object is not iterable"))
     if "__iter__" in METHODS.get(abstract.python_type, ()):
         return METHODS[abstract.python_type]["__iter__"](abstract)
-    raise Unsupported(f"iterating over a {abstract.python_type.__name__} object")
+    raise no_rule(f"iterating over a {abstract.python_type.__name__} object")

@@ -14,6 +14,7 @@ from tracejit.device_arrays import DeviceArray
 from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.primitives.leaves import parameter_strides
+from tracejit.reasons import Reason
 from tracejit.rules.bounded import unpadding
 from tracejit.rules.bounded.bounded_array import Sizes, data_of, sizes_of
 from tracejit.rules.bounded.extents import BoundedView, Selection
@@ -59,6 +60,7 @@ class Output(NamedTuple):
 def _replay(
     steps: tuple[ViewStep, ...], writeable: bool, padded: tuple[int, ...], array: NDArray[Any], *indices: int
 ) -> NDArray[Any]:
+    """Take the same view of a real array as these steps take of a traced one."""
     remaining = iter(indices)
     for step in steps:
         array = step.replay(array, remaining)
@@ -80,28 +82,25 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> 
 
 
 class Boundary:
+    """The parameters and the results of the module that a trace builds."""
+
     def __init__(self) -> None:
         self.parameters: list[Instruction] = []
         self._argument_types: list[type] = []
-        self._outside: list[Storage] = []
+        self.arrays: list[Storage] = []  # the memory that comes from outside
         self._results: list[Instruction] = []
         self._result_types: list[type] = []
         self._layouts: dict[int, tuple[int, ...]] = {}
         self._numbers: dict[Storage, int] = {}
         self._unpadded: set[Storage] = set()
-        self.compacts = False
+        self.compacts = False  # whether a result needs the runtime's compaction routines
 
     def fork(self) -> "Boundary":
         """One with the same parameters and no results yet, for a state in the middle of the trace."""
         other = Boundary()
         other.parameters, other._argument_types = self.parameters, self._argument_types
-        other._outside = self._outside
+        other.arrays = self.arrays
         return other
-
-    @property
-    def arrays(self) -> list[Storage]:
-        """The memory that comes from outside."""
-        return self._outside
 
     def input(self, obj: Any) -> Value:
         """The next parameter. An array counts as writeable: a call checks that if it is written."""
@@ -117,11 +116,11 @@ class Boundary:
             return self._array(kind, obj.strides, shape=shape)
         if kind in NUMBER_DTYPES:
             if kind is int and not -(2**63) <= obj < 2**63:
-                raise Unsupported("an int argument needs more than 64 bits")
+                raise Unsupported(Reason.INTEGER_OVERFLOW, "an int argument needs more than 64 bits")
             return Number(self._parameter(kind, shape=Shape(supported(NUMBER_DTYPES[kind]))))
         if isinstance(obj, np.generic) and kind is obj.dtype.type:
             return Scalar(self._parameter(kind, shape=Shape(supported(obj.dtype))))
-        raise Unsupported(f"a value of type {kind.__name__} is not compiled")
+        raise Unsupported(Reason.ARRAY_TYPE, f"a value of type {kind.__name__} cannot be compiled")
 
     def _parameter(self, kind: type, **attrs: Any) -> Instruction:
         self.parameters.append(ops.parameter(number=len(self.parameters), **attrs))
@@ -130,13 +129,13 @@ class Boundary:
 
     def _array(self, kind: type, strides: tuple[int, ...], /, **attrs: Any) -> Array:
         parameter = self._parameter(kind, **attrs)
-        self._outside.append(Storage(parameter, strides, parameter))
-        return Array(self._outside[-1])
+        self.arrays.append(Storage(parameter, strides, parameter))
+        return Array(self.arrays[-1])
 
     @property
     def written(self) -> list[Instruction]:
         """The parameters whose memory has been written to."""
-        return [storage.parameter for storage in self._outside if storage.written and storage.parameter]
+        return [storage.parameter for storage in self.arrays if storage.written and storage.parameter]
 
     def _result(self, value: Instruction, kind: type) -> int:
         self._results.append(value)
@@ -149,7 +148,7 @@ class Boundary:
             return Output(False, self._result(abstract.value, abstract.python_type))
         sizes, abstract = sizes_of(abstract), data_of(abstract)
         if not isinstance(abstract, Array):
-            raise Unsupported(f"a {abstract.python_type.__name__} object outlives the call")
+            raise Unsupported(Reason.OBJECT_ESCAPES, f"a {abstract.python_type.__name__} outlives the call")
         if abstract.storage.padded:
             return self._unpadded_copy(abstract, sizes)
         storage, view = abstract.storage, None
@@ -168,8 +167,9 @@ class Boundary:
         return Output(False, self._numbers[storage], view, indices)
 
     def _unpadded_copy(self, data: Array, sizes: Sizes) -> Output:
+        """The output for a new array whose length depends on data, from which padding has to be cut."""
         if data.storage in self._unpadded or not data.writeable:
-            raise Unsupported("a view of an array whose length depends on data outlives the call")
+            raise Unsupported(Reason.VIEW_ESCAPES, "a view whose length depends on data outlives the call")
         self._unpadded.add(data.storage)
         value = data.read()
         if len(sizes) == 1 and isinstance(sizes[0], Selection) and value in sizes[0].coordinates:
@@ -193,7 +193,7 @@ class Boundary:
 
     def _is_argument(self, value: Instruction) -> bool:
         """Whether an argument still holds this value once the program has run."""
-        return any(storage.parameter is value and not storage.written for storage in self._outside)
+        return any(storage.parameter is value and not storage.written for storage in self.arrays)
 
     def _compacted(self, builtin: str, array: Instruction, mask: Instruction | None = None) -> Output:
         """An argument is read where it is, if the builtin can walk it. Anything else becomes a result."""
@@ -210,7 +210,7 @@ class Boundary:
     ) -> tuple[Module, tuple[type, ...], tuple[type, ...]]:
         """The program, with the Python types of its arguments and of its results."""
         results, types, aliases = list(self._results), list(self._result_types), {}
-        for storage in self._outside:
+        for storage in self.arrays:
             if storage.written and storage.parameter is not None:
                 aliases[len(results)] = storage.parameter.attrs["number"]
                 results.append(storage.value)

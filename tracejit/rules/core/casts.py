@@ -8,6 +8,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Warns
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array, Number, Value, supported
 from tracejit.rules.core.context import Errors
 from tracejit.rules.core.traced_terms import Term, fail_if, select
@@ -21,6 +22,7 @@ _SATURATES = platform.machine().lower() not in ("x86_64", "amd64")
 
 
 def _truncated(x: Term, dtype: DType) -> Term:
+    """Floats as integers. Those that do not fit get the values that this processor gives them."""
     if _SATURATES:
         return x.to(np.int32 if dtype.itemsize < 4 else dtype).to(dtype)
     if dtype == np.uint64:
@@ -32,11 +34,11 @@ def _truncated(x: Term, dtype: DType) -> Term:
 
 
 def widened(x: Term) -> Term:
-    """NumPy computes with float16 in float32."""
+    """float16 as float32, in which NumPy computes with it. Other dtypes stay as they are."""
     return x.to(np.float32) if x.dtype == np.float16 else x
 
 
-def _keep_imaginary_part(source: DType, target: DType) -> None:
+def _require_imaginary_part_kept(source: DType, target: DType) -> None:
     if source.kind == "c" and target.kind not in "bc":
         raise Warns(f"casting {source} to {target} discards the imaginary part")
 
@@ -45,7 +47,7 @@ def cast(x: Instruction, dtype: DType) -> Instruction:
     """`astype`."""
     if x.dtype.num == supported(dtype).num:
         return x
-    _keep_imaginary_part(x.dtype, dtype)
+    _require_imaginary_part_kept(x.dtype, dtype)
     if x.dtype.kind == "f" and dtype.kind in "iu":
         register = dtype if dtype.itemsize >= 4 or _SATURATES else np.dtype(np.int32)
         check({Errors.INVALID: lambda: out_of_range(Term(x), register)})
@@ -68,7 +70,7 @@ def out_of_range(x: Term, dtype: DType) -> Term:
 def packed(item: Any, dtype: DType) -> Instruction:
     """An operand as `x[...] = item` converts it: a scalar must fit, and an array is cast."""
     if isinstance(item, Value | np.generic):
-        _keep_imaginary_part(item.dtype, dtype)
+        _require_imaginary_part_kept(item.dtype, dtype)
     if not isinstance(item, Value):
         cell = np.empty((), supported(dtype))
         with on_constants():
@@ -78,7 +80,7 @@ def packed(item: Any, dtype: DType) -> Instruction:
     if isinstance(item, Array) or np.can_cast(x.dtype, dtype):
         return cast(x, dtype)
     if dtype.kind in "iu":
-        fail_if(out_of_range(Term(x), dtype))
+        fail_if(out_of_range(Term(x), dtype), Reason.INTEGER_OVERFLOW)
         return ops.convert(x, dtype=dtype)
     if isinstance(item, Number) and x.dtype.kind == "i" and dtype.kind != "b":
         x = cast(x, np.dtype(np.float64))  # Python's ints round twice
@@ -88,7 +90,7 @@ def packed(item: Any, dtype: DType) -> Instruction:
 def converted(operand: Any, dtype: DType) -> Instruction:
     """An operand as a ufunc converts it: a Python number must fit, and all else is cast."""
     if isinstance(operand, np.generic):
-        _keep_imaginary_part(operand.dtype, dtype)
+        _require_imaginary_part_kept(operand.dtype, dtype)
         with on_constants():
             return ops.literal(operand.astype(supported(dtype)))
     if isinstance(operand, Value) and not isinstance(operand, Number):

@@ -43,6 +43,7 @@ class View:
 
     @property
     def is_whole(self) -> bool:
+        """Whether it has all of the storage's elements."""
         return all(map(self._keeps_all, range(len(self.steps))))
 
     @property

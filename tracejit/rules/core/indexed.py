@@ -11,7 +11,7 @@ from tracejit.rules.core import moves
 NOWHERE = -1
 
 
-def _numbers(
+def _index_vectors(
     rank: int, axes: Sequence[int], positions: Sequence[Instruction], place: int
 ) -> tuple[Instruction, tuple[int, ...], int]:
     """The index vectors, the result's dimensions that are taken whole, and the vectors' dimension."""
@@ -25,11 +25,14 @@ def _numbers(
 def gathered(
     x: Instruction, axes: Sequence[int], positions: Sequence[Instruction], place: int
 ) -> Instruction:
-    """The positions have one shape, which goes after the first `place` of the axes that are left."""
+    """`x[..., positions, ...]`, with an array of positions for each of `axes`.
+
+    The positions have one shape, which goes after the first `place` of the axes that are left.
+    """
     if not x.shape.size or not positions[0].shape.size:
         left = [size for axis, size in enumerate(x.dims) if axis not in axes]
         return moves.full((*left[:place], *positions[0].dims, *left[place:]), 0, x.dtype)
-    vectors, whole, vector_dim = _numbers(len(x.dims), axes, positions, place)
+    vectors, whole, vector_dim = _index_vectors(len(x.dims), axes, positions, place)
     return ops.gather(
         x,
         vectors,
@@ -60,7 +63,7 @@ def scattered(
     if mask is not None:
         first, *others = positions
         positions = [ops.select(mask, first, moves.full(mask.dims, NOWHERE, first.dtype)), *others]
-    vectors, whole, vector_dim = _numbers(len(x.dims), axes, positions, place)
+    vectors, whole, vector_dim = _index_vectors(len(x.dims), axes, positions, place)
     return ops.scatter(
         x,
         vectors,

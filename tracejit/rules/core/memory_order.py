@@ -19,6 +19,7 @@ def is_dense(shape: Dims, strides: Dims, itemsize: int, order: Sequence[int]) ->
 
 
 def stride_order(strides: Dims) -> Dims:
+    """The order that has the axes with the longest strides first."""
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
@@ -32,15 +33,15 @@ def may_overlap_itself(shape: Dims, strides: Dims, itemsize: int) -> bool:
 
 
 def _by_consent(axes: Iterable[int], votes: Callable[[int, int], list[bool]]) -> list[int]:
-    """An insertion sort in which an axis passes another only if all who have a view agree."""
+    """NumPy's insertion sort of axes: one passes another if some operands vote for that, and none against."""
     order: list[int] = []
     for axis in axes:
         place = len(order)
         for position in reversed(range(len(order))):
-            cast = votes(axis, order[position])
-            if not all(cast):
+            ballot = votes(axis, order[position])
+            if not all(ballot):
                 break
-            if cast:
+            if ballot:
                 place = position
         order.insert(place, axis)
     return order

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array
 
 
 def require_apart(target: Any, *operands: Any) -> None:
-    if isinstance(target, Array) and any(
-        isinstance(x, Array) and x.storage is target.storage for x in operands
-    ):
-        raise Unsupported("this function writes to an array while it reads another view of the same memory")
+    """Refuse operands that are views of the target's memory."""
+    storages = [x.storage for x in operands if isinstance(x, Array)]
+    if isinstance(target, Array) and target.storage in storages:
+        raise Unsupported(Reason.OVERLAP, "it writes an array while reading another view of the same memory")
 
 
 def require_safe_mask(target: Array, mask: Array | None) -> None:
+    """A mask may share memory with its target only if it is the very same view."""
     if mask is not None and mask.steps != target.steps:
         require_apart(target, mask)
 
@@ -30,7 +32,7 @@ def require_safe_copy(target: Array, source: Any) -> None:
     if (
         source.size < 2
         or source.strides[-1] * target.strides[0] <= 0
-        or source.strides[-1] == target.strides[0]
+        or source.strides[-1:] == target.strides
     ):
         return
     if source.offset is not None and target.offset is not None:
@@ -38,4 +40,4 @@ def require_safe_copy(target: Array, source: Any) -> None:
         written, read = target.offset + turns * target.strides[0], source.offset + turns * source.strides[-1]
         if not np.isin(read[read != written], written).any():
             return
-    raise Unsupported("assigning between overlapping slices that have different steps")
+    raise Unsupported(Reason.OVERLAP, "it assigns between overlapping slices that have different steps")

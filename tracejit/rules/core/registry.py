@@ -1,9 +1,10 @@
 """Finds the rule that stands in for a callee, a method or an attribute."""
 
 import functools
+import inspect
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinMethodType, FunctionType
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import ShapeError
+from tracejit.reasons import Reason
 from tracejit.rules.core.context import CURRENT, Abstract
 
 Rule = Callable[..., Any]
@@ -41,7 +43,8 @@ class Overriding(Abstract):
     """An abstract object that ordinary rules must not see. It handles the calls that it takes part in."""
 
     @abstractmethod
-    def take_over(self, callee: Any, ordinary: Rule, args: Any, kwargs: Any) -> Any: ...
+    def take_over(self, callee: Any, ordinary: Rule, args: Any, kwargs: Any) -> Any:
+        """Trace a call that has this object among its arguments. `ordinary` is the callee's own rule."""
 
     @abstractmethod
     def attribute(self, name: str) -> Any: ...
@@ -56,8 +59,35 @@ def _overriding(values: Iterable[Any]) -> Overriding | None:
     return None
 
 
-def _faithful(function: Rule, name: str, callee: Any) -> Rule:
-    """Turns a rule's own shortcomings into `Unsupported`, so that they never pass for NumPy's errors."""
+def no_rule(what: str) -> Unsupported:
+    """The refusal of something that NumPy can do, named as the user would name it."""
+    return Unsupported(Reason.NO_RULE, f"{what} cannot be compiled")
+
+
+def invalid(what: str) -> Unsupported:
+    """The refusal of a call for which NumPy is likely to raise, though not certain to."""
+    return Unsupported(Reason.RAISES, f"{what} cannot be compiled")
+
+
+def call_name(callee: Any, args: Sequence[Any]) -> str:
+    """What a message calls a callee. It never names a private one."""
+    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", "_")
+    if name.startswith("ufunc."):
+        return name.replace("ufunc", args[0].__name__).removesuffix(".__call__")
+    name = f"{getattr(callee, '__module__', None) or 'builtins'}.{name}".removeprefix("builtins.")
+    return "this operation" if "._" in f".{name}" else name
+
+
+def _accepts(function: Rule, args: Any, kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _checked(function: Rule, callee: Any) -> Rule:
+    """Lets an `Overriding` argument take the call, and refuses arguments that the rule has not foreseen."""
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -65,12 +95,10 @@ def _faithful(function: Rule, name: str, callee: Any) -> Rule:
             if special := _overriding((*args, *kwargs.values())):
                 return special.take_over(callee, run, args, kwargs)
             return function(*args, **kwargs)
-        except (ShapeError, AttributeError, KeyError) as error:
-            raise Unsupported(f"{name} is not compiled for these arguments ({error})") from error
-        except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments did not bind
-                raise Unsupported(f"{name} is not compiled for these arguments ({error})") from error
-            raise
+        except (ShapeError, AttributeError, KeyError, TypeError) as error:
+            if isinstance(error, TypeError) and _accepts(function, args, kwargs):
+                raise
+            raise invalid(f"{call_name(callee, args)} with these arguments") from error
 
     return run
 
@@ -83,15 +111,17 @@ def rule(*callees: Any) -> Callable[[R], R]:
 
     def register(function: R) -> R:
         for callee in callees:
-            RULES[id(callee)] = callee, _faithful(function, getattr(callee, "__name__", "the call"), callee)
+            RULES[id(callee)] = callee, _checked(function, callee)
         return function
 
     return register
 
 
 def rule_by_name(module: str, name: str) -> Callable[[R], R]:
+    """As `rule`, for a function whose module may not have been imported."""
+
     def register(function: R) -> R:
-        NAMED_RULES[module, name] = _faithful(function, name, None)
+        NAMED_RULES[module, name] = _checked(function, None)
         return function
 
     return register
@@ -102,9 +132,7 @@ def method(*names: str, of: type = np.ndarray) -> Callable[[R], R]:
 
     def register(function: R) -> R:
         for name in names:
-            METHODS.setdefault(of, {})[name] = _faithful(
-                function, f"{of.__name__}.{name}", vars(of).get(name)
-            )
+            METHODS.setdefault(of, {})[name] = _checked(function, vars(of).get(name))
             if name != "__call__" and name in vars(of):
                 rule(vars(of)[name])(function)
         return function
@@ -123,6 +151,7 @@ def attribute(*names: str) -> Callable[[R], R]:
 
 
 def find_rule(callee: Any) -> Rule | None:
+    """The rule for calling this object, if there is one. A bound method gets a bound rule."""
     if entry := RULES.get(id(callee)):
         return entry[1]
     if type(callee) is BoundRule:

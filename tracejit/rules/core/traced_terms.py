@@ -15,6 +15,8 @@ from tracejit.rules.core.partial_evaluation import constant_value
 
 
 class Term(terms.Term):
+    """A term that can use what the current trace knows."""
+
     __slots__ = ()
 
     def uniform(self) -> Term | None:
@@ -29,15 +31,16 @@ class Term(terms.Term):
         return None if value is None else value.item()
 
     def spread(self, like: Term) -> Term:
+        """This term, broadcast to the shape of another."""
         return Term(moves.broadcast(self.value, like.value.dims))
 
 
 def emit(op: Op, *operands: Any, **attrs: Any) -> Term:
+    """Apply an operation. A Python number takes the shape and dtype of the first term."""
     return Term(op(*terms.instructions(operands), **attrs))
 
 
-def select(condition: Term, on_true: Any, on_false: Any) -> Term:
-    return condition.select(on_true, on_false)
+select = Term.select
 
 
 def fail_if(condition: Term, reason: Reason | None = None) -> None:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.moves import Dims
 
@@ -57,6 +58,7 @@ class AffineView(ViewStep):
     motions: tuple[Motion, ...]
 
     def then(self, inner: AffineView) -> AffineView:
+        """The one map that takes the view `inner` of this view."""
         starts = list(self.starts)
         for start, motion in zip(inner.starts, self.motions):
             for axis, distance in motion:
@@ -90,7 +92,7 @@ class AffineView(ViewStep):
                 if distance < 0:
                     flipped.append(axis)
         dims = tuple(size if motion else 1 for motion, size in zip(self.motions, self.shape))
-        return _Box(bounds, flipped, axes, dims)
+        return _Box(bounds, flipped, axes, dims, tuple(len(range(*bound)) for bound in bounds))
 
     def read(self, source: Instruction) -> Instruction:
         if 0 in self.shape:
@@ -125,9 +127,8 @@ class AffineView(ViewStep):
         if 0 in self.shape:
             return source
         if (box := self._box) is None or box.dims != self.shape:
-            raise Unsupported("writing through a diagonal, broadcast or overlapping view")
-        sizes = [len(range(*bound)) for bound in box.bounds]
-        update = moves.reshape(view, tuple(sizes[axis] for axis in box.permutation))
+            raise Unsupported(Reason.WRITE_THROUGH_VIEW, "it writes through a diagonal or overlapping view")
+        update = moves.reshape(view, tuple(box.sizes[axis] for axis in box.permutation))
         update = moves.reverse(moves.transpose(update, moves.inverse(box.permutation)), box.flipped)
         if self.rewrites_gaps:
             gaps = tuple((0, 0, step - 1) for _, _, step in box.bounds)
@@ -145,9 +146,7 @@ class AffineView(ViewStep):
         box = self._box
         if box is None or 0 in self.shape or box.moving != sorted(box.moving):
             return None
-        return (
-            box.index if tuple(len(range(*bound)) for bound in box.bounds) == box.dims == self.shape else None
-        )
+        return box.index if box.sizes == box.dims == self.shape else None
 
     def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
         if self._index is not None:
@@ -161,12 +160,13 @@ class AffineView(ViewStep):
 
 @dataclass(frozen=True)
 class _Box:
-    """A window as a slice, then a reversal, a transpose, a reshape to `dims` and a broadcast."""
+    """An affine view as a slice, then a reversal, a transpose, a reshape to `dims` and a broadcast."""
 
     bounds: list[tuple[int, int, int]]
     flipped: list[int]
     moving: list[int]  # the source's axes that the view moves along, in the view's order
     dims: Dims
+    sizes: Dims  # of the slice
 
     @cached_property
     def permutation(self) -> list[int]:
@@ -202,7 +202,7 @@ class Reshape(ViewStep):
 
 @dataclass(frozen=True)
 class Retype(ViewStep):
-    """The same bits as another type of the same width."""
+    """The same bits as another type. Subclasses are for types of another width."""
 
     dtype: np.dtype[Any]
 
@@ -212,7 +212,7 @@ class Retype(ViewStep):
         return ops.bitcast_convert(source, dtype=self.dtype)
 
     def write(self, source: Instruction, view: Instruction) -> Instruction:
-        return ops.bitcast_convert(view, dtype=source.dtype)
+        return type(self)(source.dtype).read(view)
 
     def replay(self, source: NDArray[Any], indices: Iterator[int]) -> NDArray[Any]:
         return source.view(self.dtype)

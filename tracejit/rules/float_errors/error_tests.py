@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.context import Errors
 from tracejit.rules.core.traced_terms import Term, fail_if
@@ -27,7 +28,7 @@ def check(risks: Risks) -> None:
     if found := [risk() for own, risk in risks.items() if own & errors]:
         anywhere = either(found)
         mask = computed(anywhere.value.dims)
-        fail_if(anywhere if mask is None else anywhere & Term(mask))
+        fail_if(anywhere if mask is None else anywhere & Term(mask), Reason.FLOATING_POINT)
 
 
 def either(conditions: Iterable[Term]) -> Term:
@@ -39,6 +40,7 @@ def every(conditions: Iterable[Term]) -> Term:
 
 
 def parts_of(*terms: Term) -> list[Term]:
+    """The terms, with each complex one replaced by its real and imaginary parts."""
     return [part for x in terms for part in (x.parts if x.dtype.kind == "c" else [x])]
 
 
@@ -47,7 +49,7 @@ def largest(x: Term) -> float:
 
 
 def smallest(x: Term) -> float:
-    """Below this, a result that is not exact has underflowed."""
+    """The smallest normal number. A result below it that is not exact has underflowed."""
     return float(np.finfo(x.dtype).smallest_normal)
 
 
@@ -70,7 +72,7 @@ def _infinity(x: Term) -> int:
 
 
 def is_signalling(x: Term) -> Term:
-    """Arithmetic on such a NaN is invalid. One can only have come from outside, or from a view of bits."""
+    """Where x is a signalling NaN, on which arithmetic is invalid. No arithmetic gives one."""
     source = x.value.operands[0] if x.value.op is ops.broadcast else x.value
     is_known = source.op is ops.constant and not np.isnan(source.attrs["literal"]).any()
     if is_known or source.op in _QUIETING:
@@ -88,7 +90,7 @@ def is_new_special(result: Term, *operands: Term) -> Term:
 
 
 def check_cast(source: Instruction, result: Instruction) -> None:
-    """For a cast to floats or complex numbers."""
+    """Check a cast to floats or complex numbers."""
     if source.dtype.kind in "biu":
         if result.dtype == np.float16 and source.dtype.itemsize > 1:
             check({Errors.OVER: lambda: ~is_finite(Term(result))})

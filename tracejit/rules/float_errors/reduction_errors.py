@@ -45,10 +45,8 @@ def check_total(
     start: Instruction | None = None,
     mask: Array | None = None,
 ) -> None:
-    """For `ufunc.reduce`, which gives `total`."""
-    if terms.dtype.kind not in "fc" or not terms.shape.size or not can_fail(ufunc, terms.dtype):
-        return
-    if not watched():
+    """Check `ufunc.reduce`, which gives `total`."""
+    if not (terms.dtype.kind in "fc" and terms.shape.size and can_fail(ufunc, terms.dtype) and watched()):
         return
     x = Term(terms)
     if mask is not None:
@@ -61,12 +59,13 @@ def check_total(
         _check_product(x, axes, Term(total), firsts)
     else:
         check_ordinary(x.value, total, *(first.value for first in firsts))
-        for each in (x, *firsts) if ufunc is np.logaddexp else ():
+    if ufunc is np.logaddexp:
+        for each in (x, *firsts):
             check({UNDER: partial(_may_be_far_apart, each)})
 
 
 def check_segments(ufunc: np.ufunc, terms: Instruction, axis: int, totals: Instruction) -> None:
-    """For `ufunc.reduceat`. No segment can go wrong unless the whole axis may."""
+    """Check `ufunc.reduceat`. No segment can go wrong unless the whole axis may."""
     if terms.dtype.kind == "f" and can_fail(ufunc, terms.dtype) and watched():
         check_total(ufunc, terms, [axis], _reduced(ops.add, 0, abs(Term(totals)), [axis]).value)
 
@@ -105,7 +104,7 @@ def _check_product(x: Term, axes: Sequence[int], product: Term, firsts: Sequence
 
 
 def check_sums_of_products(factors: Sequence[Instruction], count: int, result: Instruction) -> None:
-    """For a matrix product or a transform, each of whose elements has `count` terms."""
+    """Check a matrix product or a transform, each of whose elements has `count` terms."""
     if result.dtype.kind not in "fc" or not (count and result.shape.size) or not watched():
         return
     for x in parts_of(*map(Term, factors)):
@@ -118,19 +117,18 @@ def check_sums_of_products(factors: Sequence[Instruction], count: int, result: I
 def _check_factor(x: Term, count: int) -> None:
     wide = widened(x)
     most, least = math.sqrt(largest(wide) / (4 * count)), math.sqrt(smallest(wide) / np.finfo(wide.dtype).eps)
-    check(
-        {OVER | INVALID: lambda: (abs(wide) > most) | is_signalling(x), UNDER: lambda: is_below(wide, least)}
-    )
+    check({OVER | INVALID: lambda: (abs(wide) > most) | is_signalling(x)})
+    check({UNDER: lambda: is_below(wide, least)})
 
 
 def check_ordinary(*values: Instruction) -> None:
-    """For any other arithmetic, given its operands and results."""
+    """Check any other arithmetic, given its operands and results."""
     for x in (Term(value) for value in values if value.dtype.kind in "fc" and value.shape.size):
         check(unless_ordinary(x, x))
 
 
 def check_integer_sum(terms: Instruction, start: Instruction, mask: Array | None) -> None:
-    """For integers that are added one by one as scalars, which report that they wrap around."""
+    """Check integers that are added one by one as scalars, which report that they wrap around."""
 
     def may_wrap() -> Term:
         sizes, first = (abs(Term(x).to(np.float64)) for x in (terms, start))
@@ -142,15 +140,14 @@ def check_integer_sum(terms: Instruction, start: Instruction, mask: Array | None
 
 
 def check_updates(ufunc: np.ufunc, before: Instruction, values: Instruction, after: Instruction) -> None:
-    """For `ufunc.at`, which may apply any of the values to any element."""
-    if not can_fail(ufunc, values.dtype) and (values.dtype.kind != "f" or ufunc not in _EXTREMES):
-        return
-    if not watched():
+    """Check `ufunc.at`, which may apply any of the values to any element."""
+    compares_floats = ufunc in _EXTREMES and values.dtype.kind == "f"
+    if not (can_fail(ufunc, values.dtype) or compares_floats) or not watched():
         return
     if values.dtype.kind not in "fc":
         x = Term(values)
         check({Errors.DIVIDE: lambda: x.eq(0), OVER: lambda: (x + 1).eq(0)})
-    elif ufunc in _EXTREMES and values.dtype.kind == "f":
+    elif compares_floats:
         check({INVALID: Term(before).is_nan})
         check({INVALID: Term(values).is_nan})
     elif ufunc in (np.add, np.subtract):

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Computation, Instruction
+from tracejit.reasons import Reason
 from tracejit.rules.bounded.bounded_array import (
     Bounded,
     Sizes,
@@ -28,11 +29,12 @@ from tracejit.rules.bounded.bounded_array import (
 from tracejit.rules.bounded.extents import Selection, Size
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array, Value
-from tracejit.rules.core.arguments import as_array, is_scalar, result_order, stretched
+from tracejit.rules.core.arguments import as_array, is_scalar, result_order, stretched, type_of
 from tracejit.rules.core.casts import cast
 from tracejit.rules.core.index_positions import in_range
 from tracejit.rules.core.indexed import gathered
 from tracejit.rules.core.memory_order import stride_order
+from tracejit.rules.core.registry import no_rule
 from tracejit.rules.core.traced_terms import Term
 from tracejit.rules.indexing.slicing import INDEX, WHOLE, is_basic, is_integer, sliced, whole_axes
 
@@ -42,12 +44,12 @@ def as_index(item: Any) -> Any:
     if is_basic(item):
         return item
     if not (isinstance(item, Bounded | Value | list | tuple | range) or is_scalar(item)):
-        raise Unsupported(f"indexing by a {type(item).__name__} object")
+        raise Unsupported(Reason.OBJECT_TYPE, f"an array is indexed by a {type_of(item).__name__} object")
     index = item if isinstance(item, Bounded) else as_array(item)
     if isinstance(item, list | tuple | range) and not index.size:  # type: ignore[union-attr]
         return as_array(index, INDEX)
     if index.dtype.kind not in "biu":
-        raise IndexError("arrays used as indices must be of integer (or boolean) type")
+        raise numpy_error(IndexError("arrays used as indices must be of integer (or boolean) type"))
     return index
 
 
@@ -79,10 +81,11 @@ class Places:
         return [axis for axis in range(self.view.ndim) if axis not in self.axes]
 
     def sizes(self) -> Sizes:
+        """The shape of what is read or written."""
         try:
             batch = broadcast_sizes([sizes_of(x) for x in self.positions])
         except ValueError:
-            raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
+            raise numpy_error(IndexError("the index arrays could not be broadcast together")) from None
         others = [sizes_of(self.view)[axis] for axis in self._others]
         return (*others[: self.place], *batch, *others[self.place :])
 
@@ -97,7 +100,7 @@ class Places:
         return fitted(self.view, wanted), positions, batch
 
     def _stay_put(self, data: Array, positions: Sequence[Instruction], batch: Sizes) -> bool:
-        """Whether each element is at the place that the positions give for it."""
+        """Whether the positions are one mask's own coordinates, so that no element has to move."""
         selection, first = batch[0] if len(batch) == 1 else None, self.axes[0]
         return (
             isinstance(selection, Selection)
@@ -136,7 +139,7 @@ class Places:
         rank = max(x.ndim for x in indices)
         walked = [indices, [*indices, value]] if value.ndim <= rank else [indices]
         if value.size > 1 and any(list(result_order(rank, group)) != list(range(rank)) for group in walked):
-            raise Unsupported("assigning through index arrays that are not walked in C order")
+            raise Unsupported(Reason.MEMORY_LAYOUT, "it assigns through index arrays that are not in C order")
 
 
 def _masked(view: Any, axis: int, mask: Any) -> tuple[Any, list[Any]]:
@@ -146,16 +149,16 @@ def _masked(view: Any, axis: int, mask: Any) -> tuple[Any, list[Any]]:
     for size, other in own:
         if isinstance(size, int) and isinstance(other, int) and size != other:
             if not other:
-                raise Unsupported("indexing by an empty mask of another shape")
-            raise IndexError("boolean index did not match indexed array")
+                raise no_rule("indexing by an empty mask of another shape")
+            raise numpy_error(IndexError("boolean index did not match indexed array"))
     shared = [agreed(pair) for pair in own]
     data = fitted(view, (*sizes[:axis], *shared, *sizes[end:]))
     view = view_of(data, (*sizes[:axis], *data.shape[axis:end], *sizes[end:]))
     return view, coordinates(view_of(fitted(mask, shared), shared))
 
 
-def checked(index: Any, size: Size) -> Any:
-    """An array of indices into an axis, counted from its start."""
+def _checked(index: Any, size: Size) -> Any:
+    """An array of indices into an axis, counted from its start. The call fails if one is out of range."""
     data, counts = data_of(index), counted(sizes_of(index))
     positions = Term(cast(data.read(), INDEX))
     limit = size if isinstance(size, int) else size.length
@@ -164,8 +167,8 @@ def checked(index: Any, size: Size) -> Any:
 
 
 def locate(a: Any, items: Sequence[Any]) -> Places:
-    """The items come from `as_index`, and at least one is an array."""
-    widths = [item.ndim if is_mask(item) else int(item is not None and item is not ...) for item in items]
+    """The elements that an index means. Its items come from `as_index`, and at least one is an array."""
+    widths = [item.ndim if is_mask(item) else 0 if item is None or item is ... else 1 for item in items]
     rest = whole_axes(a.ndim, sum(widths), items)
     basic: list[Any] = []
     arrays: dict[int, Any] = {}  # by the view's axis
@@ -176,7 +179,7 @@ def locate(a: Any, items: Sequence[Any]) -> Places:
             advanced.append((number, axis))
         if is_basic(item):
             basic.append(item)
-            axis += rest if item is ... else not is_integer(item)
+            axis += rest if item is ... else 0 if is_integer(item) else 1
         else:
             basic += [WHOLE] * width or [None]
             arrays[axis] = item if width else item.reshape(1)
@@ -185,9 +188,10 @@ def locate(a: Any, items: Sequence[Any]) -> Places:
     axes: list[int] = []
     positions: list[Any] = []
     for axis, item in arrays.items():
-        view, found = (
-            _masked(view, axis, item) if is_mask(item) else (view, [checked(item, sizes_of(view)[axis])])
-        )
+        if is_mask(item):
+            view, found = _masked(view, axis, item)
+        else:
+            found = [_checked(item, sizes_of(view)[axis])]
         axes += range(axis, axis + len(found))
         positions += found
     adjacent = advanced[-1][0] - advanced[0][0] < len(advanced)

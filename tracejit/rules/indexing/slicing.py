@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Instruction
 from tracejit.rules.bounded.bounded_array import bound_of, compacted, data_of, sizes_of, view_of
 from tracejit.rules.bounded.extents import AxisSlice, BoundedView, Prefix, Size, same_value
@@ -16,8 +16,9 @@ from tracejit.rules.core.casts import packed
 from tracejit.rules.core.index_positions import in_range
 from tracejit.rules.core.intervals import interval
 from tracejit.rules.core.partial_evaluation import constant_value, static
+from tracejit.rules.core.registry import invalid
 from tracejit.rules.core.traced_terms import Term, emit, select
-from tracejit.rules.core.views import AffineView, Motion
+from tracejit.rules.core.views import AffineView
 
 INDEX = np.dtype(np.int64)
 WHOLE = slice(None)
@@ -28,6 +29,7 @@ def is_integer(item: Any) -> bool:
 
 
 def is_basic(item: Any) -> bool:
+    """Whether this item of an index gives a view, as opposed to a copy."""
     return type(item) is slice or item is None or item is ... or is_integer(item)
 
 
@@ -38,11 +40,9 @@ def _is_whole(item: Any) -> bool:
 def whole_axes(rank: int, indexed: int, items: Sequence[Any]) -> int:
     """How many axes `...` stands for."""
     if sum(item is ... for item in items) > 1:
-        raise IndexError("an index can only have a single ellipsis ('...')")
+        raise numpy_error(IndexError("an index can only have a single ellipsis ('...')"))
     if indexed > rank:
-        raise IndexError(
-            f"too many indices for array: array is {rank}-dimensional, but {indexed} were indexed"
-        )
+        raise numpy_error(IndexError(f"too many indices: {indexed} for an array of {rank} dimensions"))
     return rank - indexed
 
 
@@ -58,24 +58,19 @@ def sliced(a: Any, items: Sequence[Any]) -> Any:
     kept = [size if _is_whole(item) else run.size for item, size, run in zip(along, sizes, runs)]
     if not all(run.is_fixed for run in runs):
         data, runs = _spanned(data, runs)
-    axes: list[tuple[Size, Motion]] = []
-    numbered = enumerate(runs)
-    for item in items:
-        if item is None:
-            axes.append((1, ()))
-            continue
-        axis, run = next(numbered)
-        if type(item) is slice:
-            axes.append((kept[axis], ((axis, run.step),)))
+    # For each axis of the view, the source's axis that it runs along, or None for a new one.
+    numbers = iter(range(len(along)))
+    sources = [None if item is None else next(numbers) for item in items]
+    sources = [axis for axis in sources if axis is None or type(along[axis]) is slice]
+    new_sizes = [1 if axis is None else kept[axis] for axis in sources]
+    motions = [() if axis is None else ((axis, runs[axis].step),) for axis in sources]
     starts = tuple(run.start for run in runs if isinstance(run.start, int))
-    window = AffineView(
-        starts, tuple(bound_of(size) for size, _ in axes), tuple(motion for _, motion in axes)
-    )
-    return view_of(data.through(window), [size for size, _ in axes])
+    window = AffineView(starts, tuple(map(bound_of, new_sizes)), tuple(motions))
+    return view_of(data.through(window), new_sizes)
 
 
 def _spanned(data: Array, runs: Sequence[AxisSlice]) -> tuple[Array, list[AxisSlice]]:
-    """The view for the runs that vary, and the runs that are left to take from it."""
+    """Take the slices that are known only at run time. Gives that view, and the slices that are left."""
     later = [run.is_fixed and (run.step != 1 or not run.bound) for run in runs]
     span = BoundedView(
         tuple(AxisSlice(0, 1, size) if left else run for run, left, size in zip(runs, later, data.shape))
@@ -86,6 +81,7 @@ def _spanned(data: Array, runs: Sequence[AxisSlice]) -> tuple[Array, list[AxisSl
 
 
 def _run(item: Any, size: Size, axis: int) -> AxisSlice:
+    """What an integer or a slice takes from an axis."""
     if _is_whole(item):
         return AxisSlice(0, 1, bound_of(size))
     if type(item) is not slice:
@@ -111,7 +107,7 @@ def _position(item: Any, size: Size, axis: int) -> int | Instruction:
         return in_range(index, size if isinstance(size, int) else size.length).value
     position = operator.index(item)
     if not -bound <= position < bound:
-        raise IndexError(f"index {position} is out of bounds for axis {axis} with size {bound}")
+        raise numpy_error(IndexError(f"index {position} is out of bounds for axis {axis} with size {bound}"))
     if isinstance(size, int):
         return position % size
     checked = in_range(Term(ops.literal(position, INDEX)), size.length)
@@ -143,7 +139,7 @@ def _slice_bound(item: Any, limit: int) -> int | Term | None:
     if item is None:
         return None
     if not is_integer(item) and not (isinstance(item, Array) and not item.shape and item.dtype.kind in "iu"):
-        raise Unsupported("a slice whose bounds depend on data, and are not all integers")
+        raise invalid("a slice whose bounds depend on data, and are not all integers,")
     value = _known_or_term(item)
     return value if isinstance(value, Term) else max(-limit - 1, min(value, limit))
 
@@ -163,7 +159,7 @@ def _varying(item: slice, size: Size) -> AxisSlice:
     """The run of a slice whose bounds, or whose axis's length, are known only at run time."""
     limit, step = bound_of(size), 1 if item.step is None else operator.index(item.step)
     if not step:
-        raise ValueError("slice step cannot be zero")
+        raise numpy_error(ValueError("slice step cannot be zero"))
     start, stop = _slice_bound(item.start, limit), _slice_bound(item.stop, limit)
     places = range(limit)
     bound = min(
@@ -179,9 +175,10 @@ def _varying(item: slice, size: Size) -> AxisSlice:
     if not bound:
         return AxisSlice(0, 1, 0)
     step = max(-limit, min(step, limit))
-    length, first = Term(ops.literal(size, INDEX) if isinstance(size, int) else size.length), -(step < 0)
+    length = Term(ops.literal(size, INDEX) if isinstance(size, int) else size.length)
+    first = 0 if step > 0 else -1
     if start is None:
-        start = 0 if step > 0 else -1
+        start = first
     begin: int | Term
     if isinstance(start, int) and (isinstance(size, int) or (start >= 0 and step > 0)):
         begin = places[start::step].start

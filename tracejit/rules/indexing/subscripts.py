@@ -1,26 +1,27 @@
 """Indexing, read and written, and the other ways to assign to an array."""
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
 from tracejit.rules.bounded.bounded_array import (
     Bounded,
     as_padded,
-    bounded_rule,
     broadcast_sizes,
     counted,
     data_of,
     fitted,
+    for_bounded_too,
     sizes_of,
     view_of,
 )
 from tracejit.rules.core import moves
-from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value
+from tracejit.rules.core.abstract_values import Array, Number, Scalar
 from tracejit.rules.core.arguments import (
     as_array,
     as_mask,
@@ -39,13 +40,14 @@ from tracejit.rules.core.casts import DType, converted, packed
 from tracejit.rules.core.context import Abstract
 from tracejit.rules.core.overlap import require_apart, require_safe_copy, require_safe_mask
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import Rule, method, rule
+from tracejit.rules.core.registry import invalid, method, no_rule, rule
 from tracejit.rules.float_errors.watching import only_where
 from tracejit.rules.indexing.advanced import as_index, is_mask, locate
 from tracejit.rules.indexing.slicing import is_basic, is_integer, sliced
 
 
 def index_items(index: Any) -> list[Any]:
+    """The items of an index, each as `as_index` gives it."""
     return [as_index(item) for item in (index if isinstance(index, tuple) else (index,))]
 
 
@@ -56,29 +58,21 @@ def _picks_element(a: Any, items: list[Any]) -> bool:
     return len(items) == a.ndim and all(map(is_position, items))
 
 
-def _read(a: Any, index: Any) -> Any:
-    items = index_items(index)
-    chosen = sliced(a, items) if all(map(is_basic, items)) else locate(a, items).read()
-    return Scalar(chosen.read()) if _picks_element(a, items) else chosen
-
-
+@for_bounded_too(operator.getitem, np.ndarray.__getitem__)
 @rule(operator.getitem)
 @method("__getitem__")
 def _getitem(a: Any, index: Any, /) -> Any:
     if isinstance(a, Number):
-        return stand_in(a)[0]
+        return stand_in(a)[0]  # raises
     if isinstance(a, Scalar):
         if not all(item is None or item is ... for item in (index if isinstance(index, tuple) else (index,))):
-            raise Unsupported("indexing a NumPy scalar")
+            raise invalid("indexing a NumPy scalar")
         a = as_array(a)
-    if not isinstance(a, Array):
+    if not isinstance(a, Array | Bounded):
         return get_attribute(a, "__getitem__")(index) if isinstance(a, Abstract) else NotImplemented
-    return _read(a, index)
-
-
-@bounded_rule(operator.getitem, np.ndarray.__getitem__)
-def _bounded_getitem(_: Rule, a: Any, index: Any, /) -> Any:
-    return _read(a, index) if isinstance(a, Array | Bounded) else NotImplemented
+    items = index_items(index)
+    chosen = sliced(a, items) if all(map(is_basic, items)) else locate(a, items).read()
+    return Scalar(chosen.read()) if _picks_element(a, items) else chosen
 
 
 def assigned(value: Any, dtype: DType) -> Instruction:
@@ -99,7 +93,7 @@ def _write_view(view: Any, value: Any, is_element: bool) -> None:
     with only_where(counted(sizes) if isinstance(value, Bounded) else None):
         update = assigned(source, target.dtype)
     if len(update.dims) > target.ndim and (is_element or not isinstance(source, Array)):
-        raise Unsupported("setting an array element with a sequence")
+        raise invalid("setting an array element with a sequence")
     require_safe_copy(target, source)
     target.write(stretched(update, target.shape))
 
@@ -118,50 +112,40 @@ def _write_places(a: Any, items: list[Any], value: Any) -> None:
     with only_where(counted(value.sizes) if isinstance(value, Bounded) else None):
         update = Array.holding(converted(value, a.dtype) if is_cast else assigned(source, a.dtype))
     places = locate(a, items)
-    if update.ndim > len(places.sizes()) and (
-        len(items) == 1 or not isinstance(source, Array) or not places.sizes()
-    ):
-        raise Unsupported("assigning an array with more dimensions than the index gives")
+    rank = len(places.sizes())
+    if update.ndim > rank and (len(items) == 1 or not isinstance(source, Array) or not rank):
+        raise invalid("assigning an array with more dimensions than the index gives")
     places.require_c_order(source if isinstance(source, Array) else update)
     places.write(view_of(update, value.sizes) if isinstance(value, Bounded) else update)
 
 
-def _write(a: Any, index: Any, value: Any) -> None:
-    if not data_of(a).writeable:
-        raise ValueError("assignment destination is read-only")
-    items = index_items(index)
-    if all(map(is_basic, items)):
-        _write_view(sliced(a, items), value, _picks_element(a, items))
-    else:
-        _write_places(a, items, value)
-
-
+@for_bounded_too(operator.setitem, np.ndarray.__setitem__)
 @rule(operator.setitem)
 @method("__setitem__")
 def _setitem(a: Any, index: Any, value: Any, /) -> Any:
-    if isinstance(a, Value) and not isinstance(a, Array):
-        return operator.setitem(stand_in(a), 0, 0)
-    if not isinstance(a, Array):
+    if isinstance(a, Number | Scalar):
+        return operator.setitem(stand_in(a), 0, 0)  # raises
+    if not isinstance(a, Array | Bounded):
         return get_attribute(a, "__setitem__")(index, value) if isinstance(a, Abstract) else NotImplemented
-    return _write(a, index, value)
-
-
-@bounded_rule(operator.setitem, np.ndarray.__setitem__)
-def _bounded_setitem(_: Rule, a: Any, index: Any, value: Any, /) -> Any:
-    return _write(a, index, value) if isinstance(a, Array | Bounded) else NotImplemented
+    if not data_of(a).writeable:
+        raise numpy_error(ValueError("assignment destination is read-only"))
+    items = index_items(index)
+    if all(map(is_basic, items)):
+        return _write_view(sliced(a, items), value, _picks_element(a, items))
+    return _write_places(a, items, value)
 
 
 @method("fill")
 def _fill(a: Array, value: Any) -> None:
     if shape_of(value := as_operand(value)):
-        raise Unsupported("filling an array with a sequence")
+        raise invalid("filling an array with a sequence")
     store(a, packed(value[()] if isinstance(value, Array) else value, a.dtype))
 
 
 @rule(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, Array):
-        raise Unsupported("np.copyto into something that is not an array")
+        raise invalid("np.copyto into something that is not an array")
     src = as_operand(src)
     dtype = common_dtype(src, dst) if is_python_number(src) else dtype_of(src)
     np.copyto(np.empty(0, dst.dtype), stand_in(src) if is_scalar(src) else np.empty(0, dtype), casting)
@@ -177,16 +161,14 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     require_apart(a, val)
     values = assigned(val, a.dtype)
     if values.shape.size not in (1, a.shape[-1]):
-        raise Unsupported("np.fill_diagonal with values that have to be repeated or cut short")
+        raise no_rule("np.fill_diagonal with values that have to be repeated or cut short")
+    values = moves.reshape(values, (values.shape.size,))
     is_in_memory = a.storage.is_shared or (a.storage.value.op is ops.parameter and not a.steps)
     if is_in_memory and 1 < min(a.shape) == a.shape[-1]:
         # The array is in memory already, so a mask would have nothing to fuse with.
         places = moves.iota(a.shape[-1:], 0)
-        updates = moves.broadcast(moves.reshape(values, (values.shape.size,)), places.dims)
+        updates = moves.broadcast(values, places.dims)
         return a.scatter(range(a.ndim), [places] * a.ndim, 0, updates, unique=True)
     first, *others = (Array.holding(moves.iota(a.shape, axis)) for axis in range(a.ndim))
-    on_diagonal = first == others[0]
-    for other in others[1:]:
-        on_diagonal = on_diagonal & (first == other)
-    store(a, moves.reshape(values, (values.shape.size,)), on_diagonal)
+    store(a, values, functools.reduce(operator.and_, (first == other for other in others)))
     return None

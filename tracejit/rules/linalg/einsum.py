@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy._core import einsumfunc
 
-from tracejit.errors import Unsupported
+from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
@@ -19,7 +19,7 @@ from tracejit.rules.core.casts import DType, cast
 from tracejit.rules.core.memory_order import agreed_order
 from tracejit.rules.core.overlap import require_apart
 from tracejit.rules.core.partial_evaluation import fold, static
-from tracejit.rules.core.registry import rule
+from tracejit.rules.core.registry import no_rule, rule
 from tracejit.rules.core.views import AffineView
 from tracejit.rules.float_errors.watching import unwatched
 from tracejit.rules.linalg.matmul import contract
@@ -39,7 +39,7 @@ def _as_text(args: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
     def spelled(numbers: Any) -> str:
         if any(n is not ... and not 0 <= operator.index(n) < len(_LETTERS) for n in static(numbers)):
-            raise ValueError("subscript is not within the valid range [0, 52)")
+            raise numpy_error(ValueError("subscript is not within the valid range [0, 52)"))
         return "".join("..." if n is ... else _LETTERS[n] for n in static(numbers))
 
     inputs = ",".join(map(spelled, args[1::2]))
@@ -67,7 +67,7 @@ def _arranged(a: Array, term: Sequence[Label], labels: Sequence[Label]) -> Array
     """A view with an axis for each label: a diagonal if `term` repeats it, of size 1 if it lacks it."""
     sizes = dict(zip(term, a.shape))
     if any(sizes[label] != size for label, size in zip(term, a.shape)):
-        raise ValueError("dimensions in operand for collapsing index don't match")
+        raise numpy_error(ValueError("dimensions in operand for collapsing index don't match"))
     motions = tuple(tuple((axis, 1) for axis, own in enumerate(term) if own == label) for label in labels)
     return a.through(AffineView((0,) * a.ndim, tuple(sizes.get(label, 1) for label in labels), motions))
 
@@ -88,7 +88,7 @@ def _summed_product(factors: Sequence[Array], kept: int, dtype: DType) -> Instru
 @rule(_INTERNALS["c_einsum"])
 def _einsum(*args: Any, out: Any = None, dtype: Any = None, order: Any = "K", casting: Any = "safe") -> Any:
     if len(args) < 2:
-        raise ValueError("must specify the einstein sum subscripts string and at least one operand")
+        raise numpy_error(ValueError("np.einsum needs subscripts and at least one operand"))
     text, operands = _as_text(args)
     arrays, out = [as_array(x) for x in operands], as_output(out)
     terms, wanted = parse_subscripts(text, arrays)
@@ -100,9 +100,9 @@ def _einsum(*args: Any, out: Any = None, dtype: Any = None, order: Any = "K", ca
     everything = arrays if out is None else [*arrays, out]
     dtype = as_dtype(dtype, common_dtype(*everything))
     if out is not None and out.dtype != dtype:
-        raise Unsupported(f"np.einsum in {dtype} into an out= of dtype {out.dtype}")
+        raise no_rule(f"np.einsum in {dtype} into an out= of dtype {out.dtype}")
     if not all(np.can_cast(a.dtype, dtype, casting) for a in arrays):
-        raise TypeError(f"an operand could not be cast to {dtype!r} according to the rule {casting!r}")
+        raise numpy_error(TypeError(f"an operand cannot be cast to {dtype} by the rule {casting!r}"))
     shape = np.broadcast_shapes(*(a.shape for a in factors))[: len(wanted)]
     value = moves.reshape(_summed_product(factors, len(wanted), dtype), shape)
     letter = as_order(order, "K")

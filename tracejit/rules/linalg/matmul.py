@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
-from tracejit.rules.core.arguments import as_array, as_output, common_dtype, result, stand_in
+from tracejit.rules.core.arguments import as_array, as_output, ask_numpy, common_dtype, result
 from tracejit.rules.core.casts import cast
 from tracejit.rules.core.memory_order import agreed_order
-from tracejit.rules.core.registry import call, method, rule
+from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.float_errors.reduction_errors import check_sums_of_products
 from tracejit.rules.float_errors.watching import unwatched
 from tracejit.rules.ufuncs.dispatch import loop_dtypes, split_outputs
@@ -60,7 +60,7 @@ def _batched_product(
     arrays = [as_array(x) for x in operands]
     if axis is not None:
         if ufunc is not np.vecdot:
-            raise TypeError(f"{ufunc.__name__}: axis can only be used with a single shared core dimension")
+            raise numpy_error(TypeError(f"{ufunc.__name__} does not take axis="))
         arrays = [call(np.moveaxis, a, axis, -1) for a in arrays]
     if ufunc.__name__.startswith("vec"):
         arrays[0] = arrays[0].conj()
@@ -68,7 +68,7 @@ def _batched_product(
     *_, dtype = loop_dtypes(ufunc, arrays, outs, dtype, casting)
     sizes = [dict(zip(core[::-1], a.shape[::-1])) for a, core in zip(arrays, cores)]
     if any(a.ndim < len(core) for a, core in zip(arrays, cores)) or sizes[0]["k"] != sizes[1]["k"]:
-        ufunc(*stand_in(arrays))  # raises NumPy's ValueError
+        ask_numpy(ufunc, *arrays)  # raises
     stacks = [(a.shape[: -len(core)], a.strides[: -len(core)]) for a, core in zip(arrays, cores)]
     batch = np.broadcast_shapes(*(shape for shape, _ in stacks))
     sides: list[Any] = []
@@ -94,10 +94,7 @@ def _summed_over(a: Array, b: Array, axis: int) -> Any:
     if not a.shape or not b.shape:
         return np.multiply(a, b)
     if a.shape[-1] != b.shape[axis]:
-        raise ValueError(
-            f"shapes {a.shape} and {b.shape} not aligned: ".replace(", ", ",")
-            + f"{a.shape[-1]} (dim {a.ndim - 1}) != {b.shape[axis]} (dim {axis})"
-        )
+        raise numpy_error(ValueError(f"the shapes {a.shape} and {b.shape} are not aligned"))
     left = [*range(a.ndim - 1), "k"]
     right = ["k" if other == axis else a.ndim + other for other in range(b.ndim)]
     wanted = [label for label in left + right if label != "k"]
@@ -109,12 +106,12 @@ def _summed_over(a: Array, b: Array, axis: int) -> Any:
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     if not (a.shape and b.shape) and common_dtype(a, b).kind in "fc":
-        raise Unsupported("np.dot of a scalar, for which BLAS has its own rules about zeros")
+        raise no_rule("np.dot of a scalar, in place of `*`,")  # BLAS has its own rules about zeros
     product = _summed_over(a, b, max(b.ndim - 2, 0))
     if (out := as_output(out)) is None:
         return product
     if out.dtype != product.dtype or not out.shape or not out.is_contiguous("C"):
-        raise Unsupported("np.dot with an out= of another dtype or order")
+        raise invalid("np.dot with an out= of another dtype or order")
     return result(product.read(), out=out)
 
 

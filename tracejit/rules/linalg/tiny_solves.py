@@ -23,6 +23,8 @@ Matrix = list[list[Term]]
 
 
 class Attempt(NamedTuple):
+    """The result of elimination, which holds for the matrices that are not doubtful."""
+
     value: Instruction
     doubtful: Term  # for each matrix, whether it has to be left to LAPACK
 
@@ -37,7 +39,7 @@ def attempt(name: str, inputs: Sequence[Instruction]) -> Attempt | None:
         return None
     rows = _entries(a)
     if name == "inv":
-        rows = [row + [row[0].filled(i == j) for j in range(side)] for i, row in enumerate(rows)]
+        rows = [row + [row[0].filled(1 if i == j else 0) for j in range(side)] for i, row in enumerate(rows)]
     elif name != "det":
         rows = [row + more for row, more in zip(rows, _entries(moves.reshape(b, (*batch, side, columns))))]
     determinant, doubtful = _eliminate(rows)
@@ -87,6 +89,7 @@ def _eliminate(rows: Matrix) -> tuple[Term, Term]:
 
 
 def _substitute(rows: Matrix) -> Matrix:
+    """Back substitution: the solutions of an upper triangular system with its right-hand sides."""
     side, solution = len(rows), dict[int, list[Term]]()
     for k in reversed(range(side)):
         sums = rows[k][side:]

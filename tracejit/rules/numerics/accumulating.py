@@ -7,22 +7,29 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.composites.complex_formulas import textbook_product
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array, supported
-from tracejit.rules.core.arguments import as_array, as_axis, as_dtype, as_output, result, result_order
+from tracejit.rules.core.arguments import as_array, as_axis, result, result_order
 from tracejit.rules.core.casts import cast, widened
 from tracejit.rules.core.partial_evaluation import constant_value
-from tracejit.rules.core.registry import call, method, rule
+from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term, select
 from tracejit.rules.float_errors.reduction_errors import check_segments
 from tracejit.rules.float_errors.ufunc_errors import check_loop
-from tracejit.rules.indexing.tables import looked_up, tallied
-from tracejit.rules.numerics.reducing import MAX_FOLDED, REORDERABLE, combiner, exact_identity, reduce
+from tracejit.rules.indexing.tables import looked_up, tallied, totals_at
+from tracejit.rules.numerics.reducing import (
+    MAX_FOLDED,
+    REORDERABLE,
+    combiner,
+    exact_identity,
+    reduce,
+    reduction_dtypes,
+)
 from tracejit.rules.numerics.searching import require_all
-from tracejit.rules.ufuncs.dispatch import qualified_name, run_loop
+from tracejit.rules.ufuncs.dispatch import run_loop
 from tracejit.rules.ufuncs.exact_loops import LOOPS
 
 # `reduceat` takes rows in blocks of these sizes, which vectorise wherever its segments begin.
@@ -31,15 +38,9 @@ SHORT_BLOCK, LONG_BLOCK = 8, 32
 
 def _prepared(ufunc: np.ufunc, a: Array, dtype: Any, out: Any) -> tuple[Instruction, Array | None]:
     """The elements in the dtype that they are combined in, and the output."""
-    qualified_name(ufunc)
-    if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature or not a.ndim:
-        raise Unsupported(f"accumulating {a.ndim} dimensions with {ufunc.__name__}")
-    out = as_output(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
-    signature = (None if dtype is None else as_dtype(dtype), None, None)
-    given = (None if out is None else out.dtype, a.dtype, None)
-    dtypes = ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True)
-    if len(set(dtypes)) > 1:
-        raise Unsupported(f"{ufunc.__name__} has no loop that accumulates {a.dtype}")
+    dtypes, out = reduction_dtypes(ufunc, a, dtype, out)
+    if len(set(dtypes)) > 1 or not a.ndim:
+        raise invalid(f"accumulating {a.ndim} dimensions of {a.dtype} with {ufunc.__name__}")
     return cast(a.read(), supported(dtypes[0])), out
 
 
@@ -59,7 +60,7 @@ def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
         signless = ufunc in (np.hypot, np.logaddexp)
         return select(is_first, Term(x), Term(totals)).value if signless else totals
     if length > MAX_FOLDED:
-        raise Unsupported(f"{ufunc.__name__}.accumulate is compiled for up to {MAX_FOLDED} elements")
+        raise no_rule(f"{ufunc.__name__}.accumulate of over {MAX_FOLDED} elements")
     rows = (moves.slice_along(x, axis, n, n + 1) for n in range(length))
 
     def step(total: Instruction, row: Instruction) -> Instruction:
@@ -125,12 +126,11 @@ def _short_runs(ufunc: np.ufunc, rows: Instruction, starts: Any, stops: Any, blo
 
 def _owners(firsts: Any, count: int) -> Any:
     """For each of `count` places, the last segment that begins at or before it, or -1."""
-    begun = tallied(np.add, moves.full((count,), 0, np.intp), firsts, moves.full(firsts.shape, 1, np.intp))
-    return Array.holding(begun).cumsum() - 1
+    return totals_at(firsts, count).cumsum() - 1
 
 
 def _segment_products(rows: Instruction, starts: Any, stops: Any) -> Instruction:
-    """Updates of a table are made in order, as a float product has to be."""
+    """The product of each segment. A scatter takes the factors in order, as floats need."""
     ones = moves.full((starts.size, *rows.dims[1:]), 1, rows.dtype)
     products = Array.holding(tallied(np.multiply, ones, _owners(starts, rows.dims[0]), rows))
     is_empty = (starts == stops).reshape((-1,) + (1,) * (products.ndim - 1))
@@ -138,10 +138,10 @@ def _segment_products(rows: Instruction, starts: Any, stops: Any) -> Instruction
 
 
 def _ascending_segments(ufunc: np.ufunc, rows: Instruction, starts: Any) -> Instruction:
-    """A segment is the end of one block of rows, then whole blocks, then the start of another."""
+    """Each segment is totalled as the end of one block of rows, whole blocks, and the start of another."""
     length, rest = rows.dims[0], rows.dims[1:]
     stops: Any = np.append(starts[1:], length)
-    require_all((starts >= 0) & (starts < length) & (starts <= stops))
+    require_all((starts >= 0) & (starts < length) & (starts <= stops), Reason.NOT_ASCENDING)
     if ufunc is np.multiply and rows.dtype.kind == "f":
         return _segment_products(rows, starts, stops)
     block = min(length, LONG_BLOCK if length >= LONG_BLOCK * starts.size else SHORT_BLOCK)
@@ -154,9 +154,8 @@ def _ascending_segments(ufunc: np.ufunc, rows: Instruction, starts: Any) -> Inst
     blocks = _totals(ufunc, Array.holding(rows)[: count * block].reshape(count, block, *rest), 1)
     # A sum in order loses more than NumPy's pairwise one, unless it has digits to spare.
     dtype = np.dtype(float) if ufunc is np.add and rows.dtype.kind == "f" else rows.dtype
-    totals = tallied(
-        ufunc, cast(heads.read(), dtype), np.where(is_whole, owners, -1), cast(blocks.read(), dtype)
-    )
+    table = cast(heads.read(), dtype)
+    totals = tallied(ufunc, table, np.where(is_whole, owners, -1), cast(blocks.read(), dtype))
     return cast(run_loop(ufunc, [totals, cast(tails.read(), dtype)], [dtype])[0], rows.dtype)
 
 
@@ -177,9 +176,8 @@ def _reduceat(
         value = _known_segments(ufunc, x, known.tolist(), axis)
     elif ufunc in REORDERABLE and ufunc not in (np.hypot, np.logaddexp) and x.dtype.kind != "c":
         order = [axis, *(other for other in range(a.ndim) if other != axis)]
-        value = moves.transpose(
-            _ascending_segments(ufunc, moves.transpose(x, order), starts), moves.inverse(order)
-        )
+        totals = _ascending_segments(ufunc, moves.transpose(x, order), starts)
+        value = moves.transpose(totals, moves.inverse(order))
         check_segments(ufunc, x, axis, value)
     else:
         return NotImplemented

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tracejit.errors import Unsupported
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, common_dtype
-from tracejit.rules.core.registry import call, rule
+from tracejit.rules.core.registry import call, invalid, rule
 from tracejit.rules.float_errors.watching import unwatched
 
 _INTERNALS = vars(np._core._multiarray_umath)  # type: ignore[attr-defined]
@@ -19,7 +18,7 @@ _INTERNALS = vars(np._core._multiarray_umath)  # type: ignore[attr-defined]
 def _correlate(flips_back: bool, a: Any, v: Any, mode: Any = "valid") -> Array:
     a, v = as_array(a), as_array(v)
     if a.ndim != 1 or v.ndim != 1 or not (a.size and v.size) or mode not in ("valid", "same", "full"):
-        raise Unsupported("a correlation is compiled for two vectors that have elements, and a mode's name")
+        raise invalid("np.convolve or np.correlate of anything but two vectors, with a mode's name,")
     swapped, dtype = a.size < v.size, common_dtype(a, v)
     v = v.conj() if flips_back else v
     signal, kernel = (x.astype(dtype) for x in ((v, a) if swapped else (a, v)))

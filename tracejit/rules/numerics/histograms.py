@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
-from tracejit.rules.core import moves
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, common_dtype, dtype_of, is_scalar, type_of
-from tracejit.rules.core.registry import call, rule
+from tracejit.rules.core.registry import call, invalid, no_rule, rule
 from tracejit.rules.float_errors.reduction_errors import check_total
 from tracejit.rules.float_errors.watching import only_where
 from tracejit.rules.host import sample_inputs
-from tracejit.rules.indexing.tables import looked_up, tallied
+from tracejit.rules.indexing.tables import looked_up, totals_at
 from tracejit.rules.numerics.searching import FLOAT, entries_before, require_all, require_ascending
 
 # Integers below this are floats too.
@@ -22,15 +22,14 @@ EXACT = 2.0**53
 
 
 def _totals(places: Any, size: int, weights: Array | None) -> Any:
-    terms = moves.full(places.shape, 1, np.intp) if weights is None else as_array(weights, FLOAT).read()
-    return Array.holding(tallied(np.add, moves.full((size,), 0, terms.dtype), places, terms))
+    return totals_at(places, size, None if weights is None else as_array(weights, FLOAT).read())
 
 
 def _as_weights(weights: Any, shape: tuple[int, ...]) -> Array | None:
     if weights is None:
         return None
     if (array := as_array(weights)).shape != shape or array.dtype.kind == "c":
-        raise Unsupported(f"weights of shape {array.shape} and dtype {array.dtype} for {shape} values")
+        raise invalid(f"counting {shape} values with {array.dtype} weights of shape {array.shape}")
     return array
 
 
@@ -43,17 +42,18 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     places = a.astype(np.intp)
     largest = places.max()
     size = max(int(sample_inputs.likely(largest.read())) + 1, least, 1)
-    require_all((places.min() >= 0) & (largest < size if size == least else largest == size - 1))
+    require_all(places.min() >= 0, Reason.INVALID_VALUE)
+    require_all(largest < size if size == least else largest == size - 1, Reason.LENGTH_CHANGED)
     return _totals(places, size, _as_weights(weights, a.shape))
 
 
 def _as_limit(limit: Any) -> Any:
     """An end of a range, as a float that promotes in the same way."""
     if not is_scalar(limit) or dtype_of(limit) not in (np.float32, np.float64, np.int64):
-        raise Unsupported(f"a histogram's range that ends at a {type_of(limit).__name__} object")
+        raise no_rule(f"a histogram whose range ends at a {type_of(limit).__name__} object")
     if dtype_of(limit).kind == "f":
         return limit
-    require_all(abs(limit * 1.0) < EXACT)
+    require_all(abs(limit * 1.0) < EXACT, Reason.EXTREME_VALUE)
     return limit * 1.0
 
 
@@ -64,34 +64,34 @@ def _limits(a: Any, given: Any) -> tuple[Any, Any]:
         first, last = a.min(), a.max()
         if a.dtype.kind != "f":
             first, last = first * 1.0, last * 1.0
-            require_all((first > -EXACT) & (last < EXACT))
+            require_all((first > -EXACT) & (last < EXACT), Reason.EXTREME_VALUE)
         is_point = first == last
         first, last = np.where(is_point, first - 0.5, first)[()], np.where(is_point, last + 0.5, last)[()]
-    require_all((-math.inf < first) & (first < last) & (last < math.inf))
+    require_all((-math.inf < first) & (first < last) & (last < math.inf), Reason.INVALID_VALUE)
     return first, last
 
 
 def _bin_count(bins: Any) -> int | None:
     """The number of equal bins, or None if their edges are given."""
     if isinstance(bins, str):
-        raise Unsupported(f"with bins={bins!r}, the number of bins depends on the data")
+        raise Unsupported(Reason.VALUE_NEEDED, f"with bins={bins!r}, the number of bins depends on the data")
     if call(np.ndim, bins):
         return None
     if as_array(bins).dtype.kind not in "iu" or (count := operator.index(bins)) < 1:
-        raise Unsupported("the number of bins is not a positive integer")
+        raise invalid("a number of bins that is not a positive integer")
     return count
 
 
 def _given_edges(bins: Any) -> Array:
     edges = as_array(bins)
     if edges.ndim != 1 or edges.size < 2:
-        raise Unsupported(f"bins of shape {edges.shape}")
+        raise invalid(f"a histogram with bins of shape {edges.shape}")
     require_ascending(edges)
     return edges
 
 
 def _searched_places(a: Any, edges: Any) -> Any:
-    """Bins count from 1. Values that are outside them go to 0."""
+    """The bin of each value, counted from 1. Values that are in no bin get 0."""
     dtype = common_dtype(a, edges)
     inside = as_array(a, dtype) <= as_array(edges, dtype)[-1]
     return np.where(inside, entries_before(edges[:-1], a, inclusive=True), 0)
@@ -102,7 +102,7 @@ def _equal_bins(a: Any, count: int, given: Any) -> tuple[Any, Any]:
     first, last = _limits(a, given)
     dtype = common_dtype(first, last, a)
     edges = as_array(call(np.linspace, first, last, count + 1, dtype=dtype))
-    require_all(edges[:-1] < edges[1:])
+    require_all(edges[:-1] < edges[1:], Reason.INVALID_VALUE)
     x = a.astype(dtype)
     is_inside = (a >= first) & (a <= last)
     with only_where(is_inside.read()):
@@ -115,7 +115,7 @@ def _equal_bins(a: Any, count: int, given: Any) -> tuple[Any, Any]:
 
 def _as_sample(a: Any) -> Any:
     if (array := as_array(a)).dtype.kind not in "iuf":
-        raise Unsupported(f"a histogram of dtype {array.dtype} is not compiled")
+        raise no_rule(f"a histogram of dtype {array.dtype}")
     return array
 
 
@@ -146,7 +146,7 @@ def _histogramdd(
     rank = len(columns)
     bins, ranges = [bins] * rank if is_scalar(bins) else bins, [None] * rank if range is None else range
     if columns.ndim != 2 or not columns.size or not rank == len(bins) == len(ranges):
-        raise Unsupported(f"a histogram of {columns.shape} values with these bins and ranges")
+        raise invalid(f"a histogram of {columns.shape} values with these bins and ranges")
     edges, places = [], 0
     for column, each, given in zip(columns, bins, ranges):
         count = _bin_count(each)

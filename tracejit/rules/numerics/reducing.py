@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import numpy_error
 from tracejit.hlo import LOCATION, Computation, Instruction, Shape
 from tracejit.ops.primitives.reduction import other_axes
 from tracejit.rules.core import moves
@@ -32,7 +32,7 @@ from tracejit.rules.core.casts import DType, cast, packed, widened
 from tracejit.rules.core.intervals import always_within
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import method, rule
+from tracejit.rules.core.registry import invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term, select
 from tracejit.rules.float_errors.reduction_errors import check_total
 from tracejit.rules.float_errors.watching import unwatched
@@ -49,6 +49,7 @@ MAX_FOLDED = 64
 
 
 def extreme_value(dtype: DType, largest: bool) -> Any:
+    """The dtype's largest value, or its smallest."""
     if dtype.kind == "c":
         return complex(np.inf, np.inf) if largest else complex(-np.inf, -np.inf)
     if dtype.kind == "f":
@@ -56,7 +57,7 @@ def extreme_value(dtype: DType, largest: bool) -> Any:
     return largest if dtype.kind == "b" else np.iinfo(dtype).max if largest else np.iinfo(dtype).min
 
 
-def identity_of(ufunc: np.ufunc, dtype: DType) -> Instruction:
+def _identity(ufunc: np.ufunc, dtype: DType) -> Instruction:
     if ufunc in (np.fmax, np.fmin) and dtype.kind in "fc":
         return ops.literal(np.nan, dtype)
     if ufunc in _EXTREMES:
@@ -65,10 +66,10 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> Instruction:
 
 
 def exact_identity(ufunc: np.ufunc, dtype: DType) -> Instruction:
-    """Starting from 0.0 would change a sum of negative zeros."""
+    """An identity that changes no value at all. Starting from 0.0 would change a sum of negative zeros."""
     if ufunc is np.add and dtype.kind in "fc":
         return ops.literal(-np.zeros((), dtype)[()], dtype)
-    return identity_of(ufunc, dtype)
+    return _identity(ufunc, dtype)
 
 
 def shared_computation(name: str, dtypes: list[DType], combine: Any) -> Computation:
@@ -88,6 +89,7 @@ def shared_computation(name: str, dtypes: list[DType], combine: Any) -> Computat
 
 @cache
 def combiner(ufunc: np.ufunc, dtype: DType) -> Computation:
+    """The ufunc as the scalar computation of a reduce, a scan or a scatter."""
     return shared_computation(ufunc.__name__, [dtype], formula_for(ufunc, dtype))
 
 
@@ -119,7 +121,7 @@ def total_in_order(
 ) -> Instruction:
     """A sum or product that takes one element after another. `axes` lists the slowest first."""
     kept, combine = other_axes(len(x.dims), axes), LOOPS[ufunc, x.dtype.kind]
-    initial = [identity_of(ufunc, x.dtype) if start is None else exact_identity(ufunc, x.dtype)]
+    initial = [_identity(ufunc, x.dtype) if start is None else exact_identity(ufunc, x.dtype)]
     if mask is None:
         arrays = [x]
     elif x.dtype.kind == "c" and ufunc is np.multiply:  # 1 + 0j does not leave an infinity alone
@@ -129,9 +131,7 @@ def total_in_order(
         arrays = [_masked(x, mask, initial[0])]
     arrays = [moves.transpose(array, (*kept, *axes)) for array in arrays]
     if start is not None:
-        arrays = [
-            _preceded(first, array, len(kept)) for first, array in zip((start, ops.literal(True)), arrays)
-        ]
+        arrays = [_preceded(first, x, len(kept)) for first, x in zip((start, ops.literal(True)), arrays)]
     totals = ops.reduce(
         *arrays,
         *initial,
@@ -154,18 +154,19 @@ def _product(
     run = walk[-sum(axis in axes for axis in walk) :]
     is_one_run = all(a.strides[i] == a.strides[j] * a.shape[j] for i, j in itertools.pairwise(run))
     if not (is_one_run and set(run) <= set(axes)) or mask is not None or a.dtype != x.dtype:
-        raise Unsupported("how often this product rounds to float16 depends on NumPy's buffers")
+        raise no_rule("a product that rounds to float16 at points of NumPy's choosing")
     wide_start = None if start is None else widened(Term(start)).value
     return cast(total_in_order(np.multiply, widened(Term(x)).value, ordered, wide_start, None), x.dtype)
 
 
 def _masked(x: Instruction, mask: Array, identity: Instruction) -> Instruction:
     if mask.ndim > len(x.dims):
-        raise Unsupported("where= has more dimensions than the array")
+        raise invalid("a where= with more dimensions than the array")
     return ops.select(stretched(mask.read(), x.dims), x, moves.broadcast(identity, x.dims))
 
 
 def _folded(ufunc: np.ufunc, x: Instruction, start: Instruction | None, axis: int) -> Instruction:
+    """A reduction that is unrolled, for a ufunc whose operands cannot be reordered."""
     kept = x.dims[:axis] + x.dims[axis + 1 :]
     rows = [moves.reshape(moves.slice_along(x, axis, n, n + 1), kept) for n in range(x.dims[axis])]
     value = rows.pop(0) if start is None else moves.broadcast(start, kept)
@@ -175,13 +176,27 @@ def _folded(ufunc: np.ufunc, x: Instruction, start: Instruction | None, axis: in
 
 
 def kept_as_ones(shape: Dims, axes: Dims) -> Dims:
+    """The shape that `keepdims=True` gives."""
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
 def _flag(value: Any) -> bool:
     if value is not NO_VALUE and type_of(value) not in (bool, int):
-        raise Unsupported(f"keepdims is a {type_of(value).__name__} object")
+        raise no_rule(f"a {type_of(value).__name__} object as keepdims=")
     return value is not NO_VALUE and bool(static(value))
+
+
+def reduction_dtypes(
+    ufunc: np.ufunc, a: Array, dtype: Any, out: Any
+) -> tuple[tuple[DType, ...], Array | None]:
+    """The dtypes of the loop by which a ufunc's method combines the elements, and the method's `out=`."""
+    qualified_name(ufunc)
+    if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature:
+        raise invalid(f"reducing or accumulating with {ufunc.__name__}")
+    out = as_output(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+    signature = (None if dtype is None else as_dtype(dtype), None, None)
+    given = (None if out is None else out.dtype, a.dtype, None)
+    return ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True), out
 
 
 @method("reduce", of=np.ufunc)
@@ -195,78 +210,50 @@ def reduce(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Any:
-    qualified_name(ufunc)
-    if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature:
-        raise Unsupported(f"{ufunc.__name__}.reduce is not compiled")
+    """`ufunc.reduce`."""
     a, mask = as_array(array), as_mask(where)
-    out = as_output(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
-    axes = as_axes(axis, a.ndim)
-    signature = (None if dtype is None else as_dtype(dtype), None, None)
-    given = (None if out is None else out.dtype, a.dtype, None)
-    dtypes = ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True)
-    dtype = supported(dtypes[0])
+    dtypes, out = reduction_dtypes(ufunc, a, dtype, out)
+    axes, dtype = as_axes(axis, a.ndim), supported(dtypes[0])
     if out is not None and out.dtype != dtype:
-        raise Unsupported(f"{ufunc.__name__}.reduce in {dtype} into an out= of dtype {out.dtype}")
+        raise no_rule(f"a reduction in {dtype} into an out= of dtype {out.dtype}")
     has_initial = initial is not NO_VALUE and initial is not None
-    if not has_initial and (ufunc.identity is None or initial is None):
-        if mask is not None:
-            raise ValueError(
-                f"reduction operation '{ufunc.__name__}' does not have an identity, "
-                "so to use a where mask one has to specify 'initial'"
-            )
-        if any(a.shape[axis] == 0 for axis in axes):
-            raise ValueError(f"zero-size array to reduction operation {ufunc.__name__} which has no identity")
+    may_be_empty = mask is not None or any(a.shape[axis] == 0 for axis in axes)
+    if may_be_empty and not has_initial and (ufunc.identity is None or initial is None):
+        raise numpy_error(ValueError(f"{ufunc.__name__} has no identity, so this reduction needs initial="))
     if has_initial and shape_of(initial := as_operand(initial)):
-        raise Unsupported("initial= is not a scalar")
+        raise invalid("an initial= that is not a scalar")
     x, start = cast(a.read(), dtype), packed(initial, dtype) if has_initial else None
     if ufunc is np.multiply and dtype.kind in "fc":
         value = _product(a, x, axes, start, mask)
     elif ufunc in REORDERABLE:
-        identity = (identity_of if initial is NO_VALUE else exact_identity)(ufunc, dtype)
+        identity = (_identity if initial is NO_VALUE else exact_identity)(ufunc, dtype)
         value = _reduced(ufunc, x if mask is None else _masked(x, mask, identity), identity, axes)
         if start is not None:
             value = run_loop(ufunc, [moves.broadcast(start, value.dims), value], [dtype])[0]
     elif dtype == np.float16:
-        raise Unsupported(f"how often {ufunc.__name__}.reduce rounds to float16 depends on NumPy's buffers")
+        raise no_rule(f"{ufunc.__name__}.reduce, which rounds to float16 at points of NumPy's choosing,")
     elif mask is None and len(axes) == 1 and 0 < a.shape[axes[0]] <= MAX_FOLDED and dtypes[1] == dtype:
         if initial is NO_VALUE and ufunc.identity is not None:
-            start = identity_of(ufunc, dtype)
+            start = _identity(ufunc, dtype)
         value = _folded(ufunc, x, start, axes[0])
     else:
-        raise Unsupported(f"{ufunc.__name__}.reduce is compiled for one axis of up to {MAX_FOLDED} elements")
+        raise no_rule(f"{ufunc.__name__}.reduce of anything but one axis of up to {MAX_FOLDED} elements")
     if ufunc in REORDERABLE:
         check_total(ufunc, x, axes, value, start, mask)
     order = result_order(a.ndim, [a, mask])
     if _flag(keepdims):
         return result(moves.reshape(value, kept_as_ones(a.shape, axes)), order, out)
-    return result(
-        value, [axis - sum(gone < axis for gone in axes) for axis in order if axis not in axes], out
-    )
+    kept = other_axes(a.ndim, axes)
+    return result(value, [kept.index(axis) for axis in order if axis in kept], out)
 
 
-def _accumulated(
-    ufunc: np.ufunc,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = NO_VALUE,
-    where: Any = True,
-) -> Any:
-    return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+def _total(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce(ufunc, a, axis, *args, **options)
 
 
-def extreme(
-    ufunc: np.ufunc,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = NO_VALUE,
-    where: Any = True,
-) -> Any:
-    return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+def extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    """`np.max` and its kin, which take no dtype."""
+    return reduce(ufunc, a, axis, None, *args, **options)
 
 
 def _logical(
@@ -275,8 +262,8 @@ def _logical(
     return reduce(ufunc, a, axis, bool, out, keepdims, where=where)
 
 
-rule(np.sum)(method("sum")(partial(_accumulated, np.add)))
-rule(np.prod)(method("prod")(partial(_accumulated, np.multiply)))
+rule(np.sum)(method("sum")(partial(_total, np.add)))
+rule(np.prod)(method("prod")(partial(_total, np.multiply)))
 rule(np.max, np.amax)(method("max")(partial(extreme, np.maximum)))
 rule(np.min, np.amin)(method("min")(partial(extreme, np.minimum)))
 rule(np.any)(method("any")(partial(_logical, np.logical_or)))
@@ -320,7 +307,7 @@ def _positions(dims: Dims) -> Instruction:
 def _first_extreme(
     ufunc: np.ufunc, x: Instruction, positions: Instruction, axes: Dims
 ) -> tuple[Instruction, Instruction]:
-    worst = identity_of(ufunc, x.dtype)
+    worst = _identity(ufunc, x.dtype)
     # A start before every position spares a loop the test for ties. Complex NaNs differ, so must beat it.
     start = ops.literal(np.iinfo(np.intp).max if x.dtype.kind == "c" else -1, np.intp)
     pair = ops.reduce(
@@ -334,12 +321,11 @@ def _arg_extreme(largest: bool, a: Any, axis: Any = None, out: Any = None, *, ke
     a = as_array(a)
     x = moves.reshape(a.read(), a.shape or (1,))
     axis = None if axis is None else as_axis(axis, len(x.dims))
-    if (a.size if axis is None else x.dims[axis]) == 0:
-        raise ValueError(f"attempt to get {'argmax' if largest else 'argmin'} of an empty sequence")
+    if not (length := a.size if axis is None else x.dims[axis]):
+        raise numpy_error(ValueError("an empty sequence has no argmin or argmax"))
     if (out := as_output(out)) is not None and out.dtype != np.intp:
-        raise Unsupported(f"out= of dtype {out.dtype} for argmin or argmax")
-    last = (a.size if axis is None else x.dims[axis]) - 1
-    position = always_within(first_extreme(x, axis, largest)[1], 0, last)
+        raise no_rule(f"argmin or argmax with an out= of dtype {out.dtype}")
+    position = always_within(first_extreme(x, axis, largest)[1], 0, length - 1)
     if _flag(keepdims):
         position = moves.reshape(position, kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     return result(position, out=out)

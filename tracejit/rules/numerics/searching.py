@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.primitives.control import build_conditional
+from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array, supported
 from tracejit.rules.core.arguments import as_array, is_scalar, result
 from tracejit.rules.core.intervals import always_within
-from tracejit.rules.core.registry import method, rule
+from tracejit.rules.core.registry import invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term, fail_if, select
 from tracejit.rules.float_errors.watching import unwatched
 from tracejit.rules.host.routine_calls import on_host
@@ -28,14 +28,14 @@ MIN_GUESSED, MAX_GUESSED, MAX_ENTRIES_PER_KEY = 128, 1 << 22, 8
 FLOAT = np.dtype(float)
 
 
-def require_all(condition: Any) -> None:
+def require_all(condition: Any, reason: Reason | None = None) -> None:
     """Have the call run as plain NumPy unless every element is true."""
-    fail_if(~Term(as_array(condition).read()))
+    fail_if(~Term(as_array(condition).read()), reason)
 
 
 def require_ascending(table: Any) -> None:
-    """Sorted, and free of NaN."""
-    require_all((table[:-1] <= table[1:]).all() & (table[:1] == table[:1]).all())
+    """Have the call run as plain NumPy unless the table is sorted, and free of NaN."""
+    require_all((table[:-1] <= table[1:]).all() & (table[:1] == table[:1]).all(), Reason.NOT_ASCENDING)
 
 
 @unwatched()
@@ -43,16 +43,15 @@ def entries_before(table: Array, keys: Array, inclusive: bool) -> Any:
     """How many entries of a sorted table are less than each key, or else at most it. NaN is neither."""
     dtype = supported(np.result_type(table.dtype, keys.dtype, np.uint8 if table.dtype == bool else bool))
     if dtype.kind == "c":
-        raise Unsupported("searching among complex numbers is not compiled")
+        raise no_rule("searching among complex numbers")
     table, keys = as_array(table, dtype), as_array(keys, dtype)
     entries, key = table.read(), Term(keys.read())
 
     def passed(entry: Term) -> Term:
         return entry <= key if inclusive else entry < key
 
-    if dtype.kind != "f" or not MIN_GUESSED <= table.size <= min(
-        MAX_ENTRIES_PER_KEY * keys.size, MAX_GUESSED
-    ):
+    longest = min(MAX_ENTRIES_PER_KEY * keys.size, MAX_GUESSED)
+    if dtype.kind != "f" or not MIN_GUESSED <= table.size <= longest:
         return Array.holding(_bisected(entries, key, passed))
     start: Any = table[0]
     scale = (table.size - 1) / (table[-1] - start)
@@ -73,6 +72,7 @@ def _nearest(values: Any, start: Any, scale: Any, size: int) -> Any:
 
 
 def _bisected(entries: Instruction, key: Term, passed: Callable[[Term], Term]) -> Instruction:
+    """How many entries have been `passed`, by a binary search that is unrolled."""
     (size,) = entries.dims
     # The answer is always between `low` and `low + span`.
     stride = 1 << (size // (MAX_PIVOTS + 1)).bit_length()
@@ -88,7 +88,7 @@ def _bisected(entries: Instruction, key: Term, passed: Callable[[Term], Term]) -
 
 
 def _insertion_points(table: Any, keys: Any, right: bool) -> Any:
-    """Sorting puts NaN last."""
+    """`np.searchsorted` in a table that has any NaNs at its end."""
     found = entries_before(table, keys, right)
     if keys.dtype.kind != "f":
         return found
@@ -105,16 +105,16 @@ def _is_sparse_search(table: Array, keys: Array) -> bool:
 def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     table, keys = as_array(a), as_array(v)
     if table.ndim != 1 or side not in ("left", "right"):
-        raise Unsupported(f"searching an array of {table.ndim} dimensions with side={side!r}")
+        raise invalid(f"searching an array of {table.ndim} dimensions with side={side!r}")
     if _is_sparse_search(table, keys):
         return on_host(np.searchsorted, a, v, side, sorter)
     if sorter is not None:
         order = as_array(sorter)
         if order.shape != table.shape or order.dtype.kind != "i" or not table.size:
-            raise Unsupported(f"a sorter of shape {order.shape} and dtype {order.dtype}")
-        require_all((order >= 0) & (order < table.size))
+            raise invalid(f"a sorter of shape {order.shape} and dtype {order.dtype}")
+        require_all((order >= 0) & (order < table.size), Reason.INDEX_OUT_OF_RANGE)
         table = looked_up(table.read(), order)
-    require_all((table[:-1] <= table[1:]) | (table[1:] != table[1:]))
+    require_all((table[:-1] <= table[1:]) | (table[1:] != table[1:]), Reason.NOT_ASCENDING)
     return result(_insertion_points(table, keys, side == "right").read())
 
 
@@ -122,7 +122,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     keys, edges = as_array(x), as_array(bins)
     if edges.ndim != 1:
-        raise Unsupported(f"bins with {edges.ndim} dimensions")
+        raise invalid(f"np.digitize with bins of {edges.ndim} dimensions")
     descends = (edges[:1].astype(float) > edges[-1:].astype(float)).any()
     table = np.where(descends, edges[::-1], edges)
     require_ascending(table)
@@ -146,15 +146,15 @@ def _between(x: Any, xp: Any, fp: Any) -> Any:
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     """The routine that `np.interp` calls, once it has dealt with `period`."""
     if any(as_array(each).dtype.kind == "c" for each in (x, xp, fp)):
-        raise Unsupported("interpolating at complex numbers")
+        raise no_rule("interpolating at complex numbers")
     x, xp, fp = (as_array(each, FLOAT) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
-        raise Unsupported(f"interpolating between points of shapes {xp.shape} and {fp.shape}")
+        raise invalid(f"interpolating between points of shapes {xp.shape} and {fp.shape}")
     if _is_sparse_search(xp, x):
         return on_host(np.interp, x, xp, fp, left, right)
     left, right = fp[0] if left is None else left, fp[-1] if right is None else right
     if not all(is_scalar(end) and as_array(end).dtype.kind != "c" for end in (left, right)):
-        raise Unsupported("left= or right= is not a real number")
+        raise no_rule("np.interp with a left= or right= that is not a real number")
     require_ascending(xp)
     inside = _between(x, xp, fp) if xp.size > 1 else fp[0]
     y: Any = np.where(x < xp[0], as_array(left, FLOAT), np.where(x > xp[-1], as_array(right, FLOAT), inside))

@@ -10,8 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tracejit.errors import numpy_error
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array
-from tracejit.rules.core.arguments import NO_VALUE, as_array, as_axes, as_axis, as_mask, common_dtype
+from tracejit.rules.core.arguments import (
+    NO_VALUE,
+    as_array,
+    as_axes,
+    as_axis,
+    as_mask,
+    ask_numpy,
+    common_dtype,
+)
 from tracejit.rules.core.context import CURRENT
 from tracejit.rules.core.partial_evaluation import static
 from tracejit.rules.core.registry import call, method, rule
@@ -29,9 +39,9 @@ def _count(a: Array, axis: Any, keepdims: Any, where: Any) -> Any:
 
 
 def _warns_if(condition: Any, message: str | None = None) -> bool:
-    """With a message, the caller vouches for its result where the warning is ignored, and learns if it is."""
+    """Fail where NumPy warns. Returns True instead if the function ignores a warning with this message."""
     if not (is_ignored := message is not None and CURRENT.get().ignores(message)):
-        fail_if(Term(as_array(condition).read()))
+        fail_if(Term(as_array(condition).read()), Reason.EMPTY_ARRAY)
     return is_ignored
 
 
@@ -71,15 +81,9 @@ def _squared(deviation: Any) -> Any:
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
-def _lost_freedom(ddof: Any, correction: Any) -> Any:
-    if correction is not NO_VALUE and ddof != 0:
-        raise ValueError("ddof and correction can't be provided simultaneously.")
-    return ddof if correction is NO_VALUE else correction
-
-
-@rule(np.var)
-@method("var")
-def _var(
+def _variance(
+    skips_nans: bool,
+    /,
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -91,16 +95,30 @@ def _var(
     mean: Any = NO_VALUE,
     correction: Any = NO_VALUE,
 ) -> Any:
-    a, ddof = as_array(a), _lost_freedom(ddof, correction)
-    if mean is NO_VALUE or mean is None:
+    a = as_array(a)
+    if skips_nans and not _all_inexact(a, dtype, out):
+        return NotImplemented
+    if correction is not NO_VALUE and ddof != 0:
+        raise numpy_error(ValueError("ddof and correction can't be provided simultaneously."))
+    if mean is NO_VALUE or (mean is None and not skips_nans):
         # Reshaped afterwards, so that it is shared with the mean that callers tend to take too.
-        mean = as_array(_plain_mean(a, axis, dtype, None, False, where))
+        mean = as_array((_nanmean if skips_nans else _plain_mean)(a, axis, dtype, None, False, where=where))
         mean = mean.reshape(kept_as_ones(a.shape, as_axes(axis, a.ndim)))
-    deviation = call(np.subtract, a, mean)
+    if skips_nans:
+        deviation = call(np.subtract, a, mean, out=a.copy("K"), casting="unsafe")
+        call(np.copyto, deviation, 0, where=a != a)
+        count = reduce(np.add, a == a, axis, np.intp, keepdims=keepdims, where=where)
+    else:
+        deviation, count = call(np.subtract, a, mean), _count(a, axis, keepdims, where)
     total = reduce(np.add, _squared(deviation), axis, _mean_dtype(a, dtype), out, keepdims, where=where)
-    freedom = _count(a, axis, keepdims, where) - ddof
-    _warns_if(freedom <= 0)
+    freedom = count - (ddof if correction is NO_VALUE else correction)
+    if _warns_if(freedom <= 0, "Degrees of freedom <= 0 for slice." if skips_nans else None):
+        freedom = call(np.where, freedom <= 0, np.nan, freedom)[()]
     return _divided(total, freedom)
+
+
+rule(np.var)(method("var")(partial(_variance, False)))
+rule(np.nanvar)(partial(_variance, True))
 
 
 @rule(np.std)
@@ -125,15 +143,15 @@ def _average(
     if weights is None:
         return NotImplemented
     a, weights = as_array(a), as_array(weights)
-    axes = None if axis is None else normalize_axis_tuple(static(axis), a.ndim)
+    axes = None if axis is None else ask_numpy(normalize_axis_tuple, static(axis), a.ndim)
     if weights.shape != a.shape:
         if axes is None or weights.shape != tuple(a.shape[along] for along in axes):
             return NotImplemented
         others = tuple(other for other in range(a.ndim) if other not in axes)
         weights = weights.transpose(np.argsort(axes).tolist()).reshape(kept_as_ones(a.shape, others))
-    dtype = common_dtype(a, weights, *[np.float64] * (a.dtype.kind in "biu"))
+    dtype = common_dtype(a, weights, np.float64) if a.dtype.kind in "biu" else common_dtype(a, weights)
     scale = reduce(np.add, weights, axes, dtype, keepdims=keepdims)
-    fail_if(Term((scale == 0).read()))
+    fail_if(Term((scale == 0).read()), Reason.DIVISION_BY_ZERO)
     average = reduce(np.add, np.multiply(a, weights, dtype=dtype), axes, keepdims=keepdims) / scale
     if not returned:
         return average
@@ -147,7 +165,7 @@ def _without_nans(a: Array, replacement: float) -> Array:
 
 
 def _all_inexact(a: Array, dtype: Any, out: Any) -> bool:
-    """Otherwise NumPy's own code has no branch on the data: it raises, or has no NaN to skip."""
+    """Whether all dtypes can hold NaN. If not, NumPy's own code has no branch on data, and is traced."""
     kinds = [a.dtype.kind, "f" if dtype is None else np.dtype(static(dtype)).kind]
     return {*kinds, out.dtype.kind if isinstance(out, Array) else "f"} <= {"f", "c"}
 
@@ -163,34 +181,6 @@ def _nanmean(
     return _divided(reduce(np.add, _without_nans(a, 0), axis, dtype, out, keepdims, where=where), count)
 
 
-@rule(np.nanvar)
-def _nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    mean: Any = NO_VALUE,
-    correction: Any = NO_VALUE,
-) -> Any:
-    if not _all_inexact(a := as_array(a), dtype, out):
-        return NotImplemented
-    freedom = reduce(np.add, a == a, axis, np.intp, keepdims=keepdims, where=where)
-    freedom = freedom - _lost_freedom(ddof, correction)
-    if mean is NO_VALUE:
-        mean = as_array(_nanmean(a, axis, dtype, where=where))
-        mean = mean.reshape(kept_as_ones(a.shape, as_axes(axis, a.ndim)))
-    deviation = call(np.subtract, a, mean, out=a.copy("K"), casting="unsafe")
-    call(np.copyto, deviation, 0, where=a != a)
-    total = reduce(np.add, _squared(deviation), axis, dtype, out, keepdims, where=where)
-    if _warns_if(freedom <= 0, "Degrees of freedom <= 0 for slice."):
-        freedom = call(np.where, freedom <= 0, np.nan, freedom)[()]
-    return _divided(total, freedom)
-
-
 def _nan_extreme(ufunc: np.ufunc, a: Any, *args: Any, **options: Any) -> Any:
     if not isinstance(a, Array) and (len(args) > 3 or "initial" in options):
         return NotImplemented  # NumPy then treats a slice of NaNs differently
@@ -203,7 +193,7 @@ def _nan_extreme(ufunc: np.ufunc, a: Any, *args: Any, **options: Any) -> Any:
 def _nan_position(name: str, worst: float, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     if (a := as_array(a)).dtype.kind not in "fc" or not a.size:
         return NotImplemented
-    fail_if(Term((a != a).all(axis).read()) if a.shape else Term(a.read()).is_nan())
+    fail_if(Term((a != a).all(axis).read()) if a.shape else Term(a.read()).is_nan(), Reason.EMPTY_ARRAY)
     return getattr(_without_nans(a, worst), name)(axis, *args, **options)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ops.libm_functions import ARITIES
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value
 from tracejit.rules.core.arguments import (
     common_dtype,
@@ -27,8 +28,8 @@ from tracejit.rules.core.traced_terms import Term, emit, fail_if
 from tracejit.rules.float_errors.reduction_errors import check_integer_sum, check_total
 from tracejit.rules.float_errors.watching import unwatched
 from tracejit.rules.numerics.reducing import first_extreme, total_in_order
-from tracejit.rules.scalars.libm_math import c_math, c_power, rounded_norm
-from tracejit.rules.scalars.python_arithmetic import as_term, check_domain, whole_number
+from tracejit.rules.scalars.libm_math import c_math, rounded_norm
+from tracejit.rules.scalars.python_arithmetic import as_term, check_domain, float_power, whole_number
 from tracejit.rules.ufuncs.exact_loops import LOOPS
 from tracejit.rules.ufuncs.operators import truth_of
 
@@ -55,7 +56,7 @@ def _conversion(kind: type, convert: Callable[[Value], Any], /, *args: Any, **kw
         return NotImplemented
     if len(args) == 1 and not kwargs and _is_real(args[0]):
         return args[0] if type_of(args[0]) is kind else convert(args[0])
-    kind(*stand_in(args), **stand_in(kwargs))
+    kind(*stand_in(args), **stand_in(kwargs))  # a wrong type raises whatever the value is
     return fold(kind, *args, **kwargs)
 
 
@@ -93,7 +94,7 @@ def _round_to_digits(number: Number, scale: float) -> Number:
     x = Scalar(number.read())
     whole = call(np.rint, scaled := x * scale)
     is_unclear = (abs(scaled - whole) == 0.5) | ((abs(scaled) >= 2.0**52) & call(np.isfinite, x))
-    fail_if(Term(is_unclear.read()))
+    fail_if(Term(is_unclear.read()), Reason.EXTREME_VALUE)
     return Number((whole / scale).read())
 
 
@@ -170,7 +171,8 @@ def _all(items: Any, /) -> Any:
 
 
 def _checked(value: Term, terms: list[Term]) -> Number:
-    fail_if(abs(terms[0]).eq(np.inf) & value.is_nan() & terms[-1].eq(terms[-1]))
+    """The result of a function of `math`, which raises where that is a new NaN or a new infinity."""
+    fail_if(abs(terms[0]).eq(np.inf) & value.is_nan() & terms[-1].eq(terms[-1]), Reason.INVALID_VALUE)
     return Number(check_domain(value, *terms).value)
 
 
@@ -192,23 +194,17 @@ def _in_c(name: str, *numbers: Any) -> Any:
 
 
 def _rounded(ufunc: np.ufunc, x: Any) -> Any:
-    return whole_number(
-        Term(x.read() if type_of(x) in (bool, int) else call(ufunc, call(np.float64, x)).read())
-    )
+    whole = x if type_of(x) in (bool, int) else call(ufunc, call(np.float64, x))
+    return whole_number(Term(whole.read()))
 
 
 def _log(x: Any, *base: Any) -> Any:
     return _in_c("log", x) / call(math.log, *base) if base else _in_c("log", x)
 
 
-def _pow(x: Any, y: Any) -> Any:
-    base, exponent = as_term(x, float), as_term(y, float)
-    return Number(check_domain(c_power(base, exponent), base, exponent).value)
-
-
 def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     x, y, relative, absolute = (as_term(each, float) for each in (a, b, rel_tol, abs_tol))
-    fail_if((relative < 0) | (absolute < 0))
+    fail_if((relative < 0) | (absolute < 0), Reason.INVALID_VALUE)
     gap = abs(y - x)
     near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)
     return Number((x.eq(y) | (near & emit(ops.is_finite, x) & emit(ops.is_finite, y))).value)
@@ -223,7 +219,7 @@ MATH: dict[str, Callable[..., Any]] = {
     "ceil": partial(_rounded, np.ceil),
     "trunc": lambda x: call(int, x) if type_of(x) in (bool, int, float, np.float64) else NotImplemented,
     "log": _log,
-    "pow": _pow,
+    "pow": float_power,
     "isclose": _is_close,
 }
 

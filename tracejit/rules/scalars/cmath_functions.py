@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from tracejit import ops
+from tracejit.reasons import Reason
 from tracejit.rules.core.traced_terms import Term, emit, fail_if, select
 from tracejit.rules.scalars.libm_math import c_math
 
@@ -19,7 +20,7 @@ _LARGEST_EXPONENT = 708
 
 def _require_moderate(x: Term, y: Term) -> None:
     size = abs(x) + abs(y)
-    fail_if((size > _HUGE) | ((size < _TINY) & (size > 0)))
+    fail_if((size > _HUGE) | ((size < _TINY) & (size > 0)), Reason.EXTREME_VALUE)
 
 
 def _turned(formula: Formula) -> Formula:
@@ -33,15 +34,17 @@ def _turned(formula: Formula) -> Formula:
 
 
 def _by_angle(with_cosine: str, with_sine: str) -> Formula:
+    """`f(x) cos y + i g(x) sin y`, where f and g are the C functions of these names."""
+
     def formula(x: Term, y: Term) -> tuple[Term, Term]:
-        fail_if((x if with_cosine == "exp" else abs(x)) > _LARGEST_EXPONENT)
+        fail_if((x if with_cosine == "exp" else abs(x)) > _LARGEST_EXPONENT, Reason.EXTREME_VALUE)
         return c_math(with_cosine, x) * c_math("cos", y), c_math(with_sine, x) * c_math("sin", y)
 
     return formula
 
 
 def _tanh(x: Term, y: Term) -> tuple[Term, Term]:
-    fail_if(abs(x) > _LARGEST_EXPONENT)
+    fail_if(abs(x) > _LARGEST_EXPONENT, Reason.EXTREME_VALUE)
     rise, slope, secant = c_math("tanh", x), c_math("tan", y), 1 / c_math("cosh", x)
     denominator = 1 + (rise * slope) * (rise * slope)
     return rise * (1 + slope * slope) / denominator, slope / denominator * secant * secant
@@ -91,7 +94,7 @@ def _atanh(x: Term, y: Term) -> tuple[Term, Term]:
     _require_moderate(x, y)
     sign = select(x < 0, -1, x.filled(1))
     x, y = x * sign, y * sign
-    fail_if(x.eq(1) & (abs(y) < 1 / _HUGE))
+    fail_if(x.eq(1) & (abs(y) < 1 / _HUGE), Reason.EXTREME_VALUE)
     real = c_math("log1p", 4 * x / ((1 - x) * (1 - x) + y * y)) / 4
     imag = -c_math("atan2", -2 * y, (1 - x) * (1 + x) - y * y) / 2
     return real * sign, imag * sign

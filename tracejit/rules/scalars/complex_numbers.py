@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ops.composites.complex_formulas import divided, textbook_product
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Number
 from tracejit.rules.core.arguments import is_scalar, type_of
 from tracejit.rules.core.partial_evaluation import fold, has_abstract
@@ -48,7 +49,7 @@ SCALAR_OPERATORS: dict[Callable[..., Any], Callable[..., Term]] = {
 
 def _finite(value: Term, *operands: Term) -> Term:
     for z in (value, *operands):
-        fail_if(~is_finite(z))
+        fail_if(~is_finite(z), Reason.EXTREME_VALUE)
     return value
 
 
@@ -70,9 +71,8 @@ def _with_real(function: Callable[..., Any], left: Any, right: Any) -> Term:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if type(exponent) not in (int, float) or exponent not in range(
-        -MAX_MULTIPLIED_POWER, MAX_MULTIPLIED_POWER
-    ):
+    multiplied = range(-MAX_MULTIPLIED_POWER, MAX_MULTIPLIED_POWER)
+    if type(exponent) not in (int, float) or exponent not in multiplied:
         return fold(operator.pow, base, exponent)
     power = _finite(repeated_product(as_term(base, complex), abs(int(exponent))))
     return Number((power if exponent >= 0 else _quotient(power.filled(1), power)).value)
@@ -98,7 +98,7 @@ def complex_arithmetic(function: Callable[..., Any], *operands: Any) -> Any:
         return function(*(type_of(x)(1) for x in operands))  # raises Python's TypeError
     if function in (operator.eq, operator.ne):
         for x in (as_term(x, float) for x in operands if type_of(x) is int):
-            fail_if(abs(x) >= 2.0**53)  # Python compares with an int that is not rounded
+            fail_if(abs(x) >= 2.0**53, Reason.EXTREME_VALUE)  # Python does not round the int first
     elif _KEEPS_REALS and len(kinds) > 1:
         return Number(_with_real(function, *operands).value)
     return Number(_OPERATORS[function](*(as_term(x, complex) for x in operands)).value)
@@ -112,7 +112,7 @@ def _through(formula: Formula, z: Term) -> Term:
 def _phase(z: Term) -> Term:
     real, imag = z.parts
     angle = c_math("atan2", imag, real)
-    fail_if(angle.eq(0) & imag.ne(0))  # some versions of Python raise at an underflow
+    fail_if(angle.eq(0) & imag.ne(0), Reason.EXTREME_VALUE)  # some versions of Python raise at an underflow
     return angle
 
 

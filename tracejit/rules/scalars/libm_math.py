@@ -7,6 +7,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ops.libm_functions import libm
+from tracejit.reasons import Reason
 from tracejit.rules.core.traced_terms import Term, emit, fail_if, select
 from tracejit.rules.ufuncs.transcendental import scales_for_squaring
 
@@ -15,6 +16,7 @@ _SPLITTER = 2.0**27 + 1
 
 
 def c_math(name: str, *operands: Term | float) -> Term:
+    """Call the C library's function of this name."""
     return emit(libm, *operands, c_function=name)
 
 
@@ -43,5 +45,5 @@ def rounded_norm(*coordinates: Term) -> Term:
     root = emit(ops.sqrt, total + lost)
     square, rest = _exact_square(root)
     norm = select(root.eq(0), 0, root + (total - square - rest + lost) / (root + root)) * unscale
-    fail_if((norm > 0) & (norm < 2.0**-1020))  # versions of Python round these differently
+    fail_if((norm > 0) & (norm < 2.0**-1020), Reason.EXTREME_VALUE)  # rounding varies with the version
     return select(functools.reduce(operator.or_, (size.eq(np.inf) for size in sizes)), np.inf, norm)

@@ -11,6 +11,7 @@ from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import (
     as_array,
     as_dtype,
+    ask_numpy,
     common_dtype,
     is_scalar,
     result,
@@ -35,10 +36,6 @@ for _kind in {np.dtype(char).type for char in "?bhilqBHILQefdgFDG"}:
     rule(_kind)(partial(_scalar_type, _kind))
 
 
-def _ignoring_contents(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*stand_in(args), **stand_in(kwargs))
-
-
 def _describing(function: Callable[[Any], Any], obj: Any, /) -> Any:
     """A question about any object. Those of other types get NumPy's own code."""
     if isinstance(obj, Abstract | tuple | list) or is_scalar(obj):
@@ -48,7 +45,7 @@ def _describing(function: Callable[[Any], Any], obj: Any, /) -> Any:
 
 _function: Any
 for _function in (np.result_type, np.can_cast, np.finfo, np.iinfo):
-    rule(_function)(partial(_ignoring_contents, _function))
+    rule(_function)(partial(ask_numpy, _function))
 for _function in (np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj):
     rule(_function)(partial(_describing, _function))
 for _function in (

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Number
 from tracejit.rules.core.arguments import type_of
 from tracejit.rules.core.casts import converted, out_of_range
@@ -31,23 +32,24 @@ _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 
 
 def as_term(number: Any, kind: type) -> Term:
+    """A number, converted to the Python type `kind`."""
     return Term(converted(number, NUMBER_DTYPES[kind]))
 
 
 def whole_number(x: Term) -> Number:
     """`int(x)`."""
     if not np.can_cast(x.dtype, np.int64):
-        fail_if(out_of_range(x, np.dtype(np.int64)))
+        fail_if(out_of_range(x, np.dtype(np.int64)), Reason.INTEGER_OVERFLOW)
     return Number(x.to(np.int64).value)
 
 
 def check_domain(value: Term, *operands: Term) -> Term:
-    """Python raises where finite floats lead to an infinity or a NaN."""
+    """Returns `value`. The call fails, as Python raises, where finite operands have made it not finite."""
     broken = ~emit(ops.is_finite, value)
     for operand in operands:
         if operand.value.op is not ops.constant or not np.isfinite(operand.constant()):
             broken &= emit(ops.is_finite, operand)
-    fail_if(broken)
+    fail_if(broken, Reason.INVALID_VALUE)
     return value
 
 
@@ -60,15 +62,14 @@ def _past_end(x: Term, step: int | None) -> Term | None:
     return None if not step else x > -_LOWEST - 1 - step if step > 0 else x < _LOWEST - step
 
 
-# When an operation on ints leaves 64 bits or raises, given its result and its operands.
-_INT_FAILURES: dict[Callable[..., Any], Callable[..., Term]] = {
+# When an operation on ints leaves 64 bits, given its result and its operands.
+_OVERFLOWS: dict[Callable[..., Any], Callable[..., Term]] = {
     operator.add: lambda total, a, b: _past_end(a, b.constant()) or ((total ^ a) & (total ^ b)) < 0,
     operator.sub: lambda rest, a, b: _past_end(a, -(b.constant() or 0)) or ((a ^ b) & (a ^ rest)) < 0,
     operator.mul: lambda _, a, b: _too_large(a.to(np.float64) * b.to(np.float64)),
     operator.floordiv: lambda _, a, b: a.eq(_LOWEST) & b.eq(-1),
     divmod: lambda _, a, b: a.eq(_LOWEST) & b.eq(-1),
-    operator.lshift: lambda shifted, a, b: (b < 0) | (shifted >> b).ne(a),
-    operator.rshift: lambda _, a, b: b < 0,
+    operator.lshift: lambda shifted, a, b: (shifted >> b).ne(a),
     operator.neg: lambda _, a: a.eq(_LOWEST),
     operator.abs: lambda _, a: a.eq(_LOWEST),
 }
@@ -87,8 +88,14 @@ def _power(base: Any, exponent: Any) -> Any:
         if not isinstance(base, Number):
             return base**exponent
         if exponent >= 0:
-            fail_if(_too_large(plain_power(as_term(base, float), as_term(exponent, float))))
+            estimate = plain_power(as_term(base, float), as_term(exponent, float))
+            fail_if(_too_large(estimate), Reason.INTEGER_OVERFLOW)
             return Number(integer_power(as_term(base, int), as_term(exponent, int)).value)
+    return float_power(base, exponent)
+
+
+def float_power(base: Any, exponent: Any) -> Number:
+    """`math.pow`."""
     x, y = as_term(base, float), as_term(exponent, float)
     return Number(check_domain(c_power(x, y), x, y).value)
 
@@ -109,11 +116,13 @@ def arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) ->
     if kind is float and (function in _COMPARISONS or float not in kinds):
         # Python compares and divides ints without rounding them first.
         for x in (as_term(x, int) for x in operands if type_of(x) is int):
-            fail_if((x > _EXACT_IN_FLOAT) | (x < -_EXACT_IN_FLOAT))
+            fail_if((x > _EXACT_IN_FLOAT) | (x < -_EXACT_IN_FLOAT), Reason.EXTREME_VALUE)
     terms = [as_term(x, kind) for x in operands]
     value = LOOPS[ufunc, terms[0].dtype.kind](*terms)
     if function in _DIVISIONS:
-        fail_if(terms[1].eq(0))
-    if kind is int and function in _INT_FAILURES and not _surely_fits(function, terms):
-        fail_if(_INT_FAILURES[function](value, *terms))
+        fail_if(terms[1].eq(0), Reason.DIVISION_BY_ZERO)
+    if function in (operator.lshift, operator.rshift):
+        fail_if(terms[1] < 0, Reason.INVALID_VALUE)
+    if kind is int and function in _OVERFLOWS and not _surely_fits(function, terms):
+        fail_if(_OVERFLOWS[function](value, *terms), Reason.INTEGER_OVERFLOW)
     return tuple(Number(part.value) for part in value) if function is divmod else Number(value.value)

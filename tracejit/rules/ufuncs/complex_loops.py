@@ -1,4 +1,4 @@
-"""The ufuncs' inner loops for complex numbers. Those that are not here call NumPy's own."""
+"""The ufuncs' inner loops for complex numbers. Those that are the same for reals are in `exact_loops`."""
 
 from functools import partial
 
@@ -8,27 +8,10 @@ from tracejit import ops
 from tracejit.ops.composites.complex_formulas import divided, textbook_product
 from tracejit.ops.primitives.elementwise import DIRECTIONS
 from tracejit.rules.core.traced_terms import Term, emit, select
-from tracejit.rules.ufuncs.exact_loops import LOOPS, loop
+from tracejit.rules.ufuncs.exact_loops import add_loops, loop
 
 # NumPy and Python multiply out whole powers up to about here.
 MAX_MULTIPLIED_POWER = 99
-
-for _ufunc, _op in [
-    (np.add, ops.add),
-    (np.subtract, ops.subtract),
-    (np.multiply, ops.multiply),
-    (np.divide, ops.divide),
-    (np.negative, ops.negate),
-    (np.absolute, ops.absolute),
-    (np.exp, ops.exponential),
-    (np.sqrt, ops.sqrt),
-]:
-    loop(_ufunc, "c")(partial(emit, _op))
-for _ufunc in (
-    *(np.positive, np.square, np.isnan, np.equal, np.not_equal),
-    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
-):
-    loop(_ufunc, "c")(LOOPS[_ufunc, "f"])
 
 
 @loop(np.conjugate, "c")
@@ -55,11 +38,6 @@ def is_finite(z: Term) -> Term:
     return emit(ops.is_finite, real) & emit(ops.is_finite, imag)
 
 
-@loop(np.reciprocal, "c")
-def _reciprocal(z: Term) -> Term:
-    return divided(z.parts[0].filled(1), z)
-
-
 def _ordered(direction: str, x: Term, y: Term) -> Term:
     """Real parts decide first. Nothing with a NaN in either part is less or greater."""
     (a, b), (c, d) = x.parts, y.parts
@@ -67,12 +45,17 @@ def _ordered(direction: str, x: Term, y: Term) -> Term:
     return decided | (a.eq(c) & emit(ops.compare, b, d, direction=direction))
 
 
-for _direction in ("LT", "LE", "GT", "GE"):
-    loop(DIRECTIONS[_direction], "c")(partial(_ordered, _direction))
-loop(np.maximum, "c")(lambda x, y: select(x.is_nan() | _ordered("GE", x, y), x, y))
-loop(np.minimum, "c")(lambda x, y: select(x.is_nan() | _ordered("LE", x, y), x, y))
-loop(np.fmax, "c")(lambda x, y: select(y.is_nan() | _ordered("GE", x, y), x, y))
-loop(np.fmin, "c")(lambda x, y: select(y.is_nan() | _ordered("LE", x, y), x, y))
+add_loops(
+    (np.exp, "c", ops.exponential),
+    (np.reciprocal, "c", lambda z: divided(z.parts[0].filled(1), z)),
+    (np.equal, "c", Term.eq),
+    (np.not_equal, "c", Term.ne),
+    *((DIRECTIONS[direction], "c", partial(_ordered, direction)) for direction in ("LT", "LE", "GT", "GE")),
+    (np.maximum, "c", lambda x, y: select(x.is_nan() | _ordered("GE", x, y), x, y)),
+    (np.minimum, "c", lambda x, y: select(x.is_nan() | _ordered("LE", x, y), x, y)),
+    (np.fmax, "c", lambda x, y: select(y.is_nan() | _ordered("GE", x, y), x, y)),
+    (np.fmin, "c", lambda x, y: select(y.is_nan() | _ordered("LE", x, y), x, y)),
+)
 
 
 def repeated_product(base: Term, count: int) -> Term:

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracejit import ops
+from tracejit.hlo import Op
 from tracejit.ops.primitives.elementwise import DIRECTIONS
+from tracejit.reasons import Reason
 from tracejit.rules.core.intervals import always_within
 from tracejit.rules.core.traced_terms import Term, emit, fail_if, select
 
@@ -21,6 +23,8 @@ CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
 
 
 def loop(ufunc: Any, kinds: str) -> Callable[[L], L]:
+    """Register a ufunc's loop for these kinds of dtype."""
+
     def register(function: L) -> L:
         LOOPS.update({(ufunc, kind): function for kind in kinds})
         return function
@@ -28,9 +32,10 @@ def loop(ufunc: Any, kinds: str) -> Callable[[L], L]:
     return register
 
 
-def _loops(*entries: tuple[Any, str, Loop]) -> None:
-    for ufunc, kinds, function in entries:
-        loop(ufunc, kinds)(function)
+def add_loops(*entries: tuple[np.ufunc, str, Loop | Op]) -> None:
+    """Register a table of loops. One may be just an operation."""
+    for ufunc, kinds, formula in entries:
+        loop(ufunc, kinds)(partial(emit, formula) if isinstance(formula, Op) else formula)
 
 
 def _same(x: Term) -> Term:
@@ -41,30 +46,26 @@ def _truth(x: Term) -> Term:
     return x if x.dtype.kind == "b" else x.ne(0)
 
 
-for _ufunc, _kinds, _op in [
-    (np.add, "iuf", ops.add),
-    (np.add, "b", ops.or_),
-    (np.subtract, "iuf", ops.subtract),
-    (np.multiply, "iuf", ops.multiply),
-    (np.multiply, "b", ops.and_),
-    (np.divide, "f", ops.divide),
+add_loops(
+    (np.add, "iufc", ops.add),
+    (np.subtract, "iufc", ops.subtract),
+    (np.multiply, "iufc", ops.multiply),
+    (np.divide, "fc", ops.divide),
     (np.fmod, "f", ops.remainder),
     (np.maximum, "iuf", ops.maximum),
-    (np.maximum, "b", ops.or_),
     (np.minimum, "iuf", ops.minimum),
-    (np.minimum, "b", ops.and_),
     (np.fmax, "iu", ops.maximum),
-    (np.fmax, "b", ops.or_),
     (np.fmin, "iu", ops.minimum),
-    (np.fmin, "b", ops.and_),
-    (np.negative, "iuf", ops.negate),
-    (np.absolute, "if", ops.absolute),
+    *((ufunc, "b", ops.or_) for ufunc in (np.add, np.maximum, np.fmax)),
+    *((ufunc, "b", ops.and_) for ufunc in (np.multiply, np.minimum, np.fmin)),
+    (np.negative, "iufc", ops.negate),
+    (np.absolute, "ifc", ops.absolute),
     (np.fabs, "f", ops.absolute),
     (np.sign, "i", ops.sign),
     (np.floor, "f", ops.floor),
     (np.ceil, "f", ops.ceil),
     (np.rint, "f", ops.round_nearest_even),
-    (np.sqrt, "f", ops.sqrt),
+    (np.sqrt, "fc", ops.sqrt),
     (np.isfinite, "f", ops.is_finite),
     (np.bitwise_and, "biu", ops.and_),
     (np.bitwise_or, "biu", ops.or_),
@@ -73,15 +74,11 @@ for _ufunc, _kinds, _op in [
     (np.left_shift, "iu", ops.shift_left),
     (np.right_shift, "i", ops.shift_right_arithmetic),
     (np.right_shift, "u", ops.shift_right_logical),
-]:
-    loop(_ufunc, _kinds)(partial(emit, _op))
-
-_loops(
     *((ufunc, "biu", _same) for ufunc in (np.floor, np.ceil, np.trunc)),
-    (np.positive, "iuf", _same),
+    (np.positive, "iufc", _same),
     (np.conjugate, "iuf", _same),
     (np.absolute, "bu", _same),
-    (np.square, "iuf", lambda x: x * x),
+    (np.square, "iufc", lambda x: x * x),
     (np.reciprocal, "f", lambda x: 1 / x),
     (np.sign, "u", lambda x: x.ne(0).to(x.dtype)),
     (np.sign, "f", lambda x: select(x.eq(0), 0, emit(ops.sign, x))),
@@ -90,17 +87,17 @@ _loops(
     (np.fmin, "f", lambda a, b: select((a < b) | b.is_nan(), a, b)),
     (np.fmod, "iu", lambda a, b: _unless_zero(b, a % b)),
     (np.heaviside, "f", lambda x, h: select(x.eq(0), h, select(x.is_nan(), x, (x > 0).to(x.dtype)))),
-    (np.isnan, "biuf", Term.is_nan),
+    (np.isnan, "biufc", Term.is_nan),
     (np.isinf, "f", lambda x: abs(x).eq(np.inf)),
     (np.isinf, "biu", lambda x: x.ne(x)),
     (np.isfinite, "biu", lambda x: x.eq(x)),
     (np.signbit, "f", lambda x: x.bits("i") < 0),
     (np.bitwise_count, "i", lambda x: emit(ops.popcnt, abs(x)).to(np.uint8)),
     (np.bitwise_count, "u", lambda x: emit(ops.popcnt, x).to(np.uint8)),
-    (np.logical_and, "biuf", lambda a, b: _truth(a) & _truth(b)),
-    (np.logical_or, "biuf", lambda a, b: _truth(a) | _truth(b)),
-    (np.logical_xor, "biuf", lambda a, b: _truth(a) ^ _truth(b)),
-    (np.logical_not, "biuf", lambda x: ~_truth(x)),
+    (np.logical_and, "biufc", lambda a, b: _truth(a) & _truth(b)),
+    (np.logical_or, "biufc", lambda a, b: _truth(a) | _truth(b)),
+    (np.logical_xor, "biufc", lambda a, b: _truth(a) ^ _truth(b)),
+    (np.logical_not, "biufc", lambda x: ~_truth(x)),
     *((f, "f", lambda x: x * (x.dtype.type(np.pi) / 180)) for f in (np.deg2rad, np.radians)),
     *((f, "f", lambda x: x * (180 / x.dtype.type(np.pi))) for f in (np.rad2deg, np.degrees)),
 )
@@ -115,9 +112,7 @@ def _compare(direction: str, a: Term, b: Term) -> Term:
     return select(negative, DIRECTIONS[direction](*order), unsigned)
 
 
-_loops(*((ufunc, "biuf", partial(_compare, direction)) for direction, ufunc in DIRECTIONS.items()))
-
-
+add_loops(*((ufunc, "biuf", partial(_compare, direction)) for direction, ufunc in DIRECTIONS.items()))
 copysign = loop(np.copysign, "f")(Term.copysign)
 
 
@@ -134,7 +129,7 @@ def _unless_zero(divisor: Term, value: Term) -> Term:
 
 
 @loop(np.divmod, "iu")
-def integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
+def _integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     divisor = b.constant()
     if divisor and divisor > 0 and divisor.bit_count() == 1:
         return a >> (divisor.bit_length() - 1), a & (divisor - 1)
@@ -148,7 +143,7 @@ def integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
 
 
 @loop(np.divmod, "f")
-def float_divmod(a: Term, b: Term) -> tuple[Term, Term]:
+def _float_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     rest = a % b
     rounded_up = rest.ne(0) & ((b < 0) ^ (rest < 0))
     nearly = (a - rest) / b - rounded_up.to(a.dtype)
@@ -158,7 +153,7 @@ def float_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     return select(b.eq(0), a / b, quotient), rest
 
 
-_loops(
+add_loops(
     (np.floor_divide, "iuf", lambda a, b: LOOPS[np.divmod, a.dtype.kind](a, b)[0]),
     (np.remainder, "iuf", lambda a, b: LOOPS[np.divmod, a.dtype.kind](a, b)[1]),
 )
@@ -172,10 +167,11 @@ def _modf(x: Term) -> tuple[Term, Term]:
 
 @loop(np.power, "iu")
 def integer_power(base: Term, exponent: Term) -> Term:
+    """A known exponent is multiplied out. A negative one is an error in NumPy."""
     count = exponent.constant()
     if count is None or count < 0:
         if base.dtype.kind == "i" and base.value.shape.size:
-            fail_if((exponent.uniform() or exponent) < 0)
+            fail_if((exponent.uniform() or exponent) < 0, Reason.INVALID_VALUE)
         return emit(ops.power, base, exponent)
     product = base if count else base.filled(1)
     for bit in bin(count)[3:]:

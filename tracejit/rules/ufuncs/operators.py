@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, numpy_error
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value
 from tracejit.rules.core.arguments import (
     as_array,
@@ -23,7 +24,7 @@ from tracejit.rules.core.arguments import (
 from tracejit.rules.core.casts import cast, converted, widened
 from tracejit.rules.core.context import Errors
 from tracejit.rules.core.partial_evaluation import concrete, work_out
-from tracejit.rules.core.registry import call, method, rule
+from tracejit.rules.core.registry import call, invalid, method, rule
 from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.float_errors.ufunc_errors import WRAPS, check_loop
 from tracejit.rules.float_errors.watching import watched
@@ -68,9 +69,8 @@ _SHORTCUTS: dict[type, dict[Any, np.ufunc]] = {int: {2: np.square, -1: np.recipr
 def _power_with_shortcuts(base: Array, exponent: Any, out: Any = None) -> Any:
     shortcuts = _SHORTCUTS[type_of(exponent)]
     if not isinstance(exponent, Number):
-        return (
-            shortcuts[exponent](base, out=out) if exponent in shortcuts else np.power(base, exponent, out=out)
-        )
+        shortcut = shortcuts.get(exponent)
+        return shortcut(base, out=out) if shortcut else np.power(base, exponent, out=out)
     power = as_array(np.power(base, exponent))
     for value, ufunc in shortcuts.items():
         ufunc(base, out=power, where=as_array(exponent == value))
@@ -117,15 +117,16 @@ def _power(base: Any, exponent: Any, **out: Any) -> Any:
 
 def _with_foreign(function: Callable[..., Any], left: Any, right: Any) -> Any:
     """An operator between a number or an array and something that is neither."""
+    other = right if isinstance(left, Array) or is_scalar(left) else left
     if isinstance(left, Array) or (isinstance(right, Array) and type(left).__module__ == "builtins"):
-        raise Unsupported(f"an operator between {type_of(left).__name__} and {type_of(right).__name__}")
-    other = right if is_scalar(left) else left
+        raise Unsupported(Reason.OBJECT_TYPE, f"an array is combined with a {type_of(other).__name__}")
     if function in (operator.eq, operator.ne) and (other is None or type(other) is str):
         return function(*stand_in((left, right)))
     return NotImplemented
 
 
 def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -> Any:
+    """An operator, by its ufunc. Python's numbers and NumPy's scalars have arithmetic of their own."""
     numeric = [x for x in operands if isinstance(x, Value) or is_scalar(x)]
     sequences = [x for x in operands if isinstance(x, _SEQUENCES)]
     if len(numeric) + len(sequences) < len(operands):
@@ -147,7 +148,8 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -
     if sequences or any(isinstance(x, Array) for x in numeric):
         return value
     if function in WRAPS and value.dtype.kind in "iu" and Errors.OVER in watched():
-        fail_if(WRAPS[function](Term(value.read()), *(Term(converted(x, value.dtype)) for x in operands)))
+        wraps = WRAPS[function](Term(value.read()), *(Term(converted(x, value.dtype)) for x in operands))
+        fail_if(wraps, Reason.FLOATING_POINT)
     return _typed_like(value, operands)
 
 
@@ -188,9 +190,10 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def truth_of(x: Value) -> Term:
+    """`bool(x)` as a pred[]."""
     if x.size != 1:
         bool(stand_in(x))  # raises, unless an old NumPy takes an empty array as false
-        raise Unsupported("the truth value of an empty array")
+        raise invalid("the truth value of an empty array")
     return Term(converted(x.reshape(()) if isinstance(x, Array) else x, np.dtype(bool)))
 
 
@@ -200,7 +203,7 @@ def _truth(x: Any) -> Any:
         return NotImplemented
     value = work_out(truth_of(x).value, lambda parameter: not parameter.dims)
     if value is None:
-        raise Unsupported("a branch depends on the contents of an array")
+        raise Unsupported(Reason.VALUE_NEEDED, "a branch depends on the contents of an array")
     return bool(value)
 
 
@@ -222,5 +225,5 @@ def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, Array):
         return call(bool, as_array(container == item).any())
     if isinstance(container, Value):
-        raise TypeError(f"argument of type '{container.python_type.__name__}' is not iterable")
+        raise numpy_error(TypeError(f"'{container.python_type.__name__}' object is not iterable"))
     return NotImplemented

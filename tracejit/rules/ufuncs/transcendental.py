@@ -9,7 +9,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Op
 from tracejit.rules.core.traced_terms import Term, emit, select
-from tracejit.rules.ufuncs.exact_loops import L, copysign, loop
+from tracejit.rules.ufuncs.exact_loops import L, Loop, add_loops, copysign, loop
 
 # The ufuncs whose last bits may not be NumPy's. Those of `sqrt` may for complex numbers.
 INEXACT: set[np.ufunc] = {np.sqrt}
@@ -20,19 +20,24 @@ def _inexact(ufunc: np.ufunc) -> Callable[[L], L]:
     return loop(ufunc, "f")
 
 
-for _ufunc, _op in [
-    (np.exp, ops.exponential),
-    (np.expm1, ops.exponential_minus_one),
-    (np.log, ops.log),
-    (np.log1p, ops.log_plus_one),
-    (np.sin, ops.sine),
-    (np.cos, ops.cosine),
-    (np.tan, ops.tan),
-    (np.tanh, ops.tanh),
-    (np.cbrt, ops.cbrt),
-    (np.arctan2, ops.atan2),
-]:
-    _inexact(_ufunc)(partial(emit, _op))
+_SHORT_FORMULAS: dict[np.ufunc, Loop | Op] = {
+    np.exp: ops.exponential,
+    np.exp2: lambda x: emit(ops.power, 2, x),
+    np.expm1: ops.exponential_minus_one,
+    np.log: ops.log,
+    np.log1p: ops.log_plus_one,
+    np.sin: ops.sine,
+    np.cos: ops.cosine,
+    np.tan: ops.tan,
+    np.tanh: ops.tanh,
+    np.cbrt: ops.cbrt,
+    np.arctan2: ops.atan2,
+    np.arctan: lambda x: emit(ops.atan2, x, 1),
+    np.arcsin: lambda x: emit(ops.atan2, x, _other_leg(x)),
+    np.arccos: lambda x: emit(ops.atan2, _other_leg(x), x),
+}
+INEXACT.update(_SHORT_FORMULAS)
+add_loops(*((ufunc, "f", formula) for ufunc, formula in _SHORT_FORMULAS.items()))
 
 _sqrt = partial(emit, ops.sqrt)
 # Each of these rounds once.
@@ -46,7 +51,7 @@ _POWERS: dict[float, Callable[[Term], Term]] = {
 
 @_inexact(np.float_power)
 def plain_power(base: Term, exponent: Term) -> Term:
-    """It has the special values of C's `pow`."""
+    """A power with the special values of C's `pow`."""
     known = exponent.constant()
     if known in _POWERS:
         return _POWERS[known](base)
@@ -64,11 +69,6 @@ def _power(base: Term, exponent: Term) -> Term:
         return power
     root = select(base.eq(0), base, select(base < 0, np.nan, power))
     return select(scalar.eq(0.5).spread(base), root, power)
-
-
-@_inexact(np.exp2)
-def _exp2(x: Term) -> Term:
-    return emit(ops.power, 2, x)
 
 
 def _split_log(x: Term, lowest: Term) -> tuple[Term, Term]:
@@ -101,11 +101,8 @@ def _log10(x: Term) -> Term:
     if x.dtype == np.float32 or _LOG10_IS_ROUNDED:
         lowest, leading, trailing = x.filled(math.sqrt(0.5)), 1233 / 4096, 4.605038981195214e-06
     else:
-        lowest, leading, trailing = (
-            select(x < 1, 0.5, x.filled(1)),
-            0.30102999566361177,
-            3.694239077158931e-13,
-        )
+        lowest = select(x < 1, 0.5, x.filled(1))
+        leading, trailing = 0.30102999566361177, 3.694239077158931e-13
     whole, rest = _split_log(x, lowest)
     return whole * leading + (whole * trailing + rest * math.log10(math.e))
 
@@ -136,22 +133,8 @@ def _arccosh(x: Term) -> Term:
     return select(x < 1, np.nan, _area(x, t + _sqrt(t + t + t * t)))
 
 
-@_inexact(np.arctan)
-def _arctan(x: Term) -> Term:
-    return emit(ops.atan2, x, 1)
-
-
-@_inexact(np.arcsin)
-def _arcsin(x: Term) -> Term:
-    return emit(ops.atan2, x, _other_leg(x))
-
-
-@_inexact(np.arccos)
-def _arccos(x: Term) -> Term:
-    return emit(ops.atan2, _other_leg(x), x)
-
-
 def _other_leg(x: Term) -> Term:
+    """sqrt(1 - x**2)."""
     return _sqrt(select(abs(x) < 0.7, 1 - x * x, (1 - x) * (1 + x)))
 
 
