@@ -12,7 +12,7 @@ from tracejit.rules.arrays import bits, concatenation, creation, dtype_views, re
 from tracejit.rules.bounded import bounded_combinations, bounded_functions, bounded_shapes
 from tracejit.rules.core.abstract_values import Array, Number, Scalar
 from tracejit.rules.core.array_attributes import get_attribute, iterate, set_attribute
-from tracejit.rules.core.boundary import Boundary, Output, ShapedArray
+from tracejit.rules.core.boundary import Boundary, ShapedArray
 from tracejit.rules.core.context import CURRENT, Abstract, Trace
 from tracejit.rules.core.partial_evaluation import concrete, is_constant
 from tracejit.rules.core.registry import BoundRule, find_rule
@@ -38,7 +38,6 @@ __all__ = [
     "BoundRule",
     "Boundary",
     "Number",
-    "Output",
     "Scalar",
     "ShapedArray",
     "Trace",

@@ -102,6 +102,11 @@ def _reshape(a: Array, *shape: Any, order: Any = "C", copy: Any = None) -> Array
     return _transpose(view) if fortran else view
 
 
+@rule(np.reshape)
+def _reshape_function(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+    return _reshape(a, shape, order=order, copy=copy) if isinstance(a, Array) else NotImplemented
+
+
 def _in_reading_order(a: Array, order: Any) -> Array:
     letter = as_order(order, "C")
     if letter == "K":
@@ -204,8 +209,3 @@ def _as_strided(
     if view is None:
         raise no_rule("an as_strided that reaches memory outside the array's elements")
     return view if static(writeable) else _read_only(view)
-
-
-@rule(np.reshape)
-def _reshape_function(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
-    return _reshape(a, shape, order=order, copy=copy) if isinstance(a, Array) else NotImplemented

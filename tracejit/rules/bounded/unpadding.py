@@ -1,8 +1,7 @@
 """Cuts the padding off the arrays that outlive a call, once the program has run."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from tracejit.rules.bounded.bounded_array import Sizes
 from tracejit.rules.bounded.extents import Selection
 from tracejit.rules.core import moves
 from tracejit.rules.core.moves import Dims
-
-Finish = Callable[..., NDArray[Any]]
 
 
 def extent_values(sizes: Sizes) -> list[Instruction]:
@@ -29,6 +26,7 @@ def padded_axes(sizes: Sizes) -> Dims:
 
 
 def trimmed(axes: Dims, array: NDArray[Any], extents: Sequence[Any]) -> NDArray[Any]:
+    """The array without the padding along these axes, given their `extent_values`."""
     for axis, extent in zip(axes, extents):
         if isinstance(extent, int):
             array = array[(slice(None),) * axis + (slice(extent),)]
@@ -44,20 +42,16 @@ def _with_strides(array: NDArray[Any], strides: Dims) -> NDArray[Any]:
     return view
 
 
-def _copied(
+def unpadded(
     dims: Dims, order: Dims, axes: Dims, strides: Dims | None, array: NDArray[Any], *extents: Any
 ) -> NDArray[Any]:
+    """A copy without the padding, given the `extent_values`. It is dense, unless it has these strides."""
     in_memory = array.reshape(dims).transpose(order)
     result = trimmed(tuple(map(order.index, axes)), in_memory, extents)
     if strides is not None:
         return _with_strides(result.transpose(moves.inverse(order)), strides)
     result = result if result.base is None else result.copy()
     return result if list(order) == sorted(order) else result.transpose(moves.inverse(order))
-
-
-def copier(dims: Dims, order: Dims, sizes: Sizes, strides: Dims | None) -> Finish:
-    """Takes the padded data and the `extent_values`. Its result is dense, unless it has these strides."""
-    return partial(_copied, dims, order, padded_axes(sizes), strides)
 
 
 def coordinate(axis: int, stride: int, mask: NDArray[Any]) -> NDArray[Any]:

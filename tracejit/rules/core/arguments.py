@@ -88,7 +88,10 @@ def as_dtype(dtype: Any, default: Any = None) -> DType:
 
 
 def as_shape(shape: Any) -> Dims:
-    return np.broadcast_to(False, static(shape)).shape
+    dims = static(shape)
+    if any(operator.index(size) < 0 for size in (dims if np.iterable(dims) else [dims])):
+        raise numpy_error(ValueError("negative dimensions are not allowed"))
+    return np.broadcast_to(False, dims).shape
 
 
 def as_axis(axis: Any, rank: int) -> int:

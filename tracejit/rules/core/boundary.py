@@ -111,9 +111,8 @@ class Boundary:
         if kind is np.ndarray or kind is DeviceArray:
             layout = _layout(obj.shape, obj.strides, obj.dtype.itemsize)
             shape = Shape.array(supported(obj.dtype), obj.shape, layout)
-            if layout is None:
-                return self._array(kind, obj.strides, shape=shape, strides=obj.strides)
-            return self._array(kind, obj.strides, shape=shape)
+            gaps = {"strides": obj.strides} if layout is None else {}
+            return self._array(kind, obj.strides, shape=shape, **gaps)
         if kind in NUMBER_DTYPES:
             if kind is int and not -(2**63) <= obj < 2**63:
                 raise Unsupported(Reason.INTEGER_OVERFLOW, "an int argument needs more than 64 bits")
@@ -177,15 +176,14 @@ class Boundary:
                 return self._compacted("true_places", sizes[0].chosen)
             finish = partial(unpadding.coordinate, sizes[0].coordinates.index(value), data.strides[0])
             return Output(False, self._result(sizes[0].chosen, np.ndarray), finish)
-        has_gaps = not is_dense(data.shape, data.strides, data.dtype.itemsize, order_like(data))
-        in_order = not has_gaps and list(order_like(data)) == list(range(data.ndim))
-        if unpadding.padded_axes(sizes) == (0,) and isinstance(sizes[0], Selection) and in_order:
+        order, axes = order_like(data), unpadding.padded_axes(sizes)
+        has_gaps = not is_dense(data.shape, data.strides, data.dtype.itemsize, order)
+        if axes == (0,) and isinstance(sizes[0], Selection) and not has_gaps and list(order) == sorted(order):
             rows = moves.reshape(value, (*sizes[0].chosen.dims, *value.dims[1:]))
             return self._compacted("chosen_rows", rows, sizes[0].chosen)
-        extents = tuple(
-            self._result(x, np.ndarray if x.dims else int) for x in unpadding.extent_values(sizes)
-        )
-        copier = unpadding.copier(data.shape, order_like(data), sizes, data.strides if has_gaps else None)
+        values = unpadding.extent_values(sizes)
+        extents = tuple(self._result(x, np.ndarray if x.dims else int) for x in values)
+        copier = partial(unpadding.unpadded, data.shape, order, axes, data.strides if has_gaps else None)
         source = value.operands[0] if value.op is ops.reshape else value
         if self._is_argument(source):
             return Output(True, source.attrs["number"], copier, extents)

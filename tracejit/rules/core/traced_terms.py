@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit import ops
@@ -34,6 +35,13 @@ class Term(terms.Term):
         """This term, broadcast to the shape of another."""
         return Term(moves.broadcast(self.value, like.value.dims))
 
+    def reduced(self, op: Op, start: Any, axes: Sequence[int] | None = None) -> Term:
+        """The elements combined by an operation, along these axes or else all."""
+        first = ops.literal(start, self.dtype)
+        along = tuple(range(len(self.value.dims)) if axes is None else axes)
+        combine = ops.computation(op.opcode, [first.shape] * 2, op)
+        return Term(ops.reduce(self.value, first, dimensions=along, to_apply=combine))
+
 
 def emit(op: Op, *operands: Any, **attrs: Any) -> Term:
     """Apply an operation. A Python number takes the shape and dtype of the first term."""
@@ -45,14 +53,9 @@ select = Term.select
 
 def fail_if(condition: Term, reason: Reason | None = None) -> None:
     """Have the call run as plain NumPy if any element is true, because it may raise there."""
-    value = condition.value
-    if not interval(value)[1]:
+    if not interval(condition.value)[1]:
         return
-    if value.dims:
-        either = ops.computation("any", [ops.literal(False).shape] * 2, ops.or_)
-        value = ops.reduce(
-            value, ops.literal(False), dimensions=tuple(range(len(value.dims))), to_apply=either
-        )
+    value = condition.reduced(ops.or_, False).value if condition.value.dims else condition.value
     known = constant_value(value)
     if known is None or known:
         CURRENT.get().fail_if(value, reason)

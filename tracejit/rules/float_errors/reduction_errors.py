@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Op, Shape
+from tracejit.hlo import Instruction
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.casts import widened
@@ -30,11 +30,6 @@ from tracejit.rules.float_errors.watching import watched
 
 OVER, UNDER, INVALID = Errors.OVER, Errors.UNDER, Errors.INVALID
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
-
-
-def _reduced(op: Op, start: float, x: Term, axes: Sequence[int]) -> Term:
-    combine = ops.computation(op.opcode, [Shape(x.dtype)] * 2, op)
-    return Term(ops.reduce(x.value, ops.literal(start, x.dtype), dimensions=tuple(axes), to_apply=combine))
 
 
 def check_total(
@@ -67,7 +62,7 @@ def check_total(
 def check_segments(ufunc: np.ufunc, terms: Instruction, axis: int, totals: Instruction) -> None:
     """Check `ufunc.reduceat`. No segment can go wrong unless the whole axis may."""
     if terms.dtype.kind == "f" and can_fail(ufunc, terms.dtype) and watched():
-        check_total(ufunc, terms, [axis], _reduced(ops.add, 0, abs(Term(totals)), [axis]).value)
+        check_total(ufunc, terms, [axis], abs(Term(totals)).reduced(ops.add, 0, [axis]).value)
 
 
 def _may_be_far_apart(x: Term) -> Term:
@@ -76,7 +71,7 @@ def _may_be_far_apart(x: Term) -> Term:
 
 def _check_sum(x: Term, axes: Sequence[int]) -> None:
     def is_huge(terms: Term) -> Term:
-        return _reduced(ops.add, 0, widened(terms), axes) >= largest(x) / 2
+        return widened(terms).reduced(ops.add, 0, axes) >= largest(x) / 2
 
     check({OVER: lambda: is_huge(select(is_finite(x), abs(x), 0))})
     check({INVALID: lambda: is_huge(select(x > 0, x, 0)) & is_huge(select(x < 0, -x, 0))})
@@ -89,7 +84,7 @@ def _check_product(x: Term, axes: Sequence[int], product: Term, firsts: Sequence
     def product_of(counts: Callable[[Term], Term]) -> Term:
         sizes = [widened(abs(each)) for each in (x, *firsts)]
         factors, *others = (select(counts(size), size, 1) for size in sizes)
-        found = _reduced(ops.multiply, 1, factors, axes)
+        found = factors.reduced(ops.multiply, 1, axes)
         return found * others[0].spread(found) if others else found
 
     def may_overflow() -> Term:
@@ -133,7 +128,7 @@ def check_integer_sum(terms: Instruction, start: Instruction, mask: Array | None
     def may_wrap() -> Term:
         sizes, first = (abs(Term(x).to(np.float64)) for x in (terms, start))
         sizes = sizes if mask is None else select(Term(mask.read()), sizes, 0)
-        return _reduced(ops.add, 0, sizes, [0]) + first > np.iinfo(start.dtype).max * (1 - 2.0**-30)
+        return sizes.reduced(ops.add, 0) + first > np.iinfo(start.dtype).max * (1 - 2.0**-30)
 
     if start.dtype.kind in "iu" and len(terms.dims) == 1:
         check({OVER: may_wrap})
