@@ -74,8 +74,9 @@ def call_name(callee: Any, args: Sequence[Any]) -> str:
     name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", "_")
     if name.startswith("ufunc."):
         return name.replace("ufunc", args[0].__name__).removesuffix(".__call__")
+    is_private_ufunc = isinstance(callee, np.ufunc) and name not in vars(np)
     name = f"{getattr(callee, '__module__', None) or 'builtins'}.{name}".removeprefix("builtins.")
-    return "this operation" if "._" in f".{name}" else name
+    return "this operation" if is_private_ufunc or "._" in f".{name}" else name
 
 
 def _accepts(function: Rule, args: Any, kwargs: Any) -> bool:
