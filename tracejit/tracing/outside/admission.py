@@ -69,7 +69,7 @@ class Admission(Parameters):
         self.watches = Watches(self.script)
         self._places: dict[int, tuple[Any, Source, Any]] = {}  # by the value's id: it, its source, the object
         self._seen: dict[int, tuple[Any, Any, Source]] = {}  # by the real object's id
-        self._reads: dict[str, tuple[Source, Any]] = {}  # by the expression: the source and the value
+        self._reads: dict[str, tuple[str, Any]] = {}  # by the expression: its name in the script, its value
 
     def place(self, value: Any) -> Source | None:
         """Where a value was found, or None if it was made inside the trace."""
@@ -97,9 +97,9 @@ class Admission(Parameters):
         script = self.script
         if (expression := script.spell(source)) not in self._reads:
             named = source._replace(name=script.constant(real)) if source.unchanging else script.load(source)
-            self._reads[expression] = named, self.admit(real, named)
-        named, value = self._reads[expression]
-        self.watches.add_read(named, real)
+            self._reads[expression] = named.name, self.admit(real, named)
+        name, value = self._reads[expression]
+        self.watches.add_read(source, name, real)
         return value
 
     def _load_attributes(self, owner: Source, real: Any, *names: str) -> list[Any]:
@@ -212,7 +212,7 @@ class Admission(Parameters):
             return [self.known(real, unchanging=True) for real in reals]
         items = self.script.unpack(sequence, map(sequence.item, range(len(reals))))
         for item, real in zip(items, reals):
-            self._reads[item.name] = item, self.admit(real, item)
+            self._reads[item.name] = item.name, self.admit(real, item)
         return [self._reads[item.name][1] for item in items]
 
     def _guard_keys(self, real: Any, source: Source) -> None:

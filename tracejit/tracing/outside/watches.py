@@ -56,8 +56,8 @@ class Watches(list[Watch]):
         """Whether a read from there has to be watched."""
         return bool(self._loops or self.covers_all) and not source.unchanging
 
-    def add_read(self, source: Source, real: Any) -> None:
-        """For a source that the guards have loaded. Only data is watched."""
+    def add_read(self, source: Source, found: str, real: Any) -> None:
+        """For a source that the guards have loaded into `found`. Only data is watched."""
         is_code = callable(real) or isinstance(real, ModuleType)
         if is_code or source.access is Access.CALL or not self.covers(source):
             return
@@ -66,7 +66,7 @@ class Watches(list[Watch]):
         is_flag = (
             type(real) is bool or source.key is len or (self._loops > 0 and type(real) in (NoneType, str))
         )
-        self._add(source, owner, WHOLE if is_whole else source.key, is_flag, found=source.name)
+        self._add(source, owner, WHOLE if is_whole else source.key, is_flag, found)
 
     def add_contents(self, container: Source) -> None:
         self._add(container.then(Access.APPLY, ContainerWatch.of), container.name, WHOLE, is_flag=False)
