@@ -48,8 +48,7 @@ class Rebuilder:
     """Writes `lines` that make real objects. They find the values that `boundary` lists in `results`."""
 
     def __init__(self, tracer: Interpreter, boundary: Boundary) -> None:
-        self._tracer: Any = tracer
-        self._outside, self.boundary = tracer.outside, boundary
+        self._tracer, self._outside, self.boundary = tracer, tracer.outside, boundary
         self._listed: dict[Tape, set[Any]] = defaultdict(set)  # what outlives the call; None is the list
         self._constant = tracer.outside.script.constant
         self._built: dict[int, tuple[Any, str | None]] = {}
