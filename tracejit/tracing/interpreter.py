@@ -12,6 +12,7 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import Op, ShapeError
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, concrete
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
 from tracejit.tracing.lists.tapes import is_growing
@@ -64,9 +65,8 @@ class Interpreter(TraceState):
 
     def before_advancing(self, iterator: Any) -> None:
         """An iterator cannot be put back, so one that outlives a branch must not move inside it."""
-        if any(self.guarded_iterators) and HeapSnapshot(self.outside, [iterator]).iterators & set().union(
-            *self.guarded_iterators
-        ):
+        guarded = set[int]().union(*self.guarded_iterators)
+        if guarded and HeapSnapshot(self.outside, [iterator]).iterators & guarded:
             self.require_unconditional("advancing an iterator that is used again")
 
     # Calls
@@ -86,7 +86,7 @@ class Interpreter(TraceState):
             raise Raised(error) from None
 
     def apply(self, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Run a rule."""
+        """Run a rule, as one array operation."""
         self.count_operation()
         self.expose((*args, *kwargs.values()))
         return self.consult(rule, *args, **kwargs)
@@ -110,26 +110,26 @@ class Interpreter(TraceState):
             verbatim = all(type(value) in ATOMS for value in (*args, *kwargs.values()))
             raise self.expected(error, verbatim) from None
         if type(result) is np.ndarray:
-            raise Unsupported(f"{describe(function)} on these values cannot be compiled")
+            raise Unsupported(Reason.NO_RULE, f"{describe(function)} on these values cannot be compiled")
         return result
 
     # Values on their way to code that the tracer does not step through
 
     def opened(self, value: Any) -> Any:
-        """A container or a known value, whose own contents are all there. Its items may be anything."""
+        """A container with all of its own items read from outside, or else a known value."""
         kind = type(value)
         if is_growing(value):
-            raise Unsupported("this use of a list that grows in a rolled loop cannot be compiled")
+            raise Unsupported(Reason.GROWING_LIST, "it uses a list that grows in a rolled loop in this way")
         if kind in CONTAINERS or isinstance(value, tuple):
             if kind is frozenset or isinstance(value, tuple) or id(value) in self.outside.mirrors:
                 return self.outside.open(value)
             if self.outside.place(value) is None:
                 return value
-            raise Unsupported(f"a {kind.__name__} from outside cannot be compiled")
+            raise Unsupported(Reason.OBJECT_TYPE, f"a {kind.__name__} from outside cannot be compiled")
         return value if kind is slice else self.plain(value)
 
     def unread(self, container: Any) -> Any:
-        """Like `opened`, for a caller that only appends or stores, or reads by `outside.item`."""
+        """Like `opened`, but a container from outside stays unread, for a caller that only stores to it."""
         is_unread = self.outside.is_closed(container) and not is_growing(container)
         return container if is_unread else self.opened(container)
 
@@ -161,7 +161,7 @@ class Interpreter(TraceState):
                 continue
             place, kind = self.outside.place(leaf), type(leaf)
             if not (place and place.unchanging) and not (is_builtin(kind) and (callable(leaf) or not place)):
-                raise Unsupported(f"passing a {type_of(leaf).__name__} to NumPy cannot be compiled")
+                raise Unsupported(Reason.OBJECT_TYPE, f"it passes a {type_of(leaf).__name__} to NumPy")
 
     def plain(self, value: Any) -> Any:
         """A copy that is wholly known, at the price of specialising on the numbers in it."""
@@ -182,7 +182,7 @@ class Interpreter(TraceState):
         is_inert = type(value) in CONTAINERS and type(value) is not defaultdict  # whose factory C may call
         if is_inert and all(is_atom(v) or isinstance(v, enum.Enum) for v in self.leaves(value)):
             return value
-        raise Unsupported(f"this use of a {type_of(value).__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"this use of a {type_of(value).__name__} cannot be compiled")
 
     def key(self, value: Any) -> Any:
         """The value as a key of a real dict or set."""
@@ -199,6 +199,6 @@ class Interpreter(TraceState):
         if methods == (tuple.__hash__, tuple.__eq__):
             return tuple.__new__(kind, map(self.key, value))
         if methods != (object.__hash__, object.__eq__):
-            raise Unsupported(f"a {kind.__name__} as a key cannot be compiled")
+            raise Unsupported(Reason.OBJECT_TYPE, f"a {kind.__name__} as a key cannot be compiled")
         self.outside.pin(value)
         return value

@@ -106,12 +106,14 @@ class TraceState(Trace):
     def count_step(self) -> None:
         self.steps += 1
         if self.steps > MAX_STEPS:
-            raise Unsupported(f"unrolling its loops takes more than {MAX_STEPS:,} steps")
+            raise Unsupported(Reason.LONG_LOOP, f"unrolling its loops takes more than {MAX_STEPS:,} steps")
 
     def count_operation(self) -> None:
         self.operations += 1
         if self.operations > MAX_OPERATIONS:
-            raise Unsupported(f"unrolling its loops gives more than {MAX_OPERATIONS:,} array operations")
+            raise Unsupported(
+                Reason.LONG_LOOP, f"unrolling its loops gives more than {MAX_OPERATIONS:,} array operations"
+            )
 
     @property
     def is_exhausted(self) -> bool:
@@ -123,16 +125,20 @@ class TraceState(Trace):
 
     def require_unconditional(self, action: str) -> None:
         if self.is_conditional:
-            raise Unsupported(f"{action} in a rolled loop or under a branch on data cannot be compiled")
+            raise Unsupported(
+                Reason.CONDITIONAL_STEP,
+                f"{action} in a rolled loop or under a branch on data cannot be compiled",
+            )
 
     def expected(self, error: E, verbatim: bool = False) -> E:
-        """`verbatim` says that the message is the real one too, and not just the type."""
+        """Marks an error that the plain function raises too. If `verbatim`, it has the same message."""
         self._expected.setdefault(id(error), (error, verbatim))
         return error
 
     def require_verbatim(self, error: BaseException) -> None:
+        """Refuses to read the message of an error that we have worded ourselves."""
         if self.is_expected(error) and not self._expected[id(error)][1]:
-            raise Unsupported(f"reading the message of this {type(error).__name__} cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, f"it reads the message of this {type(error).__name__}")
 
     def is_expected(self, error: BaseException) -> bool:
         return id(error) in self._expected

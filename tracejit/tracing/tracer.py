@@ -60,6 +60,7 @@ class Tracer(Interpreter):
     def __init__(
         self, outside: Outside, is_cautious: bool = False, lists_grow: bool = True, pauses: bool = True
     ) -> None:
+        """`lists_grow` lets rolled loops append to lists, and `pauses` gives long ones safepoints."""
         super().__init__(outside, is_cautious)
         self.errors, self.draws, self.effects = self.part(ErrorState), self.part(Draws), self.part(Effects)
         self.printing = self.part(Printing)
@@ -98,15 +99,14 @@ class Tracer(Interpreter):
         if self.has_mixed and not _passes_through(callee):
             for value in (callee, *args, *kwargs.values()):
                 definite(value)
-        if (
-            args
-            and is_growing(args[0])
-            and (result := self.lists.call(callee, *args, **kwargs)) is not NotImplemented
-        ):
-            return result
+        if args and is_growing(args[0]):
+            result = self.lists.call(callee, *args, **kwargs)
+            if result is not NotImplemented:
+                return result
         target = routine_calls.target_of(callee)
         if target is None:
             return self._trace_call(callee, *args, **kwargs)
+        # A library's pure routine is traced if it can be, and else becomes a host call.
         before, steps = self.checkpoint(), self.steps
         try:
             if not routine_calls.is_wrapper(target):
@@ -117,7 +117,7 @@ class Tracer(Interpreter):
         except Exception as error:
             if self.is_expected(error):
                 raise
-        self.rollback(before)  # the routine is pure, so the attempt has left nothing else
+        self.rollback(before)
         self.steps = steps
         result = self.apply(functools.partial(routine_calls.on_host, callee), *args, **kwargs)
         return memmaps.typed(self, result, callee, args, kwargs)
@@ -130,11 +130,9 @@ class Tracer(Interpreter):
             if isinstance(callee.__self__, Stepped):
                 return callee(*args, **kwargs)
             return self.call(callee.__func__, callee.__self__, *args, **kwargs)
-        if rule := find_rule(callee):  # noqa: SIM102
-            if (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
-                if id(callee) in standard_library.PURE and not kwargs:
-                    self.formulas.record(result, callee, args)
-                return memmaps.typed(self, result, callee, args, kwargs)
+        result = self._by_rule(callee, args, kwargs, is_pure=id(callee) in standard_library.PURE)
+        if result is not NotImplemented:
+            return result
         if kind is FunctionType:
             result = (frame := _Frame(self, callee, args, kwargs)).run()
             return result if frame.finished else Generator(frame)
@@ -152,12 +150,18 @@ class Tracer(Interpreter):
         return standard_library.call_in_c(self, callee, *args, **kwargs)
 
     def compute(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(leaf, _NUMPY_VALUES) for leaf in self.leaves((*args, *kwargs.values()))):
-            rule = find_rule(function)
-            if rule and (result := self.apply(rule, *args, **kwargs)) is not NotImplemented:
-                if not kwargs:
-                    self.formulas.record(result, function, args)
-                return memmaps.typed(self, result, function, args, kwargs)
-            with on_constants():
-                return self.native(function, *self.plain(args), **self.plain(kwargs))
-        return self.native(function, *self.plain(args), **self.plain(kwargs))
+        if not any(isinstance(leaf, _NUMPY_VALUES) for leaf in self.leaves((*args, *kwargs.values()))):
+            return self.native(function, *self.plain(args), **self.plain(kwargs))
+        if (result := self._by_rule(function, args, kwargs, is_pure=True)) is not NotImplemented:
+            return result
+        with on_constants():
+            return self.native(function, *self.plain(args), **self.plain(kwargs))
+
+    def _by_rule(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_pure: bool) -> Any:
+        """NotImplemented if no rule takes the call. Guards may repeat a call that `is_pure`."""
+        rule = find_rule(callee)
+        if rule is None or (result := self.apply(rule, *args, **kwargs)) is NotImplemented:
+            return NotImplemented
+        if is_pure and not kwargs:
+            self.formulas.record(result, callee, args)
+        return memmaps.typed(self, result, callee, args, kwargs)

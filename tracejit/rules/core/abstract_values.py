@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported, Warns
+from tracejit.errors import Unsupported, Warns, numpy_error
 from tracejit.hlo import Computation, Instruction
 from tracejit.hlo.module import next_serial
 from tracejit.ops.building import updates
+from tracejit.reasons import Reason
 from tracejit.rules.core import in_place
 from tracejit.rules.core.context import CURRENT, Abstract
 from tracejit.rules.core.indexed import gathered, scattered
@@ -38,8 +39,9 @@ _NUMBER_TYPES = {dtype.kind: kind for kind, dtype in NUMBER_DTYPES.items()}
 
 
 def supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype itself. One that cannot be compiled is refused."""
     if dtype not in DTYPES or dtype.metadata is not None:
-        raise Unsupported(f"dtype {dtype} is not compiled")
+        raise Unsupported(Reason.ARRAY_TYPE, f"dtype {dtype} is not compiled")
     return dtype
 
 
@@ -82,7 +84,7 @@ class Value(Abstract):
         return call(function, *args, **kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        raise Unsupported("a routine that is not compiled needs the contents of a traced value")
+        raise Unsupported(Reason.NO_RULE, "it passes an array to a routine that is not compiled")
 
     def __hash__(self) -> int:
         return id(self)
@@ -145,7 +147,7 @@ class Storage:
     written: bool = False
     is_replaced: bool = False  # every call that gets here has written all of it
     padded: bool = False  # whether it was made for a bounded array
-    lender: Storage | None = None  # what it is a copy of in a loop's first trip, where the real array is not
+    lender: Storage | None = None  # in a loop's first trip, this is a copy that stands for that storage
     tapes: frozenset[Any] = frozenset()  # the growing lists that may have a copy of it as an item
     mark: Storage | None = None  # holds which of a tape's rows is that copy, or -1
     marked: Storage | None = None  # what this is the mark of
@@ -174,7 +176,7 @@ class Array(Value):
         self.writeable = True
         self.warns_of_writes = False  # as the results of `np.broadcast_arrays` do
         self.is_memmap = False
-        self.is_joined = False  # it stands for one of several views, which may also go by other names
+        self.is_joined = False  # a branch or a loop has chosen it among views, so `is` cannot be decided
         self._last_read: tuple[Instruction, Instruction] | None = None
 
     @staticmethod
@@ -192,6 +194,7 @@ class Array(Value):
         return is_dense(self.shape, self.strides, self.dtype.itemsize, axes if order == "C" else axes[::-1])
 
     def viewed(self, step: ViewStep | None, shape: Dims, strides: Dims, dtype: Any = None) -> Array:
+        """A view of this array, one step further on. With no step, it has the same elements."""
         view = Array(self.storage)
         view.shape, view.strides, view.dtype = shape, strides, self.dtype if dtype is None else dtype
         view.steps = self.steps if step is None else extended(self.steps, step)
@@ -277,16 +280,14 @@ class Array(Value):
     def _storage_to_write(self) -> Storage:
         storage = self.storage
         if not self.writeable:
-            raise ValueError("assignment destination is read-only")
+            raise numpy_error(ValueError("assignment destination is read-only"))
         if self.warns_of_writes:
             raise Warns("NumPy warns of a write to a result of np.broadcast_arrays")
         if storage.tapes:
-            raise Unsupported(
-                "changing an array that a rolled loop has appended to a list cannot be compiled"
-            )
+            raise Unsupported(Reason.GROWING_LIST, "it changes an array that a loop has appended to a list")
         outside = storage.parameter
         if outside and may_overlap_itself(outside.dims, storage.strides, outside.dtype.itemsize):
-            raise Unsupported("writing to an array whose elements overlap in memory")
+            raise Unsupported(Reason.OVERLAP, "it writes to an array whose elements overlap in memory")
         storage.written = True
         return storage
 
@@ -301,12 +302,12 @@ class Array(Value):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("len() of unsized object")
+            raise numpy_error(TypeError("len() of unsized object"))
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
-            raise TypeError("iteration over a 0-d array")
+            raise numpy_error(TypeError("iteration over a 0-d array"))
         return (self[position] for position in range(self.shape[0]))
 
     def __getitem__(self, index: Any) -> Any:

@@ -10,6 +10,7 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.evaluator import fold_instruction
+from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value, supported
 from tracejit.rules.core.context import CURRENT, Abstract
 from tracejit.rules.core.memory_order import stride_order
@@ -79,7 +80,10 @@ def concrete(abstract: Abstract) -> Any:
         return real
     value = work_out(abstract.read(), steers) if isinstance(abstract, Value) else None
     if value is None:
-        raise Unsupported("a shape, an index or Python's control flow depends on the contents of an array")
+        raise Unsupported(
+            Reason.VALUE_NEEDED,
+            "a shape, an index or Python's control flow depends on the contents of an array",
+        )
     if isinstance(abstract, Number):
         return value.item()
     return value[()] if isinstance(abstract, Scalar) else value.copy()
@@ -101,7 +105,7 @@ def static(obj: Any, real: Callable[[Abstract], Any] = concrete) -> Any:
         return slice(*static((obj.start, obj.stop, obj.step), real))
     if is_constant(obj) or (kind is type and (obj in _PLAIN or obj is object)):
         return obj
-    raise Unsupported(f"passing an object of type {kind.__name__} to NumPy")
+    raise Unsupported(Reason.OBJECT_TYPE, f"it passes an object of type {kind.__name__} to NumPy")
 
 
 def has_abstract(obj: Any) -> bool:

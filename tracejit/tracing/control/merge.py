@@ -29,8 +29,8 @@ from tracejit.tracing.control.counted_iterators import Counter
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot, Items, blank, fill, is_instance
 from tracejit.tracing.control.regions import Changes, Outcome, Region
 from tracejit.tracing.lists.tapes import Tail, mark_of
-from tracejit.tracing.outside.guard_script import same
-from tracejit.tracing.outside.reads import ABSENT
+from tracejit.tracing.outside.guards import same
+from tracejit.tracing.outside.sources import ABSENT
 from tracejit.tracing.python.bytecode import EMPTY
 from tracejit.tracing.python.frame_state import Path
 from tracejit.tracing.python.kinds import ATOMS, Mixed, parts

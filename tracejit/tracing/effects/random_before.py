@@ -14,6 +14,7 @@ import numpy as np
 from numpy.random import Generator, RandomState
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules import Array, concrete
 from tracejit.tracing.effects import random_inline
 from tracejit.tracing.effects.chains import Effects
@@ -45,6 +46,8 @@ class _ComputedError(Unsupported):
 
 
 class Draws:
+    """A trace's draws: the lines that make those which come before the run, and the generators in use."""
+
     def __init__(self, tracer: Interpreter) -> None:
         self._tracer = tracer
         self._script = tracer.outside.script
@@ -72,7 +75,7 @@ class Draws:
     def draw(self, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Once the program has made a draw it makes all later ones, as generators may share a stream."""
         tracer = self._tracer
-        is_too_late = tracer.guarded_iterators or tracer.part(Effects).draws or self.follows_safepoint
+        is_too_late = tracer.is_conditional or tracer.part(Effects).draws or self.follows_safepoint
         if not (is_too_late or self._bytes > MAX_EARLIER_BYTES):
             with contextlib.suppress(_ComputedError):
                 return self.make(method, generator, *args, **kwargs)
@@ -85,7 +88,7 @@ class Draws:
         return name
 
     def make(self, function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """The value for what a function gives, or a method if there is a generator."""
+        """Has each call make this draw before its run, as a parameter. A method is given its `generator`."""
         outside = self._tracer.outside
         self._tracer.require_unconditional(describe(function))
         given = [self._argument(value) for value in args]
@@ -99,7 +102,7 @@ class Draws:
             raise Raised(error) from None  # it depends on values that have no guard
         if isinstance(example, np.ndarray):
             if any(example is x.real for x in (*given, *named.values())):
-                raise Unsupported(f"{describe(function)} with `out` cannot be compiled")
+                raise Unsupported(Reason.EFFECT, f"{describe(function)} with `out` cannot be compiled")
             self._bytes += example.nbytes
         keywords = (f"**{{{self._script.constant(name)}: {x.name}}}" for name, x in named.items())
         arguments = ", ".join([*(x.name for x in given), *keywords])
@@ -107,7 +110,7 @@ class Draws:
         return None if example is None else outside.admit_drawn(name, example)
 
     def _argument(self, value: Any) -> Evaluated:
-        """With a real object that NumPy is free to change."""
+        """An argument's name in the script, with a real object that NumPy is free to change."""
         tracer = self._tracer
         if tracer.formulas.covers(value):
             return tracer.formulas.evaluate(value)
@@ -120,7 +123,7 @@ class Draws:
         except Split:
             raise
         except Unsupported as refusal:
-            raise _ComputedError(str(refusal)) from None
+            raise _ComputedError(refusal.reason, refusal.detail) from None
         return Evaluated(self._script.constant(real), real)
 
 
@@ -130,17 +133,14 @@ def _scratch(legacy: bool) -> Any:
     return RandomState(0) if legacy else np.random.default_rng(0)
 
 
-@family(
-    *(
-        method
-        for cls in (Generator, RandomState)
-        for name, method in vars(cls).items()
-        if not name.startswith("_") and name not in _NOT_DRAWS
-    )
-)
+def _methods(cls: type) -> list[Any]:
+    return [method for name, method in vars(cls).items() if name[0] != "_" and name not in _NOT_DRAWS]
+
+
+@family(*_methods(Generator), *_methods(RandomState))
 def _draw(tracer: Interpreter, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(generator) not in (Generator, RandomState):
-        raise Unsupported(f"drawing from a {type_of(generator).__name__} cannot be compiled")
+        raise Unsupported(Reason.EFFECT, f"it draws from a {type_of(generator).__name__}")
     if method.__name__ == "shuffle":
         return _shuffle(tracer, generator, *args, **kwargs)
     return tracer.part(Draws).draw(method, generator, *args, **kwargs)
@@ -149,7 +149,7 @@ def _draw(tracer: Interpreter, method: Any, generator: Any, /, *args: Any, **kwa
 def _shuffle(tracer: Interpreter, generator: Any, /, x: Any, *args: Any, **kwargs: Any) -> None:
     """Shuffling makes the same draws as a permutation of the positions does."""
     if not (isinstance(x, Array) and x.ndim and x.size and x.writeable) or args or kwargs:
-        raise Unsupported("shuffle is compiled only for the first axis of an array with elements")
+        raise Unsupported(Reason.EFFECT, "it shuffles something other than an array's first axis")
     order = tracer.part(Draws).draw(type(generator).permutation, generator, len(x))
     tracer.call(operator.setitem, x, ..., tracer.call(operator.getitem, x, order))
 
@@ -170,5 +170,5 @@ def _new_generator(tracer: Interpreter, function: Any, /, seed: Any = None) -> A
 @family(time.time, time.monotonic, time.perf_counter)
 def _clock(tracer: Interpreter, function: Any, /) -> Any:
     if tracer.operations or tracer.part(Draws):
-        raise Unsupported(f"{describe(function)} after array operations cannot be compiled")
+        raise Unsupported(Reason.EFFECT, f"it calls {describe(function)} after array operations")
     return tracer.part(Draws).make(function, None)

@@ -12,11 +12,13 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import Unsupported, Warns
 from tracejit.ops.host.local_warnings import Filter
+from tracejit.reasons import Reason
 from tracejit.rules.core.context import Errors
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.python.object_model import instance_dict
 
+_Entry = tuple[Filter, bool]  # a filter, and whether it goes last
 _ACTIONS = ("error", "ignore", "always", "default", "module", "once")
 _CAUSES = {
     Errors.DIVIDE: "divide by zero",
@@ -45,7 +47,7 @@ def loud_errors(filters: Sequence[Filter]) -> Errors:
 
 
 def _is_asked_for(filters: Sequence[Filter], text: str) -> bool:
-    """Whether that is so for any module and line."""
+    """Whether these filters show or raise a warning with this text, from any module and line."""
     for action, message, _, module, line in filters:
         if _matches(message, text) and (action != "ignore" or not (module or line)):
             return action != "ignore"
@@ -72,7 +74,7 @@ class Block:
 
 
 def managers(tracer: Interpreter) -> list[Any]:
-    """Those whose `with` has not ended. It keeps their `__exit__` on the stack for as long as it lasts."""
+    """The context managers whose `with` has not ended, which keeps their `__exit__` on a stack."""
     frames = [*tracer.frames, *(frame for frame in tracer.generators if not frame.finished)]
     return managers_on(value for frame in dict.fromkeys(frames) for value in frame.stack)
 
@@ -83,13 +85,14 @@ def managers_on(stack: Iterable[Any]) -> list[Any]:
 
 
 def entered(tracer: Interpreter, manager: Any) -> Any:
+    """The manager itself, if a `with` statement is entering it."""
     if not any(each is manager for each in managers(tracer)):
-        raise Unsupported("entering np.errstate or catch_warnings without `with` cannot be compiled")
+        raise Unsupported(Reason.ERROR_STATE, "it enters np.errstate or catch_warnings without `with`")
     return manager
 
 
 def blocks(tracer: Interpreter) -> list[Block]:
-    """The outermost comes first."""
+    """The `catch_warnings` blocks that the trace is in, from the outermost on."""
     if not tracer.filter_blocks:
         return []
     around = set(map(id, managers(tracer)))
@@ -110,9 +113,7 @@ def ignores(tracer: Interpreter, text: str) -> bool:
     return is_ignored
 
 
-def _simple(
-    action: Any, category: Any = Warning, lineno: Any = 0, append: Any = False
-) -> tuple[Filter, bool]:
+def _simple(action: Any, category: Any = Warning, lineno: Any = 0, append: Any = False) -> _Entry:
     return _detailed(action, "", category, "", lineno, append)
 
 
@@ -123,11 +124,11 @@ def _detailed(
     module: Any = "",
     lineno: Any = 0,
     append: Any = False,
-) -> tuple[Filter, bool]:
-    """The entry that `warnings.filterwarnings` makes, and whether it goes last."""
+) -> _Entry:
+    """What `warnings.filterwarnings` adds."""
     is_category = isinstance(category, type) and issubclass(category, Warning)
     if action not in _ACTIONS or not is_category or type(lineno) is not int or lineno < 0:
-        raise Unsupported("a warning filter with these arguments cannot be compiled")
+        raise Unsupported(Reason.ERROR_STATE, "a warning filter with these arguments cannot be compiled")
     patterns = re.compile(message, re.IGNORECASE) if message else None, re.compile(module) if module else None
     return (action, patterns[0], category, patterns[1], lineno), bool(append)
 
@@ -145,7 +146,7 @@ def _add(tracer: Interpreter, block: Block, entry: Filter, goes_last: bool) -> N
 @model(warnings.catch_warnings)
 def _catch_warnings(tracer: Interpreter, /, *, action: Any = None, **options: Any) -> Block:
     if options.keys() - {"category", "lineno", "append"}:
-        raise Unsupported("recording warnings cannot be compiled")
+        raise Unsupported(Reason.ERROR_STATE, "recording warnings cannot be compiled")
     block = Block(len(tracer.guarded_iterators))
     if action is not None:
         _add(tracer, block, *_simple(tracer.plain(action), **tracer.plain(options)))
@@ -160,7 +161,7 @@ def _enter(tracer: Interpreter, block: Block, /) -> None:
 @family(warnings.simplefilter, warnings.filterwarnings)
 def _add_filter(tracer: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> None:
     if not (around := blocks(tracer)):
-        raise Unsupported("a warning filter is compiled only inside `with warnings.catch_warnings()`")
+        raise Unsupported(Reason.ERROR_STATE, "it adds a warning filter outside of `catch_warnings`")
     make = _simple if function is warnings.simplefilter else _detailed
     _add(tracer, around[-1], *make(*tracer.plain(args), **tracer.plain(kwargs)))
 
@@ -168,16 +169,16 @@ def _add_filter(tracer: Interpreter, function: Any, /, *args: Any, **kwargs: Any
 @model(warnings.warn)
 def _warn(tracer: Interpreter, /, *args: Any, **kwargs: Any) -> None:
     """A call whose data lead here runs as plain NumPy, which gives the warning."""
-    if not tracer.guarded_iterators:
+    if not tracer.is_conditional:
         raise Warns("a warning that does not depend on the data cannot be compiled")
     tracer.may_warn = True
-    tracer.fail_if(ops.literal(True))
+    tracer.fail_if(ops.literal(True), Reason.WARNING_REACHED)
 
 
 @model(logging.Logger.isEnabledFor)
 def _is_enabled(tracer: Interpreter, logger: logging.Logger, level: Any) -> bool:
     if tracer.outside.place(logger) is None or instance_dict(tracer, logger):  # which holds what was stored
-        raise Unsupported("using a logger that the function has made or changed cannot be compiled")
+        raise Unsupported(Reason.EFFECT, "it uses a logger that it has made or changed")
     tracer.outside.pin(logger)
     tracer.outside.guard_call(logging.Logger.isEnabledFor, logger, level := tracer.plain(level))
     return logging.Logger.isEnabledFor(logger, level)

@@ -31,6 +31,8 @@ class Slot:
 
 
 class Layout(NamedTuple):
+    """What a column holds. Items of different forms share the column if they agree in this."""
+
     place: int  # among an item's slots
     dtype: np.dtype[Any]
     dims: tuple[int, ...]
@@ -41,7 +43,7 @@ TAGS = Layout(-1, np.dtype(np.int8), ())
 
 @dataclass(eq=False)
 class Tape:
-    """Column 0 says which of the `forms` each item has."""
+    """The items that a list gains in a rolled loop. Column 0 says which of the `forms` each item has."""
 
     forms: list[Any] = field(default_factory=list)
     columns: dict[Layout, str] = field(default_factory=dict)  # with their names in the script
@@ -68,11 +70,12 @@ def is_growing(value: Any) -> bool:
 
 
 def mark_of(storage: Storage, first: Instruction | None = None) -> Storage:
-    """It counts as old as the storage, and loops and branches carry the two together."""
+    """The storage that says which of a tape's rows is a copy of this one. Joins carry the two together."""
     if storage.mark is None:
-        for tape in () if first else storage.tapes:
-            tape.has_shared_arrays = True  # there is no telling which item it is
-        storage.mark = Storage(first or ops.literal(-1, np.int64), (), marked=storage, serial=storage.serial)
+        for tape in storage.tapes:
+            tape.has_shared_arrays |= first is None  # there is no telling which item it is
+        row = first or ops.literal(-1, np.int64)
+        storage.mark = Storage(row, (), marked=storage, serial=storage.serial)  # in the same scopes
     return storage.mark
 
 
@@ -115,17 +118,10 @@ class Recording(NamedTuple):
         is_uniform = len(self.columns) == 2 and all(type(form) is Slot for form in self.forms)
         if length and is_uniform:
             rows = self.columns[1].rows[:length]
-            if (
-                function in _AS_ARRAY
-                and "copy" not in kwargs
-                and all(_is_like(item, rows[0]) for item in head)
-            ):
+            if function in _AS_ARRAY and "copy" not in kwargs and all(_is_like(x, rows[0]) for x in head):
                 whole = np.concatenate([np.array(head), rows]) if head else rows
-                return (
-                    whole
-                    if function is np.array and not args and not kwargs
-                    else function(whole, *args, **kwargs)
-                )
+                is_done = function is np.array and not args and not kwargs
+                return whole if is_done else function(whole, *args, **kwargs)
             if rows.ndim > 1:
                 return function([*head, *rows], *args, **kwargs)
         return function([*head, *self.items(length)], *args, **kwargs)
@@ -137,7 +133,7 @@ def _is_like(item: Any, row: Any) -> bool:
 
 
 def example(tape: Tape, length: int) -> Recording:
-    """Items of every form in turn."""
+    """A made-up recording, with items of every form in turn."""
     columns = [Column(layout.dtype, layout.dims) for layout in tape.columns]
     for number, column in enumerate(columns):
         for position in range(length):

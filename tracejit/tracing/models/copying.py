@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules import Number, Scalar
 from tracejit.tracing.control.heap_snapshots import blank, is_instance
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.model_table import model
-from tracejit.tracing.outside.reads import ABSENT
+from tracejit.tracing.outside.sources import ABSENT
 from tracejit.tracing.python import object_model
 from tracejit.tracing.python.kinds import MAPPINGS, Text, definite, is_atom, type_of
 
@@ -70,7 +71,7 @@ class _Copier:
             made = self._start(value, blank(kind))
             vars(made).update({name: self.part(item) for name, item in members.items()})
         else:
-            raise Unsupported(f"copying a {kind.__name__} cannot be compiled")
+            raise Unsupported(Reason.OBJECT_TYPE, f"copying a {kind.__name__} cannot be compiled")
 
     def _has_no_hooks(self, kind: type) -> bool:
         lookup = self.tracer.outside.lookup

@@ -9,11 +9,12 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import CompileError, Unsupported
-from tracejit.hlo import LOCATION, Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo import LOCATION, Computation, Instruction, Kind, Op, Scope, Shape
 from tracejit.hlo.attributes import computation_attributes
-from tracejit.hlo.module import next_serial
+from tracejit.hlo.module import from_source
 from tracejit.ops.building import eager
 from tracejit.ops.primitives.control import elements, enclosed, free_values, placeholder
+from tracejit.reasons import Reason
 from tracejit.rules import CURRENT, Array, Scalar
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES
 from tracejit.rules.core.arguments import as_array, is_python_number, type_of
@@ -31,7 +32,7 @@ from tracejit.tracing.tracer import Tracer
 @method("__call__", of=Op)
 def _traced(op: Op, /, *operands: Any, **attrs: Any) -> Any:
     if op.kind is Kind.LEAF:
-        raise Unsupported(f"ops.{op.opcode} builds an instruction, which cannot be compiled")
+        raise Unsupported(Reason.NO_RULE, f"ops.{op.opcode} builds an instruction, and gives no array")
     numbers = [at for at, x in enumerate(operands) if is_python_number(x)]
     nodes = [
         ops.literal(0, NUMBER_DTYPES[type_of(x)]) if at in numbers else _instruction(x)
@@ -57,27 +58,25 @@ def _value(node: Instruction) -> Any:
 def _computation(
     function: Callable[..., Any], shapes: Sequence[Shape], may_specialise: Callable[[Instruction], bool]
 ) -> Computation:
-    """What the function reads from around it becomes constants."""
+    """Traces a pure function of these shapes. What it reads from around it becomes constants."""
     tracer = CURRENT.get()
     assert isinstance(tracer, Tracer)
-    first, source = next_serial(), LOCATION.get()
-    failures, writes, prints = len(tracer.failures), len(tracer.writes), len(tracer.prints)
+    start, prints = tracer.checkpoint(), len(tracer.prints)
     reachable = [each.container for each in HeapSnapshot(tracer.outside, [function]).containers.values()]
     stored = stored_items(tracer.outside, reachable)
-    inputs = [placeholder(shape) for shape in shapes]
-    with unwatched(), tracer.safepoints.left_out():
+    with Scope() as body, from_source(LOCATION.get()), unwatched(), tracer.safepoints.left_out():
+        inputs = [placeholder(shape) for shape in shapes]
         root = _instruction(tracer.call(function, *map(_value, inputs)))
-    LOCATION.set(source)
-    if len(tracer.failures) > failures:
-        raise Unsupported(f"{describe(function)} may raise, so it cannot be a computation")
+    if len(tracer.failures) > start.failures:
+        raise Unsupported(Reason.NO_RULE, f"{describe(function)} may raise, so it cannot be a computation")
     has_stored = stored_items(tracer.outside, reachable).keys() != stored.keys()
-    has_written = any(storage.serial < first for storage, _ in tracer.writes[writes:])
+    has_written = not all(body.contains(storage) for storage, _ in tracer.writes[start.writes :])
     if has_stored or has_written or len(tracer.prints) > prints:
-        raise Unsupported(f"{describe(function)} has effects, so it cannot be a computation")
+        raise Unsupported(Reason.EFFECT, f"{describe(function)} has effects, so it cannot be a computation")
     constants = {}
-    for free in free_values([root], inputs, lambda node: node.serial > first):
+    for free in free_values([root], inputs, body.contains):
         if (value := work_out(free, may_specialise)) is None:
-            raise Unsupported(f"{describe(function)} reads an array that is not among its arguments")
+            raise Unsupported(Reason.NO_RULE, f"{describe(function)} reads an array that it is not passed")
         constants[free] = ops.literal(value)
     return enclosed(getattr(function, "__name__", "function"), inputs, root, constants)
 

@@ -9,13 +9,14 @@ from types import ModuleType
 from typing import Any
 
 from tracejit.errors import Unsupported
-from tracejit.rules import CURRENT, ShapedArray
+from tracejit.reasons import Reason
+from tracejit.rules import CURRENT
 from tracejit.rules.float_errors.watching import raising
 from tracejit.tracing.effects.chains import Effects
 from tracejit.tracing.effects.random_before import Draws
 from tracejit.tracing.interpreter import Interpreter
-from tracejit.tracing.outside.parameter_layouts import guard_layouts, layouts_of
-from tracejit.tracing.outside.reads import Mirror, Outside
+from tracejit.tracing.outside.admission import Mirror
+from tracejit.tracing.outside.reads import Outside
 from tracejit.tracing.python.kinds import describe
 
 # What these packages put behind `lru_cache` is pure.
@@ -28,21 +29,17 @@ def call_memoised(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any
             return value
         return tracer.plain(tracer.key(value))
 
-    args, kwargs = tuple(map(known, args)), {name: known(value) for name, value in kwargs.items()}
+    args, kwargs = tuple(map(known, args)), {key: known(value) for key, value in kwargs.items()}
+    name, pure_calls = describe(callee), tracer.pure_calls
     if str(callee.__module__).partition(".")[0] not in _TRUSTED_PACKAGES:
-        tracer.require_unconditional(f"calling {describe(callee)}, which has a cache,")
+        tracer.require_unconditional(f"calling {name}, which has a cache,")
         if has_effects(tracer):
-            raise Unsupported(f"{describe(callee)} has a cache, and is called after a store, print or draw")
-        if (call := (callee, args, *kwargs.items())) not in tracer.pure_calls:
-            tracer.pure_calls[call] = contextvars.copy_context().run(
-                _reads_data, tracer, callee, args, kwargs
-            )
-        if tracer.failures and tracer.pure_calls[call]:
-            raise Unsupported(f"{describe(callee)} has a cache, reads data, and is called after a check")
-        layouts = layouts_of(tracer.outside).items()
-        guard_layouts(
-            tracer.outside.script, {name: each for name, each in layouts if each is not ShapedArray}
-        )
+            raise Unsupported(Reason.EFFECT, f"{name} has a cache, and follows a store, print or draw")
+        if (call := (callee, args, *kwargs.items())) not in pure_calls:
+            pure_calls[call] = contextvars.copy_context().run(_reads_data, tracer, callee, args, kwargs)
+        if tracer.failures and pure_calls[call]:
+            raise Unsupported(Reason.EFFECT, f"{name} has a cache, reads data, and is called after a check")
+        tracer.outside.script.guard_layouts()
     with raising():  # or the cache would keep a result whose warning nobody has seen
         result = callee(*args, **kwargs)
     return tracer.outside.read_call(callee, args, kwargs, result)
@@ -55,11 +52,12 @@ def _reads_data(tracer: Interpreter, callee: Any, args: tuple[Any, ...], kwargs:
     CURRENT.set(trial)
     trial.call(trial.outside.known(callee.__wrapped__), *args, **kwargs)
     if has_effects(trial) or callee.cache_parameters()["maxsize"] == 0:
-        raise Unsupported(f"{describe(callee)} has a cache, and stores, prints, draws or keeps nothing")
+        raise Unsupported(Reason.EFFECT, f"{describe(callee)} has a cache, and has effects or keeps nothing")
     return trial.outside.has_read_data()
 
 
 def has_effects(tracer: Interpreter) -> bool:
+    """Whether the trace has stored, written, printed, drawn or exchanged anything so far."""
     outside, effects, draws = tracer.outside, tracer.part(Effects), tracer.part(Draws)
     has_stored = outside.stores or any(map(Mirror.is_changed, outside.mirrors.values()))
     return bool(tracer.prints or effects or draws or has_stored or outside.boundary.written)

@@ -4,7 +4,6 @@ Which functions pass the type on is irregular, so NumPy is asked, with stand-ins
 """
 
 import operator
-from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from tracejit.errors import Unsupported
 from tracejit.ops.host.local_warnings import swallowed
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, BoundRule
 from tracejit.rules.bounded.bounded_array import data_of
 from tracejit.rules.core.arguments import stand_in
@@ -43,7 +43,7 @@ def method_of(owner: Any, name: str) -> Any:
     if isinstance(found, C_METHODS):
         return MethodType(found, owner)
     if name in ("flat", "base") or found is not getattr(np.ndarray, name, None) or found is None:
-        raise Unsupported(f"memmap.{name} is not compiled")
+        raise Unsupported(Reason.ARRAY_TYPE, f"memmap.{name} is not compiled")
     return None
 
 
@@ -64,19 +64,14 @@ def _stand_in(abstract: Abstract) -> Any:
     return real
 
 
-def _arrays(result: Any) -> list[Any]:
-    return [x for x in (result if isinstance(result, tuple | list) else [result]) if _is_array(x)]
-
-
 def _is_array(value: Any) -> bool:
     return isinstance(data_of(value), Array)
 
 
-def typed(
-    tracer: Interpreter, result: Any, callee: Callable[..., Any], args: Any, kwargs: dict[str, Any]
-) -> Any:
+def typed(tracer: Interpreter, result: Any, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A rule's result, with the types that it has when some of the arguments are memmaps."""
-    if not tracer.outside.maps or not _arrays(result):
+    is_several = isinstance(result, tuple | list)
+    if not tracer.outside.maps or not any(map(_is_array, result if is_several else [result])):
         return result
     given = list(filter(_is_array, tracer.leaves((args, kwargs))))
     if not any(map(is_mapped, given)) or result is kwargs.get("out"):
@@ -86,20 +81,21 @@ def typed(
     if id(callee) in _PLAIN_RESULTS or isinstance(callee, np.ufunc):
         is_rewrapped = type(result) is Array and all(is_mapped(x) and x is not result for x in given)
         return _retyped(result, False) if is_rewrapped else result
+    refusal = Unsupported(Reason.ARRAY_TYPE, f"{describe(callee)} is not compiled for a memmap")
     try:
         with swallowed():
             real = callee(*static(args, _stand_in), **static(kwargs, _stand_in))
     except Exception:
-        raise Unsupported(f"{describe(callee)} is not compiled for a memmap") from None
+        raise refusal from None
 
     def matched(value: Any, wanted: Any) -> Any:
         if not _is_array(value) or is_mapped(value) == (type(wanted) is np.memmap):
             return value
         if not isinstance(value, Array):
-            raise Unsupported(f"{describe(callee)} is not compiled for a memmap")
+            raise refusal
         return _retyped(value, type(wanted) is np.memmap)
 
-    if not isinstance(result, tuple | list):
+    if not is_several:
         return matched(result, real)
     items = map(matched, result, real)
     return tuple.__new__(type(result), items) if isinstance(result, tuple) else list(items)

@@ -30,11 +30,11 @@ def family(*callees: Any) -> Callable[[M], M]:
 
     def register(function: M) -> M:
         for callee in callees:
-            model(callee)(_told(function, callee))
+            model(callee)(_with_callee(function, callee))
         return function
 
     return register
 
 
-def _told(function: Model, callee: Any) -> Model:
+def _with_callee(function: Model, callee: Any) -> Model:
     return lambda tracer, /, *args, **kwargs: function(tracer, callee, *args, **kwargs)

@@ -20,14 +20,15 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, BoundRule, find_rule
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models import copying  # noqa: F401 (`copying` registers its models)
 from tracejit.tracing.models.lru_caches import call_memoised
 from tracejit.tracing.models.memmaps import is_mapped
 from tracejit.tracing.models.model_table import family, model, stepped
-from tracejit.tracing.outside.reads import ABSENT
-from tracejit.tracing.python import object_model, prelude  # noqa: F401 (`copying` registers its models)
+from tracejit.tracing.outside.sources import ABSENT
+from tracejit.tracing.python import object_model, prelude
 from tracejit.tracing.python.bytecode import COMPENSATED
 from tracejit.tracing.python.hidden_calls import require_transparent
 from tracejit.tracing.python.kinds import (
@@ -68,7 +69,9 @@ def call_in_c(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any) ->
         return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
     elif type(callee) is MEMOISED:
         return call_memoised(tracer, callee, *args, **kwargs)
-    raise Unsupported(f"{describe(callee)} cannot be compiled")
+    name = describe(callee)
+    is_numerical = name.startswith(("numpy.", "scipy.")) and "._" not in name
+    raise Unsupported(Reason.NO_RULE if is_numerical else Reason.PYTHON_FEATURE, f"{name} cannot be compiled")
 
 
 def _is_method_of_atom(callee: Any) -> bool:
@@ -78,31 +81,17 @@ def _is_method_of_atom(callee: Any) -> bool:
 
 # How an argument is handed to C code.
 
+_opened, _unread, _plain, _key = Interpreter.opened, Interpreter.unread, Interpreter.plain, Interpreter.key
+
 
 def _kept(tracer: Interpreter, value: Any) -> Any:
     return value
 
 
-def _opened(tracer: Interpreter, value: Any) -> Any:
-    return tracer.opened(value)
-
-
-def _unread(tracer: Interpreter, value: Any) -> Any:
-    return tracer.unread(value)
-
-
-def _plain(tracer: Interpreter, value: Any) -> Any:
-    return tracer.plain(value)
-
-
 def _builtin_class(tracer: Interpreter, cls: Any) -> Any:
     if not is_builtin(cls):
-        raise Unsupported(f"making a {cls.__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"making a {cls.__name__} cannot be compiled")
     return cls
-
-
-def _key(tracer: Interpreter, value: Any) -> Any:
-    return tracer.key(value)
 
 
 def _keys(tracer: Interpreter, values: Any) -> Any:
@@ -136,8 +125,7 @@ _DICTS = dict, OrderedDict, defaultdict
 _runs_in_c((_kept,), slice, super, object.__init__)
 _runs_in_c((_kept, position), itertools.repeat)
 _runs_in_c((iterate_all,), list, itertools.product)
-_runs_in_c((iterate,), zip, itertools.chain, itertools.zip_longest)
-_runs_in_c((iterate,), itertools.pairwise, itertools.cycle)
+_runs_in_c((iterate,), zip, itertools.chain, itertools.zip_longest, itertools.pairwise, itertools.cycle)
 _runs_in_c((iterate, position), enumerate, deque, itertools.islice, itertools.combinations)
 _runs_in_c((iterate, position), itertools.permutations, itertools.combinations_with_replacement)
 _runs_in_c((_plain,), itertools.count)
@@ -146,10 +134,8 @@ _runs_in_c((_predicate, iterate), filter, itertools.filterfalse, itertools.takew
 _runs_in_c((_keys,), set, frozenset)
 _runs_in_c((_builtin_class, _keys, _kept), *_methods("fromkeys", dict))
 _runs_in_c((_opened, _key), *_methods("add discard remove", set))
-_runs_in_c(
-    (_opened, position), *_methods("copy clear reverse pop popleft rotate __len__", list, deque, tuple)
-)
-_runs_in_c((_opened, position), *_methods("__getitem__", list, tuple))
+_runs_in_c((_opened, position), *_methods("copy clear reverse pop popleft rotate", list, deque))
+_runs_in_c((_opened, position), deque.__len__, *_methods("__len__ __getitem__", list, tuple))
 _runs_in_c((_opened, position, _kept), *_methods("insert", list, deque))
 _runs_in_c((_unread, _kept), *_methods("append", list, deque))
 _runs_in_c((_opened, _kept), *_methods("appendleft", deque))
@@ -220,7 +206,8 @@ def _chain(tracer: Interpreter, cls: Any, groups: Any, /) -> Any:
 @model(sorted)
 def _sorted(tracer: Interpreter, values: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     def compare(first: Any, second: Any) -> int:
-        return -truth(tracer, tracer.call(operator.lt, first[0], second[0]))  # sorting asks only for `<`
+        is_less = truth(tracer, tracer.call(operator.lt, first[0], second[0]))
+        return -1 if is_less else 0  # sorting asks only for `<`
 
     ranked = [(v if key is None else tracer.call(key, v), v) for v in _tuple(tracer, values)]
     ranked.sort(key=functools.cmp_to_key(compare), reverse=truth(tracer, reverse))
@@ -327,11 +314,6 @@ def _has_attribute(tracer: Interpreter, owner: Any, name: Any, /) -> bool:
     return object_model.find(tracer, owner, name) is not ABSENT
 
 
-@model(setattr)
-def _set_attribute(tracer: Interpreter, owner: Any, name: Any, value: Any, /) -> None:
-    object_model.store(tracer, owner, str.__str__(tracer.plain(name)), value)
-
-
 _ORDINARY_ACCESS: dict[Any, Callable[..., Any]] = {
     object.__getattribute__: object_model.load_ordinarily,
     object.__setattr__: object_model.store_ordinarily,
@@ -342,14 +324,10 @@ _ORDINARY_ACCESS: dict[Any, Callable[..., Any]] = {
 @family(*_ORDINARY_ACCESS)
 def _access_ordinarily(tracer: Interpreter, method: Any, owner: Any, name: Any, /, *value: Any) -> Any:
     if isinstance(owner, type) or type_of(name) is not str:
-        raise Unsupported(f"{describe(method)} is compiled only for an instance and a string")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"this use of {describe(method)} cannot be compiled")
     return _ORDINARY_ACCESS[method](tracer, owner, tracer.plain(name), *value)
 
 
-model(delattr)(
-    lambda tracer, owner, name, /: object_model.delete(tracer, owner, str.__str__(tracer.plain(name)))
-)
-model(vars(type)["__call__"])(object_model.instantiate)
 model(hash)(lambda tracer, value, /: hash(tracer.plain(tracer.key(value))))
 
 
@@ -364,9 +342,8 @@ def _is_imitation(value: Any) -> bool:
     """Whether this iterator or function stands for an object of one of CPython's own types."""
     if isinstance(value, Stepped):
         return value.function is None or _is_imitation(value.function)
-    return type(value) is GeneratorType or (
-        type(value) is FunctionType and value.__globals__ is vars(prelude)
-    )
+    is_from_prelude = type(value) is FunctionType and value.__globals__ is vars(prelude)
+    return is_from_prelude or type(value) is GeneratorType
 
 
 def _class_of(value: Any) -> type:
@@ -376,7 +353,7 @@ def _class_of(value: Any) -> type:
 @model(type)
 def _type(tracer: Interpreter, value: Any, /) -> type:
     if _is_imitation(value) and not tracer.outside.place(value):
-        raise Unsupported("the type of one of Python's own iterators or getters cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, "it asks for the type of a builtin iterator or getter")
     return _class_of(value)
 
 
@@ -389,12 +366,12 @@ def _callable(tracer: Interpreter, value: Any, /) -> bool:
 def _is_instance(tracer: Interpreter, value: Any, classes: Any, /) -> bool:
     is_proxy = type(value) in (*weakref.ProxyTypes, GenericAlias)
     if is_proxy or any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
-        raise Unsupported(f"isinstance of a {type_of(value).__name__}, which disguises its class")
+        raise Unsupported(Reason.OBJECT_TYPE, f"a {type_of(value).__name__} disguises its class")
     answer = _is_subclass(tracer, _class_of(value), classes)
-    if _is_imitation(value) and answer != _is_subclass(
-        tracer, map if hasattr(value, "__next__") else type, classes
-    ):
-        _type(tracer, value)
+    if _is_imitation(value):
+        imitated = map if hasattr(value, "__next__") else type  # any builtin iterator, or builtin callable
+        if answer != _is_subclass(tracer, imitated, classes):
+            _type(tracer, value)
     return answer
 
 
@@ -406,7 +383,7 @@ def _is_subclass(tracer: Interpreter, cls: Any, classes: Any, /) -> bool:
     if type(classes) is tuple:
         return any(_is_subclass(tracer, cls, option) for option in classes)
     if not isinstance(classes, type) or not _has_usual_checks(tracer, classes):
-        raise Unsupported(f"testing for instances of {describe(classes)} cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"it tests for instances of {describe(classes)}")
     if not isinstance(cls, type):
         raise tracer.expected(TypeError("issubclass() arg 1 must be a class"))
     tracer.outside.bases(cls)

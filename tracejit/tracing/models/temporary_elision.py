@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit.rules import Array
 from tracejit.rules.core.arguments import order_like
-from tracejit.tracing.control.heap_snapshots import HeapSnapshot
+from tracejit.tracing.control.heap_snapshots import HeapSnapshot, mirror_copies
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.python import prelude
 from tracejit.tracing.python.bytecode import VERSION
@@ -23,10 +23,10 @@ _SYMBOLS = {
 
 @functools.cache
 def _is_reused(symbol: str, side: int, dtype: np.dtype[Any]) -> bool:
-    """This depends on NumPy's version and on how Python was built, so it is tried out."""
+    """Whether a temporary on this side is written to. That varies between builds, so it is tried out."""
     other = np.ones((2, _MIN_BYTES // dtype.itemsize // 2), dtype)
-    operands = ["other.copy('F')", "other"][:: 1 - 2 * side]
-    return eval(symbol.join(operands), {"other": other}).flags.f_contiguous
+    expression = f"other.copy('F') {symbol} other" if side == 0 else f"other {symbol} other.copy('F')"
+    return eval(expression, {"other": other}).flags.f_contiguous
 
 
 def _is_temporary(tracer: Interpreter, array: Array, other: Array, side: int) -> bool:
@@ -36,7 +36,7 @@ def _is_temporary(tracer: Interpreter, array: Array, other: Array, side: int) ->
     # Nothing but `sum` itself holds its running total. From Python 3.14 on, only the stack's values count.
     in_c = vars(prelude) if side == 0 and VERSION < (3, 14) else None
     frames = [frame for frame in tracer.frames if frame.function.__globals__ is not in_c]
-    held = [other, *frames, *outside.stores.values(), *(m.copy for m in outside.mirrors.values())]
+    held = [other, *frames, *outside.stores.values(), *mirror_copies(outside)]
     return storage not in HeapSnapshot(outside, held).storages
 
 
@@ -52,10 +52,7 @@ def in_place_if_temporary(tracer: Interpreter, function: Any, operands: list[Any
         return result
     for side, (array, other) in enumerate((operands, operands[::-1])):
         fits = array.dtype == result.dtype and np.can_cast(other.dtype, array.dtype)
-        if (
-            fits
-            and _is_reused(_SYMBOLS[function], side, array.dtype)
-            and _is_temporary(tracer, array, other, side)
-        ):
+        may_reuse = fits and _is_reused(_SYMBOLS[function], side, array.dtype)
+        if may_reuse and _is_temporary(tracer, array, other, side):
             return Array.holding(result.read(), order_like(array))
     return result

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules.core.arguments import as_array
 from tracejit.rules.core.casts import widened
 from tracejit.rules.core.context import Errors
@@ -22,12 +23,12 @@ def _layout(*args: Any) -> tuple[tuple[int, ...], list[Any]]:
     arrays = [as_array(x) for x in args]
     shape = np.broadcast_shapes(*(a.shape for a in arrays))
     if 0 in shape or not all(a.is_contiguous("C") or a.ndim == 1 for a in arrays):
-        raise Unsupported("np.vectorize is compiled for arrays that have elements and are in C order")
+        raise Unsupported(Reason.MEMORY_LAYOUT, "np.vectorize gets an array that is empty or not in C order")
     return shape, [call(np.broadcast_to, a, shape).flatten() for a in arrays]
 
 
 def _refuse() -> None:
-    raise Unsupported("np.vectorize is compiled for one result, without signature= or cache=")
+    raise Unsupported(Reason.NO_RULE, "np.vectorize is compiled for one result, without signature= or cache=")
 
 
 def _check_errors(*arrays: Any) -> None:
@@ -37,9 +38,8 @@ def _check_errors(*arrays: Any) -> None:
     check({Errors.UNDER: lambda: Term(ops.literal(True))})
 
 
-rule(_check_errors)(_check_errors)
-rule(_layout)(_layout)
-rule(_refuse)(_refuse)
+for _function in (_layout, _refuse, _check_errors):  # each is its own rule, and is not stepped through
+    rule(_function)(_function)
 
 
 def _mapped(self: Any, func: Any, args: Any) -> Any:

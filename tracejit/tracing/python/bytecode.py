@@ -1,12 +1,12 @@
 """Decodes CPython's bytecode into version-neutral steps. Only `resuming` knows about versions too.
 
-A step names a method of `Frame` and its argument. The stack is laid out as in CPython, so that the
-depths in the exception table hold.
+The stack is laid out as in CPython, so that the depths in the exception table hold.
 """
 
 import dis
 import functools
 import operator
+import re
 import sys
 from collections.abc import Callable
 from types import CodeType
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import Location
+from tracejit.reasons import Reason
 from tracejit.tracing.python import prelude
 
 VERSION = sys.version_info[:2]
@@ -44,6 +45,8 @@ class Span(NamedTuple):
 
 
 class Step(NamedTuple):
+    """The name of a method of `Frame`, and its argument. One instruction decodes to any number of these."""
+
     action: str
     argument: Any
     source: Location
@@ -82,7 +85,7 @@ _CONVERSIONS = (None, str, repr, ascii)
 _NULL: list[Action] = [("constant", EMPTY)]
 _NO_RECEIVER = _NULL if VERSION >= (3, 13) else [*_NULL, ("swap", 2)]  # for the callee on the stack
 # From 3.15 on, an iterator has a second slot above it.
-EXTRA_SLOTS = int(VERSION >= (3, 15))
+EXTRA_SLOTS = 1 if VERSION >= (3, 15) else 0
 _BURY_VALUE: list[Action] = [("swap", 2), ("swap", 3)]  # value, owner, key -> owner, key, value
 _STORE_ITEM = [*_BURY_VALUE, *_perform(operator.setitem, 3)]
 
@@ -90,7 +93,7 @@ _WITHOUT_ARGUMENT: dict[str, list[Action]] = {
     **dict.fromkeys(("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "END_SEND"), []),
     "NOT_TAKEN": [],
     "SET_FUNCTION_ATTRIBUTE": [],  # folded into MAKE_FUNCTION
-    "END_FOR": _NULL * ((VERSION >= (3, 13)) + EXTRA_SLOTS),  # for the next instruction to pop
+    "END_FOR": _NULL * (1 + EXTRA_SLOTS) if VERSION >= (3, 13) else [],  # for the next instruction to pop
     "POP_TOP": [("pop", None)],
     "POP_ITER": [("pop", None)] * (1 + EXTRA_SLOTS),
     "PUSH_NULL": _NULL,
@@ -176,9 +179,7 @@ _JUMPS = {"jump", "jump_if_true", "jump_if_false", "advance", "delegate"}
 
 def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> list[Action]:
     instruction = instructions[at]
-    name = (
-        instruction.opname.replace("_FORWARD_IF", "_IF").replace("_BACKWARD_IF", "_IF").replace("_BORROW", "")
-    )
+    name = re.sub("_(FORWARD|BACKWARD)(?=_IF)|_BORROW", "", instruction.opname)
     number, value = instruction.arg or 0, instruction.argval
     if name in _WITHOUT_ARGUMENT:
         return _WITHOUT_ARGUMENT[name]
@@ -207,14 +208,18 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
         case "LOAD_SPECIAL":
             return [("load_special", instruction.argrepr), *_NULL]
         case "LOAD_GLOBAL":
-            load, null = [("load_global", value)], _NULL * (number & 1)
+            load, null = [("load_global", value)], _NULL if number & 1 else []
             return load + null if VERSION >= (3, 13) else null + load
         case "LOAD_ATTR":
-            return [("load_attribute", value), *_NO_RECEIVER * (VERSION >= (3, 12) and number & 1)]
+            return [("load_attribute", value), *(_NO_RECEIVER if VERSION >= (3, 12) and number & 1 else [])]
         case "LOAD_METHOD":
             return [("load_attribute", value), *_NO_RECEIVER]
         case "LOAD_SUPER_ATTR":
-            return [*_apply(operator.call, 3), ("load_attribute", value), *_NO_RECEIVER * (number & 1)]
+            return [
+                *_apply(operator.call, 3),
+                ("load_attribute", value),
+                *(_NO_RECEIVER if number & 1 else []),
+            ]
         case "STORE_ATTR":
             return [("constant", value), *_BURY_VALUE, *_perform(setattr, 3)]
         case "DELETE_ATTR":
@@ -223,11 +228,11 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
             return _apply(getattr(operator, f"__{_OPERATORS[instruction.argrepr]}__"), 2)
         case "COMPARE_OP":
             to_bool = VERSION >= (3, 13) and number & 16 != 0
-            return _apply(getattr(operator, _OPERATORS[value]), 2) + _apply(bool, 1) * to_bool
+            return _apply(getattr(operator, _OPERATORS[value]), 2) + (_apply(bool, 1) if to_bool else [])
         case "IS_OP":
             return _apply(operator.is_not if number else operator.is_, 2)
         case "CONTAINS_OP":
-            return [("swap", 2), *_apply(operator.contains, 2), *_apply(operator.not_, 1) * number]
+            return [("swap", 2), *_apply(operator.contains, 2), *(_apply(operator.not_, 1) if number else [])]
         case "POP_JUMP_IF_TRUE" | "POP_JUMP_IF_FALSE":
             return [(name.lower().removeprefix("pop_"), value)]
         case "POP_JUMP_IF_NONE" | "POP_JUMP_IF_NOT_NONE":
@@ -264,7 +269,8 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
         case "CALL_KW":
             return [("call", (number, True))]
         case "CALL_FUNCTION_EX":
-            return _NULL * (VERSION < (3, 14) and not number & 1) + [("call_unpacked", None)]
+            has_keywords = VERSION >= (3, 14) or number & 1
+            return [*([] if has_keywords else _NULL), ("call_unpacked", None)]
         case "MAKE_FUNCTION":
             while instructions[at := at + 1].opname == "SET_FUNCTION_ATTRIBUTE":
                 number |= instructions[at].arg or 0
@@ -276,9 +282,9 @@ def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> 
 
 @functools.lru_cache(maxsize=2048)
 def decode(code: CodeType, file: str) -> tuple[Step, ...]:
-    """`file` is part of the cache's key, since equal code objects may come from different files."""
+    """A code object's steps. `file` is in the cache's key, since equal code may come from different files."""
     if VERSION not in KNOWN_VERSIONS:
-        raise Unsupported(f"the bytecode of Python {VERSION[0]}.{VERSION[1]} is not known")
+        raise Unsupported(Reason.PYTHON_VERSION, f"Python {VERSION[0]}.{VERSION[1]} has unknown bytecode")
     bytecode: Any = dis.Bytecode(code)
     instructions = list(bytecode)
     translated = [_translate(code, instructions, at) for at in range(len(instructions))]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract
 from tracejit.rules.core.intervals import interval
 from tracejit.rules.core.partial_evaluation import constant_value, steers, work_out
@@ -18,12 +19,11 @@ from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists.growing import Lists
 from tracejit.tracing.lists.tapes import is_growing
 from tracejit.tracing.models.temporary_elision import in_place_if_temporary
-from tracejit.tracing.outside.reads import ABSENT
-from tracejit.tracing.outside.sources import is_library
+from tracejit.tracing.outside.sources import ABSENT, is_library
 from tracejit.tracing.python import imports, object_model, operator_dispatch, prelude
 from tracejit.tracing.python.bytecode import EMPTY, only_raises, variable_names
 from tracejit.tracing.python.frame_state import FrameState, Paths
-from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite
+from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite, describe
 
 
 class Branch(NamedTuple):
@@ -75,12 +75,23 @@ class Frame(FrameState, ABC):
                     break
                 elif event is not None:
                     self.follow(event)
+        except Unsupported as stop:
+            # What a library's own code does means nothing to the user, whose line has called it.
+            if stop.reason is Reason.PYTHON_FEATURE and tracer.source is caller and self._is_foreign:
+                stop.args = (f"{describe(self.function)} cannot be compiled",)
+            raise
         finally:
             tracer.frames.pop()
         self.finished = self.position == end
         if caller:
             tracer.move_to(caller)
         return self.stack.pop()
+
+    @property
+    def _is_foreign(self) -> bool:
+        """Whether its code is a library's, other than ours or the jitted function's own."""
+        own, top = (str(x.function.__module__).partition(".")[0] for x in (self, self.tracer.frames[0]))
+        return not self.is_users and own not in (top, "tracejit")
 
     def step(self) -> Any:
         """None, or True to suspend, or else the `Branch` or the `Mixed` on which the way on depends."""
@@ -103,6 +114,7 @@ class Frame(FrameState, ABC):
         return None
 
     def _unwind(self, error: BaseException) -> None:
+        """Goes to the handler for an exception of the last step, or passes it on to the caller."""
         if not self.tracer.is_expected(error):
             raise Raised(error)
         if self.open_regions:
@@ -120,7 +132,7 @@ class Frame(FrameState, ABC):
         return taken
 
     def refuse(self, what: str) -> None:
-        raise Unsupported(f"{what} cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"{what} cannot be compiled")
 
     # The stack
 
@@ -151,7 +163,7 @@ class Frame(FrameState, ABC):
         if type(value) is not Mixed or all(option is not EMPTY for option in value.options):
             return value
         tag, unbound = Term(value.tag), [option is EMPTY for option in value.options].index(True)
-        fail_if(tag.eq(unbound))
+        fail_if(tag.eq(unbound), Reason.RAISE_REACHED)
         options = value.options[:unbound] + value.options[unbound + 1 :]
         return options[0] if len(options) == 1 else Mixed(select(tag > unbound, tag - 1, tag).value, options)
 
@@ -176,7 +188,7 @@ class Frame(FrameState, ABC):
 
     def delete_cell(self, number: int) -> None:
         if self.tracer.outside.place(cell := self.variables[number]):
-            raise Unsupported("deleting a variable of an enclosing function cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, "it deletes a variable of an enclosing function")
         self.tracer.outside.cell_contents(cell)  # raises if it has no value
         del cell.cell_contents
 
@@ -259,9 +271,9 @@ class Frame(FrameState, ABC):
             return
         self.stack.append(result := self._call(callee, args, named))
         if callee is zip or callee is enumerate or callee is reversed or callee is itertools.count:
-            parts = [self._rows(value) for value in (args if callee is zip else args[:1])]
-            if rows := composed(self.tracer, callee, parts, args, named):
-                self._unshared[id(result)] = result, rows
+            parts = [self._counted(value) for value in (args if callee is zip else args[:1])]
+            if sequence := composed(self.tracer, callee, parts, args, named):
+                self._unshared[id(result)] = result, sequence
         elif self._unshared:
             for value in (*args, *named.values()):
                 self._unshared.pop(id(value), None)
@@ -300,7 +312,8 @@ class Frame(FrameState, ABC):
         self.stack[-1] = None
 
     def finish(self, gives_total: bool | None) -> None:
-        self.stack += self.stack[:1] if gives_total else ()
+        if gives_total:
+            self.stack.append(self.stack[0])
         self.position = len(self.steps)
 
     def make_generator(self, _: None) -> bool:
@@ -322,6 +335,7 @@ class Frame(FrameState, ABC):
         return self._branch(definite(self.stack.pop()), self.position, target)
 
     def _branch(self, condition: Any, if_true: int, if_false: int, is_test: bool = True) -> Branch | None:
+        """Jumps by the condition if its truth is known, or can be made a guard or a check."""
         tracer = self.tracer
         condition = tracer.call(bool, condition) if is_growing(condition) else condition
         if isinstance(condition, Abstract) and not tracer.formulas.covers(condition):
@@ -331,7 +345,7 @@ class Frame(FrameState, ABC):
             # A branch that only raises becomes a check. A call that fails it runs as plain NumPy.
             for fails, raising, other in ((test, if_true, False), (ops.not_(test), if_false, True)):
                 if known is None and only_raises(self.steps, raising):
-                    tracer.fail_if(fails)
+                    tracer.fail_if(fails, Reason.RAISE_REACHED)
                     known = other
             if known is None and tracer.is_cautious:
                 known = work_out(test, steers)
@@ -341,14 +355,14 @@ class Frame(FrameState, ABC):
             condition = bool(known)
         is_true = operator_dispatch.truth(tracer, condition)
         self.position, skipped = (if_true, if_false) if is_true else (if_false, if_true)
-        if is_test and self.is_users and tracer.guarded_iterators:
+        if is_test and self.is_users and tracer.is_conditional:
             leaves = any(self.position in body and skipped not in body for body in self.flow.loops.values())
-            is_own_flag = tracer.outside.has_just_read_own_flag()
+            is_own_flag = tracer.outside.watches.has_just_read_own_flag()
             if leaves or only_raises(self.steps, skipped):
                 tracer.skipped_exits.append(is_own_flag)
         return None
 
-    def _rows(self, value: Any) -> CountedSequence | None:
+    def _counted(self, value: Any) -> CountedSequence | None:
         if id(value) in self._unshared:
             return self._unshared.pop(id(value))[1]
         return self.tracer.part(Lists).rows(value) if is_growing(value) else counted(self.tracer, value)
@@ -357,7 +371,7 @@ class Frame(FrameState, ABC):
         value = definite(self.stack.pop())
         # A comprehension's counter is handed to a function of its own, which may begin the loop again.
         if type(value) is not Counter:
-            value = Counter(rows) if (rows := self._rows(value)) else self.tracer.call(iter, value)
+            value = Counter(items) if (items := self._counted(value)) else self.tracer.call(iter, value)
             self.loop_iterators[id(value)] = value
         self.stack.append(value)
 
@@ -410,7 +424,7 @@ class Frame(FrameState, ABC):
     def load_special(self, name: str) -> None:
         manager = definite(self.stack.pop())
         if (method := object_model.special(self.tracer, manager, name)) is None:
-            raise Unsupported(f"`with` on a {type(manager).__name__} cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, f"it uses `with` on a {type(manager).__name__}")
         self.stack.append(method)
 
     def exit_context(self, _: None) -> None:

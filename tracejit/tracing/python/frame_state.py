@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Scope
-from tracejit.tracing.outside.reads import ABSENT, Outside
+from tracejit.reasons import Reason
+from tracejit.tracing.outside.reads import Outside
+from tracejit.tracing.outside.sources import ABSENT
 from tracejit.tracing.python.bytecode import EMPTY, decode, variable_names
 from tracejit.tracing.python.liveness import flow_of
 
@@ -33,7 +35,7 @@ class FrameState:
         self.function = function
         self.code, self.globals, closure = outside.parts(function)
         if self.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise Unsupported("an async function cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, "an async function cannot be compiled")
         self.steps = decode(self.code, self.code.co_filename)
         self.flow = flow_of(self.code, self.code.co_filename)
         self.scope = Scope()  # what has been made since it began or was resumed, which no caller can hold

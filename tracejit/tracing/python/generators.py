@@ -4,6 +4,7 @@ from typing import Any
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import Scope
+from tracejit.reasons import Reason
 from tracejit.tracing.python.frame import Frame
 from tracejit.tracing.python.kinds import Raised, Stepped
 
@@ -31,12 +32,12 @@ class Generator(Stepped):
         error = error if value is None else value
         delegating = any(step.action == "delegate" for step in frame.steps[: frame.position][-4:])
         if delegating or not isinstance(error, Exception):
-            raise Unsupported("this use of a generator's throw() cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, "this use of a generator's throw() cannot be compiled")
         return self._resume(frame.tracer.expected(error, verbatim=True))
 
     def close(self) -> None:
         if not self.frame.finished and self.frame.in_try_block:
-            raise Unsupported("closing a generator inside its try block cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, "it closes a generator inside its try block")
         self.frame.finished = True
 
     def _resume(self, thrown: BaseException | None) -> Any:

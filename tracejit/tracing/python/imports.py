@@ -11,21 +11,22 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.locks import letting_others_compile
 from tracejit.ops.host.local_warnings import Filtered
+from tracejit.reasons import Reason
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models.lru_caches import has_effects
-from tracejit.tracing.outside.reads import ABSENT
-from tracejit.tracing.outside.sources import is_library
+from tracejit.tracing.outside.sources import ABSENT, is_library
 
 
 class FirstImport(Unsupported):
     """Plain Python has to import the module. The next call can be compiled."""
 
     def __init__(self, module: str) -> None:
-        super().__init__(f"it imports {module} for the first time, after other work")
+        super().__init__(Reason.FIRST_IMPORT, f"it imports {module} for the first time, after other work")
         self.module = module
 
 
 def imported(tracer: Interpreter, name: str, members: tuple[str, ...] | None, level: int) -> ModuleType:
+    """Carries out an `import` statement of the innermost frame."""
     outside, namespace = tracer.outside, tracer.frames[-1].function.__globals__
     whole = importlib.util.resolve_name("." * level + name, namespace.get("__package__"))
     if any(map(outside.is_changed, (sys.path, sys.modules))):
@@ -43,7 +44,7 @@ def imported(tracer: Interpreter, name: str, members: tuple[str, ...] | None, le
         raise tracer.expected(error, verbatim=True) from None
     modules = outside.namespace(sys.modules)
     if outside.item(modules, whole) is ABSENT or outside.item(modules, module.__name__) is not module:
-        raise Unsupported(f"the module {name} is not registered under its own name")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"the module {name} is not registered under its own name")
     return module
 
 
@@ -62,7 +63,7 @@ def _load(tracer: Interpreter, name: str) -> bool:
 
 def _may_come_first(tracer: Interpreter, spec: ModuleSpec) -> bool:
     """Whether nobody could tell if the module's body ran before the call. A library knows no user's data."""
-    if tracer.guarded_iterators or tracer.failures or has_effects(tracer):
+    if tracer.is_conditional or tracer.failures or has_effects(tracer):
         return False
     is_installed = spec.origin in ("built-in", "frozen") or is_library(spec.origin or "")
     return is_installed or not (tracer.operations or tracer.outside.has_read_data())
@@ -70,9 +71,9 @@ def _may_come_first(tracer: Interpreter, spec: ModuleSpec) -> bool:
 
 def _first_import(tracer: Interpreter, name: str) -> BaseException:
     tracer.outside.guard_call(sys.modules.__contains__, name)
-    if not tracer.guarded_iterators:
+    if not tracer.is_conditional:
         return FirstImport(name)
-    tracer.fail_if(ops.literal(True))  # only some calls get here, and those run as plain NumPy
+    tracer.fail_if(ops.literal(True), Reason.FIRST_IMPORT)  # only some calls get here
     return tracer.expected(ImportError())
 
 

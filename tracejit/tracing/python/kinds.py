@@ -25,6 +25,7 @@ import numpy as np
 
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, BoundRule, is_constant
 
 ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes, range, EllipsisType, NotImplementedType})
@@ -44,7 +45,7 @@ class Raised(Unsupported):
     """The trace met an exception, which the plain function probably raises too."""
 
     def __init__(self, error: Any) -> None:
-        super().__init__(f"tracing it raised {type(error).__name__}")
+        super().__init__(Reason.RAISES, f"tracing it raised {type(error).__name__}")
         self.error = error
 
 
@@ -103,11 +104,12 @@ class Split(Unsupported):
     """The step that met this value has to be taken once for each of its options."""
 
     def __init__(self, mixed: Mixed) -> None:
-        super().__init__("this use of a value whose type depends on the data cannot be compiled")
+        super().__init__(Reason.VARYING_TYPE, "the type of a value that is used here depends on the data")
         self.mixed = mixed
 
 
 def definite(value: Any) -> Any:
+    """The value itself. For a `Mixed`, the step is taken again for each of its options."""
     if type(value) is Mixed:
         raise Split(value)
     return value

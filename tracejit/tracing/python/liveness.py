@@ -12,6 +12,8 @@ _ENDS = {"finish", "throw", "refuse"}
 
 
 class Flow:
+    """A function's control-flow graph: its natural loops, and the liveness of its variables."""
+
     def __init__(self, code: CodeType, steps: Sequence[Step]) -> None:
         self.code, self.steps = code, steps
         # Each loop's positions, by the one where a trip begins. A loop that yields cannot be run as a whole.
@@ -29,10 +31,9 @@ class Flow:
 
     def _successors(self, position: int) -> list[int]:
         action, argument, *_ = self.steps[position]
-        following = (
-            [] if action in _ENDS or action == "jump" or position + 1 == len(self.steps) else [position + 1]
-        )
-        return [*following, argument] if action in _BRANCHES or action == "jump" else following
+        targets = [argument] if action in _BRANCHES or action == "jump" else []
+        falls_through = action not in _ENDS and action != "jump" and position + 1 < len(self.steps)
+        return [position + 1, *targets] if falls_through else targets
 
     def _natural_loops(self) -> dict[int, frozenset[int]]:
         predecessors: dict[int, list[int]] = defaultdict(list)
@@ -52,7 +53,8 @@ class Flow:
         """For each position, a bit for each variable that may be read before it is next assigned."""
         code = self.code
         # Cells are shared with other functions, and `super()` reads the first argument.
-        shared = {*code.co_cellvars, *code.co_freevars, *code.co_varnames[: "__class__" in code.co_freevars]}
+        first = code.co_varnames[:1] if "__class__" in code.co_freevars else ()
+        shared = {*code.co_cellvars, *code.co_freevars, *first}
         always = sum(1 << number for number, name in enumerate(variable_names(code)) if name in shared)
         live, changed = [always] * len(self.steps), True
         while changed:

@@ -21,12 +21,13 @@ from typing import Any
 
 from tracejit.errors import Unsupported
 from tracejit.ops.host.local_warnings import MODULE_TYPES
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
 from tracejit.tracing.control.heap_snapshots import is_instance
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.models import memmaps
-from tracejit.tracing.outside.reads import ABSENT
-from tracejit.tracing.outside.sources import Source, is_unchanging, is_unchanging_class
+from tracejit.tracing.models.model_table import model
+from tracejit.tracing.outside.sources import ABSENT, Access, is_unchanging, is_unchanging_class
 from tracejit.tracing.python.hidden_calls import require_transparent
 from tracejit.tracing.python.kinds import (
     ATOMS,
@@ -43,6 +44,7 @@ from tracejit.tracing.python.kinds import (
 )
 
 _FIELDS = (MemberDescriptorType, GetSetDescriptorType)
+_STAND_INS = Abstract, Text, Stepped, MethodType, FunctionType, GeneratorType  # for objects of other types
 _TUPLE_FIELD = type(vars(namedtuple("Record", "field"))["field"])
 
 # C types that look attributes up just as `object` does.
@@ -79,7 +81,7 @@ def special(tracer: Interpreter, owner: Any, name: str) -> Any:
         return None
     method = _bind(tracer, found, owner, cls)
     if not callable(method):  # as after `__iter__ = None`
-        raise Unsupported(f"{cls.__name__}.{name}, which is no function, cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"{cls.__name__}.{name} is no function")
     return method if type(method) is MethodType else functools.partial(method)  # which callers may test
 
 
@@ -99,12 +101,11 @@ def find(tracer: Interpreter, owner: Any, name: str) -> Any:
 
 
 def load(tracer: Interpreter, owner: Any, name: str) -> Any:
+    """`owner.name`."""
     kind = type(owner)
     if kind in MODULE_TYPES and not name.startswith("__"):
         return _load_from_module(tracer, owner, name)
-    if name == "__class__" and isinstance(
-        owner, Abstract | Text | Stepped | MethodType | FunctionType | GeneratorType
-    ):
+    if name == "__class__" and isinstance(owner, _STAND_INS):
         return tracer.call(type, owner)
     if isinstance(owner, Abstract):
         if memmaps.is_mapped(owner) and (method := memmaps.method_of(owner, name)):
@@ -125,7 +126,7 @@ def load(tracer: Interpreter, owner: Any, name: str) -> Any:
             if not is_builtin(base) and is_unchanging_class(base):
                 tracer.outside.watch(vars(base), name)
     if isinstance(owner, Stepped | BoundRule | TracebackType) or special(tracer, owner, "__getattribute__"):
-        raise Unsupported(f"reading attributes of a {type_of(owner).__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"it reads attributes of a {type_of(owner).__name__}")
     try:
         return load_ordinarily(tracer, owner, name)
     except AttributeError as error:
@@ -167,18 +168,19 @@ def _load_from_super(tracer: Interpreter, proxy: Any, name: str) -> Any:
     owner, cls = proxy.__self__, proxy.__self_class__
     found = tracer.outside.lookup(cls, name, cls.__mro__.index(proxy.__thisclass__) + 1)
     if name == "__class__" or (found is ABSENT and hasattr(super, name)):
-        raise Unsupported(f"super().{name} cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"super().{name} cannot be compiled")
     if found is ABSENT:
         raise _missing(tracer, proxy, name)
     return _bind(tracer, found, ABSENT if owner is cls else owner, cls)
 
 
 def _require_ordinary(tracer: Interpreter, owner: Any, method: str) -> None:
+    """Refuses an object whose C base has its own version of this method."""
     inherited = (vars(base)[method] for base in type(owner).__mro__ if method in vars(base))
     in_c = next(found for found in inherited if isinstance(found, C_METHODS))
     made_inside = isinstance(owner, Iterator) and tracer.outside.place(owner) is None
     if in_c.__objclass__ not in _ORDINARY and not made_inside:
-        raise Unsupported(f"the attributes of a {type(owner).__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"it uses the attributes of a {type(owner).__name__}")
 
 
 def load_ordinarily(tracer: Interpreter, owner: Any, name: str) -> Any:
@@ -210,22 +212,23 @@ def _is_data_descriptor(tracer: Interpreter, attribute: Any) -> bool:
 
 
 def instance_dict(tracer: Interpreter, owner: Any) -> dict[str, Any] | None:
+    """What stands for the object's `__dict__`, or None if it has none."""
     outside, cls = tracer.outside, type(owner)
     if not cls.__dictoffset__:
         return None
     if isinstance(owner, ModuleType):
         return outside.namespace(vars(owner))
     if isinstance(owner, type) or not isinstance(outside.lookup(cls, "__dict__"), _FIELDS):
-        raise Unsupported(f"the __dict__ of a {cls.__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"the __dict__ of a {cls.__name__} cannot be compiled")
     if type(vars(owner)) is not dict:  # Python reads and writes it past its own methods
-        raise Unsupported(f"a {cls.__name__} whose __dict__ is no plain dict cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"the __dict__ of a {cls.__name__} is no plain dict")
     if (place := outside.place(owner)) is None:
         return vars(owner)
     if isinstance(owner, tuple):
         return None  # it is guarded to be empty
     if cls is functools.partial:
-        raise Unsupported("the attributes of a partial from outside cannot be compiled")
-    return outside.read(place, "{}.__dict__", vars(owner))
+        raise Unsupported(Reason.OBJECT_TYPE, "the attributes of a partial from outside cannot be compiled")
+    return outside.load(place.attribute("__dict__"), vars(owner))
 
 
 def _bind(tracer: Interpreter, attribute: Any, owner: Any, cls: type) -> Any:
@@ -253,7 +256,7 @@ def _bind(tracer: Interpreter, attribute: Any, owner: Any, cls: type) -> Any:
         return attribute.__get__(owner)
     if kind in _FIELDS:
         return _load_field(tracer, attribute, owner)
-    raise Unsupported(f"{describe(attribute)} cannot be compiled")
+    raise Unsupported(Reason.OBJECT_TYPE, f"{describe(attribute)} cannot be compiled")
 
 
 def _call_accessor(tracer: Interpreter, accessor: Any, *args: Any) -> Any:
@@ -275,21 +278,23 @@ def _load_field(tracer: Interpreter, field: Any, owner: Any) -> Any:
     if isinstance(owner, BaseException):
         tracer.require_verbatim(owner)
     if name == "__annotations__" and getattr(owner, "__annotate__", None):
-        raise Unsupported("reading annotations, which runs their code, cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, "it reads annotations, which runs their code")
     place = outside.place(owner)
     if isinstance(owner, type):
-        place = Source(outside.script.constant(owner), id(owner), static=True, unchanging=is_builtin(owner))
+        place = outside.script.source(owner, unchanging=is_builtin(owner))._replace(static=True)
     is_fixed = type(owner) in (slice, functools.partial, deque) or isinstance(owner, tuple)
     if (place is None or is_fixed) and name not in _HIDDEN:
         return tracer.native(field.__get__, owner)
     if place and (_is_slot(field) or name in _LABELS):
         if stored := outside.stores.get((id(owner), field)):
             return stored[1]
-        return outside.read(place, "{1}.__get__({0})", field.__get__(owner), field)
-    raise Unsupported(f"reading {type(owner).__name__}.{name} cannot be compiled")
+        return outside.load(place.then(Access.FIELD, field), field.__get__(owner))
+    raise Unsupported(Reason.PYTHON_FEATURE, f"reading {type(owner).__name__}.{name} cannot be compiled")
 
 
-def store(tracer: Interpreter, owner: Any, name: str, value: Any) -> None:
+@model(setattr)
+def _store(tracer: Interpreter, owner: Any, name: Any, value: Any, /) -> None:
+    name = str.__str__(tracer.plain(name))
     if isinstance(owner, Abstract):
         if name not in ("real", "imag", "flat"):
             tracer.require_unconditional(f"setting an array's {name}")
@@ -303,7 +308,7 @@ def store(tracer: Interpreter, owner: Any, name: str, value: Any) -> None:
 def store_ordinarily(tracer: Interpreter, owner: Any, name: str, value: Any) -> None:
     """What `object.__setattr__` and `type.__setattr__` do."""
     outside = tracer.outside
-    refusal = Unsupported(f"setting {type_of(owner).__name__}.{name} cannot be compiled")
+    refusal = Unsupported(Reason.EFFECT, f"setting {type_of(owner).__name__}.{name} cannot be compiled")
     if owner is sys or isinstance(owner, Text | Stepped | BoundRule) or is_constant(owner):
         raise refusal
     _require_ordinary(tracer, owner, "__setattr__")
@@ -333,7 +338,9 @@ def store_ordinarily(tracer: Interpreter, owner: Any, name: str, value: Any) -> 
         raise refusal
 
 
-def delete(tracer: Interpreter, owner: Any, name: str) -> None:
+@model(delattr)
+def _delete(tracer: Interpreter, owner: Any, name: Any, /) -> None:
+    name = str.__str__(tracer.plain(name))
     if deleter := special(tracer, owner, "__delattr__"):
         tracer.call(deleter, name)
     else:
@@ -342,7 +349,7 @@ def delete(tracer: Interpreter, owner: Any, name: str) -> None:
 
 def delete_ordinarily(tracer: Interpreter, owner: Any, name: str) -> None:
     """What `object.__delattr__` does."""
-    refusal = Unsupported(f"deleting {type_of(owner).__name__}.{name} cannot be compiled")
+    refusal = Unsupported(Reason.EFFECT, f"deleting {type_of(owner).__name__}.{name} cannot be compiled")
     if owner is sys or isinstance(owner, Abstract | type | Text | Stepped | BoundRule) or is_constant(owner):
         raise refusal
     _require_ordinary(tracer, owner, "__delattr__")
@@ -360,17 +367,18 @@ def delete_ordinarily(tracer: Interpreter, owner: Any, name: str) -> None:
         raise refusal
 
 
+@model(vars(type)["__call__"])
 def instantiate(tracer: Interpreter, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     """What `type.__call__` does."""
     outside = tracer.outside
     require_transparent(outside.script, cls)
     if outside.lookup(cls, "__del__") is not ABSENT:
-        raise Unsupported(f"making a {cls.__name__}, which has a __del__ method, cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"it makes a {cls.__name__}, which has a __del__ method")
     new = _bind(tracer, outside.lookup(cls, "__new__"), ABSENT, cls)
     if issubclass(cls, BaseException) and type(new) is BuiltinFunctionType:
         instance = new(cls, *args, **kwargs)
     elif is_builtin(cls):
-        raise Unsupported(f"{describe(cls)} cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"{describe(cls)} cannot be compiled")
     else:
         instance = tracer.call(new, cls, *args, **kwargs)
     if derives(type_of(instance), cls) and outside.lookup(type(instance), "__init__") is not object.__init__:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tracejit import rules
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Number, Scalar, is_constant
 from tracejit.rules.bounded.bounded_array import data_of
 from tracejit.tracing.control import table_lookup
@@ -21,8 +22,7 @@ from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists.growing import Lists
 from tracejit.tracing.lists.tapes import is_growing
 from tracejit.tracing.models.model_table import family, model
-from tracejit.tracing.outside.reads import ABSENT
-from tracejit.tracing.outside.sources import is_users_class
+from tracejit.tracing.outside.sources import ABSENT, is_users_class
 from tracejit.tracing.python import prelude
 from tracejit.tracing.python.hidden_calls import is_librarys
 from tracejit.tracing.python.kinds import (
@@ -81,7 +81,7 @@ def _binary(tracer: Interpreter, function: Any, left: Any, right: Any, /) -> Any
             return tracer.native(function, tracer.opened(left), tracer.opened(right))
     if function is operator.iadd and type(left) is list:
         if isinstance(right, _NUMERIC):
-            raise Unsupported("adding an array or a number to a list in place cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, "it adds an array or a number to a list in place")
         tracer.call(list.extend, left, right)
         return left
     if any(isinstance(v, Abstract | np.generic) and not isinstance(v, Number) for v in (left, right)):
@@ -109,7 +109,7 @@ def _by_special_methods(tracer: Interpreter, function: Any, left: Any, right: An
         if not any(issubclass(type_of(v), list | tuple | str | bytes | deque) for v in (left, right)):
             raise tracer.expected(TypeError("unsupported operand types"))
     names = " and a ".join(type_of(v).__name__ for v in (left, right))
-    raise Unsupported(f"{function.__name__} of a {names} cannot be compiled")
+    raise Unsupported(Reason.OBJECT_TYPE, f"{function.__name__} of a {names} cannot be compiled")
 
 
 def _attempts(tracer: Interpreter, function: Any, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
@@ -183,22 +183,21 @@ def _equal_by_identity(tracer: Interpreter, left: Any, right: Any, /) -> Any:
 def identical(tracer: Interpreter, left: Any, right: Any, /) -> bool:
     kind, outside = type_of(left), tracer.outside
     if any(type(x) is Array and x.storage.lender for x in (left, right)) and kind is type_of(right):
-        raise Unsupported("whether an array that a loop replaces is some other array cannot be compiled")
+        raise Unsupported(Reason.IDENTITY, "it uses `is` on an array that a loop replaces")
     if left is not right and type(left) is type(right) is Array and left.storage.tapes & right.storage.tapes:
-        raise Unsupported("whether an array is an item that a rolled loop has appended cannot be compiled")
+        raise Unsupported(Reason.IDENTITY, "it asks whether an array is an item that a loop has appended")
     if left is right or kind is not type_of(right):
         return left is right
     if kind is np.ndarray and _may_be_one_view(data_of(left), data_of(right)):
-        raise Unsupported("whether views that a loop or a branch chooses are one object cannot be compiled")
+        raise Unsupported(Reason.IDENTITY, "it uses `is` on views that a loop or a branch chooses")
     if kind is bool:
         return tracer.plain(left) is tracer.plain(right)
-    if not issubclass(kind, int | float | complex | str | bytes | range | np.generic):
-        return outside.identical(left, right)
-    if outside.place(left) and outside.place(right):
+    may_be_interned = issubclass(kind, int | float | complex | str | bytes | range | np.generic)
+    if not may_be_interned or (outside.place(left) and outside.place(right)):
         return outside.identical(left, right)
     if is_atom(left) and is_atom(right) and repr(left) != repr(right):
         return False
-    raise Unsupported(f"whether two {kind.__name__} objects are one object cannot be compiled")
+    raise Unsupported(Reason.IDENTITY, f"it asks whether two {kind.__name__} objects are one object")
 
 
 def _may_be_one_view(a: Array, b: Array) -> bool:
@@ -401,7 +400,7 @@ def _contains(tracer: Interpreter, owner: Any, item: Any, /) -> bool:
         return tracer.outside.item(owner, tracer.key(item)) is not ABSENT
     if kind in SETS:
         if type(item) is set:  # Python looks for a frozenset, where other keys would be unhashable
-            raise Unsupported("looking for a set among keys cannot be compiled")
+            raise Unsupported(Reason.PYTHON_FEATURE, "looking for a set among keys cannot be compiled")
         if tracer.outside.is_closed(owner):
             return tracer.outside.has(owner, tracer.key(item))
         return tracer.key(item) in tracer.opened(owner)
@@ -485,11 +484,12 @@ def _quietly_sized(tracer: Interpreter, value: Any) -> Any:
             raise Raised(error) from None
         is_size = type_of(size) is int and (type(size) is not int or size >= 0)
         if not is_size or _changes(tracer, value).keys() != before.keys():
-            raise Unsupported(f"the length of a {type(value).__name__} has effects, or is no length")
+            raise Unsupported(Reason.OBJECT_TYPE, f"len() of a {type(value).__name__} has effects or fails")
     return value
 
 
 def _changes(tracer: Interpreter, instance: Any) -> dict[Any, Any]:
+    """What the trace has stored or printed, where a method of this instance could have done so."""
     own = [] if tracer.outside.place(instance) else [instance]
     return stored_items(tracer.outside, own) | {len(tracer.prints): None}
 
@@ -500,7 +500,7 @@ def _next(tracer: Interpreter, iterator: Any, /, *default: Any) -> Any:
         tracer.before_advancing(iterator)
         return tracer.native(next, iterator, *default)
     if (method := special(tracer, iterator, "__next__")) is None:
-        raise Unsupported(f"advancing a {type_of(iterator).__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"advancing a {type_of(iterator).__name__} cannot be compiled")
     try:
         return tracer.call(method)
     except StopIteration:

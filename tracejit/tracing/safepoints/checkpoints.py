@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import Unsupported
+from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Scalar, find_rule
 from tracejit.tracing.control.counted_iterators import Counter
-from tracejit.tracing.control.heap_snapshots import is_instance
+from tracejit.tracing.control.heap_snapshots import fill, is_instance
 from tracejit.tracing.effects.error_state import ERROR_STATE, ERROR_STATE_NAMES, ErrorState
 from tracejit.tracing.effects.warning_filters import Block, managers_on
 from tracejit.tracing.interpreter import Interpreter
@@ -34,7 +35,7 @@ def handlers(tracer: Interpreter) -> list[FrameState]:
 
 
 def _only_restores_settings(frame: FrameState) -> bool:
-    """The error state and the warning filters, which compiled code never really changes."""
+    """Whether its handlers only undo `np.errstate` or `catch_warnings`, which compiled code never enters."""
     if frame.function.__globals__ is ERROR_STATE_NAMES:
         return True
     actions = [step.action for step in frame.steps]
@@ -44,41 +45,38 @@ def _only_restores_settings(frame: FrameState) -> bool:
 
 
 def _position(tracer: Interpreter, frame: FrameState) -> int:
-    """The innermost frame is about to take its step, and the others are in the middle of theirs."""
+    """The step that a frame is at: the innermost is about to take it, and the others are in the middle."""
     return frame.position if frame is tracer.frames[-1] else frame.position - 1
 
 
 class Snapshot(Rebuilder):
-    """After `lines` and the stores, `framing` sets `frames` to what `resuming.resume` takes."""
+    """The Python that rebuilds one state. `lines` make the stores' objects, and `framing` sets `frames`."""
 
     def __init__(self, tracer: Interpreter, can_go_on: bool) -> None:
         """Unless it `can_go_on`, it has only as much of the frames as an exception needs."""
-        super().__init__(tracer, tracer.outside.boundary.fork())  # type: ignore[arg-type, unused-ignore]
+        super().__init__(tracer, tracer.outside.boundary.fork())
         self.can_go_on, self._is_framing, self._cells = can_go_on, False, list[CellType]()
         self.store_everything()
         showing, self.lines, self._is_framing = self.lines, tracer.part(ErrorState).lines(), True
         frames, catching = tracer.frames, handlers(tracer)
         if can_go_on and tracer.handling is not None:
-            raise Unsupported("it is handling an exception")
+            raise Unsupported(Reason.UNSTOPPABLE_LOOP, "it is handling an exception")
         count = len(frames) if can_go_on else frames.index(catching[-1]) + 1 if catching else 0
         for callee, frame in zip([tracer.callee, *(frame.callee for frame in frames)], frames[:count]):
             if not _leads_straight_to(callee, frame):
-                raise Unsupported(f"{frame.code.co_name} is not called as a plain function")
+                raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"{frame.code.co_name} is called indirectly")
         names = [
             self._activation(frame, _position(tracer, frame), number < count, can_go_on or number + 1 < count)
             for number, frame in enumerate(frames)
         ]
         while self._cells:
             cell = self._cells.pop()
-            self.lines.append(
-                f"{self._constant(_fill)}({self._name(cell)}, {self._name(cell.cell_contents)})"
-            )
+            self.lines.append(self._call(fill, cell, {0: cell.cell_contents}))
         self.framing, self.lines = [*self.lines, f"frames = [{', '.join(names)}]"], showing
         self.keep_identities()
 
-    def _activation(
-        self, frame: FrameState, position: int, has_state: bool = True, goes_on: bool = True
-    ) -> str:
+    def _activation(self, frame: FrameState, position: int, has_state: bool, goes_on: bool) -> str:
+        """The expression for a frame. Unless it `goes_on`, it has only what its exception handler needs."""
         step, variables, stack = frame.steps[position], "None", "()"
         span = step.span
         if has_state:
@@ -112,7 +110,8 @@ class Snapshot(Rebuilder):
         if kind is Counter:
             return self._name(value.sequence.rest(value.position))
         if kind is CellType:
-            self._cells += [] if value == CellType() else [value]  # it may hold what holds it
+            if value != CellType():
+                self._cells.append(value)  # filled last, since it may hold what holds it
             return self._call(CellType)
         if kind is FunctionType:
             parts = {name: getattr(value, name) for name in _FUNCTION_PARTS}
@@ -124,39 +123,34 @@ class Snapshot(Rebuilder):
             return self._generator(value)
         if hasattr(kind, "__next__") and is_builtin(kind) and kind.__module__ == "builtins":
             return self._iterator(value)
-        if not (is_builtin(kind) or isinstance(value, tuple) or _is_buildable(value)):
-            raise Unsupported(f"a {type_of(value).__name__} is in use")
+        if not (is_builtin(kind) or isinstance(value, tuple | Text | OpenRange) or is_instance(value)):
+            raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"a {type_of(value).__name__} is in use")
         return super()._expression(value)
 
     def _method(self, method: Any) -> str:
-        """The trace only takes note of the `with` blocks of NumPy and `warnings`. They now begin."""
+        """A bound method. For an `__exit__` of settings that the trace only noted, the block now begins."""
         function, owner = method.__func__, method.__self__
         if function is np.errstate.__exit__:
             return self._call(_exit_of_error_state, self._tracer.part(ErrorState).modes_of(owner))
         if function is Block.__exit__:
-            filters = functools.partial(_exit_of_filters, (*owner.front,), (*owner.back,))
-            return self._call(filters)
+            return self._call(functools.partial(_exit_of_filters, (*owner.front,), (*owner.back,)))
         return self._call(MethodType, function, owner)
 
     def _generator(self, generator: Generator) -> str:
         frame = generator.frame
         if generator.running:
-            raise Unsupported("a generator is running")
+            raise Unsupported(Reason.UNSTOPPABLE_LOOP, "a generator is running")
         if frame.finished:
             return "(_ for _ in ())"
-        activation = self._activation(frame, frame.position - 1)
+        activation = self._activation(frame, frame.position - 1, has_state=True, goes_on=True)
         return f"{self._constant(resuming.generator)}({activation}, {generator.started})"
 
     def _iterator(self, iterator: Any) -> str:
         try:
             function, args, *state = iterator.__reduce__()
         except TypeError:
-            raise Unsupported(f"a {type(iterator).__name__} is in use") from None
+            raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"a {type(iterator).__name__} is in use") from None
         return self._call(functools.partial(_iterator, function), args, *state)
-
-
-def _is_buildable(value: Any) -> bool:
-    return is_instance(value) or type(value) in (Text, OpenRange)
 
 
 def _leads_straight_to(callee: Any, frame: FrameState) -> bool:
@@ -175,11 +169,6 @@ def _leads_straight_to(callee: Any, frame: FrameState) -> bool:
         else:
             callee = inspect.getattr_static(type(callee), "__call__", None)
     return id(callee) not in MODELS and not find_rule(callee)
-
-
-def _fill(cell: CellType, contents: Any) -> None:
-    if contents is not EMPTY:
-        cell.cell_contents = contents
 
 
 def _function(code: Any, names: dict[str, Any], closure: Any, parts: dict[str, Any]) -> FunctionType:

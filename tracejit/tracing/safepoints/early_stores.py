@@ -20,7 +20,7 @@ _Key = tuple[Any, int, Hashable]
 
 
 class Shown:
-    """Each state comes as the stores that would lead to it from the start of the call."""
+    """The stores that a call has made so far. Each state comes as all of its stores since the call began."""
 
     def __init__(self) -> None:
         self._made: dict[_Key, OutsideStore] = {}
@@ -29,7 +29,7 @@ class Shown:
     def update(
         self, wanted: Sequence[OutsideStore], spared: Collection[tuple[int, Hashable]] = ()
     ) -> list[OutsideStore]:
-        """Gives what it has changed. Where others have stored since, by id and key, that stays."""
+        """Brings the objects to this state, and gives what changed. Others' stores, in `spared`, stay."""
         keyed = {(store.how, id(store.owner), store.key): store for store in wanted}
         changes = [self._take_back(key) for key in list(self._made) if key not in keyed]
         for key, store in keyed.items():
@@ -49,7 +49,7 @@ class Shown:
         return changes
 
     def _take_back(self, key: _Key) -> OutsideStore:
-        """For a place that holds what it did at the start again."""
+        """Undoes a store that the new state does not have."""
         store, original = self._made.pop(key), self._originals.pop(key)
         if store.how is stores.extend:
             _replace_end(store.owner, store.value, ())
@@ -80,13 +80,14 @@ class ShownArrays:
 
 
 def _differ(first: NDArray[Any], second: NDArray[Any]) -> Any:
-    """In their bits."""
+    """Which elements differ in their bits."""
     if first.dtype.kind == "c":
         return _differ(first.real, second.real) | _differ(first.imag, second.imag)
     return first.view(f"u{first.itemsize}") != second.view(f"u{first.itemsize}")
 
 
 def _original(store: OutsideStore) -> Any:
+    """What a store is about to replace."""
     if store.how is stores.refill:
         return copy.copy(store.owner)
     if store.how is not operator.setitem:

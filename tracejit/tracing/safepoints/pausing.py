@@ -42,8 +42,8 @@ class Site(NamedTuple):
     showing: list[str]  # they set `stores`
     closing: list[str]  # what follows the stores
     framing: list[str]  # they set `frames`
-    can_go_on: bool  # otherwise the frames are good only for raising an exception in
-    has_effects: bool
+    can_go_on: bool = False  # otherwise the frames are good only for raising an exception in
+    has_effects: bool = True
     kinds: tuple[type, ...] = ()
     layouts: Mapping[int, tuple[int, ...]] = {}
     arguments: Mapping[int, int] = {}  # the parameter whose memory each of these values belongs in
@@ -72,19 +72,16 @@ class Pauses(NamedTuple):
     may_fail: bool
 
     def look(
-        self,
-        caller: FrameType,
-        site: int,
-        idle: Collection[int],
-        values: Sequence[NDArray[Any]],
-        verdict: Any,
+        self, caller: FrameType, site: int, idle: Collection[int], values: Sequence[Any], verdict: Any
     ) -> None:
+        """What compiled code calls at a safepoint. It finds the answer in the array `verdict`."""
         verdict[()] = outcome = self._pause(caller).look(self.sites[site]._replace(idle=idle), values)
         if Verdict.STOP in outcome:
-            del verdict
+            del verdict  # it is on the native stack, and the traceback would keep it
             raise Stopped
 
     def postpone(self, caller: FrameType, error: BaseException) -> None:
+        """Keeps an exception until the next safepoint, where there is a state to raise it in."""
         self._pause(caller).error = error
 
     def _pause(self, caller: FrameType) -> Pause:
@@ -102,7 +99,7 @@ class _Checkpoint(NamedTuple):
 
 
 class Pause:
-    """The state of one call that has reached a look."""
+    """The state of one call that has reached a safepoint."""
 
     def __init__(self, program: Pauses, caller: FrameType) -> None:
         self._program, self._caller = program, caller
@@ -117,6 +114,7 @@ class Pause:
         self.error: BaseException | None = None
 
     def look(self, site: Site, values: Sequence[NDArray[Any]]) -> Verdict:
+        """Shows the state if that is due, runs signal handlers, and says whether the call goes on."""
         with self._without_locks() as run:
             self.error = self.error or (run and run.error)
             # Nothing may show that a failure would have to take back.
@@ -129,7 +127,8 @@ class Pause:
             is_shown = may_show and (is_urgent or self._is_time_to_show(site, values))
             if is_shown:
                 self._show(site, values, changed)
-            self._run_handlers()
+            with self._noting_errors():
+                self.signals.deliver(self._caller)
             if self.error or (site.can_go_on and is_urgent and (has_changed or self._watching.changed())):
                 if not is_shown:
                     self._show(site, values, changed)
@@ -161,6 +160,7 @@ class Pause:
         return time.perf_counter() - self._last_shown >= wait
 
     def _show(self, site: Site, values: Sequence[NDArray[Any]], spared: set[tuple[int, Hashable]]) -> None:
+        """Makes the stores and prints so far, but for the `spared`, and keeps the state as the checkpoint."""
         start, self.checkpoint = time.thread_time(), None
         results, copies = [], []
         for number, (kind, value) in enumerate(zip(site.kinds, values)):
@@ -182,10 +182,6 @@ class Pause:
             self._watching.expect(self._shown.update(names["stores"], spared))
             _run(site.closing, names)
         self._last_shown = time.perf_counter()
-
-    def _run_handlers(self) -> None:
-        with self._noting_errors():
-            self.signals.deliver(self._caller)
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -235,11 +231,11 @@ PAUSED: dict[FrameType, Pause] = {}
 
 
 def _owned(value: NDArray[Any], kind: type, layout: tuple[int, ...] | None) -> Any:
+    """A copy of a value that is in the program's own memory, as a number or an array."""
     if kind is not np.ndarray:
         return kind(value[()])
-    owned = np.ndarray(
-        value.shape, value.dtype, strides=Shape.array(value.dtype, value.shape, layout).strides
-    )
+    strides = Shape.array(value.dtype, value.shape, layout).strides
+    owned = np.ndarray(value.shape, value.dtype, strides=strides)
     owned[...] = value
     return owned
 

@@ -11,6 +11,7 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.durations import LONG
 from tracejit.ops.primitives.safepoint import safepoint, site_numbers
+from tracejit.reasons import Reason
 from tracejit.rules import Array
 from tracejit.tracing.control.regions import any_of
 from tracejit.tracing.effects.chains import Chain, Effects
@@ -18,7 +19,6 @@ from tracejit.tracing.effects.random_before import Draws
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.outside import stores
 from tracejit.tracing.outside.epilogue import Epilogue
-from tracejit.tracing.outside.watches import Watch
 from tracejit.tracing.safepoints.checkpoints import Snapshot, handlers
 from tracejit.tracing.safepoints.pausing import Pauses, Site
 
@@ -38,12 +38,14 @@ class _Taken(NamedTuple):
 
 
 class Safepoints:
+    """A trace's safepoints, in the order that the token of its `chain` gives them."""
+
     def __init__(self, tracer: Interpreter, are_wanted: bool) -> None:
         self._tracer, self.are_wanted = tracer, are_wanted
         self._effects, self._draws, self.chain = tracer.part(Effects), tracer.part(Draws), Chain()
         self._taken: list[_Taken] = []
         self.expects_flags = False  # every long loop gets its frames, as the call reads a flag after one
-        self._watches_before_blind_loop: int | None = None
+        self._watches_before_blind_loop: int | None = None  # the first loop that CPython cannot take over
         self.has_endless_loop = False
         self._operations = 0  # before the last safepoint between unrolled trips
 
@@ -65,7 +67,7 @@ class Safepoints:
         is_caught = bool(handlers(tracer))
         if outside.on_gpu:
             if is_caught or awaits_flag:
-                raise Unsupported(f"{_CANNOT_STOP} on a GPU cannot be compiled")
+                raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"{_CANNOT_STOP} on a GPU cannot be compiled")
             return None
         snapshot, can_go_on = _snapshot(tracer, can_go_on=False), False
         is_seen = bool(snapshot.stores or effects or self._draws or outside.boundary.written)
@@ -75,7 +77,7 @@ class Safepoints:
             except Unsupported:
                 if awaits_flag:
                     raise
-        outside.watches_all = True  # what is read after the loop must not be stale either
+        outside.watches.covers_all = True  # what is read after the loop must not be stale either
         if not can_go_on and self._watches_before_blind_loop is None:
             self._watches_before_blind_loop = len(outside.watches)
         return self._take(token, snapshot, rereads) if is_caught or is_seen or can_go_on or rereads else None
@@ -83,13 +85,10 @@ class Safepoints:
     def between_unrolled_trips(self, first_watch: int) -> None:
         """Adds one if the trips since the last are long, and a flag or an exception may end them."""
         tracer, outside = self._tracer, self._tracer.outside
-        if not self.are_wanted or outside.on_gpu or tracer.guarded_iterators:
+        if not self.are_wanted or outside.on_gpu or tracer.is_conditional:
             return
-        arrays = [
-            *outside.boundary.arrays,
-            *(x.storage for x in tracer.frames[-1].variables if type(x) is Array),
-        ]
-        size = max((storage.value.shape.size for storage in arrays), default=0)
+        local = (value.storage for value in tracer.frames[-1].variables if type(value) is Array)
+        size = max((storage.value.shape.size for storage in (*outside.boundary.arrays, *local)), default=0)
         if (tracer.operations - self._operations) * size * _DURATION_OF_ELEMENT <= LONG:
             return
         self._operations = tracer.operations
@@ -106,21 +105,18 @@ class Safepoints:
         return any(watch.is_flag for watch in self._tracer.outside.watches[self._watches_before_blind_loop :])
 
     def _take(self, token: Instruction, snapshot: Snapshot, rereads: bool) -> Instruction:
+        """Registers a site, and gives the `safepoint` instruction that hands its values to Python."""
         tracer = self._tracer
         values, _, kinds = snapshot.boundary.module("values", None)
         site, self._draws.follows_safepoint = len(self._taken), True
         self._taken.append(_Taken(snapshot, values, kinds))
         is_prompt = bool(handlers(tracer) or self._effects.prints)
-        # The tokens put the effects so far before it.
-        operands = (
-            any_of(tracer.failures) or ops.literal(False),
-            *values.entry.results,
-            *self._effects.tokens,
-        )
+        failed = any_of(tracer.failures) or ops.literal(False)
+        operands = failed, *values.entry.results, *self._effects.tokens  # the effects so far come before it
         return safepoint(token, *operands, site=site, rereads=rereads, is_prompt=is_prompt)
 
     def _may_have_to_go_on(self, state: Snapshot) -> bool:
-        """As plain Python: if something that it reads changes, or if it fails once it has shown effects."""
+        """Whether CPython may have to take over: what the loop reads may change, or it has shown effects."""
         effects = self._effects
         return bool(self._tracer.outside.watches or state.stores or effects.prints or effects.exchanges)
 
@@ -131,12 +127,23 @@ class Safepoints:
         if not numbers:
             return module, None
         sites = {number: self._site(self._taken[number], epilogue) for number in numbers}
-        end = Site(epilogue.showing(), epilogue.closing, [f"result = {epilogue.result}"], False, True)
-        watches = self._watches() if any(site.can_go_on for site in sites.values()) else []
-        parameters = [name for name, _ in tracer.outside.inputs]
-        names = parameters, list(self._draws.generators), self._effects.run, self._effects.journal
+        end = Site(epilogue.showing(), epilogue.closing, framing=[f"result = {epilogue.result}"])
+        watches = (
+            tracer.outside.watches.with_first_values()
+            if any(site.can_go_on for site in sites.values())
+            else []
+        )
+        pauses = Pauses(
+            sites,
+            end,
+            watches,
+            parameters=[name for name, _ in tracer.outside.inputs],
+            generators=list(self._draws.generators),
+            run=self._effects.run,
+            journal=self._effects.journal,
+            may_fail=module.failure is not None,
+        )
         entry = Computation(entry.name, entry.parameters, ops.tuple_(*entry.results, token))
-        pauses = Pauses(sites, end, watches, *names, module.failure is not None)
         return dataclasses.replace(module, entry=entry), pauses
 
     def _site(self, taken: _Taken, epilogue: Epilogue) -> Site:
@@ -146,19 +153,13 @@ class Safepoints:
             snapshot.stores = [store for store in snapshot.stores if store.how is not stores.say]
         closing = epilogue.later_prints if snapshot.has_logged else []
         has_effects = bool(snapshot.stores or closing or self._effects.exchanges)
-        lines = snapshot.showing(), closing, snapshot.framing
-        return Site(*lines, snapshot.can_go_on, has_effects, kinds, values.layouts, values.aliases)
-
-    def _watches(self) -> list[Watch]:
-        outside = self._tracer.outside
-        return [
-            watch if watch.found else watch._replace(found=outside.script.read(watch.expression))
-            for watch in dict.fromkeys(outside.watches)
-        ]
+        site = Site(snapshot.showing(), closing, snapshot.framing, snapshot.can_go_on, has_effects)
+        return site._replace(kinds=kinds, layouts=values.layouts, arguments=values.aliases)
 
 
 def _snapshot(tracer: Interpreter, can_go_on: bool) -> Snapshot:
     try:
         return Snapshot(tracer, can_go_on)
     except Unsupported as cause:
-        raise Unsupported(f"{_CANNOT_STOP} cannot be compiled where {cause}") from None
+        detail = f"{_CANNOT_STOP} cannot be compiled where {cause}"
+        raise Unsupported(Reason.UNSTOPPABLE_LOOP, detail) from None

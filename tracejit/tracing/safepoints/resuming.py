@@ -46,7 +46,7 @@ def resume(frames: Sequence[Activation], error: BaseException | None = None) -> 
 
 
 def generator(frame: Activation, has_started: bool) -> Iterator[Any]:
-    """One that is suspended at this instruction: a `yield`, or else the one that made it."""
+    """A real generator, suspended at this instruction: a `yield`, or else the one that made it."""
     prologue = _Prologue(frame, is_generator=True)
     prologue.load(None)
     made = prologue.finished(frame.span.start if has_started else frame.span.end)()
@@ -83,7 +83,10 @@ class _Prologue:
             if value is EMPTY:
                 self._emit("DELETE_FAST", number)
         for value in frame.stack:
-            self._emit("PUSH_NULL") if value is EMPTY else self.load(value)
+            if value is EMPTY:
+                self._emit("PUSH_NULL")
+            else:
+                self.load(value)
 
     def _emit(self, name: str, argument: int = 0) -> None:
         for shift in (24, 16, 8):
@@ -156,6 +159,7 @@ def _sixes(number: int) -> list[int]:
 
 
 def _continued(groups: list[int]) -> list[int]:
+    """The bytes of a varint: each but the last has the bit that says that more follow."""
     return [*(group | 64 for group in groups[:-1]), groups[-1]]
 
 
