@@ -1,6 +1,5 @@
 """What models, effects and the object model may ask of the tracer."""
 
-import dis
 import enum
 from abc import abstractmethod
 from collections import defaultdict
@@ -10,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
-from tracejit.hlo import Op, ShapeError
+from tracejit.errors import Unsupported, is_numpy_error
+from tracejit.hlo import Op
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, concrete
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
@@ -37,16 +36,6 @@ from tracejit.tracing.python.kinds import (
 from tracejit.tracing.state import TraceState
 
 _TRACED = (Abstract, Stepped, BoundRule, Op, type)
-
-
-def _is_deliberate(error: Exception) -> bool:
-    """Whether a rule raised this because NumPy would, rather than through a fault of its own."""
-    if isinstance(error, ShapeError | NotImplementedError | AssertionError):
-        return False
-    last = error.__traceback__
-    while last is not None and last.tb_next is not None:
-        last = last.tb_next
-    return last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 class Interpreter(TraceState):
@@ -96,7 +85,7 @@ class Interpreter(TraceState):
         try:
             return rule(*args, **kwargs)
         except Exception as error:
-            if self.is_expected(error) or _is_deliberate(error):
+            if self.is_expected(error) or is_numpy_error(error):
                 raise self.expected(error) from None
             raise Raised(error) from None
 

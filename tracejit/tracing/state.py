@@ -74,7 +74,7 @@ class TraceState(Trace):
         if not is_kept:
             self.operations, self.rolled = checkpoint.operations, checkpoint.rolled
 
-    def fail_if(self, condition: Instruction, reason: Reason | None = None) -> None:
+    def fail_if(self, condition: Instruction, reason: Reason) -> None:
         self.failures.append(condition)
 
     def fail_with(self, combined: Instruction) -> None:

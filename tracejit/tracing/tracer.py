@@ -20,7 +20,6 @@ from tracejit.tracing.control.unrolling import LoopTracer
 from tracejit.tracing.effects import warning_filters
 from tracejit.tracing.effects.chains import Effects
 from tracejit.tracing.effects.error_state import ErrorState
-from tracejit.tracing.effects.printing import Printing
 from tracejit.tracing.effects.random_before import Draws
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists.growing import Lists
@@ -63,7 +62,6 @@ class Tracer(Interpreter):
         """`lists_grow` lets rolled loops append to lists, and `pauses` gives long ones safepoints."""
         super().__init__(outside, is_cautious)
         self.errors, self.draws, self.effects = self.part(ErrorState), self.part(Draws), self.part(Effects)
-        self.printing = self.part(Printing)
         self.safepoints = self._parts[Safepoints] = Safepoints(self, pauses)
         self.lists = self._parts[Lists] = Lists(self, lists_grow and not is_cautious)
 

@@ -123,7 +123,8 @@ def test_logging_compiles_while_it_is_off(caplog):
         return x + 1
 
     assert f(np.ones(1)) == 2 and not f.cache_info().fallbacks
-    with caplog.at_level(logging.DEBUG, "solver"), pytest.warns(tracejit.FallbackWarning):
+    refusal = pytest.warns(tracejit.FallbackWarning, match="logging.Logger.debug cannot be compiled")
+    with caplog.at_level(logging.DEBUG, "solver"), refusal:
         assert f(np.ones(1)) == 2
     assert caplog.messages == ["sum 1.0"]
 

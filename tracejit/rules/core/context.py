@@ -52,7 +52,7 @@ class Trace(ABC):
         return self._parts[kind]
 
     @abstractmethod
-    def fail_if(self, condition: Instruction, reason: Reason | None = None) -> None:
+    def fail_if(self, condition: Instruction, reason: Reason) -> None:
         """Where this pred[] is true, the plain function would raise, so the call must run plainly."""
 
     @property

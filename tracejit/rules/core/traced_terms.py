@@ -51,7 +51,7 @@ def emit(op: Op, *operands: Any, **attrs: Any) -> Term:
 select = Term.select
 
 
-def fail_if(condition: Term, reason: Reason | None = None) -> None:
+def fail_if(condition: Term, reason: Reason) -> None:
     """Have the call run as plain NumPy if any element is true, because it may raise there."""
     if not interval(condition.value)[1]:
         return

@@ -252,7 +252,9 @@ class Roller:
             is_filled = not self._is_counted and any(x.is_replaced and _is_constant(x.value) for x in arrays)
             is_hopeless = is_filled and (is_endless or self._has_unreachable_count)
             if is_hopeless or any(skipped):  # its store would come late, and could undo another thread's
-                raise Unsupported(Reason.OWN_STOP_FLAG, "a long loop tests a stop flag that the call has set")
+                raise Unsupported(
+                    Reason.OWN_STOP_FLAG, "a long loop tests a stop flag which the call itself has set"
+                )
             values = {storage.value for storage in arrays}
             rereads = is_filled or reads_flags(self._inside([going_on]), values, self.initial)
             safepoint = self.safepoints.at_head(token, awaits_flag, rereads)

@@ -80,7 +80,7 @@ class Draws:
             with contextlib.suppress(_ComputedError):
                 return self.make(method, generator, *args, **kwargs)
         scratch = _scratch(type(generator) is RandomState)
-        return random_inline.draw(tracer, method, self._name(generator), scratch, *args, **kwargs)  # type: ignore[arg-type, unused-ignore]
+        return random_inline.draw(tracer, method, self._name(generator), scratch, *args, **kwargs)
 
     def _name(self, generator: Any) -> str:
         name, _ = self._tracer.outside.origin(generator)

@@ -76,7 +76,9 @@ def _computation(
     constants = {}
     for free in free_values([root], inputs, body.contains):
         if (value := work_out(free, may_specialise)) is None:
-            raise Unsupported(Reason.NO_RULE, f"{describe(function)} reads an array that it is not passed")
+            raise Unsupported(
+                Reason.NO_RULE, f"{describe(function)} reads an array that is not among its arguments"
+            )
         constants[free] = ops.literal(value)
     return enclosed(getattr(function, "__name__", "function"), inputs, root, constants)
 

@@ -203,11 +203,8 @@ class Pause:
         return names["result"]
 
     def close(self) -> None:
-        """For a run that has stopped or failed."""
-        if self.checkpoint is None:
-            self.signals.end(self._caller)
-            return
-        with self._noting_errors():
+        """For a run that has stopped or failed. A handler's exception waits for `resume`, if that follows."""
+        with self._noting_errors() if self.checkpoint else contextlib.nullcontext():
             self.signals.end(self._caller)
 
     def resume(self, *_: Any, **__: Any) -> Any:
