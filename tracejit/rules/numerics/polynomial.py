@@ -34,7 +34,7 @@ def _trimseq(seq: Any) -> Any:
     last: Any = seq[-1]
     steps = len(post_order([last.read()]))
     if steps <= MAX_STEPS and sample_inputs.likely(last.read()):
-        require_all(last != 0)
+        require_all(last != 0, Reason.LENGTH_CHANGED)
         return seq
     if steps > MAX_STEPS_IF_TRIMMED:
         raise Unsupported(Reason.NO_RULE, "a polynomial's degree depends on a long computation")

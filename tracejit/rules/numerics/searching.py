@@ -28,7 +28,7 @@ MIN_GUESSED, MAX_GUESSED, MAX_ENTRIES_PER_KEY = 128, 1 << 22, 8
 FLOAT = np.dtype(float)
 
 
-def require_all(condition: Any, reason: Reason | None = None) -> None:
+def require_all(condition: Any, reason: Reason) -> None:
     """Have the call run as plain NumPy unless every element is true."""
     fail_if(~Term(as_array(condition).read()), reason)
 

@@ -23,7 +23,7 @@ from tracejit.tracing.outside.sources import ABSENT, is_library
 from tracejit.tracing.python import imports, object_model, operator_dispatch, prelude
 from tracejit.tracing.python.bytecode import EMPTY, only_raises, variable_names
 from tracejit.tracing.python.frame_state import FrameState, Paths
-from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite, describe
+from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite
 
 
 class Branch(NamedTuple):
@@ -78,7 +78,8 @@ class Frame(FrameState, ABC):
         except Unsupported as stop:
             # What a library's own code does means nothing to the user, whose line has called it.
             if stop.reason is Reason.PYTHON_FEATURE and tracer.source is caller and self._is_foreign:
-                stop.args = (f"{describe(self.function)} cannot be compiled",)
+                package = str(self.function.__module__).partition("._")[0]
+                stop.args = (f"{package}.{self.function.__qualname__} cannot be compiled",)
             raise
         finally:
             tracer.frames.pop()
