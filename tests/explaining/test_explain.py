@@ -91,6 +91,11 @@ def test_a_fallback_has_its_line_and_a_remedy():
         doubled(table)
 
 
+def test_the_remedy_belongs_to_the_reason():
+    with pytest.warns(FallbackWarning, match=r"dtype object.*np\.asarray\(x, float\)"):
+        jit(lambda x: x * 2)(np.ones(3, object))
+
+
 def test_users_text_stays_text():
     def marked(x, label):
         return x + 1 if label == "<script>" else x  # "<b> & \"

@@ -10,8 +10,6 @@ from tracejit.tracing.outside.guards import Check, Guard, Read, Test, Unpack, sa
 from tracejit.tracing.outside.sources import Source
 from tracejit.tracing.python.kinds import is_builtin
 
-__all__ = ["Script", "same"]
-
 
 class Script:
     """Checks in the order of the trace. The user's values are numbered constants, and never in the text."""
@@ -22,7 +20,6 @@ class Script:
         self.layouts: dict[str, ParameterSpec] = {}  # by variable; compiled code checks these for itself
         self._names: dict[Any, str] = {}
         self._variables = 0
-        self.watched: dict[str, Source] = {}  # by their expressions
 
     def constant(self, value: Any) -> str:
         """The name that this object has in the script."""
@@ -96,7 +93,3 @@ class Script:
 
     def require_distinct(self, names: Sequence[str]) -> None:
         self.guard(Test.ALL_DISTINCT, *map(Source, names))
-
-    def read(self, expression: str) -> str:
-        """Only for `Safepoints._watches`, which `outside.watches.with_first_values()` replaces."""
-        return self.load(self.watched[expression]).name

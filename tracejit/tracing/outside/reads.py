@@ -11,12 +11,11 @@ from typing import Any
 from tracejit import signals
 from tracejit.errors import Unsupported
 from tracejit.reasons import Reason
-from tracejit.tracing.outside.admission import Admission, Mirror
+from tracejit.tracing.outside.admission import Admission
 from tracejit.tracing.outside.guards import Test
 from tracejit.tracing.outside.sources import (
     ABSENT,
     Access,
-    Source,
     is_library,
     is_unchanging,
     is_unchanging_class,
@@ -24,7 +23,7 @@ from tracejit.tracing.outside.sources import (
 )
 from tracejit.tracing.python.kinds import is_builtin
 
-__all__ = ["ABSENT", "Mirror", "Outside"]
+__all__ = ["ABSENT", "Outside"]
 
 
 def _handles_exceptions(code: CodeType) -> bool:
@@ -63,18 +62,6 @@ class Outside(Admission):
 
     def forget_lookups(self) -> None:
         self._lookups.clear()
-
-    # These three go with their last callers.
-
-    def read(self, owner: Source, route: str, real: Any, key: Hashable = None) -> Any:
-        """Use `load(owner.attribute("__dict__"), real)` or `load(owner.then(Access.FIELD, key), real)`."""
-        return self.load(owner.then(Access.FIELD, key) if key else owner.attribute("__dict__"), real)
-
-    def has_just_read_own_flag(self) -> bool:
-        """Use `watches.has_just_read_own_flag()`."""
-        return self.watches.has_just_read_own_flag()
-
-    watches_all = property(fset=lambda self, value: setattr(self.watches, "covers_all", value))
 
     # Identities and calls
 

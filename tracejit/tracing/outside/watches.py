@@ -42,6 +42,7 @@ class Watches(list[Watch]):
     def __init__(self, script: Script) -> None:
         self.covers_all = False  # reads outside of loops are watched too
         self._script, self._loops = script, 0
+        self._sources: dict[str, Source] = {}  # by their expressions
         self._own_flag: int | None = None  # how many there were after the latest read of one
 
     @contextmanager
@@ -81,7 +82,7 @@ class Watches(list[Watch]):
     def _add(
         self, source: Source, owner: str, key: Hashable, is_flag: bool, found: str | None = None
     ) -> None:
-        self._script.watched[expression := source.render(self._script.spell)] = source
+        self._sources[expression := source.render(self._script.spell)] = source
         self.append(Watch(expression, owner, key, is_flag, found))
 
     def has_just_read_own_flag(self) -> bool:
@@ -91,7 +92,7 @@ class Watches(list[Watch]):
 
     def with_first_values(self) -> list[Watch]:
         """Each watch once, with its `found`. The guards load what they had no other reason to."""
-        load, sources = self._script.load, self._script.watched
+        load, sources = self._script.load, self._sources
         return [x._replace(found=x.found or load(sources[x.expression]).name) for x in dict.fromkeys(self)]
 
 
