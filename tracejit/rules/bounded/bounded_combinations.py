@@ -101,7 +101,7 @@ def _merged(name: str, ar1: Any, ar2: Any, *args: Any, **options: Any) -> Any:
     # A cast can make the values of one array equal, so even an intersection may be longer than the other.
     is_short = name == "intersect1d" and pair[0].dtype == pair[1].dtype
     room = Shape.array(dtype, (min(sizes) if is_short else sum(sizes),))
-    return counted_on_host(f"numpy.{name}", arguments.text, arguments.operands, room)
+    return counted_on_host(f"numpy.{name}", arguments.spec, arguments.operands, room)
 
 
 for _name in ("intersect1d", "setxor1d"):

@@ -12,10 +12,12 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Shape
+from tracejit.hlo import Instruction
+from tracejit.ops.primitives import python_calls
+from tracejit.ops.primitives.control import elements
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
-from tracejit.rules.core.index_positions import true_places, vector_from_host
+from tracejit.rules.core.index_positions import true_places
 from tracejit.rules.core.indexed import NOWHERE, gathered, scattered
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.traced_terms import Term, fail_if, select
@@ -91,7 +93,7 @@ class Selection:
         if self.bound < MIN_FOR_HOST:
             places, failed = true_places(mask), ops.literal(False)
         else:
-            places, failed = vector_from_host("numpy.flatnonzero", "x0", [mask], Shape.array(np.int64, dims))
+            places, failed = elements(python_calls.true_places(mask))
         return select(Term(self.prefix.mask(dims, 0)), Term(places), NOWHERE).value, failed
 
     def positions(self) -> Instruction:

@@ -1,13 +1,10 @@
 """Works out the positions to read and write at, and checks that they are in range."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Shape
-from tracejit.ops.primitives import python_calls
-from tracejit.ops.primitives.control import build_while, elements, placeholder
+from tracejit.hlo import Instruction
+from tracejit.ops.primitives.control import build_while, placeholder
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.context import CURRENT
@@ -31,10 +28,6 @@ def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -
         fail_if(outside if counts is None else outside & counts, Reason.INDEX_OUT_OF_RANGE)
         trace.checked[key] = position.value, outside.value
     return position
-
-
-def vector_from_host(_: str, __: str, operands: Sequence[Instruction], ___: Shape) -> list[Instruction]:
-    return elements(python_calls.true_places(*operands))
 
 
 def true_places(mask: Instruction) -> Instruction:

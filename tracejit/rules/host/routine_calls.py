@@ -89,7 +89,6 @@ class Arguments:
         self._mentioned: set[int] = set()
         positional = tuple(map(self._describe, args))
         self.spec = CallSpec(positional, tuple((name, self._describe(x)) for name, x in kwargs.items()))
-        self.text = self.spec
 
     def bind(self, routine: Any) -> Callable[..., Any]:
         """The routine as a function of real values for the operands."""
