@@ -54,7 +54,14 @@ def test_a_cast_may_lengthen_an_intersection():
 )
 @pytest.mark.parametrize("array", [MATRIX, MATRIX.T, MATRIX[::-1], np.broadcast_to(MATRIX[0], (4, 5))])
 def test_sorting_leaves_its_argument_alone(call, array):
-    check(program(f"{call} + 1"), array, compiled=True, may_refuse=0 in array.strides)
+    check(program(f"{call} + 1"), array, compiled=True, may_refuse=0 in array.strides and "partition" in call)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2), (2, 1, 0), (1, 2, 0), (2, 0, 1)])
+def test_a_sort_has_numpys_memory_order(axes):
+    windows = np.lib.stride_tricks.sliding_window_view(MATRIX, 2, axis=1)
+    for array in windows, np.broadcast_to(MATRIX[::-1], (3, *MATRIX.shape)):
+        check(program("np.sort(a, 1) + 1, np.argsort(a, 0, 'stable') + 1"), array.transpose(axes))
 
 
 def test_sorting_works_in_the_memory_of_its_result():

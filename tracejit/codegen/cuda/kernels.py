@@ -18,6 +18,7 @@ from tracejit.codegen.nest_lowering import Memory, lower
 from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Shape
 from tracejit.hlo.index import Index, counters, grid
+from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice, Thunk
 
 # Steps share a launch if none of their arrays is larger than this.
@@ -117,9 +118,11 @@ class GpuKernels:
 
 
 def is_small_product(step: Thunk) -> bool:
-    """Whether a matrix product is better as a kernel of our own than as a call of cuBLAS."""
+    """Whether this is a matrix product that is better as a kernel of our own than as a call of cuBLAS."""
+    if step.instruction.op is not matmul:
+        return False
     a, b = (place.shape for place in step.operands)
-    return a.dtype.char in "fd" and max(*a.dims[-2:], b.dims[-1]) <= MAX_SMALL_SIDE
+    return a.dtype.char in "fd" and a.size * b.size > 0 and max(*a.dims[-2:], b.dims[-1]) <= MAX_SMALL_SIDE
 
 
 def _product(a: Memory, b: Memory, result: Memory) -> Nest:

@@ -77,7 +77,8 @@ def _sort(a: Any, axis: Any = -1, *args: Any, **kwargs: Any) -> Any:
         if _has_short_rows(a, a.shape[at], MAX_SORTED_LENGTH):
             items = _network(a, at, _nan_last if a.dtype.kind == "f" else _nan_spreading)
             return Array.holding(moves.concatenate([item.value for item in items], at), order_like(a))
-    return on_host(np.sort, a, axis, *args, **kwargs)
+    # NumPy sorts a copy, and that of a broadcast array has an order of its own.
+    return on_host(np.sort, a.copy("K") if 0 in a.strides else a, axis, *args, **kwargs)
 
 
 @rule(np.median)
