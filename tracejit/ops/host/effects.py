@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Instruction
 from tracejit.signals import is_from_handler
 
 PREFIX = "tracejit.effect."  # of the name of an effect's routine
@@ -33,10 +32,6 @@ NATIVE_DRAWS = (*DISTRIBUTIONS, *INTEGERS, *POLAR)
 
 # A WeakValueDictionary would run Python after each call, where an interrupt is dropped.
 _RUNS: dict[int, Any] = {}
-
-
-def effect_name(node: Instruction) -> str | None:
-    return node.op.opcode if node.op.has_effect else None
 
 
 @functools.cache

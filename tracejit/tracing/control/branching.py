@@ -13,7 +13,6 @@ from typing import Any
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
-from tracejit.ops.host.effects import effect_name
 from tracejit.ops.primitives.control import build_conditional
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
@@ -253,7 +252,7 @@ def _value_number(region: Region, numbering: dict[Hashable, int], root: Instruct
     stack = [root]
     while stack:
         node = stack.pop()
-        inside = region.contains(node) and node.op is not ops.parameter and not effect_name(node)
+        inside = region.contains(node) and node.op is not ops.parameter and not node.op.has_effect
         if inside and (missing := [operand for operand in node.operands if operand not in numbering]):
             stack += [node, *missing]
         elif node not in numbering:

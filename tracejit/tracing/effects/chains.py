@@ -8,7 +8,6 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Instruction, Op, Shape
 from tracejit.ops.host.effects import CallEffects
-from tracejit.ops.primitives import python_calls
 from tracejit.ops.primitives.control import PRED, elements
 from tracejit.rules import Number
 from tracejit.rules.core.abstract_values import Storage
@@ -81,7 +80,7 @@ class Effects:
     def emit(
         self,
         chain: Chain,
-        op: Op | str,
+        op: Op,
         action: str,
         arguments: Arguments,
         form: Form,
@@ -91,7 +90,6 @@ class Effects:
         """Have the program call `action`, a script's expression, and give the abstract result."""
         call = arguments.spec._replace(result=form.result, action=self.action(action))
         attrs |= {"call": call, "shape": Shape.tuple_of([*form.shapes, PRED])}
-        op = python_calls.print_ if isinstance(op, str) else op
         return form.build(iter(self.append(chain, op, arguments.operands, address, **attrs)))
 
     def finish(self) -> list[str]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from tracejit.ops.primitives.python_calls import print_
 from tracejit.rules import Array, Number, Scalar
 from tracejit.rules.host.routine_calls import Form
 from tracejit.tracing.effects.chains import Effects
@@ -96,7 +97,7 @@ class Printing:
             [constant(_hollowed(strings, values)), constant(options), place.name if place else "None"]
         )
         action = f"{constant(functools.partial)}({self._log}.add, {given})"
-        effects.emit(effects.prints, "print", action, effects.arguments(values, {}), Form(None))
+        effects.emit(effects.prints, print_, action, effects.arguments(values, {}), Form(None))
 
     def _require_usable(self, file: Any, strings: list[Any]) -> None:
         """A print may come after the call's writes, so one that would raise is left to the plain function."""
