@@ -20,15 +20,16 @@ import numpy as np
 
 from benchmarks.contenders import CONTENDERS, PEERS, Function, Runner
 from benchmarks.workloads import Args, Workload
+from tracejit import jit
 from tracejit.comparison import arrays, difference, snapshot
+from tracejit.perturbation import perturbed
 
 MIN_SECONDS = 0.25
 MIN_CALLS = 5
 MAX_SECONDS = 3  # of warm calls, after which fewer than MIN_CALLS will do
 ROUNDS, ROUND_SECONDS = 7, 0.002  # for functions that are timed in turns
 HANG_LOG = "hang.txt"  # empty unless the process was ended for taking too long
-# Rounding errors build up over a whole program, so these multiply the tolerance of one operation.
-SINGLE_SLACK, DOUBLE_SLACK = 10, 1000
+SLACK = SINGLE_SLACK = 10
 
 
 class Case(NamedTuple):
@@ -58,18 +59,23 @@ def _as_arrays(values: Any) -> list[Any]:
 
 def checked_call(is_peer: bool, runner: Runner, function: Function, args: Args) -> float:
     """The time of one call, whose result and writes must be NumPy's."""
-    expected_args = snapshot(args)
+    before = snapshot(args)
     start = time.perf_counter()
     returned = runner.call()
     elapsed = time.perf_counter() - start
-    got: Any = runner.outcome(returned)
-    want: Any = function(*expected_args), expected_args
-    if is_peer:
-        got, want = [*map(_as_arrays, got)], [*map(_as_arrays, want)]
-    single = any(array.dtype == np.float32 for array in arrays(want))
-    for part, found, expected in zip(("result", "arguments"), got, want):
-        if problem := difference(found, expected, SINGLE_SLACK if single else DOUBLE_SLACK):
-            raise WrongResult(f"{part}: {problem}")
+
+    def parts(result: Any, written: Args) -> dict[str, Any]:
+        if is_peer:
+            result, written = _as_arrays(result), _as_arrays(written)
+        return {"result": result, "arguments": written}
+
+    def outcome(version: Function) -> dict[str, Any]:
+        copies = snapshot(before)
+        return parts(version(*copies), copies)
+
+    reruns = map(outcome, perturbed(jit(function).lower, SLACK))
+    if problem := difference(parts(*runner.outcome(returned)), outcome(function), SLACK, reruns):
+        raise WrongResult(problem)
     return elapsed
 
 

@@ -20,10 +20,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tracejit
-from benchmarks.measure import DOUBLE_SLACK
+from benchmarks.measure import SLACK
 from benchmarks.numpy_calls import CALLS, example
 from benchmarks.report import duration
 from tracejit.comparison import arrays, difference, snapshot
+from tracejit.perturbation import perturbed
 
 SIZES, DTYPES, LAYOUTS = (2000, 500_000), ("float32", "float64", "int64"), ("contiguous", "strided")
 ROUNDS, ROUND_SECONDS = 5, 0.0005
@@ -72,7 +73,13 @@ def measure(name: str, size: int, dtype: str, layout: str) -> Timing | None:
     if not args or (results and all(any(np.may_share_memory(r, a) for a in plain) for r in results)):
         return None
     jitted, want = tracejit.jit(function), snapshot(want)
-    problem = difference((jitted(*ours), ours), (want, plain), DOUBLE_SLACK)
+
+    def rerun(version: Callable[..., Any]) -> tuple[Any, list[Any]]:
+        copies = [*map(make, args)]
+        return version(*copies), copies
+
+    reruns = map(rerun, perturbed(jitted.lower, SLACK))
+    problem = difference((jitted(*ours), ours), (want, plain), SLACK, reruns)
     calls, rounds = max(int(ROUND_SECONDS / once), 1), ROUNDS if once < MAX_SECONDS else 2
     times = [(_seconds(function, plain, calls), _seconds(jitted, ours, calls)) for _ in range(rounds)]
     best = map(min, zip(*times))

@@ -115,7 +115,7 @@ def test_a_wrong_contender_gets_no_time(cheat, part, monkeypatch):
         return Runner(cheat(function, args), lambda result: (result, args))
 
     monkeypatch.setitem(CONTENDERS, "cheat", contender)
-    with pytest.raises(WrongResult, match=f"^{part}: .*values differ"):
+    with pytest.raises(WrongResult, match=f"^..{part}.*values differ"):
         measure.measure("cheat", Workload("test", accumulate, vector), "small")
 
 

@@ -14,7 +14,7 @@ MAY_IMPORT = {leaf: {"errors", "reasons"} for leaf in LEAVES} | {
     layer: {*chain[: position + 1], *LEAVES} for chain in CHAINS for position, layer in enumerate(chain)
 }
 MAY_IMPORT["explaining"] = {*MAY_IMPORT, "explaining", "stages"}
-MAY_IMPORT["testing"] = {"comparison", "errors", "jitted", "testing"}
+MAY_IMPORT["testing"] = {"comparison", "errors", "jitted", "perturbation", "testing"}
 
 
 def imported_layers(source, package):

@@ -16,6 +16,7 @@ from tracejit.hlo import Shape
 from tracejit.hlo.text.parser import Parsed
 from tracejit.hlo.text.printer import module_text
 from tracejit.hlo.text.scanner import ParseError
+from tracejit.perturbation import perturbed
 from tracejit.runtime import disk_cache
 
 DIFFERENT, REFUSED = 1, 2
@@ -80,14 +81,14 @@ def _run(options: argparse.Namespace) -> int:
         )
     inputs = [*map(_load, options.inputs)] or [_random(shape, rng) for shape in shapes]
     inputs = importing.arguments(Shape.tuple_of(shapes), *inputs)
-    results = importing.lowered(module, Shape.tuple_of(shapes), Shape.tuple_of(returned.arrays)).compile()(
-        *inputs
-    )
+    lowered = importing.lowered(module, Shape.tuple_of(shapes), Shape.tuple_of(returned.arrays))
+    results = lowered.compile()(*inputs)
     expected, status = ops.evaluate(module.entry, *inputs), 0
     for number, (got, want) in enumerate(
         zip(results, expected if isinstance(expected, tuple) else [expected])
     ):
-        problem = difference(got, want, options.slack)
+        reruns = (version(*inputs)[number] for version in perturbed(lambda *_: lowered, options.slack))
+        problem = difference(got, want, options.slack, reruns)
         status = DIFFERENT if problem else status
         verdict = f"DIFFERS from the evaluator's: {problem}" if problem else "agrees with the evaluator's"
         print(f"result {number}, {returned.arrays[number]}, {verdict}")

@@ -1,14 +1,12 @@
 import re
 
-import numpy as np
 import pytest
 
 import tracejit
 from benchmarks import gpu as gpu_benchmark
 from benchmarks import measure
-from benchmarks.measure import DOUBLE_SLACK, SINGLE_SLACK
+from benchmarks.contenders import CONTENDERS
 from benchmarks.workloads import WORKLOADS
-from tracejit.comparison import arrays, difference, snapshot
 
 NAMES = [
     "black_scholes",
@@ -41,11 +39,8 @@ NAMES = [
 @pytest.mark.parametrize("name", NAMES)
 def test_a_workload_gives_numpys_results(gpu, name):
     function, args = WORKLOADS[name].function, WORKLOADS[name].arguments("small")
-    expected = snapshot(args)
     jitted = tracejit.jit(function, device="cuda", strict=True)
-    got, want = (jitted(*args), args), (function(*expected), expected)
-    is_single = any(array.dtype == np.float32 for array in arrays(want))
-    assert difference(got, want, SINGLE_SLACK if is_single else DOUBLE_SLACK) is None
+    measure.checked_call(False, CONTENDERS["numpy"](jitted, args), function, args)
     assert not jitted.cache_info().fallbacks
 
 

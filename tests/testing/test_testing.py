@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
 
 from tracejit import CompileError, jit, testing
 from tracejit.runtime import executable
@@ -21,7 +23,7 @@ def test_strategies_draw_the_arguments():
 
 
 @pytest.mark.parametrize("victim", ["result", "arguments"])
-def test_a_wrong_result_or_write_is_found(monkeypatch, victim):
+def test_a_wrong_result_or_write_is_found_beside_a_large_element(monkeypatch, victim):
     class Faulty(executable.Executable):
         def __init__(self, *args):
             super().__init__(*args)
@@ -29,14 +31,14 @@ def test_a_wrong_result_or_write_is_found(monkeypatch, victim):
 
             def faulty(*arrays):
                 if type(results := call(*arrays)) is tuple:
-                    (arrays if victim == "arguments" else results)[0][0] += 1e-6
+                    (arrays if victim == "arguments" else results)[0][1] += 0.09
                 return results
 
             self.call = faulty
 
     monkeypatch.setattr(executable, "Executable", Faulty)
     with pytest.raises(AssertionError, match=f"'{victim}'.*values differ"):
-        testing.check(lambda x: x + 1, np.ones(3), examples=2)
+        testing.check(lambda x: x * 3, st.just(np.float32([1e6, 0.07])))
 
 
 def test_a_fallback_fails_the_check():
@@ -47,3 +49,25 @@ def test_a_fallback_fails_the_check():
 def test_arguments_that_always_raise_fail_the_check():
     with pytest.raises(AssertionError, match="nothing was checked.*broadcast"):
         testing.check(lambda x, y: x + y, np.ones(3), np.ones(4), examples=3)
+
+
+def log_softmax(x):
+    shifted = x - x.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+CANCELLING = {
+    "mean": lambda x: (x - x.mean()).mean(),
+    "centred": lambda x: x - x.mean(axis=1, keepdims=True),
+    "product": lambda x: (x - x.mean(axis=0)).T @ x,
+    "fft": lambda x: np.fft.rfft(x - x.mean(axis=1, keepdims=True)),
+    "solve": lambda x: np.linalg.solve(m := x[:3, :3] + np.diag(x[0, :3] * 0 + 90), m),
+    "gelu": lambda x: x * (1 + np.tanh(x / 4)),
+    "log_softmax": log_softmax,
+    "no_float_argument": lambda x: np.sin(np.linspace(0, 2 * np.pi, x.size)).sum(),
+}
+
+
+@pytest.mark.parametrize("name", CANCELLING)
+def test_a_right_program_whose_terms_cancel_passes(name):
+    testing.check(CANCELLING[name], np.full((20, 40), 0.1, np.float32), examples=settings().max_examples // 5)

@@ -12,32 +12,35 @@ from hypothesis import strategies as st
 from tracejit.comparison import difference, snapshot
 from tracejit.errors import CompileError
 from tracejit.jitted import Jitted, jit
+from tracejit.perturbation import perturbed
 from tracejit.testing.sample_values import Array, laid_out
 from tracejit.testing.strategies import arrays
 
-# Leaves room for sums to be added in another order: 1e-11 of the largest element in float64, 1e-4 in float32.
+# Leaves room for rounding: each term of an element may be off by 1e-11 in float64, and by 1e-4 in float32.
 DEFAULT_SLACK = 10.0
 
 
 def _resampled(example: Array, seed: int) -> Array:
+    """An array of the example's own elements, drawn at random, in some other layout."""
     values = np.random.default_rng(seed).choice(example.ravel(), example.shape)
     array, _ = laid_out(random.Random(seed), np.asarray(values))
     return array if array.flags.writeable else array.copy()
 
 
 def _strategy(example: Any) -> st.SearchStrategy[Any]:
+    """Draws the values that an argument of `check` stands for."""
     if isinstance(example, st.SearchStrategy):
         return example
     if type(example) is not np.ndarray or not example.size:
         return st.just(example)
     resampled = st.integers(0, 2**32).map(lambda seed: _resampled(example, seed))
-    # Integers may be indices or counts, which only the example's own values are known to be good for.
-    drawn = [arrays(example.dtype, example.shape, "ordinary", writeable=True)] * (example.dtype.kind in "fc")
-    return st.one_of(st.just(example), resampled, *drawn)
+    if example.dtype.kind not in "fc":  # integers may be indices or counts, so other values may not do
+        return st.just(example) | resampled
+    return st.just(example) | resampled | arrays(example.dtype, example.shape, "ordinary", writeable=True)
 
 
 def _copy(value: Any) -> Any:
-    """An array keeps its strides, which a deep copy would not."""
+    """A deep copy, in which an array keeps its strides."""
     if type(value) is not np.ndarray or not value.size or value.dtype.hasobject:
         return snapshot(value)
     low, high = np.lib.array_utils.byte_bounds(value)
@@ -48,6 +51,7 @@ def _copy(value: Any) -> Any:
 
 
 def _observe(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """What a call on copies of the arguments returns or raises, and what it leaves in them."""
     args, kwargs = tuple(map(_copy, args)), {name: _copy(value) for name, value in kwargs.items()}
     seen: dict[str, Any] = {"error": None, "result": None, "arguments": args, "keywords": kwargs}
     with warnings.catch_warnings(action="ignore"):
@@ -87,7 +91,8 @@ def check(
         errors.append(want["error"])
         if compiled.cache_info().currsize >= examples:  # shrinking must not use up the specialisations
             compiled.cache_clear()
-        if problem := difference(_observe(compiled, args, kwargs), want, slack):
+        reruns = (_observe(version, args, kwargs) for version in perturbed(compiled.lower, slack))
+        if problem := difference(_observe(compiled, args, kwargs), want, slack, reruns):
             raise AssertionError(problem)
 
     agrees()

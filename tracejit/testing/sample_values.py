@@ -8,16 +8,18 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 
 DTYPES = [
-    np.dtype(name)
-    for name in "float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
-] + [np.dtype(np.float16), np.dtype(np.complex64), np.dtype(np.complex128)]
+    np.dtype(code)
+    for code in ("f4", "f8", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "c8", "c16")
+]
 
 
 def dtypes_of(kinds: str) -> list[np.dtype[Any]]:
+    """The dtypes of these NumPy kinds, such as "iu" for the integers."""
     return [dtype for dtype in DTYPES if dtype.kind in kinds]
 
 
 def special_values(dtype: np.dtype[Any]) -> Array:
+    """The values that break arithmetic: zeros, limits, ties, subnormals, infinities and NaN."""
     values: list[Any]
     info: Any
     if dtype.kind == "b":
@@ -53,9 +55,9 @@ def random_values(rng: Random, dtype: np.dtype[Any], dims: tuple[int, ...], spec
 
 
 def laid_out(rng: Random, values: Array) -> tuple[Array, list[int] | None]:
-    """An array like `values` in some layout and, if that has no gaps, its axes from major to minor.
+    """A copy of `values` in a random memory layout, and its axes from major to minor if it has no gaps.
 
-    An array that repeats elements along a dimension is read-only.
+    The layout may be a broadcast, which repeats elements along an axis and is read-only.
     """
     style = rng.choice(["dense", "dense", "permuted", "strided"]) if values.ndim and values.size else "dense"
     if style == "dense":

@@ -10,11 +10,12 @@ from tracejit.testing.sample_values import Array, dtypes_of, laid_out, random_va
 
 
 def dtypes(kinds: str = "biuf") -> st.SearchStrategy[np.dtype[Any]]:
+    """Dtypes of these NumPy kinds: "b" for bool, "i" and "u" for integers, "f" and "c" for floats."""
     return st.sampled_from(dtypes_of(kinds))
 
 
 def shapes(min_rank: int = 0, max_rank: int = 3, min_size: int = 0) -> st.SearchStrategy[tuple[int, ...]]:
-    """Mostly small, with empty axes, axes of 1 and tails that fill no vector."""
+    """Shapes that are mostly small, with empty axes, axes of 1 and tails that fill no vector."""
     sizes = st.sampled_from([size for size in (3, 2, 4, 1, 5, 2, 3, 1, 6, 0, 19) if size >= min_size])
     ranks = [rank for rank in (2, 1, 3, 0, 2, 4) if min_rank <= rank <= max_rank]
     return st.sampled_from(ranks).flatmap(lambda rank: st.tuples(*[sizes] * rank))
@@ -54,23 +55,18 @@ def arrays(
 
 
 def numpy_scalars(dtype: Any = "biuf", values: str = "special") -> st.SearchStrategy[Any]:
+    """NumPy's scalars. The parameters are those of `arrays`."""
     return arrays(dtype, (), values).map(lambda array: array[()])
 
 
 INTS = st.sampled_from([2, 0, 1, -1, 3, -7, 8, 63, 64, 127, 128, -129, 255, 256, 2**31, 2**53 + 1, -(2**63)])
 FLOATS = st.sampled_from([1.5, -0.3, 1e300, *special_values(np.dtype(float)).tolist()])
-
 COMPLEXES = st.sampled_from(
     [1j, 0.3 - 1.7j, 2 + 0j, 0j, complex(-0.0, -3), complex(np.inf, 1), 1e300 + 1e300j]
 )
 
 
 def numbers(kinds: str = "biuf") -> st.SearchStrategy[Any]:
-    """Python's own."""
-    return st.one_of(
-        [
-            each
-            for kind, each in (("f", FLOATS), ("i", INTS), ("b", st.booleans()), ("c", COMPLEXES))
-            if kind in kinds
-        ]
-    )
+    """Python's floats, ints, bools and complex numbers, with many awkward ones."""
+    by_kind = {"f": FLOATS, "i": INTS, "b": st.booleans(), "c": COMPLEXES}
+    return st.one_of([strategy for kind, strategy in by_kind.items() if kind in kinds])

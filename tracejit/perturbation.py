@@ -1,0 +1,70 @@
+"""Measures how much rounding error each element of a result may have, by running the program with noise.
+
+Each term that compiled code may round in its own way is moved by the tolerance. A sum then moves by
+the tolerance times the magnitudes of its terms, even if they cancel, and what is exact does not move.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.comparison import RTOL
+from tracejit.hlo import Computation, Instruction, Kind, Shape
+from tracejit.ops.building.terms import Term
+from tracejit.ops.primitives.leaves import literal
+from tracejit.passes.rewriting.rewrite import rewrite_module
+from tracejit.stages import Lowered
+
+VERSIONS = 6
+MAX_TRIPS = 10_000  # of a loop with no known bound, which the noise may keep from converging
+
+
+def perturbed(lower: Callable[..., Lowered], slack: float) -> Iterator[Callable[..., Any]]:
+    """Versions of the program that `lower` traces, whose terms are moved up and down by turns."""
+
+    def run(seed: int, /, *args: Any, **kwargs: Any) -> Any:
+        lowered = copy.copy(lower(*args, **kwargs))
+        rule = partial(_perturb, slack=-slack if seed % 2 else slack, rng=Random(seed))
+        lowered._program = lowered._program._replace(module=rewrite_module(lowered._program.module, rule))
+        return lowered.compile()(*args, **kwargs)
+
+    return (partial(run, seed) for seed in range(VERSIONS))
+
+
+def _perturb(node: Instruction, slack: float, rng: Random) -> Instruction | None:
+    """Adds noise to products and math functions, and to the operands of sums and routines such as a solve."""
+    if node.op.ulp or node.op in (ops.multiply, ops.divide):
+        return _noisy(node, slack, rng)
+    combines = node.op.kind in (Kind.REDUCTION, Kind.OPAQUE) and node.op not in (ops.scatter, ops.bitcast)
+    if combines and all(shape.dtype.kind in "fc" for shape in node.shape.arrays):
+        return node.with_operands(_noisy(operand, slack, rng) for operand in node.operands)
+    return _cut_short(node) if node.op is ops.while_ and node.attrs.get("max_trips") is None else None
+
+
+def _noisy(value: Instruction, slack: float, rng: Random) -> Instruction:
+    """`value + abs(value) * noise`, where each element's noise is a random share of the tolerance."""
+    if value.dtype.kind == "c":
+        return ops.complex_(_noisy(ops.real(value), slack, rng), _noisy(ops.imag(value), slack, rng))
+    if value.dtype.kind != "f":
+        return value
+    position = Term(ops.iota(dtype=np.dtype(np.uint32), sizes=(value.shape.size,), iota_dimension=0))
+    share = (position * rng.getrandbits(32) + rng.getrandbits(32)).to(np.float64) / 2**32
+    noise = (share * (slack * RTOL[value.dtype.itemsize])).to(value.dtype)
+    return ((1 + noise.apply(ops.reshape, sizes=value.dims) * Term(ops.sign(value))) * Term(value)).value
+
+
+def _cut_short(loop: Instruction) -> Instruction:
+    """The loop with a counter that ends it after `MAX_TRIPS`."""
+    test, body, count = loop.attrs["condition"], loop.attrs["body"], len(loop.operands)
+    tested, stepped = (ops.parameter(number=count, shape=Shape(np.dtype(np.int64))) for _ in range(2))
+    goes_on = Term(test.root) & (Term(tested) < MAX_TRIPS)
+    state = ops.tuple_(*body.results, (Term(stepped) + 1).value)
+    test = Computation(test.name, [*test.parameters, tested], goes_on.value)
+    body = Computation(body.name, [*body.parameters, stepped], state)
+    counted = ops.while_(*loop.operands, literal(0, np.int64), condition=test, body=body)
+    return ops.tuple_(*(ops.get_tuple_element(counted, index=index) for index in range(count)))
