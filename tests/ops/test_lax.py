@@ -44,6 +44,14 @@ def agree(ours, theirs, *arguments, ulp=0, scale=0):
                 np.testing.assert_allclose(got, want, rtol=bound, atol=bound * scale, strict=True)
             else:
                 np.testing.assert_array_equal(got, want, strict=True)
+            if not scale:  # or else a zero may be the rounding error of larger terms
+                assert_same_zeros(got, want)
+
+
+def assert_same_zeros(got, want):
+    """NumPy's own assertions take 0.0 and -0.0 as equal."""
+    zeros = (got == 0) & (want == 0)
+    np.testing.assert_array_equal(np.signbit(got) & zeros, np.signbit(want) & zeros, "a zero's sign differs")
 
 
 SAME_NAMES = "ceil floor sqrt rsqrt logistic erf log tan tanh cbrt sign is_finite"
@@ -61,20 +69,46 @@ ON_INTEGERS = {name: name for name in ("shift_left", "shift_right_arithmetic", "
 }
 
 
+def reference(name):
+    """The function of `lax`, but for the one difference that is meant: of two zeros, the second wins."""
+    function = getattr(lax, name)
+    if name in ("max", "min"):
+        return lambda a, b: lax.select((a == 0) & (b == 0), b, function(a, b))
+    return function
+
+
+def agree_elementwise(names, *operands):
+    pairs = [(getattr(ops, ours), reference(theirs)) for ours, theirs in names.items()]
+    records = [(op, op.arity) for op, _ in pairs]
+    agree(
+        lambda *xs: [op(*xs[:arity]) for op, arity in records],
+        lambda *xs: [theirs(*xs[: op.arity]) for op, theirs in pairs],
+        *operands,
+        ulp=8,
+    )
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_of_two_zeros_the_second_wins_as_in_numpy_where_xla_orders_them(dtype):
+    a, b = np.array([[0.0, -0.0], [-0.0, 0.0]], dtype)
+    for results in both_ways(lambda a, b: (ops.maximum(a, b), ops.minimum(a, b)), a, b):
+        assert np.signbit(results).tolist() == [[True, False], [True, False]]
+    assert np.signbit([lax.max(a, b), lax.min(a, b)]).tolist() == [[False, False], [True, True]]
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_every_pair_of_special_values(dtype):
+    agree_elementwise(ON_FLOATS | ON_REALS, *np.meshgrid(np.array(SPECIAL, dtype), np.array(SPECIAL, dtype)))
+
+
 @pytest.mark.parametrize(
     ("names", "dtypes"), [(ON_FLOATS, floats), (ON_REALS, reals), (ON_INTEGERS, integers)]
 )
 @few
 @given(data=st.data(), rng=seeds, dims=shapes)
 def test_elementwise(names, dtypes, data, rng, dims):
-    dtype, pairs = data.draw(dtypes), [(getattr(ops, a), getattr(lax, b)) for a, b in names.items()]
-    records = [(op, op.arity) for op, _ in pairs]
-    agree(
-        lambda *xs: [op(*xs[:arity]) for op, arity in records],
-        lambda *xs: [theirs(*xs[: op.arity]) for op, theirs in pairs],
-        *(values(rng, dims, dtype, special=True) for _ in range(2)),
-        ulp=8,
-    )
+    dtype = data.draw(dtypes)
+    agree_elementwise(names, *(values(rng, dims, dtype, special=True) for _ in range(2)))
 
 
 @few
@@ -91,7 +125,7 @@ def test_comparing_and_choosing(rng, dims, dtype, direction):
         lambda a, b, c: (
             lax.select(getattr(lax, direction.lower())(a, b), a, lax.broadcast(c, dims)),
             total.bind(a, b),
-            lax.clamp(c, a, b),
+            reference("min")(reference("max")(lax.broadcast(c, dims), a), b),
             lax.convert_element_type(a, np.int16),
         ),
         *(values(rng, each, dtype, special=True) for each in (dims, dims, ())),

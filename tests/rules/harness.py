@@ -4,8 +4,9 @@
     def test_flip(a, data):
         check(program(f"np.flip(a, {data.draw(axes(a.ndim))})"), a)
 
-Traced programs run on the evaluator, and about one in 50 as machine code too. Set the environment
-variable `COMPILE_ONE_IN` to 1 to compile them all, or to 0 for none. `strategies.py` draws the arguments.
+A check runs as machine code if it uses a name that its test has not yet compiled, and so does about one in
+20 of the others. The rest run the optimised module on the evaluator. Set the environment variable
+`COMPILE_ONE_IN` to 1 to compile them all, or to 0 for none. `strategies.py` draws the arguments.
 """
 
 import functools
@@ -25,10 +26,13 @@ from tests.ops.arrays import assert_same
 from tracejit import ops
 from tracejit.comparison import arrays, children, difference
 from tracejit.hlo import Shape
+from tracejit.passes import pipeline
+from tracejit.perturbation import perturbed
 from tracejit.runtime import executable
 from tracejit.runtime.signature import Refusal
 
-COMPILE_ONE_IN = int(os.environ.get("COMPILE_ONE_IN", "50"))
+COMPILE_ONE_IN = int(os.environ.get("COMPILE_ONE_IN", "20"))
+_COMPILED_USES = set()  # (test, name) pairs
 # Our math functions are within 3 ulp of the true value, and NumPy's within 4.
 MATH_ULP = 7
 _OF_DATA = re.compile("empty slice|All-NaN|Degrees of freedom|poorly conditioned")
@@ -56,37 +60,54 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
     order:      whether the memory order of results must match.
     may_refuse: whether falling back is acceptable. It always is where NumPy raises, or warns that
                 it discards imaginary parts, that a slice is empty or all NaN, or that a fit is poor.
-    compiled:   True or False to insist on machine code, or on the evaluator alone.
+    compiled:   True or False to insist on machine code, or on the evaluator.
 
     Returns whether it was compiled. The arguments are copied, and never changed.
     """
+    uses = {(os.environ.get("PYTEST_CURRENT_TEST"), name) for name in ("", *_names(function))}
     if COMPILE_ONE_IN < 2:
         compiled = bool(COMPILE_ONE_IN)
     elif compiled is None:
         outline = repr((function.__doc__, [(type(x), np.shape(x)) for x in arrays(args)], len(args)))
-        compiled = zlib.crc32(outline.encode()) % COMPILE_ONE_IN == 0
+        compiled = not uses <= _COMPILED_USES or zlib.crc32(outline.encode()) % COMPILE_ONE_IN == 0
     want = _observe(function, args)
     may_refuse |= want.discards or want.warns_of_data
-    if want.error:
+    if numpy_raises := want.error is not None:
         function, may_refuse = _catching(function), True
         want = _observe(function, args)
-    for engine in ("the evaluator", "machine code")[: 1 + compiled]:
-        try:
-            got, jitted = _observe_jitted(function, args, engine == "machine code")
-            if isinstance(got.error, tracejit.CompileError) or jitted.cache_info().fallbacks:
-                assert may_refuse, got.error or "the compiled code gave up, and NumPy raises nothing"
-                return False
-            assert got.error is None, f"raised {got.error!r}"
-            _assert_equivalent(got, want, ulp, slack, order)
-        except AssertionError as error:
-            error.add_note(f"on {engine}: {function.__doc__ or function}\nwith {_described(args)}")
-            raise
+    try:
+        got, jitted = _observe_jitted(function, args, executable.Executable if compiled else Optimised)
+        if isinstance(got.error, tracejit.CompileError) or jitted.cache_info().fallbacks:
+            assert "compiling it raised" not in str(got.error), got.error
+            assert may_refuse, got.error or "the compiled code gave up, and NumPy raises nothing"
+            return False
+        assert got.error is None, f"raised {got.error!r}"
+        _assert_equivalent(got, want, ulp, slack, order, _reruns(jitted, args, slack))
+    except AssertionError as error:
+        engine = "machine code" if compiled else "the optimised module"
+        error.add_note(f"on {engine}: {function.__doc__ or function}\nwith {_described(args)}")
+        raise
+    if compiled and not numpy_raises:
+        _COMPILED_USES.update(uses)
     return True
+
+
+def _names(function):
+    """The globals, attributes and methods that a function mentions."""
+    return function.__code__.co_names if hasattr(function, "__code__") else ()
+
+
+def _reruns(jitted, args, slack):
+    """Calls with perturbed terms, whose range is the room that each element has for rounding."""
+    for version in perturbed(jitted.lower, slack):
+        with mock.patch.object(executable, "Executable", Evaluated):
+            call = _observe(version, args)
+        yield call.result, call.memories, call.args
 
 
 def assert_refused(function, *args, cause):
     """Assert that the function is not compiled, for a reason that has these words."""
-    got, _ = _observe_jitted(function, args, native=False)
+    got, _ = _observe_jitted(function, args, Evaluated)
     assert isinstance(got.error, tracejit.CompileError) and cause in str(got.error), got.error or got.result
 
 
@@ -125,11 +146,9 @@ def _observe(function, args):
     return _Call(result, error, args, list(memories.values()), discards, of_data)
 
 
-def _observe_jitted(function, args, native):
+def _observe_jitted(function, args, engine):
     jitted = tracejit.jit(function, strict=True)
-    if native:
-        return _observe(jitted, args), jitted
-    with mock.patch.object(executable, "Executable", Evaluated):
+    with mock.patch.object(executable, "Executable", engine):
         return _observe(jitted, args), jitted
 
 
@@ -156,10 +175,11 @@ def _described(args):
     return ", ".join(f"{x!r} (strides {x.strides})" if isinstance(x, np.ndarray) else repr(x) for x in args)
 
 
-def _assert_equivalent(got, want, ulp, slack, order):
-    _assert_same_value(got.result, want.result, ulp, slack)
-    _assert_same_value(got.memories, want.memories, ulp, slack)
-    _assert_same_value(got.args, want.args, ulp, slack)
+def _assert_equivalent(got, want, ulp, slack, order, reruns=()):
+    values = [(call.result, call.memories, call.args) for call in (got, want)]
+    _assert_same_value(*values, ulp, slack)
+    if slack:
+        assert not (problem := difference(*values, slack, reruns)), problem
     for found, wanted in zip(arrays(got.result), arrays(want.result)):
         assert found.flags.writeable == wanted.flags.writeable, "writeability differs"
         if order and wanted.size:
@@ -178,6 +198,7 @@ def _aliasing(call):
 
 
 def _assert_same_value(got, want, ulp, slack):
+    """With a `slack`, numbers are left for `difference` to compare."""
     assert type(got) is type(want), f"{got!r}, NumPy gives {want!r}"
     if (wanted := children(want)) is not None:
         assert [key for key, _ in children(got)] == [key for key, _ in wanted]
@@ -185,9 +206,7 @@ def _assert_same_value(got, want, ulp, slack):
             _assert_same_value(a, b, ulp, slack)
     elif not isinstance(want, np.ndarray | np.generic | float | complex):
         assert got == want, f"{got!r}, NumPy gives {want!r}"
-    elif slack:
-        assert not (problem := difference(got, want, slack)), problem
-    else:
+    elif not slack:
         got, want = np.asarray(got), np.asarray(want)
         assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{got!r}, NumPy gives {want!r}"
         assert got.dtype.char == want.dtype.char, "one is long, and the other longlong"
@@ -196,7 +215,7 @@ def _assert_same_value(got, want, ulp, slack):
 
 
 class Evaluated:
-    """Stands in for an `Executable`, for the one call that it was traced for."""
+    """Stands in for an `Executable`, for the one call that it was traced for, and runs no passes."""
 
     from_disk = False
 
@@ -224,3 +243,10 @@ class Evaluated:
             target[...] = value
             results.append(target if kind is np.ndarray else kind(target[()]))
         return tuple(results)
+
+
+class Optimised(Evaluated):
+    """Evaluates the module that machine code would be made from."""
+
+    def __init__(self, module, signature):
+        super().__init__(pipeline.optimise(module), signature)

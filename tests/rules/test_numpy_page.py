@@ -53,4 +53,4 @@ def test_verdicts_agree_with_machine_code(name):
 def test_each_name_gives_what_numpy_gives(name, size, dtype, seed):
     function, arguments = example(name, size, dtype, seed, BESIDE_OTHER_WORK)
     with warnings.catch_warnings(action="ignore"):
-        check(function, *arguments, slack=4, compiled=False)
+        check(function, *arguments, slack=4)

@@ -4,7 +4,7 @@ Some fail late, after their writes, and some share their arguments with another 
 
     python -m tests.trust.test_programs FIRST LAST
 
-runs the programs with those seeds, and prints each one that disagrees.
+runs the programs with those seeds, and prints each one that disagrees. It also fails if too few compile.
 """
 
 import math
@@ -14,6 +14,7 @@ import sys
 import traceback
 import warnings
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -27,10 +28,18 @@ from tests.trust.guards import guarding_results
 from tracejit.passes import pipeline
 
 MAX_WATCHED = 6000  # elements, each on a page of its own
+MIN_COMPILED = 0.5  # the share of programs that compiled code must run to the end
+
+
+class Case(NamedTuple):
+    source: str
+    args: tuple
+    disabled: str  # the pass to turn off, if any
+    device: str
+    is_shared: bool  # whether another writer uses the arguments too
 
 
 def drawn(seed):
-    """The source, the arguments, the pass to turn off and the device."""
     rng = random.Random(seed)
     if seed % 3:
         source, args = array_programs.source(rng, seed), array_programs.arguments(seed)
@@ -39,7 +48,7 @@ def drawn(seed):
     disabled = rng.choice(pipeline.optional_passes()) if rng.random() < 0.5 else ""
     source = with_a_check(source, rng) if rng.random() < 0.4 else source
     device = "cuda" if seed % 10 == 7 else "cpu"
-    return source, args, disabled, device, device == "cpu" and rng.random() < 0.5
+    return Case(source, args, disabled, device, is_shared=device == "cpu" and rng.random() < 0.5)
 
 
 def with_a_check(source, rng):
@@ -94,15 +103,23 @@ def check_with_checkpoints(function, args, want):
     harness._assert_same_value((got.result, got.memories), (want.result, want.memories), ulp=0, slack=None)
 
 
+def outcomes(device, seeds):
+    """For each seed that draws this device: how the call was served, and whether it had another writer."""
+    return [(check(*case), case.is_shared) for case in map(drawn, seeds) if case.device == device]
+
+
 def test_programs_agree_with_numpy():
-    cases = [case for case in map(drawn, range(14, 28)) if case[3] == "cpu"]
-    served = {(check(*case), case[-1]) for case in cases}
-    assert served >= {("cpu", False), ("cpu", True), ("plain", True)}
+    served = outcomes("cpu", range(40))
+    print(Counter(served))
+    assert set(served) >= {("cpu", False), ("cpu", True), ("plain", True)}
+    assert sum(outcome == "cpu" for outcome, _ in served) >= MIN_COMPILED * len(served)
 
 
 def test_programs_agree_with_numpy_on_emulated_cuda():
     pytest.importorskip("numba_cuda")
-    assert "cuda" in [check(*drawn(seed)) for seed in (17, 27)]
+    served = outcomes("cuda", range(60))
+    print(Counter(served))
+    assert served.count(("cuda", False)) >= MIN_COMPILED * len(served) > 0
 
 
 @pytest.mark.parametrize("first", [0.0, 1.0])
@@ -124,7 +141,7 @@ def main(first, last):
         counts[outcome] += 1
         if seed % 10 == 0 or seed == last:
             print(f"to seed {seed}: {streak} in a row agree; {dict(counts)}", flush=True)
-    return bool(counts["wrong"])
+    return bool(counts["wrong"]) or counts["cpu"] + counts["cuda"] < MIN_COMPILED * counts.total()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from tests.tracing.outside.test_guards import module_with
 from tests.tracing.twins import compare, outcome
 
+MIN_COMPILED = 0.5  # of the calls. Many of the rest raise, and so run plainly.
+
 LISTS = st.sampled_from(["a", "b", "a", "b", "q", "L", "o.items"])
 DICTS = st.sampled_from(["d", "e", "vars(o)"])
 KEYS = st.sampled_from(["'k'", "'m'"])
@@ -81,15 +83,17 @@ STATEMENTS = st.recursive(
 CALLS = st.tuples(st.sets(one_of(*"adoxL")), st.integers(1, 3), st.integers(0, 2), one_of(0.0, 0.75, 1.5))
 
 
-@given(st.lists(STATEMENTS, min_size=1, max_size=5), st.lists(CALLS, min_size=3, max_size=5))
-@example(["a.append(t)", "seen.append(b[-1])"], [(set(), 1, 0, 0.75), ({"a"}, 1, 0, 1.5)])
-def test_a_program_does_what_cpython_does(statements, calls):
+def compiled_calls(statements, calls):
+    """Asserts that the program does what CPython does, and counts the calls that compiled code served."""
     body = textwrap.indent("\n".join(["global G, L", "seen = []", *statements, "return seen"]), " ")
     source = f"G, L = 1, [1]\nclass C: k = 1\ndef f(a, b, q, d, e, o, p, x, y, n, t, rng):\n{body}"
+
+    functions = []
 
     def story(jit):
         m = module_with(source)
         f, rng = jit(m.f), np.random.default_rng(0)
+        functions.append(f)
         for same, length, n, t in calls:
             a, q, d, x = [t] * length, collections.deque([n] * length, 2), {"k": n}, np.arange(3.0)
             b = m.L if "L" in same else a if "a" in same else [n] * length
@@ -101,3 +105,18 @@ def test_a_program_does_what_cpython_does(statements, calls):
             yield outcome(f, *state, n, t, rng), state, m.G, m.L, m.C.k, rng.random()
 
     compare(story, compiles=False)
+    _, jitted = functions
+    return len(calls) - jitted.cache_info().fallbacks
+
+
+def test_programs_do_what_cpython_does_and_most_calls_compile():
+    counts = collections.Counter()
+
+    @given(st.lists(STATEMENTS, min_size=1, max_size=5), st.lists(CALLS, min_size=3, max_size=5))
+    @example(["a.append(t)", "seen.append(b[-1])"], [(set(), 1, 0, 0.75), ({"a"}, 1, 0, 1.5)])
+    def agrees(statements, calls):
+        counts.update(made=len(calls), compiled=compiled_calls(statements, calls))
+
+    agrees()
+    print(counts)
+    assert counts["compiled"] >= MIN_COMPILED * counts["made"]
