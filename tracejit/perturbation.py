@@ -6,6 +6,7 @@ the tolerance times the magnitudes of its terms, even if they cancel, and what i
 
 import copy
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any
@@ -30,7 +31,7 @@ def perturbed(lower: Callable[..., Lowered], slack: float) -> Iterator[Callable[
     def run(seed: int, /, *args: Any, **kwargs: Any) -> Any:
         lowered = copy.copy(lower(*args, **kwargs))
         rule = partial(_perturb, slack=-slack if seed % 2 else slack, rng=Random(seed))
-        lowered._program = lowered._program._replace(module=rewrite_module(lowered._program.module, rule))
+        lowered._program = replace(lowered._program, module=rewrite_module(lowered._program.module, rule))
         return lowered.compile()(*args, **kwargs)
 
     return (partial(run, seed) for seed in range(VERSIONS))

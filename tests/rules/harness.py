@@ -221,6 +221,7 @@ class Evaluated:
 
     def __init__(self, module, signature):
         self.optimised, self.signature = module, signature
+        self.dtypes = [result.dtype for result in module.entry.results]
 
     def call(self, *arguments):
         module = self.optimised
@@ -239,7 +240,7 @@ class Evaluated:
                 target = arguments[module.aliases[number]]
             else:
                 strides = Shape.array(value.dtype, value.shape, module.layouts.get(number)).strides
-                target = np.ndarray(value.shape, value.dtype, strides=strides if value.size else None)
+                target = np.ndarray(value.shape, self.dtypes[number], strides=strides if value.size else None)
             target[...] = value
             results.append(target if kind is np.ndarray else kind(target[()]))
         return tuple(results)
@@ -249,4 +250,5 @@ class Optimised(Evaluated):
     """Evaluates the module that machine code would be made from."""
 
     def __init__(self, module, signature):
-        super().__init__(pipeline.optimise(module), signature)
+        super().__init__(module, signature)  # whose dtypes tell long from longlong, as the passes do not
+        self.optimised = pipeline.optimise(module)

@@ -28,7 +28,7 @@ from tests.trust.guards import guarding_results
 from tracejit.passes import pipeline
 
 MAX_WATCHED = 6000  # elements, each on a page of its own
-MIN_COMPILED = 0.5  # the share of programs that compiled code must run to the end
+MIN_COMPILED = 0.6  # the share of programs that compiled code must run to the end
 
 
 class Case(NamedTuple):
@@ -110,7 +110,6 @@ def outcomes(device, seeds):
 
 def test_programs_agree_with_numpy():
     served = outcomes("cpu", range(40))
-    print(Counter(served))
     assert set(served) >= {("cpu", False), ("cpu", True), ("plain", True)}
     assert sum(outcome == "cpu" for outcome, _ in served) >= MIN_COMPILED * len(served)
 
@@ -118,14 +117,13 @@ def test_programs_agree_with_numpy():
 def test_programs_agree_with_numpy_on_emulated_cuda():
     pytest.importorskip("numba_cuda")
     served = outcomes("cuda", range(60))
-    print(Counter(served))
     assert served.count(("cuda", False)) >= MIN_COMPILED * len(served) > 0
 
 
 @pytest.mark.parametrize("first", [0.0, 1.0])
 def test_a_view_with_two_names_comes_back_as_one_object(first):
     source = "v, w = b[1:], b[1:]\nif a[0] > 0:\n    w = v\nv, w"
-    check(source, (np.full(20, first), np.arange(20.0)), "", "cpu")
+    assert check(source, (np.full(20, first), np.arange(20.0)), "", "cpu") == "cpu"
 
 
 def main(first, last):

@@ -24,7 +24,7 @@ def is_tiny(name, *numbers):
 @pytest.mark.parametrize("name", sorted(MATH.keys() - OF_TWO))
 def test_math_of_one_number(name):
     for x in special_values(np.dtype(float))[::2].tolist() + [-1.0, 0.0, -0.0, math.inf, -math.inf]:
-        check(program(f"math.{name}(a)"), x, may_refuse=is_huge(x), compiled=False)
+        check(program(f"math.{name}(a)"), x, may_refuse=is_huge(x))
 
 
 @pytest.mark.parametrize("name", sorted(OF_TWO | {"log"}))

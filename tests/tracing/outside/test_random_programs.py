@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.tracing.outside.test_guards import module_with
 from tests.tracing.twins import compare, outcome
 
-MIN_COMPILED = 0.5  # of the calls. Many of the rest raise, and so run plainly.
+MIN_COMPILED = 0.8  # the share of calls that must not fall back
 
 LISTS = st.sampled_from(["a", "b", "a", "b", "q", "L", "o.items"])
 DICTS = st.sampled_from(["d", "e", "vars(o)"])
@@ -118,5 +118,4 @@ def test_programs_do_what_cpython_does_and_most_calls_compile():
         counts.update(made=len(calls), compiled=compiled_calls(statements, calls))
 
     agrees()
-    print(counts)
     assert counts["compiled"] >= MIN_COMPILED * counts["made"]
