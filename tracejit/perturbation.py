@@ -62,7 +62,7 @@ def _noisy(value: Instruction, slack: float, rng: Random) -> Instruction:
 def _cut_short(loop: Instruction) -> Instruction:
     """The loop with a counter that ends it after `MAX_TRIPS`."""
     test, body, count = loop.attrs["condition"], loop.attrs["body"], len(loop.operands)
-    tested, stepped = (ops.parameter(number=count, shape=Shape(np.dtype(np.int64))) for _ in range(2))
+    tested, stepped = (ops.parameter(number=count, shape=Shape.array(np.int64)) for _ in range(2))
     goes_on = Term(test.root) & (Term(tested) < MAX_TRIPS)
     state = ops.tuple_(*body.results, (Term(stepped) + 1).value)
     test = Computation(test.name, [*test.parameters, tested], goes_on.value)

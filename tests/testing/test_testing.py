@@ -61,7 +61,7 @@ CANCELLING = {
     "centred": lambda x: x - x.mean(axis=1, keepdims=True),
     "product": lambda x: (x - x.mean(axis=0)).T @ x,
     "fft": lambda x: np.fft.rfft(x - x.mean(axis=1, keepdims=True)),
-    "solve": lambda x: np.linalg.solve(m := x[:3, :3] + np.diag(x[0, :3] * 0 + 90), m),
+    "solve": lambda x: np.linalg.solve(m := x.reshape(-1, 2, 2) + np.eye(2), m * 3),
     "gelu": lambda x: x * (1 + np.tanh(x / 4)),
     "log_softmax": log_softmax,
     "no_float_argument": lambda x: np.sin(np.linspace(0, 2 * np.pi, x.size)).sum(),

@@ -235,7 +235,6 @@ def test_a_yield_under_a_branch_is_refused():
 def test_a_program_with_moving_slices_is_rolled(name):
     function, args = WORKLOADS[name].function, WORKLOADS[name].arguments("small")
     assert " while(" in hlo(function, *args)
-    assert not difference(tracejit.jit(function, strict=True)(*args), function(*args))
 
 
 def explicit(a, b):

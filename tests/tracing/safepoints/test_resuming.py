@@ -87,11 +87,13 @@ def test_plain_python_takes_over_between_two_trips(name):
     assert len(sites) == 3
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_plain_python_takes_over_a_drawn_program(seed):
-    function = program(loop_programs.source(random.Random(seed)))
-    with handed_over(1 + seed % 2):
-        check(function, *loop_programs.arguments(seed), may_refuse=True, compiled=True)
+def test_plain_python_takes_over_drawn_programs():
+    compiled = 0
+    for seed in range(12):
+        function = program(loop_programs.source(random.Random(seed)))
+        with handed_over(1 + seed % 2):
+            compiled += check(function, *loop_programs.arguments(seed), may_refuse=True, compiled=True)
+    assert compiled >= 9
 
 
 def busy(state, rng, file):
