@@ -18,6 +18,7 @@ from tracejit.comparison import RTOL
 from tracejit.hlo import Computation, Instruction, Kind, Shape
 from tracejit.ops.building.terms import Term
 from tracejit.ops.primitives.leaves import literal
+from tracejit.passes.rewriting.patterns import uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
 from tracejit.stages import Lowered
 
@@ -49,10 +50,12 @@ def _perturb(node: Instruction, slack: float, rng: Random) -> Instruction | None
 
 def _noisy(value: Instruction, slack: float, rng: Random) -> Instruction:
     """`value + abs(value) * noise`, where each element's noise is a random share of the tolerance."""
+    if value.dtype.kind not in "fc" or uniform_value(value) == 0:
+        return value
+    if value.op is ops.select:  # a mask stays outermost, where passes find it and skip the padding
+        return value.with_operands(_noisy(operand, slack, rng) for operand in value.operands)
     if value.dtype.kind == "c":
         return ops.complex_(_noisy(ops.real(value), slack, rng), _noisy(ops.imag(value), slack, rng))
-    if value.dtype.kind != "f":
-        return value
     position = Term(ops.iota(dtype=np.dtype(np.uint32), sizes=(value.shape.size,), iota_dimension=0))
     share = (position * rng.getrandbits(32) + rng.getrandbits(32)).to(np.float64) / 2**32
     noise = (share * (slack * RTOL[value.dtype.itemsize])).to(value.dtype)
