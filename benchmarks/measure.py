@@ -29,7 +29,7 @@ MIN_CALLS = 5
 MAX_SECONDS = 3  # of warm calls, after which fewer than MIN_CALLS will do
 ROUNDS, ROUND_SECONDS = 7, 0.002  # for functions that are timed in turns
 HANG_LOG = "hang.txt"  # empty unless the process was ended for taking too long
-SLACK = SINGLE_SLACK = 10
+SLACK = 10  # that of `tracejit.testing.check`
 
 
 class Case(NamedTuple):

@@ -121,9 +121,9 @@ def test_programs_agree_with_numpy_on_emulated_cuda():
 
 
 @pytest.mark.parametrize("first", [0.0, 1.0])
-def test_a_view_with_two_names_comes_back_as_one_object(first):
+def test_two_views_that_may_be_one_object_are_refused(first):
     source = "v, w = b[1:], b[1:]\nif a[0] > 0:\n    w = v\nv, w"
-    assert check(source, (np.full(20, first), np.arange(20.0)), "", "cpu") == "cpu"
+    assert check(source, (np.full(20, first), np.arange(20.0)), "", "cpu") == "refused"
 
 
 def main(first, last):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import tracejit
-from benchmarks.measure import SINGLE_SLACK
+from benchmarks.measure import SLACK
 from benchmarks.workloads import WORKLOADS
 from tracejit.comparison import difference
+from tracejit.perturbation import perturbed
 
 jax = pytest.importorskip("jax")
 PORTS = pytest.importorskip("benchmarks.jax_ports").PORTS
@@ -22,10 +23,11 @@ def wide_types():
 def assert_runs(function, args, static=()):
     lowered = jax.jit(function, static_argnums=static, keep_unused=True).lower(*args)
     args = [arg for number, arg in enumerate(args) if number not in static]
-    got = tracejit.from_hlo(lowered.as_text(dialect="hlo", debug_info=True)).compile()(*args)
+    ours = tracejit.from_hlo(lowered.as_text(dialect="hlo", debug_info=True))
     want = [np.asarray(x) for x in jax.tree.leaves(lowered.compile()(*args))]
     # The benchmarks' slack for a peer: XLA fuses multiply-adds, and turns `x * mask` into a select.
-    assert not difference(jax.tree.leaves(got), want, SINGLE_SLACK)
+    reruns = (jax.tree.leaves(version(*args)) for version in perturbed(lambda *_: ours, SLACK))
+    assert not difference(jax.tree.leaves(ours.compile()(*args)), want, SLACK, reruns)
 
 
 @pytest.mark.parametrize("name", sorted(PORTS.keys() - {"kalman_tracks"}))
