@@ -1,9 +1,8 @@
 """A compiler for unchanged NumPy programs."""
 
-from tracejit.building import build
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RankError, RecompileWarning
 from tracejit.hlo.text.scanner import ParseError
-from tracejit.importing import from_hlo
+from tracejit.importing import build, from_hlo
 from tracejit.jitted import jit
 from tracejit.rules import ShapedArray
 from tracejit.runtime import release_memory

@@ -11,6 +11,10 @@ from tracejit.hlo import Shape
 from tracejit.runtime import memory_pool
 
 
+def pooled_bytes():
+    return memory_pool._Pool.from_address(memory_pool._library()["pool"]).nbytes
+
+
 @pytest.fixture(autouse=True)
 def empty_pool():
     memory_pool.release()
@@ -29,7 +33,7 @@ def test_memory_is_reused_only_after_the_last_view_is_dropped():
     second = allocate(100_000)
     assert second.ctypes.data != address
     del view
-    assert memory_pool.pooled_bytes() == 100_000
+    assert pooled_bytes() == 100_000
     assert allocate(99_000).ctypes.data == address
 
 
@@ -65,14 +69,14 @@ def test_a_failed_resize_keeps_the_data():
 def test_the_pool_keeps_the_newest_blocks_within_its_limits():
     blocks = [allocate(10_000) for _ in range(2 * memory_pool.MAX_POOL_BLOCKS)]
     del blocks
-    assert memory_pool.pooled_bytes() == 10_000 * memory_pool.MAX_POOL_BLOCKS
+    assert pooled_bytes() == 10_000 * memory_pool.MAX_POOL_BLOCKS
     # These pages are never touched, so they take no real memory.
     large = memory_pool.MAX_POOL_BYTES // 2 + 1
     blocks = [allocate(large), allocate(large), allocate(memory_pool.MAX_POOL_BYTES + 1)]
     del blocks
-    assert memory_pool.pooled_bytes() == large
+    assert pooled_bytes() == large
     tracejit.release_memory()
-    assert memory_pool.pooled_bytes() == 0
+    assert pooled_bytes() == 0
 
 
 def test_arenas_are_recycled():
@@ -80,7 +84,7 @@ def test_arenas_are_recycled():
     call = program([], [], lambda buffers: arenas.append(buffers[0]), 1 << 20)
     call(), call()
     assert arenas[0] == arenas[1]
-    assert 1 << 20 <= memory_pool.pooled_bytes() < 2 << 20
+    assert 1 << 20 <= pooled_bytes() < 2 << 20
 
 
 def test_tracemalloc_sees_results_as_it_sees_other_arrays():

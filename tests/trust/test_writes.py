@@ -8,10 +8,10 @@ import pytest
 
 import tracejit
 from tests.rules import harness
+from tests.runtime.test_memory import pooled_bytes
 from tests.trust import writers
 from tests.trust.processes import isolated
 from tracejit import jit
-from tracejit.runtime import memory_pool
 
 WRITES = [
     "a[1:3] = 7",
@@ -150,7 +150,7 @@ def test_undoing_needs_no_memory_for_what_was_not_written():
     bump(a, places)
     with pytest.raises(AssertionError):
         bump(a, places)
-    assert memory_pool.pooled_bytes() == 0 and a.sum() == 40
+    assert pooled_bytes() == 0 and a.sum() == 40
 
 
 def test_threads_fill_their_own_ranges():

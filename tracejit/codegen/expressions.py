@@ -11,7 +11,7 @@ from weakref import KeyedRef
 import numpy as np
 
 from tracejit.hlo import OPS, post_order
-from tracejit.hlo.index import Atom, Index, data, weighted_sum
+from tracejit.hlo.index import ZERO, Atom, Index, data, weighted_sum
 from tracejit.ops.costs import MULTIPLIED_OUT_COST, factor_count
 
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
@@ -78,7 +78,6 @@ class Expr:
         return f"{self.detail}[{self.index}]" if self.opcode == "load" else f"<{self.opcode}>"
 
 
-_NO_INDEX = Index()
 # A WeakValueDictionary would run Python in the garbage collector, where an interrupt is dropped.
 _interned: dict[Any, KeyedRef[Any, Expr]] = {}
 _freed: list[Any] = []
@@ -89,7 +88,7 @@ def _make(
     dtype: np.dtype[Any],
     operands: tuple[Expr, ...] = (),
     detail: Any = (),
-    index: Index = _NO_INDEX,
+    index: Index = ZERO,
 ) -> Expr:
     key = (opcode, dtype, operands, detail, index)
     while _freed:

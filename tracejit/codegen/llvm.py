@@ -100,6 +100,10 @@ class Dialect:
 _LLVMLITE = Dialect()
 
 
+def _operator(emit: Callable[..., Value], opcode: str) -> Callable[[Value, Value | Number], Value]:
+    return lambda a, b: emit(a, opcode, b)
+
+
 class Value:
     """An SSA value. Operators emit instructions, and a Python number takes the other side's type."""
 
@@ -128,38 +132,16 @@ class Value:
     def _signed(self, opcode: str, other: Value | Number) -> Value:
         return self.binary({"f": "f", "i": "s", "u": "u"}[self.type.kind] + opcode, other)
 
-    def __add__(self, other: Value | Number) -> Value:
-        return self._arithmetic("add", other)
-
-    def __sub__(self, other: Value | Number) -> Value:
-        return self._arithmetic("sub", other)
-
-    def __mul__(self, other: Value | Number) -> Value:
-        return self._arithmetic("mul", other)
-
-    def __truediv__(self, other: Value | Number) -> Value:
-        """As in C: integers round towards zero, and must not overflow or divide by zero."""
-        return self._signed("div", other)
-
-    def __mod__(self, other: Value | Number) -> Value:
-        return self._signed("rem", other)
-
-    def __and__(self, other: Value | Number) -> Value:
-        return self.binary("and", other)
-
-    def __or__(self, other: Value | Number) -> Value:
-        return self.binary("or", other)
-
-    def __xor__(self, other: Value | Number) -> Value:
-        return self.binary("xor", other)
-
-    def __lshift__(self, other: Value | Number) -> Value:
-        return self.binary("shl", other)
-
     def __rshift__(self, other: Value | Number) -> Value:
         return self.binary("ashr" if self.type.kind == "i" else "lshr", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __add__ = __radd__ = _operator(_arithmetic, "add")
+    __sub__ = _operator(_arithmetic, "sub")
+    __mul__ = __rmul__ = _operator(_arithmetic, "mul")
+    # As in C: integers round towards zero, and must not overflow or divide by zero.
+    __truediv__, __mod__ = _operator(_signed, "div"), _operator(_signed, "rem")
+    __and__, __or__, __xor__ = _operator(binary, "and"), _operator(binary, "or"), _operator(binary, "xor")
+    __lshift__ = _operator(binary, "shl")
 
     def __rsub__(self, other: Number) -> Value:
         return self.like(other) - self
@@ -183,23 +165,9 @@ class Value:
             opcode = f"icmp {sign}{predicate}"
         return self.function.pure(self.type.with_kind("b"), f"{opcode} {self}, {self.like(other).name}")
 
-    def eq(self, other: Value | Number) -> Value:
-        return self.compare("EQ", other)
-
-    def ne(self, other: Value | Number) -> Value:
-        return self.compare("NE", other)
-
-    def __lt__(self, other: Value | Number) -> Value:
-        return self.compare("LT", other)
-
-    def __le__(self, other: Value | Number) -> Value:
-        return self.compare("LE", other)
-
-    def __gt__(self, other: Value | Number) -> Value:
-        return self.compare("GT", other)
-
-    def __ge__(self, other: Value | Number) -> Value:
-        return self.compare("GE", other)
+    eq, ne = _operator(compare, "EQ"), _operator(compare, "NE")
+    __lt__, __le__ = _operator(compare, "LT"), _operator(compare, "LE")
+    __gt__, __ge__ = _operator(compare, "GT"), _operator(compare, "GE")
 
     def select(self, on_true: Value | Number, on_false: Value | Number) -> Value:
         known = on_true if isinstance(on_true, Value) else on_false

@@ -1,31 +1,15 @@
 """The program representation: shapes, instructions, computations and modules, as in XLA."""
 
-from tracejit.hlo.module import (
-    LOCATION,
-    OPS,
-    Computation,
-    Instruction,
-    Kind,
-    Location,
-    Module,
-    Op,
-    post_order,
-)
-from tracejit.hlo.scope import Scope
-from tracejit.hlo.shape import ELEMENT_TYPES, Shape, ShapeError
-
-__all__ = [
-    "ELEMENT_TYPES",
-    "OPS",
-    "LOCATION",
-    "Computation",
-    "Instruction",
-    "Kind",
-    "Module",
-    "Op",
-    "Scope",
-    "Shape",
-    "ShapeError",
-    "Location",
-    "post_order",
-]
+from tracejit.hlo.module import LOCATION as LOCATION
+from tracejit.hlo.module import OPS as OPS
+from tracejit.hlo.module import Computation as Computation
+from tracejit.hlo.module import Instruction as Instruction
+from tracejit.hlo.module import Kind as Kind
+from tracejit.hlo.module import Location as Location
+from tracejit.hlo.module import Module as Module
+from tracejit.hlo.module import Op as Op
+from tracejit.hlo.module import post_order as post_order
+from tracejit.hlo.scope import Scope as Scope
+from tracejit.hlo.shape import ELEMENT_TYPES as ELEMENT_TYPES
+from tracejit.hlo.shape import Shape as Shape
+from tracejit.hlo.shape import ShapeError as ShapeError

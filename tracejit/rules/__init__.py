@@ -7,7 +7,9 @@ bounded: arrays whose length depends on data. host: routines that are called, ha
 float_errors: the checks that `np.errstate` asks for.
 """
 
-# ruff: noqa: F401 (importing a module registers its rules)
+# Importing a module registers its rules. The other names are what the tracer uses.
+# ruff: noqa: F401
+# mypy: implicit-reexport
 from tracejit.rules.arrays import bits, concatenation, creation, dtype_views, reshaping, where_clip_round
 from tracejit.rules.bounded import bounded_combinations, bounded_functions, bounded_shapes
 from tracejit.rules.core.abstract_values import Array, Number, Scalar
@@ -30,21 +32,3 @@ from tracejit.rules.numerics import (
 )
 from tracejit.rules.scalars import builtins_and_math, numpy_types
 from tracejit.rules.ufuncs import complex_loops, operators
-
-__all__ = [
-    "CURRENT",
-    "Abstract",
-    "Array",
-    "BoundRule",
-    "Boundary",
-    "Number",
-    "Scalar",
-    "ShapedArray",
-    "Trace",
-    "concrete",
-    "find_rule",
-    "get_attribute",
-    "is_constant",
-    "iterate",
-    "set_attribute",
-]

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from tracejit import hlo
+from tracejit.codegen.llvm import WORD
 from tracejit.device_arrays import reach
 from tracejit.hlo.parameter_spec import ParameterSpec, used_strides
 from tracejit.runtime import memory_pool
 from tracejit.runtime.signature import Signature
 
-WORD = 8
 ANY = -(2**63)  # in place of a size or a stride that need not match
 _CELL_BYTES = 16
 

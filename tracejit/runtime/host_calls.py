@@ -4,12 +4,9 @@ import numpy as np
 
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu.emitting.host_call_records import Call, Operand
-from tracejit.codegen.llvm import I32, I64, POINTER
+from tracejit.codegen.llvm import I32, I64, POINTER, WORD
 from tracejit.runtime import support
-from tracejit.runtime.descriptor import WORD
 from tracejit.runtime.support import Record, null
-
-_NEW_FROM_DESCR = 94
 
 
 @support.once
@@ -17,8 +14,8 @@ def imports() -> dict[str, int]:
     module = llvm.Module()
     _with_gil(module)
     _call_back(module)
-    objects = {"ndarray": support.immortal(np.ndarray), "new_array": support.numpy_api(_NEW_FROM_DESCR)}
-    return support.load_forever(module, objects)
+    new_array = support.numpy_api(support.NEW_FROM_DESCR)
+    return support.load_forever(module, {"ndarray": support.immortal(np.ndarray), "new_array": new_array})
 
 
 def _with_gil(module: llvm.Module) -> None:

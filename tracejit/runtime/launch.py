@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from tracejit import hlo
 from tracejit.codegen import llvm
-from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value
+from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD, Function, Value
 from tracejit.runtime import memory_pool, support
-from tracejit.runtime.descriptor import ANY, WORD, Descriptor, Parameter, Passing, ProgramRecord, Result
+from tracejit.runtime.descriptor import ANY, Descriptor, Parameter, Passing, ProgramRecord, Result
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.runtime.support import Record, null
 
@@ -146,9 +146,7 @@ def _drop(thing: Value) -> None:
 
 
 def _call_python(f: Function, callee: Value, *arguments: Value) -> Value:
-    vector = f.allocate(f"[{len(arguments)} x ptr]")
-    for number, argument in enumerate(arguments):
-        _item(vector, number).store(argument)
+    vector = f.words(arguments)
     return f.call(POINTER, "PyObject_Vectorcall", callee, vector, f.constant(I64, len(arguments)), null(f))
 
 

@@ -69,10 +69,6 @@ def release() -> None:
     ctypes.PYFUNCTYPE(None)(_library()["release"])()
 
 
-def pooled_bytes() -> int:
-    return _Pool.from_address(_library()["pool"]).nbytes
-
-
 def imports() -> dict[str, int]:
     """The handler's capsule, and its functions `malloc(context, size)` and `free(context, data, size)`."""
     return {f"pool_{name}": _library()[name] for name in ("capsule", "handler_malloc", "handler_free")}

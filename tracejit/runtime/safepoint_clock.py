@@ -1,10 +1,9 @@
 """What a safepoint calls: the clock that says when to look at the world outside, and the look itself."""
 
 from tracejit.codegen import llvm
-from tracejit.codegen.llvm import I8, I32, I64, POINTER
+from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD
 from tracejit.ops.primitives.safepoint import postpone
 from tracejit.runtime import host_calls, support
-from tracejit.runtime.descriptor import WORD
 from tracejit.runtime.loop_support import LOOK_NANOSECONDS
 from tracejit.runtime.support import null
 from tracejit.runtime.threads import nanoseconds

@@ -67,7 +67,6 @@ class KernelEntry(NamedTuple):
 
 def shared_memory(kernel: Function) -> Value:
     """The address of a block's shared memory. `text` defines it, once its size is known."""
-    kernel.module.dialect = kernel.dialect = Nvvm()  # the kernel's body comes after this
     return Value(kernel, POINTER, _SHARED)
 
 

@@ -47,7 +47,7 @@ class GpuKernel(NamedTuple):
 
 class GpuKernels:
     def __init__(self) -> None:
-        self._module = llvm.Module()
+        self._module = llvm.Module(dialect.Nvvm())
         self._entries: dict[str, dialect.KernelEntry] = {}
         self._made: dict[Hashable, tuple[list[Launch], int]] = {}
 

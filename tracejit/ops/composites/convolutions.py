@@ -59,22 +59,15 @@ def _convolution_shape(
     return Shape.array(dtype, [dims[axis] for axis in np.argsort(orders[2])])
 
 
-def _convolution(
-    lhs: Array,
-    rhs: Array,
-    *,
-    window: Window = (),
-    dim_labels: str,
-    feature_group_count: int = 1,
-    batch_group_count: int = 1,
-    dtype: DTypeLike,
-) -> Array:
-    orders, groups = label_orders(dim_labels), feature_group_count * batch_group_count
+def _convolution(lhs: Array, rhs: Array, *, dim_labels: str, dtype: DTypeLike, **attrs: Any) -> Array:
+    orders, window = label_orders(dim_labels), attrs.get("window", ())
+    batch_groups = attrs.get("batch_group_count", 1)
+    groups = attrs.get("feature_group_count", 1) * batch_groups
     x, kernel = (a.transpose(order).astype(working_dtype(dtype)) for a, order in zip((lhs, rhs), orders))
     kernel = np.flip(kernel, tuple(number for number, axis in enumerate(window) if axis.rhs_reversal))
     whole = (WindowAxis(), *window, WindowAxis())
     results = []
-    parts = np.split(x, groups, axis=0 if batch_group_count > 1 else -1)
+    parts = np.split(x, groups, axis=0 if batch_groups > 1 else -1)
     for part, weights in zip(parts, np.split(kernel, groups, axis=-1)):
         dims = windowed_dims(part.shape, whole)[:-1]
         total = np.zeros((math.prod(dims), weights.shape[-1]), x.dtype)

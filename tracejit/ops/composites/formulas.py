@@ -13,19 +13,12 @@ from tracejit.ops.building.shape_checks import require, require_kind, require_sa
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.composite import EXPANDERS, composite
 from tracejit.ops.primitives import elementwise
-from tracejit.ops.primitives.elementwise import Array
 
 # Past this, the error function rounds to 1.
 _ERF_END = 6.0
 
 
-def _unary(
-    opcode: str,
-    formula: Callable[[Term], Term],
-    evaluate: Callable[[Array], Any] | None,
-    domain: str,
-    doc: str,
-) -> Op:
+def _unary(opcode: str, formula: Callable[[Term], Term], domain: str, doc: str, evaluate: Any = None) -> Op:
     def infer(x: Shape) -> Shape:
         require_kind(x, domain)
         return Shape(x.dtype, x.dims)
@@ -128,20 +121,16 @@ def _plain_compare(
 
 EXPANDERS[elementwise.compare] = _plain_compare
 
-rsqrt = _unary("rsqrt", lambda x: 1 / x.apply(elementwise.sqrt), None, "fc", "`1 / sqrt(a)`.")
+rsqrt = _unary("rsqrt", lambda x: 1 / x.apply(elementwise.sqrt), "fc", "`1 / sqrt(a)`.")
 logistic = _unary(
-    "logistic", lambda x: 1 / (1 + (-x).apply(elementwise.exponential)), None, "fc", "`1 / (1 + e ** -a)`."
+    "logistic", lambda x: 1 / (1 + (-x).apply(elementwise.exponential)), "fc", "`1 / (1 + e ** -a)`."
 )
-erf = _unary("erf", _erf, np.vectorize(math.erf, [float]), "f", "The error function.")
+erf = _unary("erf", _erf, "f", "The error function.", evaluate=np.vectorize(math.erf, [float]))
 round_nearest_afz = _unary(
-    "round-nearest-afz", _rounded_away, None, "f", "Rounds to the nearest integer, and halves away from zero."
+    "round-nearest-afz", _rounded_away, "f", "Rounds to the nearest integer, and halves away from zero."
 )
 count_leading_zeros = _unary(
-    "count-leading-zeros",
-    _leading_zeros,
-    None,
-    "iu",
-    "The number of zeros above the highest bit that is set.",
+    "count-leading-zeros", _leading_zeros, "iu", "The number of zeros above the highest bit that is set."
 )
 clamp = composite(
     "clamp",

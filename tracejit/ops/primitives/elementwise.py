@@ -30,10 +30,9 @@ def _elementwise(
     cost: int = 1,
     ulp: int = 0,
     result: Callable[..., DTypeLike] = lambda dtype: dtype,
-    *,
-    doc: str,
+    doc: str | None = None,
 ) -> Op:
-    """`result` gives the result's element type, from the operands' and the attributes."""
+    """`result` gives the dtype from the operands' and the attributes. The `doc` may be `evaluate`'s."""
 
     def infer(first: Shape, *others: Shape, **attrs: Any) -> Shape:
         for other in others:
@@ -42,7 +41,9 @@ def _elementwise(
         require_kind(first, domain)
         return Shape(np.dtype(result(first.dtype, **attrs)), first.dims)
 
-    return Op(opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp, doc=doc)
+    return Op(
+        opcode, Kind.ELEMENTWISE, infer, evaluate, arity, domain, cost, ulp, doc=doc or evaluate.__doc__
+    )
 
 
 def _math(
@@ -72,16 +73,19 @@ def _forwards(ufunc: np.ufunc) -> Callable[..., Array]:
 
 
 def _divide(a: Array, b: Array) -> Array:
+    """`a / b`. Integers round towards zero, and `a / 0` has all bits set."""
     if a.dtype.kind in "fc":
         return np.divide(a, b)
     return np.where(b == 0, ~np.zeros_like(a), np.floor_divide(np.subtract(a, np.fmod(a, b)), b))
 
 
 def _remainder(a: Array, b: Array) -> Array:
+    """What `divide` leaves, with the sign of `a`. For integers, `a % 0` is `a`."""
     return np.fmod(a, b) if a.dtype.kind == "f" else np.where(b == 0, a, np.fmod(a, b))
 
 
 def _power(a: Array, b: Array) -> Array:
+    """`a ** b`. An integer's negative power rounds towards zero."""
     if a.dtype.kind in "fc":
         # A fresh exponent array keeps NumPy from substituting sqrt or square.
         return np.power(a.flatten(), b.flatten()).reshape(a.shape)
@@ -98,6 +102,7 @@ def _shift_right(kind: str) -> Callable[[Array, Array], Array]:
 
 
 def _convert(a: Array, *, dtype: DTypeLike) -> Array:
+    """To another element type. Floats saturate on their way to integers, and NaN becomes 0."""
     target: np.dtype[Any] = np.dtype(dtype)
     if a.dtype.kind == "c" and target.kind not in "bc":
         a = a.real
@@ -122,12 +127,16 @@ def _compare_dtype(dtype: np.dtype[Any], *, direction: str, type: str | None = N
 
 
 def _compare(a: Array, b: Array, *, direction: str, type: str | None = None) -> Array:
+    """Compares by `direction`: "EQ", "NE", "LT", "LE", "GT" or "GE". With `type="TOTALORDER"`,
+    -NaN < -inf < -0 < 0 < inf < NaN.
+    """
     if type == "TOTALORDER" and a.dtype.kind == "f":
         a, b = (np.where(np.signbit(x), ~_as_kind(np.abs(x), "i"), _as_kind(x, "i")) for x in (a, b))
     return DIRECTIONS[direction](a, b)
 
 
 def _select_shape(pred: Shape, on_true: Shape, on_false: Shape) -> Shape:
+    """`on_true` where `pred` holds, and `on_false` elsewhere."""
     require(pred.dtype.kind == "b", "the condition must be pred")
     require(pred.dims == on_true.dims == on_false.dims, "dimensions differ")
     require_same_dtype(on_true, on_false)
@@ -138,31 +147,9 @@ add = _elementwise("add", np.add, 2, "iufc", doc="`a + b`. Integers wrap around.
 subtract = _elementwise("subtract", np.subtract, 2, "iufc", doc="`a - b`. Integers wrap around.")
 # For complex numbers, the products of the first one's real part are fused where the target can do that.
 multiply = _elementwise("multiply", _forwards(np.multiply), 2, "iufc", doc="`a * b`. Integers wrap around.")
-divide = _elementwise(
-    "divide",
-    _divide,
-    2,
-    "iufc",
-    cost=8,
-    doc="`a / b`. Integers round towards zero, and `a / 0` has all bits set.",
-)
-remainder = _elementwise(
-    "remainder",
-    _remainder,
-    2,
-    "iuf",
-    cost=20,
-    doc="What `divide` leaves, with the sign of `a`. For integers, `a % 0` is `a`.",
-)
-power = _elementwise(
-    "power",
-    _power,
-    2,
-    "iufc",
-    cost=70,
-    ulp=3,
-    doc="`a ** b`. An integer's negative power rounds towards zero.",
-)
+divide = _elementwise("divide", _divide, 2, "iufc", cost=8)
+remainder = _elementwise("remainder", _remainder, 2, "iuf", cost=20)
+power = _elementwise("power", _power, 2, "iufc", cost=70, ulp=3)
 maximum = _elementwise(
     "maximum",
     lambda a, b: np.where((a > b) | (a != a), a, b),
@@ -238,15 +225,7 @@ tanh = _math("tanh", np.tanh, 35, doc="The hyperbolic tangent.")
 cbrt = _math("cbrt", np.cbrt, 35, domain="f", doc="The cube root.")
 atan2 = _math("atan2", np.arctan2, 50, arity=2, domain="f", doc="The angle of the point `(b, a)`.")
 
-compare = _elementwise(
-    "compare",
-    _compare,
-    2,
-    "biufc",
-    result=_compare_dtype,
-    doc='Compares by `direction`: "EQ", "NE", "LT", "LE", "GT" or "GE". With `type="TOTALORDER"`, '
-    "-NaN < -inf < -0 < 0 < inf < NaN.",
-)
+compare = _elementwise("compare", _compare, 2, "biufc", result=_compare_dtype)
 select = Op(
     "select",
     Kind.ELEMENTWISE,
@@ -254,17 +233,9 @@ select = Op(
     np.where,
     3,
     cost=1,
-    doc="`on_true` where `pred` holds, and `on_false` elsewhere.",
     partners=lambda at, count: (1, 2) if at else (),
 )
-convert = _elementwise(
-    "convert",
-    _convert,
-    1,
-    "biufc",
-    result=lambda _, *, dtype: Shape.array(dtype).dtype,
-    doc="To another element type. Floats saturate on their way to integers, and NaN becomes 0.",
-)
+convert = _elementwise("convert", _convert, 1, "biufc", result=lambda _, *, dtype: Shape.array(dtype).dtype)
 bitcast_convert = _elementwise(
     "bitcast-convert",
     lambda a, *, dtype: a.view(dtype),

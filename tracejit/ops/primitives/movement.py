@@ -34,6 +34,7 @@ def _broadcast_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read
 
 
 def _reshape_shape(x: Shape, *, sizes: Dims) -> Shape:
+    """The same elements, in C order, with other dimensions."""
     require(math.prod(sizes) == x.size, f"cannot become {sizes}")
     return Shape.array(x.dtype, sizes)
 
@@ -62,6 +63,7 @@ def _reshape_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
 
 
 def _transpose_shape(x: Shape, *, dimensions: Dims) -> Shape:
+    """Dimension `i` of the result is `dimensions[i]` of the operand."""
     require(sorted(dimensions) == list(range(x.rank)), f"{dimensions} is not a permutation of its dimensions")
     return Shape(x.dtype, tuple(x.dims[axis] for axis in dimensions))
 
@@ -72,6 +74,7 @@ def _transpose_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read
 
 
 def _reverse_shape(x: Shape, *, dimensions: Dims) -> Shape:
+    """Reverses the order along these dimensions."""
     require_axes(dimensions, x.rank)
     return Shape(x.dtype, x.dims)
 
@@ -100,6 +103,7 @@ def _slice_reads(node: Instruction, at: Position, fetch: Fetch) -> list[Read]:
 
 
 def _concatenate_shape(*parts: Shape, dimensions: Dims) -> Shape:
+    """Joins arrays along the one dimension in `dimensions`."""
     require(parts and len(dimensions) == 1, "joins one or more arrays along one dimension")
     require_same_dtype(*parts)
     first, (axis,) = parts[0], dimensions
@@ -189,6 +193,7 @@ def _require_window(sizes: Dims, x: Shape, starts: tuple[Shape, ...]) -> None:
 
 
 def _dynamic_slice_shape(x: Shape, *starts: Shape, dynamic_slice_sizes: Dims) -> Shape:
+    """The block at one integer start for each dimension. Starts are clamped so that it fits."""
     _require_window(dynamic_slice_sizes, x, starts)
     return Shape(x.dtype, dynamic_slice_sizes)
 
@@ -204,6 +209,7 @@ def _dynamic_slice_reads(node: Instruction, at: Position, fetch: Fetch) -> list[
 
 
 def _update_shape(x: Shape, update: Shape, *starts: Shape, in_place: bool = False) -> Shape:
+    """`x` with `update` at one integer start for each dimension. Starts are clamped so that it fits."""
     require_same_dtype(x, update)
     _require_window(update.dims, x, starts)
     return Shape(x.dtype, x.dims)
@@ -255,26 +261,12 @@ copy = _movement(
     doc="The same elements in new memory.",
 )
 broadcast = _movement("broadcast", _broadcast_shape, _broadcast, _broadcast_reads)
-reshape = _movement(
-    "reshape",
-    _reshape_shape,
-    lambda x, *, sizes: x.reshape(sizes),
-    _reshape_reads,
-    doc="The same elements, in C order, with other dimensions.",
-)
+reshape = _movement("reshape", _reshape_shape, lambda x, *, sizes: x.reshape(sizes), _reshape_reads)
 transpose = _movement(
-    "transpose",
-    _transpose_shape,
-    lambda x, *, dimensions: x.transpose(dimensions),
-    _transpose_reads,
-    doc="Dimension `i` of the result is `dimensions[i]` of the operand.",
+    "transpose", _transpose_shape, lambda x, *, dimensions: x.transpose(dimensions), _transpose_reads
 )
 reverse = _movement(
-    "reverse",
-    _reverse_shape,
-    lambda x, *, dimensions: np.flip(x, dimensions),
-    _reverse_reads,
-    doc="Reverses the order along these dimensions.",
+    "reverse", _reverse_shape, lambda x, *, dimensions: np.flip(x, dimensions), _reverse_reads
 )
 slice_ = _movement("slice", _slice_shape, _slice, _slice_reads)
 concatenate = _movement(
@@ -283,17 +275,10 @@ concatenate = _movement(
     lambda *xs, dimensions: np.concatenate(xs, dimensions[0]),
     _concatenate_reads,
     None,
-    doc="Joins arrays along the one dimension in `dimensions`.",
 )
 pad = _movement("pad", _pad_shape, _pad, _pad_reads, 2, spell=_spell_pad)
 dynamic_slice = _movement(
-    "dynamic-slice",
-    _dynamic_slice_shape,
-    _dynamic_slice,
-    _dynamic_slice_reads,
-    None,
-    doc="The block at one integer start for each dimension. Starts are clamped so that it fits.",
-    partners=alone,
+    "dynamic-slice", _dynamic_slice_shape, _dynamic_slice, _dynamic_slice_reads, None, partners=alone
 )
 dynamic_update_slice = _movement(
     "dynamic-update-slice",
@@ -301,7 +286,6 @@ dynamic_update_slice = _movement(
     _update,
     _update_reads,
     None,
-    doc="`x` with `update` at one integer start for each dimension. Starts are clamped so that it fits.",
     partners=lambda at, count: (0,) if at == 1 else (),
 )
 set_dimension_size = _movement(

@@ -118,6 +118,12 @@ def rule(*callees: Any) -> Callable[[R], R]:
     return register
 
 
+def family(function: Rule, *callees: Any) -> None:
+    """Register a rule that takes the callee, and then its arguments."""
+    for callee in callees:
+        rule(callee)(functools.partial(function, callee))
+
+
 def rule_by_name(module: str, name: str) -> Callable[[R], R]:
     """As `rule`, for a function whose module may not have been imported."""
 

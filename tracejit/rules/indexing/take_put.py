@@ -1,7 +1,6 @@
 """Functions that read and write at arrays of positions: take, put, `ufunc.at` and their kin."""
 
 import operator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from tracejit.rules.core.arguments import as_array, as_axis, as_output, result
 from tracejit.rules.core.casts import DType, cast
 from tracejit.rules.core.overlap import require_apart
 from tracejit.rules.core.partial_evaluation import fold
-from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
+from tracejit.rules.core.registry import call, family, invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term
 from tracejit.rules.float_errors.reduction_errors import check_updates
 from tracejit.rules.indexing.advanced import locate
@@ -119,5 +118,4 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
     call(np.putmask, arr, mask, _take(values, turns, mode="wrap"))
 
 
-for _function in (np.tril_indices, np.triu_indices):
-    rule(_function)(partial(fold, _function))
+family(fold, np.tril_indices, np.triu_indices)

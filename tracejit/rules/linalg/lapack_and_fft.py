@@ -21,7 +21,7 @@ from tracejit.rules.core.casts import cast, converted
 from tracejit.rules.core.context import CURRENT
 from tracejit.rules.core.memory_order import agreed_order
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import rule
+from tracejit.rules.core.registry import family, rule
 from tracejit.rules.float_errors.reduction_errors import check_ordinary, check_sums_of_products
 from tracejit.rules.float_errors.watching import unwatched
 from tracejit.rules.host.routine_calls import on_host
@@ -102,6 +102,4 @@ for _each in Transform:
     rule(vars(_pocketfft_umath)[_each])(partial(_transform, _each))
 
 # The loops of `qr` write to their operand, and the others' results have a dtype or shape set by the data.
-_function: Any
-for _function in (np.linalg.qr, np.linalg.eig, np.linalg.eigvals, np.linalg.lstsq, np.polyfit, np.roots):
-    rule(_function)(partial(on_host, _function))
+family(on_host, np.linalg.qr, np.linalg.eig, np.linalg.eigvals, np.linalg.lstsq, np.polyfit, np.roots)

@@ -17,7 +17,7 @@ from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, as_axis, order_like, type_of
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import method, rule
+from tracejit.rules.core.registry import family, method, rule
 from tracejit.rules.core.traced_terms import Term, emit, select
 from tracejit.rules.float_errors.reduction_errors import check_total
 from tracejit.rules.host.routine_calls import on_host
@@ -26,12 +26,8 @@ MIN_ROWS = 256
 MAX_SORTED_LENGTH = 9
 MAX_MEDIAN_LENGTH = 27
 
-_function: Any
-for _function in (
-    *(np.argsort, np.partition, np.argpartition, np.lexsort, np.sort_complex),
-    *(np.percentile, np.quantile, np.nanmedian, np.nanpercentile, np.nanquantile),
-):
-    rule(_function)(partial(on_host, _function))
+family(on_host, np.argsort, np.partition, np.argpartition, np.lexsort, np.sort_complex)
+family(on_host, np.percentile, np.quantile, np.nanmedian, np.nanpercentile, np.nanquantile)
 
 method("argsort")(partial(on_host, np.argsort))
 method("argpartition")(partial(on_host, np.argpartition))

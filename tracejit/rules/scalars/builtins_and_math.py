@@ -23,7 +23,7 @@ from tracejit.rules.core.arguments import (
 )
 from tracejit.rules.core.casts import cast, converted
 from tracejit.rules.core.partial_evaluation import fold, has_abstract
-from tracejit.rules.core.registry import call, method, rule
+from tracejit.rules.core.registry import call, family, method, rule
 from tracejit.rules.core.traced_terms import Term, emit, fail_if
 from tracejit.rules.float_errors.reduction_errors import check_integer_sum, check_total
 from tracejit.rules.float_errors.watching import unwatched
@@ -236,6 +236,4 @@ def _math(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return NotImplemented
 
 
-for _function in vars(math).values():
-    if type(_function) is type(math.sqrt):
-        rule(_function)(partial(_math, _function))
+family(_math, *(member for member in vars(math).values() if type(member) is type(math.sqrt)))

@@ -18,7 +18,7 @@ from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Number
 from tracejit.rules.core.arguments import is_scalar, type_of
 from tracejit.rules.core.partial_evaluation import fold, has_abstract
-from tracejit.rules.core.registry import rule
+from tracejit.rules.core.registry import family
 from tracejit.rules.core.traced_terms import Term, fail_if, select
 from tracejit.rules.scalars.cmath_functions import FORMULAS, Formula
 from tracejit.rules.scalars.libm_math import c_math
@@ -139,6 +139,4 @@ def _cmath(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return tuple(Number(part.value) for part in value) if function is cmath.polar else Number(value.value)
 
 
-for _function in vars(cmath).values():
-    if type(_function) is type(cmath.sqrt):
-        rule(_function)(partial(_cmath, _function))
+family(_cmath, *(member for member in vars(cmath).values() if type(member) is type(cmath.sqrt)))

@@ -1,7 +1,6 @@
 """NumPy's scalar types, and the helpers that its Python code uses to look at dtypes, shapes and axes."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from tracejit.rules.core.array_attributes import HelperObject
 from tracejit.rules.core.casts import cast
 from tracejit.rules.core.context import Abstract
 from tracejit.rules.core.partial_evaluation import fold, has_abstract, static
-from tracejit.rules.core.registry import ANY_METHOD, method, rule
+from tracejit.rules.core.registry import ANY_METHOD, family, method, rule
 
 
 def _scalar_type(kind: type, /, *args: Any) -> Any:
@@ -32,8 +31,7 @@ def _scalar_type(kind: type, /, *args: Any) -> Any:
     return a if a.shape else result(cast(a.read(), dtype))
 
 
-for _kind in {np.dtype(char).type for char in "?bhilqBHILQefdgFDG"}:
-    rule(_kind)(partial(_scalar_type, _kind))
+family(_scalar_type, *{np.dtype(char).type for char in "?bhilqBHILQefdgFDG"})
 
 
 def _describing(function: Callable[[Any], Any], obj: Any, /) -> Any:
@@ -43,22 +41,10 @@ def _describing(function: Callable[[Any], Any], obj: Any, /) -> Any:
     return NotImplemented
 
 
-_function: Any
-for _function in (np.result_type, np.can_cast, np.finfo, np.iinfo):
-    rule(_function)(partial(ask_numpy, _function))
-for _function in (np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj):
-    rule(_function)(partial(_describing, _function))
-for _function in (
-    np.dtype,
-    np.promote_types,
-    np.min_scalar_type,
-    np.issubdtype,
-    np.isdtype,
-    np.broadcast_shapes,
-    normalize_axis_index,
-    normalize_axis_tuple,
-):
-    rule(_function)(partial(fold, _function))
+family(ask_numpy, np.result_type, np.can_cast, np.finfo, np.iinfo)
+family(_describing, np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj)
+family(fold, np.dtype, np.promote_types, np.min_scalar_type, np.issubdtype, np.isdtype)
+family(fold, np.broadcast_shapes, normalize_axis_index, normalize_axis_tuple)
 
 
 @method(ANY_METHOD, of=np.dtype)

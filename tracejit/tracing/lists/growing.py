@@ -25,7 +25,7 @@ from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists import stacking
 from tracejit.tracing.lists.tapes import MAX_COLUMNS, TAGS, Layout, Slot, Tail, Tape, is_growing, mark_of
 from tracejit.tracing.models.model_table import model
-from tracejit.tracing.outside.reads import ABSENT
+from tracejit.tracing.outside.sources import ABSENT
 from tracejit.tracing.python import prelude
 from tracejit.tracing.python.kinds import Mixed, definite, map_leaves, parts, type_of
 

@@ -23,8 +23,6 @@ from tracejit.tracing.outside.sources import (
 )
 from tracejit.tracing.python.kinds import is_builtin
 
-__all__ = ["ABSENT", "Outside"]
-
 
 def _handles_exceptions(code: CodeType) -> bool:
     return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
