@@ -75,6 +75,15 @@ def test_a_write_through_a_diagonal_is_not_taken_for_overlapping_arguments():
     assert Reason.WRITE_THROUGH_VIEW.remedy in warning and Reason.OVERLAP.remedy not in warning
 
 
+@pytest.mark.parametrize("source", ["a.repeat(-1)", "np.add(a, a, out=3)"])
+@pytest.mark.parametrize("strict", [False, True])
+def test_no_warning_comes_before_numpys_own_error(source, strict):
+    with warnings.catch_warnings(record=True) as caught, pytest.raises((ValueError, TypeError)):
+        warnings.resetwarnings()
+        tracejit.jit(program(source), strict=strict)(X)
+    assert not caught
+
+
 def test_a_caught_index_error_is_not_told_to_pass_a_value_in():
     def lookup(table, places):
         try:

@@ -21,12 +21,9 @@ class Unsupported(BaseException):
     `detail` is a clause about the user's code, which reads well after "f is not compiled: ".
     """
 
-    def __init__(self, reason: Reason | str = "", detail: str = "") -> None:
-        if isinstance(reason, str):  # a lone message
-            detail = reason
-            reason = Reason.NO_RULE
+    def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
-        self.reason: Reason = reason
+        self.reason = reason
 
     @property
     def detail(self) -> str:

@@ -3,7 +3,7 @@
 import enum
 
 
-class Scope(enum.Enum):
+class Reach(enum.Enum):
     """How much of the user's code a reason keeps from being compiled."""
 
     CALL = enum.auto()  # the one call or operation at that line
@@ -11,7 +11,7 @@ class Scope(enum.Enum):
     FUNCTION = enum.auto()
 
 
-CALL, LOOP, FUNCTION = Scope
+CALL, LOOP, FUNCTION = Reach
 
 _PYTHON, _LOOPS = "tracing.md#what-falls-back", "control-flow.md#what-falls-back"
 _INDEXING, _LONG_LOOPS = "indexing.md#what-falls-back", "platforms.md#long-loops"
@@ -31,8 +31,8 @@ class Reason(enum.Enum):
     what has happened when a run-time check fails, and is None for a reason that no check has.
     """
 
-    def __init__(self, scope: Scope, docs: str, remedy: str, event: str | None = None) -> None:
-        self.scope, self.docs, self.remedy, self.event = scope, docs, remedy, event
+    def __init__(self, reach: Reach, docs: str, remedy: str, event: str | None = None) -> None:
+        self.reach, self.docs, self.remedy, self.event = reach, docs, remedy, event
 
     # One step
     NO_RULE = CALL, "numpy.md#numpy-name-by-name", _MOVE_IT  # a NumPy or SciPy call, or this form of it

@@ -1,7 +1,8 @@
 """Runs Python bytecode over abstract arrays, to get an HLO module and the guards under which it holds.
 
 capture, traced: one call from start to end, and what comes of it; standalone: the same for export
-tracer: the state of a trace, and how it makes calls; patches: when no trace may start
+state: what a trace has done so far; interpreter: what models may ask of it; tracer: how it makes calls
+patches: when no trace may start
 python/: the bytecode interpreter; models/: what stands in for the standard library
 outside/: reads and guards of what existed before the call, and the stores to it
 control/, lists/: branches on data and rolled loops, and the lists that grow in them

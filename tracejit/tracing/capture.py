@@ -113,7 +113,7 @@ def _attempt(
         detail = ": ".join([f"tracing it raised {type(error).__name__}", *texts[:1]])
         return Refused(script, Cause(Reason.RAISES, detail, tracer.source), raised=True)
     except Unsupported as stop:
-        raised = isinstance(stop, Warns | FirstImport) or bool(heard)
+        raised = stop.reason is Reason.RAISES or isinstance(stop, Warns | FirstImport) or bool(heard)
         module = stop.module if isinstance(stop, FirstImport) else None
         return Refused(script, Cause(stop.reason, stop.detail, tracer.source), raised, awaited_module=module)
 

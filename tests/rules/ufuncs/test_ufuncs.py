@@ -186,7 +186,7 @@ def test_arguments_that_numpy_rejects(source):
     [
         ("np.add(a, a, where=a > 0)", "leaves elements undefined"),
         ("np.frompyfunc(print, 1, 1)(a)", "frompyfunc"),
-        ("np.add(a, a, dtype=np.longdouble)", "is not compiled"),
+        ("np.add(a, a, dtype=np.longdouble)", "an array of dtype"),
     ],
 )
 def test_refusals(source, cause):

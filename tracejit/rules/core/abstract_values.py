@@ -41,7 +41,7 @@ _NUMBER_TYPES = {dtype.kind: kind for kind, dtype in NUMBER_DTYPES.items()}
 def supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The dtype itself. One that cannot be compiled is refused."""
     if dtype not in DTYPES or dtype.metadata is not None:
-        raise Unsupported(Reason.ARRAY_TYPE, f"dtype {dtype} is not compiled")
+        raise Unsupported(Reason.ARRAY_TYPE, f"it uses an array of dtype {dtype}")
     return dtype
 
 

@@ -69,7 +69,8 @@ def call_in_c(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any) ->
         return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
     elif type(callee) is MEMOISED:
         return call_memoised(tracer, callee, *args, **kwargs)
-    name = describe(callee)
+    makes_instance = args and type(callee) is BuiltinMethodType and callee.__name__ == "__new__"
+    name = describe(args[0] if makes_instance else callee)
     is_numerical = name.startswith(("numpy.", "scipy.")) and "._" not in name
     raise Unsupported(Reason.NO_RULE if is_numerical else Reason.PYTHON_FEATURE, f"{name} cannot be compiled")
 

@@ -3,9 +3,11 @@
 import enum
 import functools
 import operator
+import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -193,10 +195,13 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def describe(callee: Any) -> str:
-    """A callee's name, for messages."""
+    """A callee's name for messages, in the outermost module that offers it."""
     has_hook = any("__getattr__" in vars(base) for base in type(callee).__mro__)
     name = None if has_hook else getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
     if not isinstance(name, str):
         return f"a {type(callee).__name__}"
-    module = getattr(callee, "__module__", None)
-    return name if module in (None, "builtins") else f"{module}.{name}"
+    home, first = str(getattr(callee, "__module__", None)), name.partition(".")[0]
+    modules = home, "builtins", *accumulate(home.lstrip("_").split("."), "{}.{}".format)
+    members = {each: getattr(sys.modules.get(each), "__dict__", {}).get(first) for each in modules}
+    module = next((each for each in modules[1:] if members[each] is members[home]), home)
+    return name if module == "builtins" else f"{module}.{name}"

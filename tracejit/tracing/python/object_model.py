@@ -373,7 +373,7 @@ def instantiate(tracer: Interpreter, cls: type, /, *args: Any, **kwargs: Any) ->
     outside = tracer.outside
     require_transparent(outside.script, cls)
     if outside.lookup(cls, "__del__") is not ABSENT:
-        raise Unsupported(Reason.OBJECT_TYPE, f"it makes a {cls.__name__}, which has a __del__ method")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"{describe(cls)} cannot be compiled, as it has a __del__")
     new = _bind(tracer, outside.lookup(cls, "__new__"), ABSENT, cls)
     if issubclass(cls, BaseException) and type(new) is BuiltinFunctionType:
         instance = new(cls, *args, **kwargs)

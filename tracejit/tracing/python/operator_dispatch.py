@@ -338,7 +338,9 @@ def _get_item(tracer: Interpreter, owner: Any, key: Any, /) -> Any:
         return _look_up(tracer, owner, key)
     is_class = isinstance(owner, type) and is_users_class(owner)
     if is_class and not is_librarys(tracer.outside.lookup(owner, "__class_getitem__")):
-        raise Unsupported(f"subscripting the class {owner.__name__} cannot be compiled")
+        raise Unsupported(
+            Reason.PYTHON_FEATURE, f"subscripting the class {owner.__name__} cannot be compiled"
+        )
     if is_atom(owner) and kind not in ATOMS:
         return tracer.compute(operator.getitem, owner, key)
     try:
