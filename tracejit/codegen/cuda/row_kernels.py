@@ -6,16 +6,9 @@ from functools import partial
 from itertools import groupby
 
 from tracejit.codegen import transforms
+from tracejit.codegen.cuda import thread_builder
 from tracejit.codegen.cuda.schedule import emit_by_team, schedule
-from tracejit.codegen.cuda.thread_builder import (
-    BLOCK,
-    MAX_SHARED_BYTES,
-    VECTOR_BYTES,
-    Job,
-    Rounds,
-    Team,
-    Thread,
-)
+from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Team, Thread
 from tracejit.codegen.cuda.walks import Walk
 from tracejit.codegen.llvm import forgetting
 from tracejit.codegen.loop_ir import Axis, Memory, Nest
@@ -64,14 +57,14 @@ def _lower(stage: Instruction, memory: dict[Array, Memory]) -> Nest:
 
 def _row_bytes(shape: Shape, rows: int) -> int:
     nbytes = shape.nbytes // rows
-    return nbytes + -nbytes % VECTOR_BYTES if nbytes > VECTOR_BYTES else nbytes
+    return nbytes + -nbytes % thread_builder.VECTOR_BYTES if nbytes > thread_builder.VECTOR_BYTES else nbytes
 
 
 def _team_size(stages: Sequence[Instruction], dims: tuple[int, ...], local: Sequence[Shape]) -> int | None:
     """None if the stages are better off one after another."""
     rows = math.prod(dims)
     longest = max(math.prod(domain_of(stage).dims) for stage in stages) // rows
-    fitting = MAX_SHARED_BYTES // max(sum(_row_bytes(shape, rows) for shape in local), 1)
+    fitting = thread_builder.MAX_SHARED_BYTES // max(sum(_row_bytes(shape, rows) for shape in local), 1)
     if not fitting or (rows < MIN_ROWS and longest > MAX_SHORT_ROW):
         return None
     wanted = max(ceil_div(longest, ITERATIONS_PER_THREAD), ceil_div(BLOCK, fitting))

@@ -13,17 +13,7 @@ from numpy._core import umath
 from numpy.typing import NDArray
 
 from tracejit.hlo import Location
-from tracejit.ops.host import effects
-from tracejit.ops.host.call_spec import (
-    ArrayResult,
-    CallSpec,
-    Const,
-    InPlaceResult,
-    PaddedResult,
-    Result,
-    ScalarResult,
-    SequenceResult,
-)
+from tracejit.ops.host import call_spec, effects
 from tracejit.ops.host.call_syntax import CONSTANTS, call_tree
 from tracejit.ops.host.local_warnings import OWN_FILTERS, Filtered, as_errors, forget_shown
 from tracejit.ops.host.pure_routines import find_routine
@@ -82,7 +72,9 @@ def is_in_order(strides: Sequence[int], dims: Sequence[int]) -> bool:
     return steps == sorted(steps, reverse=True)
 
 
-def bound(routine: Any, call: CallSpec, count: int, source: Location | None = None) -> Callable[..., Any]:
+def bound(
+    routine: Any, call: call_spec.CallSpec, count: int, source: Location | None = None
+) -> Callable[..., Any]:
     """The routine as a function of `count` operands. To `warnings`, the user's own line calls it.
 
     It is compiled, so that a call costs no more than one that was written by hand.
@@ -109,25 +101,25 @@ def _globals_of(source: Location | None) -> dict[str, Any]:
     return next(found, {"__name__": "__main__"})
 
 
-def _store(result: Result, places: Iterator[int], operands: range) -> Store:
+def _store(result: call_spec.Result, places: Iterator[int], operands: range) -> Store:
     """`places` gives the positions of the results that are still free."""
     match result:
-        case Const(constant):
+        case call_spec.Const(constant):
             return lambda value, arrays: type(value) is type(constant) and value == constant
-        case SequenceResult(name, items):
+        case call_spec.SequenceResult(name, items):
             stores = [_store(item, places, operands) for item in items]
             return lambda value, arrays: (
                 type(value).__name__ == name
                 and len(value) == len(stores)
                 and all(store(item, arrays) for store, item in zip(stores, value))
             )
-        case ArrayResult(order):
+        case call_spec.ArrayResult(order):
             return _array_store(next(places), order, operands)
-        case ScalarResult(is_python):
+        case call_spec.ScalarResult(is_python):
             return _scalar_store(next(places), is_python)
-        case PaddedResult(is_counted):
+        case call_spec.PaddedResult(is_counted):
             return _padded_store(next(places), next(places) if is_counted else None)
-        case InPlaceResult():
+        case call_spec.InPlaceResult():
             return lambda value, arrays: True
 
 
@@ -172,12 +164,14 @@ def _padded_store(place: int, length_place: int | None) -> Store:
     return store
 
 
-def callback(routine: str, spec: CallSpec, count: int, source: Location | None = None) -> Callable[..., None]:
+def callback(
+    routine: str, spec: call_spec.CallSpec, count: int, source: Location | None = None
+) -> Callable[..., None]:
     """A function that takes `count` read-only operands and then the results, which it fills in."""
     error_state = vars(umath)["_make_extobj"](all="ignore", **dict.fromkeys(spec.errors.raising, "raise"))
     own = [OWN_FILTERS[name] for name in spec.errors.filters]
     rewrite = (lambda filters: [*own, *as_errors(filters)]) if own else as_errors
-    in_place = spec.result == InPlaceResult()
+    in_place = spec.result == call_spec.InPlaceResult()
     if spec.action is None:
         function, may_warn = IN_PLACE[routine] if in_place else find_routine(routine), routine not in SILENT
     else:  # other effects cannot be done again, so their warnings go out at once

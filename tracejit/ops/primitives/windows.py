@@ -9,13 +9,8 @@ import numpy as np
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
 from tracejit.hlo.shape import Dims
 from tracejit.hlo.window import Window, WindowAxis
-from tracejit.ops.building.shape_checks import (
-    one_or_tuple,
-    other_half,
-    require,
-    require_same_dtype,
-    scalars_of,
-)
+from tracejit.ops.building import shape_checks
+from tracejit.ops.building.shape_checks import require, require_same_dtype
 from tracejit.ops.primitives import movement
 from tracejit.ops.primitives.elementwise import Array
 from tracejit.ops.primitives.reduction import combine, combined_at, reduced_arrays, require_combiner
@@ -107,7 +102,7 @@ def _reduce_window_shape(*operands: Shape, window: Window = (), to_apply: Comput
     arrays = reduced_arrays(operands, to_apply)
     results = [Shape.array(array.dtype, windowed_dims(array.dims, window)) for array in arrays]
     require(not any(axis.rhs_reversal for axis in window), "only a convolution's window can be reversed")
-    return one_or_tuple(results)
+    return shape_checks.one_or_tuple(results)
 
 
 def _reduce_window(*operands: Array, window: Window = (), to_apply: Computation) -> Any:
@@ -156,8 +151,8 @@ reduce_window = Op(
     Kind.REDUCTION,
     _reduce_window_shape,
     _reduce_window,
-    passes=scalars_of,
-    partners=other_half,
+    passes=shape_checks.scalars_of,
+    partners=shape_checks.other_half,
 )
 select_and_scatter = Op("select-and-scatter", Kind.OPAQUE, _select_and_scatter_shape, _select_and_scatter, 3)
 

@@ -12,25 +12,10 @@ from tracejit import ops
 from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
 from tracejit.reasons import Reason
-from tracejit.rules.core import moves
+from tracejit.rules.core import arguments, indexed, memory_order, moves, overlap
 from tracejit.rules.core.abstract_values import Array, Value
-from tracejit.rules.core.arguments import (
-    as_array,
-    as_axis,
-    as_dtype,
-    as_output,
-    ask_numpy,
-    common_dtype,
-    dtype_of,
-    is_scalar,
-    order_like,
-    result,
-    stand_in,
-)
+from tracejit.rules.core.arguments import as_array, dtype_of, is_scalar, result
 from tracejit.rules.core.casts import converted, packed
-from tracejit.rules.core.indexed import gathered
-from tracejit.rules.core.memory_order import joined_order
-from tracejit.rules.core.overlap import require_apart
 from tracejit.rules.core.partial_evaluation import static, steers, work_out
 from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.host import sample_inputs
@@ -49,17 +34,17 @@ def _concatenate(
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
     if not parts or not parts[0].shape:
-        ask_numpy(np.concatenate, parts)  # raises
-    axis = as_axis(axis, rank := parts[0].ndim)
+        arguments.ask_numpy(np.concatenate, parts)  # raises
+    axis = arguments.as_axis(axis, rank := parts[0].ndim)
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
-        ask_numpy(np.concatenate, parts, axis)  # raises
+        arguments.ask_numpy(np.concatenate, parts, axis)  # raises
     operands = [item if is_scalar(item) else part for item, part in zip(items, parts)]
-    require_apart(out := as_output(out), *parts)
-    dtype = as_dtype(dtype, common_dtype(*operands) if out is None else out.dtype)
-    samples = [stand_in(x) if is_scalar(x) else np.empty(0, x.dtype) for x in operands]
+    overlap.require_apart(out := arguments.as_output(out), *parts)
+    dtype = arguments.as_dtype(dtype, arguments.common_dtype(*operands) if out is None else out.dtype)
+    samples = [arguments.stand_in(x) if is_scalar(x) else np.empty(0, x.dtype) for x in operands]
     np.concatenate(samples, None, dtype=dtype, casting=casting)  # checks the casts
     values = [moves.reshape(converted(x, dtype), part.shape) for x, part in zip(operands, parts)]
-    order = joined_order(rank, [(part.shape, part.strides) for part in parts])
+    order = memory_order.joined_order(rank, [(part.shape, part.strides) for part in parts])
     return result(moves.concatenate(values, axis), order, out)
 
 
@@ -67,8 +52,8 @@ def _concatenate(
 def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if not isinstance(ary, Array) or not is_scalar(indices_or_sections):
         return NotImplemented
-    pieces = ask_numpy(np.array_split, ary, static(indices_or_sections), static(axis))
-    axis = as_axis(axis, ary.ndim)
+    pieces = arguments.ask_numpy(np.array_split, ary, static(indices_or_sections), static(axis))
+    axis = arguments.as_axis(axis, ary.ndim)
     ends = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)
     return [ary[(slice(None),) * axis + (slice(*span),)] for span in itertools.pairwise(ends)]
 
@@ -97,7 +82,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = as_array(a)
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
-    axes = ask_numpy(normalize_axis_tuple, static(axis), a.ndim, allow_duplicate=True)
+    axes = arguments.ask_numpy(normalize_axis_tuple, static(axis), a.ndim, allow_duplicate=True)
     shifts = shift if type(shift) in (tuple, list) else [shift]
     are_ints = all(is_scalar(each) and dtype_of(each).kind == "i" for each in shifts)
     pairs: Any = zip(shifts, axes)
@@ -108,7 +93,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
     x = a.read()
     for distance, along in pairs:
         x = (_rolled_at_run_time if _varies(distance) else _rolled)(x, int(along), distance)
-    return Array.holding(x, order_like(a))
+    return Array.holding(x, arguments.order_like(a))
 
 
 def _runs(x: Instruction, axis: int, positions: list[int]) -> list[Instruction]:
@@ -154,7 +139,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
             for value, sides in zip(values, [(low, 0, 0), (0, high, 0)]):
                 edges = tuple(sides if other == axis else (0, 0, 0) for other in range(a.ndim))
                 x = ops.pad(x, packed(value, a.dtype), padding=edges)
-    return Array.holding(x, order_like(a, "A"))
+    return Array.holding(x, arguments.order_like(a, "A"))
 
 
 def _repeat_each(a: Array, counts: Any, axis: int) -> Array:
@@ -166,7 +151,7 @@ def _repeat_each(a: Array, counts: Any, axis: int) -> Array:
         raise no_rule("repeat with counts whose total is not known to be positive")
     require_all(counts.min() >= 0, Reason.INVALID_VALUE)
     require_all((counts.max() <= total) & (ends[-1] == total), Reason.LENGTH_CHANGED)
-    return Array.holding(gathered(a.read(), [axis], [totals_at(ends, total).cumsum().read()], axis))
+    return Array.holding(indexed.gathered(a.read(), [axis], [totals_at(ends, total).cumsum().read()], axis))
 
 
 @method("repeat")
@@ -175,7 +160,7 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     if counts.ndim > 1 or counts.dtype.kind not in "iu" or counts.dtype == np.uint64:
         raise invalid(f"repeat with counts of shape {counts.shape} and dtype {counts.dtype}")
     a = a.ravel() if axis is None or not a.shape else a
-    axis = as_axis(0 if axis is None else axis, a.ndim)
+    axis = arguments.as_axis(0 if axis is None else axis, a.ndim)
     if counts.size != 1:
         return _repeat_each(a, counts.astype(np.intp), axis)
     if (count := np.asarray(static(repeats)).item()) < 0:

@@ -12,18 +12,9 @@ from tracejit.errors import Unsupported, numpy_error
 from tracejit.reasons import Reason
 from tracejit.rules.bounded.bounded_array import as_size, as_sizes, bound_of, owning
 from tracejit.rules.bounded.extents import Selection
-from tracejit.rules.core import moves
+from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import Array, supported
-from tracejit.rules.core.arguments import (
-    as_array,
-    as_dtype,
-    as_operand,
-    as_order,
-    as_shape,
-    common_dtype,
-    is_scalar,
-    order_like,
-)
+from tracejit.rules.core.arguments import as_array, is_scalar
 from tracejit.rules.core.casts import cast
 from tracejit.rules.core.partial_evaluation import static
 from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
@@ -39,13 +30,13 @@ def _require_numpy(device: Any = None, like: Any = None) -> None:
 
 
 def _plain_order(order: Any, rank: int) -> range:
-    return range(rank)[:: -1 if as_order(order, "C", "CF") == "F" else 1]
+    return range(rank)[:: -1 if arguments.as_order(order, "C", "CF") == "F" else 1]
 
 
 def _filled(value: int, /, shape: Any, dtype: Any = None, order: Any = "C", **placement: Any) -> Any:
     _require_numpy(**placement)
     sizes = as_sizes(shape)
-    filled = moves.full(tuple(map(bound_of, sizes)), value, as_dtype(dtype))
+    filled = moves.full(tuple(map(bound_of, sizes)), value, arguments.as_dtype(dtype))
     return owning(Array.holding(filled, _plain_order(order, len(sizes))), sizes)
 
 
@@ -62,8 +53,10 @@ def _filled_like(
 ) -> Array:
     _require_numpy(device)
     a = as_array(a)
-    dims = a.shape if shape is None else as_shape(shape)
-    return Array.holding(moves.full(dims, value, as_dtype(dtype, a.dtype)), order_like(a, order, len(dims)))
+    dims = a.shape if shape is None else arguments.as_shape(shape)
+    return Array.holding(
+        moves.full(dims, value, arguments.as_dtype(dtype, a.dtype)), arguments.order_like(a, order, len(dims))
+    )
 
 
 rule(np.empty, np.zeros)(partial(_filled, 0))
@@ -106,9 +99,9 @@ def _diagflat(v: Any, k: Any = 0) -> Any:
 @rule(np.eye)
 def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", **placement: Any) -> Array:
     _require_numpy(**placement)
-    dims = as_shape((N, N if M is None else M))
+    dims = arguments.as_shape((N, N if M is None else M))
     on_diagonal = (Term(moves.iota(dims, 0)) + operator.index(k)).eq(Term(moves.iota(dims, 1)))
-    return Array.holding(on_diagonal.to(as_dtype(dtype)).value, _plain_order(order, 2))
+    return Array.holding(on_diagonal.to(arguments.as_dtype(dtype)).value, _plain_order(order, 2))
 
 
 @rule(np.arange)
@@ -175,10 +168,10 @@ def _linspace(
 ) -> Any:
     """NumPy's arithmetic, with no branch on the ends, so that they may change from call to call."""
     _require_numpy(device)
-    count, start, stop = operator.index(num), as_operand(start), as_operand(stop)
+    count, start, stop = operator.index(num), arguments.as_operand(start), arguments.as_operand(stop)
     if count < 0:
         raise numpy_error(ValueError(f"Number of samples, {count}, must be non-negative."))
-    working = common_dtype(start, stop, 0.0)
+    working = arguments.common_dtype(start, stop, 0.0)
     first, last = as_array(start, working), as_array(stop, working)
     span, gaps = last - first, count - 1 if endpoint else count
     place = _arange(count, dtype=working).reshape((count,) + (1,) * span.ndim)
@@ -191,13 +184,13 @@ def _linspace(
         y = np.where(_arange(count).reshape(place.shape) == gaps, last, y)
     if static(axis) != 0:
         y = np.moveaxis(y, 0, axis)
-    dtype = as_dtype(dtype, working)
+    dtype = arguments.as_dtype(dtype, working)
     y = as_array(np.floor(y) if dtype.kind in "iu" else y, dtype)
     return (y, step) if retstep else y
 
 
 def _has_order(a: Array, order: Any) -> bool:
-    letter = as_order(order, "K")
+    letter = arguments.as_order(order, "K")
     return letter in "KA" or a.is_contiguous(letter)
 
 
@@ -213,15 +206,15 @@ def _array(
     like: Any = None,
 ) -> Array:
     _require_numpy(like=like)
-    dtype, copy = None if dtype is None else as_dtype(dtype), static(copy)
+    dtype, copy = None if dtype is None else arguments.as_dtype(dtype), static(copy)
     copy = None if copy is np._CopyMode.IF_NEEDED else copy
     a = object if isinstance(object, Array) else as_array(object, dtype)
     dtype = a.dtype if dtype is None else dtype
     if copy or a is not object or dtype != a.dtype or not _has_order(a, order):
         if copy is not None and not copy:
             raise numpy_error(ValueError("Unable to avoid copy while creating an array as requested."))
-        order = "K" if dtype != a.dtype and as_order(order, "K") == "A" else order
-        a = Array.holding(cast(a.read(), dtype), order_like(a, order))
+        order = "K" if dtype != a.dtype and arguments.as_order(order, "K") == "A" else order
+        a = Array.holding(cast(a.read(), dtype), arguments.order_like(a, order))
     elif dtype.num != a.dtype.num:  # C's long and long long, where they are as wide
         a = a.viewed(Retype(dtype), a.shape, a.strides, dtype)
     missing = operator.index(ndmin) - a.ndim
@@ -234,7 +227,7 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
     items = call(list, iter if count < 0 else call(itertools.islice, iter, count))
     if len(items) < count or not all(map(is_scalar, items)):
         raise invalid("np.fromiter with too few items, or with some that are not numbers,")
-    return as_array(items, as_dtype(dtype))
+    return as_array(items, arguments.as_dtype(dtype))
 
 
 @rule(np.asarray, np.asanyarray)
@@ -253,7 +246,7 @@ rule(np.asfortranarray)(partial(_contiguous, "F"))
 
 @method("copy")
 def _copy(a: Array, order: Any = "C") -> Array:
-    return Array.holding(a.read(), order_like(a, as_order(order, "C")))
+    return Array.holding(a.read(), arguments.order_like(a, arguments.as_order(order, "C")))
 
 
 @method("__copy__", "__deepcopy__")
@@ -265,11 +258,11 @@ def _copy_protocol(a: Array, memo: Any = None, /) -> Array:
 def _astype(
     a: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
 ) -> Array:
-    dtype = as_dtype(dtype)
+    dtype = arguments.as_dtype(dtype)
     if casting == "same_value":
         raise no_rule("astype with casting='same_value'")
     np.empty(0, a.dtype).astype(dtype, casting=casting)  # checks the cast
-    if (letter := as_order(order, "K")) == "A":
+    if (letter := arguments.as_order(order, "K")) == "A":
         letter = "F" if a.is_contiguous("F") else "C"
     if not static(copy) and dtype == a.dtype and _has_order(a, letter):
         return a  # even if one is `long` and the other `longlong`

@@ -9,17 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tracejit.errors import numpy_error
-from tracejit.rules.core import moves
+from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import Array
-from tracejit.rules.core.arguments import (
-    as_array,
-    as_axes,
-    as_axis,
-    as_order,
-    ask_numpy,
-    common_shape,
-    stand_in,
-)
+from tracejit.rules.core.arguments import as_array
 from tracejit.rules.core.array_attributes import HelperObject
 from tracejit.rules.core.memory_order import agreed_order, is_dense, reshaped_strides, stride_order
 from tracejit.rules.core.moves import Dims
@@ -49,13 +41,13 @@ def _transpose(a: Array, *axes: Any) -> Array:
     given = static(axes[0] if len(axes) == 1 else axes or None)
     if given is None:
         return _permuted(a, range(a.ndim)[::-1])
-    stand_in(a).transpose(given)  # raises unless they are a permutation
+    arguments.stand_in(a).transpose(given)  # raises unless they are a permutation
     return _permuted(a, normalize_axis_tuple(given, a.ndim))
 
 
 @method("swapaxes")
 def _swapaxes(a: Array, axis1: Any, axis2: Any, /) -> Array:
-    first, second = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
+    first, second = arguments.as_axis(axis1, a.ndim), arguments.as_axis(axis2, a.ndim)
     return _permuted(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
 
 
@@ -68,10 +60,10 @@ def _matrix_transpose(a: Array) -> Array:
 
 @method("squeeze")
 def _squeeze(a: Array, axis: Any = None) -> Array:
-    shape = stand_in(a).squeeze(static(axis)).shape
+    shape = arguments.stand_in(a).squeeze(static(axis)).shape
     if shape == a.shape:
         return a
-    gone = as_axes(axis, a.ndim)
+    gone = arguments.as_axes(axis, a.ndim)
     return _along(a, shape, [axis for axis in range(a.ndim) if axis not in gone or a.shape[axis] != 1])
 
 
@@ -91,8 +83,8 @@ def _is_fortran(a: Array, letter: str) -> bool:
 
 @method("reshape")
 def _reshape(a: Array, *shape: Any, order: Any = "C", copy: Any = None) -> Array:
-    dims = stand_in(a).reshape(*static(shape)).shape
-    fortran = _is_fortran(a, as_order(order, "C", "CFA"))
+    dims = arguments.stand_in(a).reshape(*static(shape)).shape
+    fortran = _is_fortran(a, arguments.as_order(order, "C", "CFA"))
     source, dims = (_transpose(a), dims[::-1]) if fortran else (a, dims)
     view = None if static(copy) else _reshaped_view(source, dims)
     if view is None:
@@ -108,7 +100,7 @@ def _reshape_function(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = No
 
 
 def _in_reading_order(a: Array, order: Any) -> Array:
-    letter = as_order(order, "C")
+    letter = arguments.as_order(order, "C")
     if letter == "K":
         return _permuted(a, agreed_order(a.ndim, [(a.shape, a.strides)]))
     return _transpose(a) if _is_fortran(a, letter) else a
@@ -129,7 +121,7 @@ def _ravel(a: Any, order: Any = "C") -> Array:
 @rule(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Array:
     a = as_array(array)
-    dims = ask_numpy(np.broadcast_to, a, static(shape)).shape
+    dims = arguments.ask_numpy(np.broadcast_to, a, static(shape)).shape
     axes = [None if size == 1 else axis for axis, size in enumerate(a.shape)]
     return _read_only(_along(a, dims, [None] * (len(dims) - a.ndim) + axes))
 
@@ -137,7 +129,7 @@ def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Array:
 @rule(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Array, ...]:
     arrays = [as_array(x) for x in args]
-    shape = common_shape(arrays)
+    shape = arguments.common_shape(arrays)
     views = [a if a.shape == shape else _broadcast_to(a, shape) for a in arrays]
     for view, a in zip(views, arrays):
         view.writeable = a.writeable
@@ -147,15 +139,15 @@ def _broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Array, ...]:
 
 @rule(np.broadcast)
 def _broadcast(*args: Any) -> HelperObject:
-    real = np.broadcast(*stand_in(args))
+    real = np.broadcast(*arguments.stand_in(args))
     return HelperObject(np.broadcast, shape=real.shape, ndim=real.ndim, nd=real.nd, size=real.size)
 
 
 @method("diagonal")
 def _diagonal(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     offset = operator.index(offset)
-    shape = stand_in(a).diagonal(offset, static(axis1), static(axis2)).shape
-    rows, columns = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
+    shape = arguments.stand_in(a).diagonal(offset, static(axis1), static(axis2)).shape
+    rows, columns = arguments.as_axis(axis1, a.ndim), arguments.as_axis(axis2, a.ndim)
     corner = {rows: max(-offset, 0), columns: max(offset, 0)} if shape[-1] else {}
     motions = [((axis, 1),) for axis in range(a.ndim) if axis not in (rows, columns)]
     starts = tuple(corner.get(axis, 0) for axis in range(a.ndim))
@@ -167,7 +159,7 @@ def _sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
 ) -> Array:
     a, axis = as_array(x), static(axis)
-    shape = ask_numpy(sliding_window_view, a, static(window_shape), axis).shape
+    shape = arguments.ask_numpy(sliding_window_view, a, static(window_shape), axis).shape
     slid = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
     view = _along(a, shape, [*range(a.ndim), *slid])
     return view if static(writeable) else _read_only(view)

@@ -7,20 +7,9 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import numpy_error
-from tracejit.rules.core import moves
+from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import Array
-from tracejit.rules.core.arguments import (
-    NO_VALUE,
-    as_array,
-    as_operand,
-    as_output,
-    common_dtype,
-    common_shape,
-    order_like,
-    result,
-    result_order,
-    type_of,
-)
+from tracejit.rules.core.arguments import NO_VALUE, as_array, result, type_of
 from tracejit.rules.core.casts import converted
 from tracejit.rules.core.partial_evaluation import fold, has_abstract
 from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
@@ -36,14 +25,14 @@ def _where(condition: Any, /, *choices: Any) -> Any:
         return call(np.nonzero, condition)
     if len(choices) != 2:
         raise numpy_error(ValueError("either both or neither of x and y should be given"))
-    operands = [as_operand(x) for x in (condition, *choices)]
-    dtype, shape = common_dtype(*operands[1:]), common_shape(operands)
+    operands = [arguments.as_operand(x) for x in (condition, *choices)]
+    dtype, shape = arguments.common_dtype(*operands[1:]), arguments.common_shape(operands)
     try:
         values = [converted(x, to) for x, to in zip(operands, (np.dtype(bool), dtype, dtype))]
     except OverflowError:
         raise invalid(f"np.where with a Python int that does not fit {dtype}") from None
     chosen = ops.select(*(moves.broadcast(value, shape) for value in values))
-    return Array.holding(chosen, result_order(len(shape), operands))
+    return Array.holding(chosen, arguments.result_order(len(shape), operands))
 
 
 @method("clip")
@@ -84,21 +73,23 @@ def _clip_function(
 def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if not has_abstract((a, out)):
         return fold(np.round, a, decimals)
-    a, decimals, out = as_array(a), operator.index(decimals), as_output(out)
+    a, decimals, out = as_array(a), operator.index(decimals), arguments.as_output(out)
     if a.dtype.kind == "b" or abs(decimals) > 22 or (out is not None and out.dtype != a.dtype):
         raise no_rule(f"rounding {a.dtype} to {decimals} decimals, with these arguments,")
     if a.dtype.kind in "iu" and decimals >= 0:
         if out is None and a.shape and _ROUNDING_INTS_ALIASES:
             return a
-        return result(a.read(), order_like(a), out)
+        return result(a.read(), arguments.order_like(a), out)
     if a.dtype.kind == "c":
         parts = (_round(part, decimals).read() for part in (a.real, a.imag))
-        return result(ops.complex_(*parts), order_like(a, "K" if _ROUNDING_KEEPS_ORDER else "C"), out)
+        return result(
+            ops.complex_(*parts), arguments.order_like(a, "K" if _ROUNDING_KEEPS_ORDER else "C"), out
+        )
     if decimals == 0:
         return np.rint(a, out=out)
     scale = float(10 ** abs(decimals))
     rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
-    return result(converted(rounded, a.dtype), order_like(a, "A"), out)
+    return result(converted(rounded, a.dtype), arguments.order_like(a, "A"), out)
 
 
 @method("conj", "conjugate")

@@ -8,22 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.rules.bounded.bounded_array import (
-    BOUNDED_ATTRIBUTES,
-    Bounded,
-    Length,
-    agreed,
-    as_bounded,
-    bound_of,
-    bounded_rule,
-    counted,
-    data_of,
-    fitted,
-    length_of,
-    owning,
-    sizes_of,
-    view_of,
-)
+from tracejit.rules.bounded import bounded_array as bounded
+from tracejit.rules.bounded.bounded_array import Bounded, Length, bounded_rule, data_of, sizes_of
 from tracejit.rules.bounded.extents import Prefix, Selection, Size
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
@@ -35,7 +21,7 @@ from tracejit.rules.indexing.slicing import WHOLE, sliced
 
 
 def _shape(a: Bounded) -> tuple[Any, ...]:
-    return tuple(map(length_of, a.sizes))
+    return tuple(map(bounded.length_of, a.sizes))
 
 
 def _size(a: Bounded, axis: Any = None) -> Any:
@@ -43,10 +29,10 @@ def _size(a: Bounded, axis: Any = None) -> Any:
 
 
 def _permuted(a: Bounded, axes: Sequence[int]) -> Any:
-    return view_of(a.data.transpose(axes), [a.sizes[axis] for axis in axes])
+    return bounded.view_of(a.data.transpose(axes), [a.sizes[axis] for axis in axes])
 
 
-BOUNDED_ATTRIBUTES.update(
+bounded.BOUNDED_ATTRIBUTES.update(
     shape=_shape,
     size=_size,
     ndim=lambda a: a.ndim,
@@ -54,8 +40,8 @@ BOUNDED_ATTRIBUTES.update(
     itemsize=lambda a: a.dtype.itemsize,
     nbytes=lambda a: _size(a) * a.dtype.itemsize,
     T=lambda a: _permuted(a, range(a.ndim)[::-1]),
-    real=lambda a: view_of(a.data.real, a.sizes) if a.dtype.kind == "c" else a,
-    imag=lambda a: (view_of if a.dtype.kind == "c" else owning)(a.data.imag, a.sizes),
+    real=lambda a: bounded.view_of(a.data.real, a.sizes) if a.dtype.kind == "c" else a,
+    imag=lambda a: (bounded.view_of if a.dtype.kind == "c" else bounded.owning)(a.data.imag, a.sizes),
 )
 bounded_rule(len)(lambda _, a: _size(a, 0) if isinstance(a, Bounded) else NotImplemented)
 bounded_rule(np.size)(lambda _, a, axis=None: _size(a, axis) if isinstance(a, Bounded) else NotImplemented)
@@ -105,7 +91,11 @@ def _squeeze(_: Rule, a: Any, axis: Any = None) -> Any:
 
 @bounded_rule(np.ravel, np.ndarray.ravel)
 def _ravel(_: Rule, a: Any, order: Any = "C") -> Any:
-    if not isinstance(a, Bounded) or counted(a.sizes, range(1, a.ndim)) or not a.data.is_contiguous("C"):
+    if (
+        not isinstance(a, Bounded)
+        or bounded.counted(a.sizes, range(1, a.ndim))
+        or not a.data.is_contiguous("C")
+    ):
         return NotImplemented  # whether it is a view would depend on the lengths
     if static(order) not in (("C", "K", "A", "F") if a.ndim == 1 else ("C",)):
         return NotImplemented
@@ -114,12 +104,12 @@ def _ravel(_: Rule, a: Any, order: Any = "C") -> Any:
         extent = Prefix(data.size, (Term(extent.length) * (data.size // extent.bound)).value)
     elif isinstance(extent, Selection) and a.ndim > 1:
         extent = Selection(extent.mask(a.data.shape, 0))
-    return view_of(data, [extent])
+    return bounded.view_of(data, [extent])
 
 
 @bounded_rule(np.ndarray.flatten)
 def _flatten(_: Rule, a: Any) -> Any:
-    everywhere = view_of(Array.holding(moves.full(a.data.shape, True, bool)), a.sizes)
+    everywhere = bounded.view_of(Array.holding(moves.full(a.data.shape, True, bool)), a.sizes)
     return call(np.ndarray.copy, a) if a.ndim == 1 else call(operator.getitem, a, everywhere)
 
 
@@ -127,24 +117,27 @@ def _flatten(_: Rule, a: Any) -> Any:
 def _concatenate(ordinary: Rule, arrays: Any, /, axis: Any = 0, **options: Any) -> Any:
     if type(arrays) not in (tuple, list) or "out" in options:
         return NotImplemented
-    parts = [as_bounded(part) for part in arrays]
+    parts = [bounded.as_bounded(part) for part in arrays]
     if axis is None:
         if not all(part.ndim for part in parts):
             return NotImplemented
         parts, axis = [call(np.ndarray.flatten, part) for part in parts], 0
     axis, along = as_axis(axis, parts[0].ndim), []
     columns = list(zip(*map(sizes_of, parts), strict=True))
-    sizes = [0 if other == axis else agreed(column) for other, column in enumerate(columns)]
+    sizes = [0 if other == axis else bounded.agreed(column) for other, column in enumerate(columns)]
     for part, size in zip(parts, columns[axis]):
-        along.append(fitted(part, [*sizes[:axis], size, *sizes[axis + 1 :]]))
+        along.append(bounded.fitted(part, [*sizes[:axis], size, *sizes[axis + 1 :]]))
     data = ordinary(along, axis, **options)
     sizes[axis] = data.shape[axis]
     if any(isinstance(size, Selection) for size in columns[axis]):
-        masks = [counted([size]) or moves.full((bound_of(size),), True, bool) for size in columns[axis]]
+        masks = [
+            bounded.counted([size]) or moves.full((bounded.bound_of(size),), True, bool)
+            for size in columns[axis]
+        ]
         sizes[axis] = Selection(moves.concatenate(masks, 0))
     elif not all(isinstance(size, int) for size in columns[axis]):
         sizes[axis] = _close_gaps(data, columns[axis], axis)
-    return owning(data, sizes)
+    return bounded.owning(data, sizes)
 
 
 def _close_gaps(data: Array, sizes: tuple[Size, ...], axis: int) -> Prefix:
@@ -152,7 +145,7 @@ def _close_gaps(data: Array, sizes: tuple[Size, ...], axis: int) -> Prefix:
     zero = end = ops.literal(0, np.int64)
     value, start = moves.full(data.shape, 0, data.dtype), 0
     for size in sizes:
-        part = sliced(data, [*[WHOLE] * axis, slice(start, start := start + bound_of(size))])
+        part = sliced(data, [*[WHOLE] * axis, slice(start, start := start + bounded.bound_of(size))])
         corner = [end if other == axis else zero for other in range(data.ndim)]
         value = ops.dynamic_update_slice(value, part.read(), *corner)
         end = (Term(end) + (size if isinstance(size, int) else Term(size.length))).value
@@ -164,6 +157,6 @@ def _close_gaps(data: Array, sizes: tuple[Size, ...], axis: int) -> Prefix:
 def _stack(_: Rule, arrays: Any, axis: Any = 0) -> Any:
     if type(arrays) not in (tuple, list):
         return NotImplemented
-    parts = [as_bounded(part) for part in arrays]
+    parts = [bounded.as_bounded(part) for part in arrays]
     axis = as_axis(axis, parts[0].ndim + 1)
     return call(np.concatenate, [sliced(part, [*[WHOLE] * axis, None]) for part in parts], axis)

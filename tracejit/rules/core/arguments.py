@@ -11,11 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Instruction
 from tracejit.reasons import Reason
-from tracejit.rules.core import moves
+from tracejit.rules.core import memory_order, moves
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
 from tracejit.rules.core.casts import DType, cast, converted, packed
 from tracejit.rules.core.context import Abstract
-from tracejit.rules.core.memory_order import agreed_order, stride_order
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import fold, has_abstract, static
 from tracejit.rules.core.registry import invalid, no_rule
@@ -129,12 +128,12 @@ def order_like(a: Array, order: Any = "K", rank: int | None = None) -> Dims:
         return axes
     if letter == "F" or a.is_contiguous("F"):
         return axes[::-1]
-    return axes if letter == "A" else stride_order(a.strides)
+    return axes if letter == "A" else memory_order.stride_order(a.strides)
 
 
 def result_order(rank: int, operands: Iterable[Any]) -> Dims:
     """The memory order of an elementwise result."""
-    return agreed_order(rank, [(x.shape, x.strides) for x in operands if isinstance(x, Array)])
+    return memory_order.agreed_order(rank, [(x.shape, x.strides) for x in operands if isinstance(x, Array)])
 
 
 def common_shape(operands: Iterable[Any]) -> Dims:

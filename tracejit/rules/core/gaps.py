@@ -4,18 +4,17 @@ import itertools
 from typing import Any
 
 from tracejit.hlo import Instruction
-from tracejit.rules.core import moves
+from tracejit.rules.core import memory_order, moves
 from tracejit.rules.core.abstract_values import Array
-from tracejit.rules.core.memory_order import is_dense, stride_order
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.registry import no_rule
 
 
 def holding_with_strides(value: Instruction, strides: Dims) -> Any:
     """A new array with these strides, which decide whether `ravel` copies, and so what a write reaches."""
-    order, itemsize = stride_order(strides), value.dtype.itemsize
+    order, itemsize = memory_order.stride_order(strides), value.dtype.itemsize
     axes = [axis for axis in order if value.dims[axis] > 1]
-    if is_dense(value.dims, strides, itemsize, order):
+    if memory_order.is_dense(value.dims, strides, itemsize, order):
         return Array.holding(value, None if axes == sorted(axes) else order)
     # The view is a slice of a dense array, each of whose rows holds a whole number of the next ones.
     pitches = [*(abs(strides[axis]) for axis in axes[:-1]), itemsize]

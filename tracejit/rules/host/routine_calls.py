@@ -23,12 +23,11 @@ from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.custom_calls import pure_call, routine_name
 from tracejit.ops.primitives.python_calls import SORTS, spec_of
 from tracejit.reasons import Reason
-from tracejit.rules.core import moves
+from tracejit.rules.core import memory_order, moves
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
 from tracejit.rules.core.arguments import NO_VALUE, type_of
 from tracejit.rules.core.context import CURRENT
 from tracejit.rules.core.gaps import holding_with_strides
-from tracejit.rules.core.memory_order import stride_order
 from tracejit.rules.core.partial_evaluation import concrete, constant_value
 from tracejit.rules.float_errors.ufunc_errors import reports_special_errors
 from tracejit.rules.float_errors.watching import are_watched, error_policy, noted_errors
@@ -176,7 +175,7 @@ def _constant(value: Any) -> Any:
 
 def _memory_order(strides: Sequence[int], dims: Sequence[int]) -> tuple[int, ...]:
     """Empty for C order."""
-    return () if host_call.is_in_order(strides, dims) else stride_order(tuple(strides))
+    return () if host_call.is_in_order(strides, dims) else memory_order.stride_order(tuple(strides))
 
 
 class Form:

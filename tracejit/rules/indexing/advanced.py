@@ -11,29 +11,14 @@ from typing import Any
 from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Computation, Instruction
 from tracejit.reasons import Reason
-from tracejit.rules.bounded.bounded_array import (
-    Bounded,
-    Sizes,
-    agreed,
-    bound_of,
-    broadcast_sizes,
-    compacted,
-    counted,
-    data_of,
-    filled,
-    fitted,
-    owning,
-    sizes_of,
-    view_of,
-)
+from tracejit.rules.bounded import bounded_array as bounded
+from tracejit.rules.bounded.bounded_array import Bounded, Sizes, data_of, sizes_of
 from tracejit.rules.bounded.extents import Selection, Size
-from tracejit.rules.core import moves
+from tracejit.rules.core import indexed, memory_order, moves
 from tracejit.rules.core.abstract_values import Array, Value
 from tracejit.rules.core.arguments import as_array, is_scalar, result_order, stretched, type_of
 from tracejit.rules.core.casts import cast
 from tracejit.rules.core.index_positions import in_range
-from tracejit.rules.core.indexed import gathered
-from tracejit.rules.core.memory_order import stride_order
 from tracejit.rules.core.registry import no_rule
 from tracejit.rules.core.traced_terms import Term
 from tracejit.rules.indexing.slicing import INDEX, WHOLE, is_basic, is_integer, sliced, whole_axes
@@ -59,9 +44,9 @@ def is_mask(item: Any) -> bool:
 
 def coordinates(mask: Any) -> list[Any]:
     """`np.nonzero` of an array of bools."""
-    chosen = filled(mask, False).read()
+    chosen = bounded.filled(mask, False).read()
     selection = Selection(moves.reshape(chosen, chosen.dims or (1,)))
-    return [owning(Array.holding(positions), [selection]) for positions in selection.coordinates]
+    return [bounded.owning(Array.holding(positions), [selection]) for positions in selection.coordinates]
 
 
 @dataclass
@@ -83,7 +68,7 @@ class Places:
     def sizes(self) -> Sizes:
         """The shape of what is read or written."""
         try:
-            batch = broadcast_sizes([sizes_of(x) for x in self.positions])
+            batch = bounded.broadcast_sizes([sizes_of(x) for x in self.positions])
         except ValueError:
             raise numpy_error(IndexError("the index arrays could not be broadcast together")) from None
         others = [sizes_of(self.view)[axis] for axis in self._others]
@@ -95,9 +80,9 @@ class Places:
         batch, wanted = sizes[self.place : end], list(sizes_of(self.view))
         for axis, size in zip(self._others, (*sizes[: self.place], *sizes[end:])):
             wanted[axis] = size
-        dims = tuple(map(bound_of, batch))
-        positions = [moves.broadcast(fitted(x, batch).read(), dims) for x in self.positions]
-        return fitted(self.view, wanted), positions, batch
+        dims = tuple(map(bounded.bound_of, batch))
+        positions = [moves.broadcast(bounded.fitted(x, batch).read(), dims) for x in self.positions]
+        return bounded.fitted(self.view, wanted), positions, batch
 
     def _stay_put(self, data: Array, positions: Sequence[Instruction], batch: Sizes) -> bool:
         """Whether the positions are one mask's own coordinates, so that no element has to move."""
@@ -113,25 +98,25 @@ class Places:
         sizes = self.sizes()
         data, positions, batch = self._fitted(sizes)
         if self._stay_put(data, positions, batch):
-            value = moves.reshape(data.read(), tuple(map(bound_of, sizes)))
+            value = moves.reshape(data.read(), tuple(map(bounded.bound_of, sizes)))
         else:
-            value = gathered(data.read(), self.axes, positions, self.place)
+            value = indexed.gathered(data.read(), self.axes, positions, self.place)
         # In memory the positions' axes are the slowest, wherever they are in the shape.
         slow = [self.place + axis for axis in result_order(len(batch), map(data_of, self.positions))]
-        fast = stride_order(tuple(data.strides[axis] for axis in self._others))
+        fast = memory_order.stride_order(tuple(data.strides[axis] for axis in self._others))
         order = [*slow, *(axis if axis < self.place else axis + len(batch) for axis in fast)]
-        return owning(Array.holding(value, order), sizes)
+        return bounded.owning(Array.holding(value, order), sizes)
 
     def write(self, value: Any, combine: Computation | None = None) -> None:
         """The value is an array of the view's dtype, which may be bounded."""
-        sizes = broadcast_sizes([sizes_of(value)], self.sizes())
+        sizes = bounded.broadcast_sizes([sizes_of(value)], self.sizes())
         data, positions, batch = self._fitted(sizes)
-        updates = stretched(fitted(value, sizes).read(), tuple(map(bound_of, sizes)))
+        updates = stretched(bounded.fitted(value, sizes).read(), tuple(map(bounded.bound_of, sizes)))
         if combine is None and self._stay_put(data, positions, batch):
             chosen = moves.reshape(sizes[self.place].mask(updates.dims, self.place), data.shape)  # type: ignore[union-attr]
             data.write(moves.reshape(updates, data.shape), chosen)
         else:
-            data.scatter(self.axes, positions, self.place, updates, combine, mask=counted(batch))
+            data.scatter(self.axes, positions, self.place, updates, combine, mask=bounded.counted(batch))
 
     def require_c_order(self, value: Array) -> None:
         """NumPy writes in the order of memory, which decides the last write to a repeated position."""
@@ -151,19 +136,19 @@ def _masked(view: Any, axis: int, mask: Any) -> tuple[Any, list[Any]]:
             if not other:
                 raise no_rule("indexing by an empty mask of another shape")
             raise numpy_error(IndexError("boolean index did not match indexed array"))
-    shared = [agreed(pair) for pair in own]
-    data = fitted(view, (*sizes[:axis], *shared, *sizes[end:]))
-    view = view_of(data, (*sizes[:axis], *data.shape[axis:end], *sizes[end:]))
-    return view, coordinates(view_of(fitted(mask, shared), shared))
+    shared = [bounded.agreed(pair) for pair in own]
+    data = bounded.fitted(view, (*sizes[:axis], *shared, *sizes[end:]))
+    view = bounded.view_of(data, (*sizes[:axis], *data.shape[axis:end], *sizes[end:]))
+    return view, coordinates(bounded.view_of(bounded.fitted(mask, shared), shared))
 
 
 def _checked(index: Any, size: Size) -> Any:
     """An array of indices into an axis, counted from its start. The call fails if one is out of range."""
-    data, counts = data_of(index), counted(sizes_of(index))
+    data, counts = data_of(index), bounded.counted(sizes_of(index))
     positions = Term(cast(data.read(), INDEX))
     limit = size if isinstance(size, int) else size.length
     positions = in_range(positions, limit, None if counts is None else Term(counts))
-    return view_of(Array.holding(positions.value, result_order(data.ndim, [data])), sizes_of(index))
+    return bounded.view_of(Array.holding(positions.value, result_order(data.ndim, [data])), sizes_of(index))
 
 
 def locate(a: Any, items: Sequence[Any]) -> Places:
@@ -184,7 +169,7 @@ def locate(a: Any, items: Sequence[Any]) -> Places:
             basic += [WHOLE] * width or [None]
             arrays[axis] = item if width else item.reshape(1)
             axis += width or 1
-    view = compacted(sliced(a, basic), [axis for axis, item in arrays.items() if not is_mask(item)])
+    view = bounded.compacted(sliced(a, basic), [axis for axis, item in arrays.items() if not is_mask(item)])
     axes: list[int] = []
     positions: list[Any] = []
     for axis, item in arrays.items():

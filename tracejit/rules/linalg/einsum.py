@@ -12,12 +12,10 @@ from numpy._core import einsumfunc
 
 from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
-from tracejit.rules.core import moves
+from tracejit.rules.core import memory_order, moves, overlap
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, as_dtype, as_order, as_output, common_dtype, result
 from tracejit.rules.core.casts import DType, cast
-from tracejit.rules.core.memory_order import agreed_order
-from tracejit.rules.core.overlap import require_apart
 from tracejit.rules.core.partial_evaluation import fold, static
 from tracejit.rules.core.registry import no_rule, rule
 from tracejit.rules.core.views import AffineView
@@ -96,7 +94,7 @@ def _einsum(*args: Any, out: Any = None, dtype: Any = None, order: Any = "K", ca
     factors = [_arranged(a, term, labels) for a, term in zip(arrays, terms)]
     if len(factors) == 1 and out is None and labels == wanted:
         return factors[0] if wanted else result(factors[0].read())
-    require_apart(out, *arrays)
+    overlap.require_apart(out, *arrays)
     everything = arrays if out is None else [*arrays, out]
     dtype = as_dtype(dtype, common_dtype(*everything))
     if out is not None and out.dtype != dtype:
@@ -107,7 +105,7 @@ def _einsum(*args: Any, out: Any = None, dtype: Any = None, order: Any = "K", ca
     value = moves.reshape(_summed_product(factors, len(wanted), dtype), shape)
     letter = as_order(order, "K")
     if letter == "K":
-        walk = agreed_order(len(labels), [(a.shape, a.strides) for a in factors])
+        walk = memory_order.agreed_order(len(labels), [(a.shape, a.strides) for a in factors])
         return result(value, [axis for axis in walk if axis < len(wanted)], out)
     fortran = letter == "F" or (letter == "A" and all(a.is_contiguous("F") for a in arrays))
     return result(value, range(len(wanted))[:: -1 if fortran else 1], out)

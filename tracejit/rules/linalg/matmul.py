@@ -10,11 +10,10 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
-from tracejit.rules.core import moves
+from tracejit.rules.core import memory_order, moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, as_output, ask_numpy, common_dtype, result
 from tracejit.rules.core.casts import cast
-from tracejit.rules.core.memory_order import agreed_order
 from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.float_errors.reduction_errors import check_sums_of_products
 from tracejit.rules.float_errors.watching import unwatched
@@ -80,7 +79,7 @@ def _batched_product(
     free = [label for label in "".join(cores) if label != "k"]
     value = contract(*sides, [*(axis for axis, size in enumerate(batch) if size != 1), *free])  # type: ignore[call-arg]
     shape = (*batch, *((sizes[0] | sizes[1])[label] for label in free))
-    order = (*agreed_order(len(batch), stacks), *range(len(batch), len(shape)))
+    order = (*memory_order.agreed_order(len(batch), stacks), *range(len(batch), len(shape)))
     return result(moves.reshape(value, shape), order, outs[0])
 
 

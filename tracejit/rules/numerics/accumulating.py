@@ -20,14 +20,7 @@ from tracejit.rules.core.traced_terms import Term, select
 from tracejit.rules.float_errors.reduction_errors import check_segments
 from tracejit.rules.float_errors.ufunc_errors import check_loop
 from tracejit.rules.indexing.tables import looked_up, tallied, totals_at
-from tracejit.rules.numerics.reducing import (
-    MAX_FOLDED,
-    REORDERABLE,
-    combiner,
-    exact_identity,
-    reduce,
-    reduction_dtypes,
-)
+from tracejit.rules.numerics import reducing
 from tracejit.rules.numerics.searching import require_all
 from tracejit.rules.ufuncs.dispatch import run_loop
 from tracejit.rules.ufuncs.exact_loops import LOOPS
@@ -38,7 +31,7 @@ SHORT_BLOCK, LONG_BLOCK = 8, 32
 
 def _prepared(ufunc: np.ufunc, a: Array, dtype: Any, out: Any) -> tuple[Instruction, Array | None]:
     """The elements in the dtype that they are combined in, and the output."""
-    dtypes, out = reduction_dtypes(ufunc, a, dtype, out)
+    dtypes, out = reducing.reduction_dtypes(ufunc, a, dtype, out)
     if len(set(dtypes)) > 1 or not a.ndim:
         raise invalid(f"accumulating {a.ndim} dimensions of {a.dtype} with {ufunc.__name__}")
     return cast(a.read(), supported(dtypes[0])), out
@@ -54,13 +47,15 @@ def _running(ufunc: np.ufunc, x: Instruction, axis: int) -> Instruction:
     is_first = Term(moves.iota(x.dims, axis)).eq(0)
     if ufunc is np.subtract and x.dtype.kind in "if":
         return _running(np.add, select(is_first, Term(x), -Term(x)).value, axis)
-    if ufunc in REORDERABLE and x.dtype.kind != "c":
-        totals = ops.running_totals(x, exact_identity(ufunc, x.dtype), axis, combiner(ufunc, x.dtype))
+    if ufunc in reducing.REORDERABLE and x.dtype.kind != "c":
+        totals = ops.running_totals(
+            x, reducing.exact_identity(ufunc, x.dtype), axis, reducing.combiner(ufunc, x.dtype)
+        )
         # Their identities would change the sign of the first element.
         signless = ufunc in (np.hypot, np.logaddexp)
         return select(is_first, Term(x), Term(totals)).value if signless else totals
-    if length > MAX_FOLDED:
-        raise no_rule(f"{ufunc.__name__}.accumulate of over {MAX_FOLDED} elements")
+    if length > reducing.MAX_FOLDED:
+        raise no_rule(f"{ufunc.__name__}.accumulate of over {reducing.MAX_FOLDED} elements")
     rows = (moves.slice_along(x, axis, n, n + 1) for n in range(length))
 
     def step(total: Instruction, row: Instruction) -> Instruction:
@@ -94,7 +89,7 @@ rule(np.cumprod)(method("cumprod")(partial(_cumulative, np.multiply)))
 
 
 def _totals(ufunc: np.ufunc, a: Any, axis: int, keepdims: bool = False) -> Any:
-    return reduce(ufunc, a, axis, a.dtype, keepdims=keepdims, initial=None)
+    return reducing.reduce(ufunc, a, axis, a.dtype, keepdims=keepdims, initial=None)
 
 
 def _known_segments(ufunc: np.ufunc, x: Instruction, starts: list[int], axis: int) -> Instruction:
@@ -120,7 +115,7 @@ def _short_runs(ufunc: np.ufunc, rows: Instruction, starts: Any, stops: Any, blo
     )
     offsets = Array.holding(moves.iota(windows.dims, 1))
     low, high = ((bound - firsts).reshape((-1,) + (1,) * rank) for bound in (starts, stops))
-    blank = Array.holding(exact_identity(ufunc, rows.dtype))
+    blank = Array.holding(reducing.exact_identity(ufunc, rows.dtype))
     return _totals(ufunc, np.where((low <= offsets) & (offsets < high), Array.holding(windows), blank), 1)
 
 
@@ -171,10 +166,10 @@ def _reduceat(
     dtype = x.dtype
     if ufunc is np.multiply:  # along any axis, a segment of float16 is rounded once
         x = widened(Term(x)).value
-    known = constant_value(starts.read()) if starts.size <= MAX_FOLDED else None
+    known = constant_value(starts.read()) if starts.size <= reducing.MAX_FOLDED else None
     if known is not None and known.min() >= 0 and known.max() < a.shape[axis]:
         value = _known_segments(ufunc, x, known.tolist(), axis)
-    elif ufunc in REORDERABLE and ufunc not in (np.hypot, np.logaddexp) and x.dtype.kind != "c":
+    elif ufunc in reducing.REORDERABLE and ufunc not in (np.hypot, np.logaddexp) and x.dtype.kind != "c":
         order = [axis, *(other for other in range(a.ndim) if other != axis)]
         totals = _ascending_segments(ufunc, moves.transpose(x, order), starts)
         value = moves.transpose(totals, moves.inverse(order))

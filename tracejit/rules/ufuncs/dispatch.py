@@ -13,33 +13,15 @@ from tracejit.ops.host.pure_routines import UFUNC_LIBRARIES
 from tracejit.ops.primitives.elementwise import DIRECTIONS
 from tracejit.ops.primitives.ufunc_calls import ufunc_call
 from tracejit.reasons import Reason
-from tracejit.rules.core import moves
+from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import DTYPES, Array, Number, Value, supported
-from tracejit.rules.core.arguments import (
-    as_array,
-    as_mask,
-    as_operand,
-    as_order,
-    as_output,
-    common_shape,
-    dtype_of,
-    result,
-    result_order,
-    store,
-    type_of,
-)
+from tracejit.rules.core.arguments import as_array, dtype_of, result, type_of
 from tracejit.rules.core.casts import DType, converted, out_of_range
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import constant_value, fold, static
 from tracejit.rules.core.registry import method
 from tracejit.rules.core.traced_terms import Term, select
-from tracejit.rules.float_errors.ufunc_errors import (
-    check_loop,
-    is_scipys,
-    loop_on_host,
-    needs_host,
-    reports_special_errors,
-)
+from tracejit.rules.float_errors import ufunc_errors
 from tracejit.rules.float_errors.watching import computed, only_where, unwatched
 from tracejit.rules.ufuncs.exact_loops import LOOPS
 from tracejit.rules.ufuncs.float16_loops import formula_for
@@ -82,17 +64,17 @@ def loop_dtypes(
 
 def run_loop(ufunc: np.ufunc, inputs: Sequence[Instruction], dtypes: Sequence[DType]) -> list[Instruction]:
     """The results, of these dtypes, of the inner loop on converted and broadcast inputs."""
-    is_on_host = needs_host(ufunc, [x.dtype for x in inputs])
+    is_on_host = ufunc_errors.needs_host(ufunc, [x.dtype for x in inputs])
     if (ufunc, inputs[0].dtype.kind) in LOOPS and not is_on_host:
         terms = formula_for(ufunc, inputs[0].dtype)(*map(Term, inputs))
         values = [term.value for term in terms] if ufunc.nout > 1 else [terms.value]
-        check_loop(ufunc, inputs, values[0])
+        ufunc_errors.check_loop(ufunc, inputs, values[0])
         return values
     if (mask := computed(inputs[0].dims)) is not None:  # a library must not see what NumPy would skip
         inputs = [select(Term(mask), Term(x), 1).value for x in inputs]
     shapes = [Shape(dtype, inputs[0].dims) for dtype in dtypes]
     if is_on_host:
-        return loop_on_host(qualified_name(ufunc), inputs, shapes)
+        return ufunc_errors.loop_on_host(qualified_name(ufunc), inputs, shapes)
     shape = Shape.tuple_of(shapes) if ufunc.nout > 1 else shapes[0]
     value = ufunc_call(*inputs, ufunc=qualified_name(ufunc), shape=shape)
     return [ops.get_tuple_element(value, index=n) for n in range(ufunc.nout)] if ufunc.nout > 1 else [value]
@@ -135,7 +117,9 @@ def split_outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[list[
         raise Unsupported(
             Reason.NO_RULE, f"{ufunc.__name__} is not compiled for this number of operands and outputs"
         )
-    return [as_operand(x) for x in args[: ufunc.nin]], [as_output(x) for x in outs] or [None] * ufunc.nout
+    return [arguments.as_operand(x) for x in args[: ufunc.nin]], [arguments.as_output(x) for x in outs] or [
+        None
+    ] * ufunc.nout
 
 
 @method("__call__", of=np.ufunc)
@@ -156,16 +140,16 @@ def apply(
         raise Unsupported(Reason.NO_RULE, f"{name} is not compiled")
     if len(args) > ufunc.nin and ufunc in (np.maximum, np.minimum):
         ufunc(0, 0, None)  # where NumPy warns of an output that is passed by position, the trace hears it
-    (operands, outs), mask = split_outputs(ufunc, args, out), as_mask(where)
+    (operands, outs), mask = split_outputs(ufunc, args, out), arguments.as_mask(where)
     if mask is not None and any(target is None for target in outs):
         raise Warns(f"{name} with where= and no out= leaves elements undefined")
     everything = [*operands, *(x for x in (*outs, mask) if x is not None)]
     is_constant = out is not ... and not any(isinstance(x, Value) for x in everything)
-    if is_constant and not (is_scipys(ufunc) and reports_special_errors()):
+    if is_constant and not (ufunc_errors.is_scipys(ufunc) and ufunc_errors.reports_special_errors()):
         value = fold(ufunc, *operands, dtype=dtype, casting=casting, order=order)
         return _with_compiled_bits(ufunc, operands, value)
     dtypes = loop_dtypes(ufunc, operands, outs, dtype, casting)
-    shape, own_shape = common_shape(everything), common_shape(operands)
+    shape, own_shape = arguments.common_shape(everything), arguments.common_shape(operands)
     for target in outs:
         if target is not None and not target.writeable:
             raise numpy_error(ValueError("output array is read-only"))
@@ -175,7 +159,7 @@ def apply(
     if ufunc in _COMPARISONS and (compared := _compared_with_int(ufunc, operands, own_shape)):
         values = [compared]
     else:
-        own_shape = own_shape if mask is None else common_shape([*operands, mask])
+        own_shape = own_shape if mask is None else arguments.common_shape([*operands, mask])
         inputs = [moves.broadcast(converted(x, to), own_shape) for x, to in zip(operands, dtypes)]
         with only_where(None if mask is None else mask.read()):
             values = run_loop(ufunc, inputs, dtypes[ufunc.nin :])
@@ -184,7 +168,7 @@ def apply(
     results = []
     for value, target in zip(values, outs):
         if target is not None:
-            results.append(store(target, value, mask))
+            results.append(arguments.store(target, value, mask))
         else:
             wrap = Array.holding if out is ... else result
             results.append(wrap(moves.broadcast(value, shape), _memory_order(order, len(shape), everything)))
@@ -192,9 +176,9 @@ def apply(
 
 
 def _memory_order(order: Any, rank: int, operands: Sequence[Any]) -> Sequence[int]:
-    letter = as_order(order, "K")
+    letter = arguments.as_order(order, "K")
     if letter == "K":
-        return result_order(rank, operands)
+        return arguments.result_order(rank, operands)
     if letter == "A" and all(x.is_contiguous("F") for x in operands if isinstance(x, Array)):
         letter = "F"
     return range(rank)[:: -1 if letter == "F" else 1]

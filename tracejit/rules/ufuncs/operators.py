@@ -9,18 +9,9 @@ import numpy as np
 
 from tracejit.errors import Unsupported, numpy_error
 from tracejit.reasons import Reason
+from tracejit.rules.core import arguments
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value
-from tracejit.rules.core.arguments import (
-    as_array,
-    common_dtype,
-    dtype_of,
-    is_python_number,
-    is_scalar,
-    order_like,
-    result,
-    stand_in,
-    type_of,
-)
+from tracejit.rules.core.arguments import as_array, dtype_of, is_scalar, result, type_of
 from tracejit.rules.core.casts import cast, converted, widened
 from tracejit.rules.core.context import Errors
 from tracejit.rules.core.partial_evaluation import concrete, work_out
@@ -74,7 +65,7 @@ def _power_with_shortcuts(base: Array, exponent: Any, out: Any = None) -> Any:
     power = as_array(np.power(base, exponent))
     for value, ufunc in shortcuts.items():
         ufunc(base, out=power, where=as_array(exponent == value))
-    return result(power.read(), order_like(power), out)
+    return result(power.read(), arguments.order_like(power), out)
 
 
 def _is_complex_arithmetic(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
@@ -82,7 +73,7 @@ def _is_complex_arithmetic(function: Callable[..., Any], operands: tuple[Any, ..
     kinds = list(map(type_of, operands))
     if kinds == [complex, np.float64]:
         return function not in _ORDERINGS
-    return complex in kinds and all(map(is_python_number, operands))
+    return complex in kinds and all(map(arguments.is_python_number, operands))
 
 
 def _on_complex_scalars(
@@ -91,8 +82,8 @@ def _on_complex_scalars(
     """NumPy's scalars have arithmetic of their own, unless both have to be promoted."""
     if function not in SCALAR_OPERATORS or not any(dtype_of(x).kind == "c" for x in operands):
         return None
-    dtype = common_dtype(*operands)
-    if not any(dtype_of(x) == dtype and not is_python_number(x) for x in operands):
+    dtype = arguments.common_dtype(*operands)
+    if not any(dtype_of(x) == dtype and not arguments.is_python_number(x) for x in operands):
         return None
     inputs = [converted(x, dtype) for x in operands]
     value = SCALAR_OPERATORS[function](*map(Term, inputs)).value
@@ -121,7 +112,7 @@ def _with_foreign(function: Callable[..., Any], left: Any, right: Any) -> Any:
     if isinstance(left, Array) or (isinstance(right, Array) and type(left).__module__ == "builtins"):
         raise Unsupported(Reason.OBJECT_TYPE, f"an array is combined with a {type_of(other).__name__}")
     if function in (operator.eq, operator.ne) and (other is None or type(other) is str):
-        return function(*stand_in((left, right)))
+        return function(*arguments.stand_in((left, right)))
     return NotImplemented
 
 
@@ -135,11 +126,11 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, /, *operands: Any) -
         return NotImplemented
     if _is_complex_arithmetic(function, operands):
         return complex_arithmetic(function, *operands)
-    if all(map(is_python_number, numeric)):
+    if all(map(arguments.is_python_number, numeric)):
         return NotImplemented if sequences else arithmetic(function, ufunc, *operands)
     if not any(isinstance(x, Array) for x in numeric):
         if ufunc.signature:
-            return function(*stand_in(operands))
+            return function(*arguments.stand_in(operands))
         if sequences and function is operator.mul:
             return operator.mul(sequences[0], operator.index(numeric[0]))
         if not sequences and (scalar := _on_complex_scalars(function, ufunc, operands)) is not None:
@@ -157,7 +148,7 @@ def _typed_like(value: Any, operands: tuple[Any, ...]) -> Any:
     """Of `long` and `longlong`, a scalar's operator keeps the first one that it is given."""
     if isinstance(value, tuple):
         return tuple(_typed_like(part, operands) for part in value)
-    alike = (x.dtype for x in operands if not is_python_number(x) and x.dtype == value.dtype)
+    alike = (x.dtype for x in operands if not arguments.is_python_number(x) and x.dtype == value.dtype)
     return Scalar(cast(value.read(), next(alike, value.dtype)))
 
 
@@ -192,7 +183,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 def truth_of(x: Value) -> Term:
     """`bool(x)` as a pred[]."""
     if x.size != 1:
-        bool(stand_in(x))  # raises, unless an old NumPy takes an empty array as false
+        bool(arguments.stand_in(x))  # raises, unless an old NumPy takes an empty array as false
         raise invalid("the truth value of an empty array")
     return Term(converted(x.reshape(()) if isinstance(x, Array) else x, np.dtype(bool)))
 
@@ -216,7 +207,7 @@ def _not(x: Any) -> Any:
 def _index(x: Any) -> Any:
     if not isinstance(x, Value):
         return NotImplemented
-    operator.index(stand_in(x))  # a wrong type raises whatever the value is
+    operator.index(arguments.stand_in(x))  # a wrong type raises whatever the value is
     return operator.index(concrete(x))
 
 

@@ -15,8 +15,7 @@ from tracejit.device_arrays import DeviceArray, host_array, reach
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.primitives.control import inlined
 from tracejit.passes.memory.buffer_assignment import Allocation
-from tracejit.runtime.cuda import write_back
-from tracejit.runtime.cuda.makers import note_write
+from tracejit.runtime.cuda import makers, write_back
 from tracejit.runtime.cuda.queues import Queue
 from tracejit.runtime.launch import overlap_refusal
 from tracejit.runtime.signature import Refusal, Signature
@@ -199,7 +198,7 @@ class CallMemory:
             write_back.to_host_array(arguments[slot], sent[slot], after)
         for slot in self._written:
             if type(arguments[slot]) is DeviceArray:
-                note_write(arguments[slot])
+                makers.note_write(arguments[slot])
         for each in self._numbers_out:
             value = numbers[str(each.slot)][()]
             results[each.slot] = value if type(value) is each.kind else each.kind(value)

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.device_arrays import MAX_DEPTH, DeviceArray, borrow, items_of, on_device
-from tracejit.runtime.cuda import write_back
-from tracejit.runtime.cuda.makers import note_write
+from tracejit.runtime.cuda import makers, write_back
 from tracejit.runtime.cuda.queues import Queue
 from tracejit.runtime.cuda.result_arrays import export_view, to_device
 
@@ -137,7 +136,7 @@ class _Copies:
                 for array in self.arrays:
                     low, high = (bound - start for bound in array.reach)
                     if low >= 0 and changed[low:high].any():
-                        note_write(array)
+                        makers.note_write(array)
         for copy, original, contents in self._mutable:
             update: Callable[..., None] = _update_dict if type(original) is dict else _update_list
             update(original, contents, _refilled(copy, [self.outward(item) for item in items_of(copy)]))

@@ -28,21 +28,9 @@ from tracejit.tracing.models.lru_caches import call_memoised
 from tracejit.tracing.models.memmaps import is_mapped
 from tracejit.tracing.models.model_table import family, model, stepped
 from tracejit.tracing.outside.sources import ABSENT
-from tracejit.tracing.python import object_model, prelude
+from tracejit.tracing.python import hidden_calls, kinds, object_model, prelude
 from tracejit.tracing.python.bytecode import COMPENSATED
-from tracejit.tracing.python.hidden_calls import require_transparent
-from tracejit.tracing.python.kinds import (
-    ATOMS,
-    C_METHODS,
-    MEMOISED,
-    SETS,
-    Mixed,
-    Stepped,
-    derives,
-    describe,
-    is_builtin,
-    type_of,
-)
+from tracejit.tracing.python.kinds import Mixed, Stepped, is_builtin, type_of
 from tracejit.tracing.python.operator_dispatch import iterate, iterate_all, position, truth
 
 Conversion = Callable[[Interpreter, Any], Any]
@@ -59,25 +47,25 @@ PURE = {
 
 def call_in_c(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call C code that has neither a model nor a rule."""
-    owner = callee.__objclass__ if isinstance(callee, C_METHODS) else None
+    owner = callee.__objclass__ if isinstance(callee, kinds.C_METHODS) else None
     if owner is not None and issubclass(owner, BaseException) and callee.__name__ == "__init__":
         if tracer.outside.place(args[0]) is None:
             return callee(*args, **kwargs)
-    elif owner in SETS and not callee.__name__.startswith("__"):
+    elif owner in kinds.SETS and not callee.__name__.startswith("__"):
         return tracer.native(callee, tracer.opened(args[0]), *(list(_keys(tracer, v)) for v in args[1:]))
-    elif id(callee) in PURE or owner in ATOMS or owner is slice or _is_method_of_atom(callee):
+    elif id(callee) in PURE or owner in kinds.ATOMS or owner is slice or _is_method_of_atom(callee):
         return tracer.native(callee, *tracer.plain(args), **tracer.plain(kwargs))
-    elif type(callee) is MEMOISED:
+    elif type(callee) is kinds.MEMOISED:
         return call_memoised(tracer, callee, *args, **kwargs)
     makes_instance = args and type(callee) is BuiltinMethodType and callee.__name__ == "__new__"
-    name = describe(args[0] if makes_instance else callee)
+    name = kinds.describe(args[0] if makes_instance else callee)
     is_numerical = name.startswith(("numpy.", "scipy.")) and "._" not in name
     raise Unsupported(Reason.NO_RULE if is_numerical else Reason.PYTHON_FEATURE, f"{name} cannot be compiled")
 
 
 def _is_method_of_atom(callee: Any) -> bool:
     owner = callee.__self__ if type(callee) is BuiltinMethodType else None
-    return owner is not None and type(owner) in ATOMS
+    return owner is not None and type(owner) in kinds.ATOMS
 
 
 # How an argument is handed to C code.
@@ -171,7 +159,7 @@ def _tuple(tracer: Interpreter, items: Any = (), /) -> tuple[Any, ...]:
 
 @model(tuple.__new__)
 def _new_tuple(tracer: Interpreter, cls: Any, items: Any = (), /) -> Any:
-    require_transparent(tracer.outside.script, cls)
+    hidden_calls.require_transparent(tracer.outside.script, cls)
     return tuple.__new__(cls, _tuple(tracer, items))
 
 
@@ -232,7 +220,7 @@ def _in_one_go(tracer: Interpreter, function: Any, values: Any, /, *args: Any, *
         return tracer.apply(rule, values, *args, **kwargs)
     if type(values) in (tuple, list, range):
         items = () if type(values) is range else tracer.opened(values)
-        if all(type(item) in ATOMS for item in (*items, *args, *kwargs.values())):
+        if all(type(item) in kinds.ATOMS for item in (*items, *args, *kwargs.values())):
             return tracer.native(function, values, *args, **kwargs)
     return NotImplemented
 
@@ -281,7 +269,7 @@ def _extreme(
 
 @model(object.__new__)
 def _new_object(tracer: Interpreter, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    require_transparent(tracer.outside.script, cls)
+    hidden_calls.require_transparent(tracer.outside.script, cls)
     if args or kwargs:  # whether they are an error depends on these
         for name in ("__new__", "__init__"):
             tracer.outside.lookup(cls, name)
@@ -325,7 +313,7 @@ _ORDINARY_ACCESS: dict[Any, Callable[..., Any]] = {
 @family(*_ORDINARY_ACCESS)
 def _access_ordinarily(tracer: Interpreter, method: Any, owner: Any, name: Any, /, *value: Any) -> Any:
     if isinstance(owner, type) or type_of(name) is not str:
-        raise Unsupported(Reason.PYTHON_FEATURE, f"this use of {describe(method)} cannot be compiled")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"this use of {kinds.describe(method)} cannot be compiled")
     return _ORDINARY_ACCESS[method](tracer, owner, tracer.plain(name), *value)
 
 
@@ -384,7 +372,7 @@ def _is_subclass(tracer: Interpreter, cls: Any, classes: Any, /) -> bool:
     if type(classes) is tuple:
         return any(_is_subclass(tracer, cls, option) for option in classes)
     if not isinstance(classes, type) or not _has_usual_checks(tracer, classes):
-        raise Unsupported(Reason.PYTHON_FEATURE, f"it tests for instances of {describe(classes)}")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"it tests for instances of {kinds.describe(classes)}")
     if not isinstance(cls, type):
         raise tracer.expected(TypeError("issubclass() arg 1 must be a class"))
     tracer.outside.bases(cls)
@@ -396,7 +384,7 @@ def _is_subclass(tracer: Interpreter, cls: Any, classes: Any, /) -> bool:
 
 def _has_usual_checks(tracer: Interpreter, cls: type) -> bool:
     names, metaclass = ("__instancecheck__", "__subclasscheck__"), type(cls)
-    usual = abc.ABCMeta if derives(metaclass, abc.ABCMeta) else type
+    usual = abc.ABCMeta if kinds.derives(metaclass, abc.ABCMeta) else type
     if usual is abc.ABCMeta and any("__subclasscheck__" in vars(base) for base in cls.__mro__):
         return False  # `ABCMeta` would find that one first
     return metaclass is usual or all(tracer.outside.lookup(metaclass, x) is vars(usual)[x] for x in names)
@@ -405,6 +393,6 @@ def _has_usual_checks(tracer: Interpreter, cls: type) -> bool:
 @model(prelude.is_caught)
 def _is_caught(tracer: Interpreter, error: Any, classes: Any, /) -> bool:
     classes = classes if type(classes) is tuple else (classes,)
-    if not all(isinstance(cls, type) and derives(cls, BaseException) for cls in classes):
+    if not all(isinstance(cls, type) and kinds.derives(cls, BaseException) for cls in classes):
         raise TypeError("only exceptions can be caught")
     return any(base is cls for base in tracer.outside.bases(type(error)) for cls in classes)

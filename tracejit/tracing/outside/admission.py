@@ -25,8 +25,7 @@ from tracejit.tracing.outside.guards import Test, same
 from tracejit.tracing.outside.parameters import Parameters
 from tracejit.tracing.outside.sources import Access, Source, is_unchanging, is_users_class
 from tracejit.tracing.outside.watches import WHOLE, Watches
-from tracejit.tracing.python import kinds
-from tracejit.tracing.python.hidden_calls import require_transparent
+from tracejit.tracing.python import hidden_calls, kinds
 from tracejit.tracing.python.kinds import ATOMS, is_builtin, is_c_callable, is_method_in_c
 
 MAX_READS = 10_000
@@ -111,7 +110,7 @@ class Admission(Parameters):
         _limit_reads(len(self._reads))
         if is_users_class(kind):
             script.guard_type(source, real)  # even that of a class can be assigned
-            require_transparent(script, kind)
+            hidden_calls.require_transparent(script, kind)
         if kind is ShapedArray or (not source.static and self._is_run_time_number(real, source)):
             if kind is int:
                 self.run_time_ints.add(source.name)

@@ -23,8 +23,7 @@ from tracejit.tracing.lists.growing import Lists
 from tracejit.tracing.lists.tapes import is_growing
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.outside.sources import ABSENT, is_users_class
-from tracejit.tracing.python import prelude
-from tracejit.tracing.python.hidden_calls import is_librarys
+from tracejit.tracing.python import hidden_calls, prelude
 from tracejit.tracing.python.kinds import (
     ATOMS,
     CONTAINERS,
@@ -337,7 +336,7 @@ def _get_item(tracer: Interpreter, owner: Any, key: Any, /) -> Any:
     if kind in MAPPINGS:
         return _look_up(tracer, owner, key)
     is_class = isinstance(owner, type) and is_users_class(owner)
-    if is_class and not is_librarys(tracer.outside.lookup(owner, "__class_getitem__")):
+    if is_class and not hidden_calls.is_librarys(tracer.outside.lookup(owner, "__class_getitem__")):
         raise Unsupported(
             Reason.PYTHON_FEATURE, f"subscripting the class {owner.__name__} cannot be compiled"
         )
