@@ -11,6 +11,7 @@ from tracejit import ops
 from tracejit.codegen.cuda import nvvm
 from tracejit.codegen.cuda.kernels import GpuKernels, batches, is_small_product
 from tracejit.hlo import Shape
+from tracejit.ops.primitives.loops import ENDLESS, for_, is_loop
 from tracejit.passes import pipeline
 from tracejit.passes.memory import buffer_assignment
 from tracejit.runtime.cuda.gpu_executable import PIPELINE
@@ -124,6 +125,16 @@ class _Call:
             return Refusal.FAILED
         return tuple(self.results)
 
+    def _loop(self, step, body):
+        control, index = int(self._view(step.operands[0])), self._view(step.results[0])
+        index[...] = 0
+        for _ in range(control if step.instruction.op is for_ else control * ENDLESS):
+            self._steps(body)
+            self._assign([p for p, _ in step.exchanges], [self._view(s).copy() for _, s in step.exchanges])
+            index += 1
+            if step.stop and self._view(step.stop):
+                break
+
     def _steps(self, planned):
         for step, kernel, bodies in planned:
             node = step.instruction
@@ -131,12 +142,8 @@ class _Call:
                 run_kernel(self.program.loaded, kernel, lambda a: self._array(a).ctypes.data, self.reverse)
             elif node.op is ops.conditional:
                 self._steps(bodies[0 if self._view(step.operands[0]) else 1])
-            elif node.op is ops.while_:
-                while self._view(step.operands[node.attrs["condition"].root.attrs["number"]]):
-                    self._steps(bodies[0])
-                    self._assign(
-                        [p for p, _ in step.exchanges], [self._view(s).copy() for _, s in step.exchanges]
-                    )
+            elif is_loop(node):
+                self._loop(step, bodies[0])
             elif (
                 node.op is ops.check
                 and self.program.optimised.failure is not None

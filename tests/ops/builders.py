@@ -17,7 +17,9 @@ from tracejit.ops.libm_functions import ARITIES, libm
 from tracejit.ops.primitives.elementwise import DIRECTIONS
 from tracejit.passes.rewriting.patterns import full_like
 
-PRIMITIVES = [op for op in OPS.values() if not op.is_composite and op is not ops.safepoint]
+# Random graphs get `for` and `repeat` from their `while`s.
+_INTERNAL = ("safepoint", "assume", "placeholder", "for", "repeat")
+PRIMITIVES = [op for op in OPS.values() if not op.is_composite and op.opcode not in _INTERNAL]
 BUILDERS = {}
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from tests.ops.builders import builder_of, combiner, unpacked
 from tracejit import ops
-from tracejit.hlo.module import next_serial
-from tracejit.ops.primitives.control import build_conditional, build_while, placeholder
+from tracejit.hlo import Scope
+from tracejit.ops.primitives.control import build_conditional, elements, enclosed, free_values
+from tracejit.ops.primitives.leaves import placeholder
 from tracejit.passes.rewriting.patterns import full_like
 
 MAX_DEPTH = 2
@@ -102,6 +103,14 @@ def _is_running(graph, counter, limit, step):
     return ops.compare(counter, limit, direction=direction)
 
 
+def build_while(initial, carried, condition, following, inside):
+    """The last values of `carried`, which are placeholders in `condition` and `following`."""
+    free = free_values([condition, *following], carried, inside)
+    test = enclosed("condition", [*carried, *free], condition)
+    body = enclosed("body", [*carried, *free], ops.tuple_(*following, *free))
+    return elements(ops.while_(*initial, *free, condition=test, body=body))[: len(carried)]
+
+
 def loop(graph):
     rng, step = graph.rng, graph.rng.choice([1, 1, 1, 2, -1])
     ends = [_index(graph) if rng.random() < 0.3 else integer(0), integer(rng.randrange(5))]
@@ -112,8 +121,8 @@ def loop(graph):
     if limit.op is ops.convert or first.op is ops.convert:
         limit, first = (ops.minimum(ops.maximum(x, integer(-1)), integer(4)) for x in (limit, first))
     initial = [first, runs, graph.failed, *_state(graph)]
-    start = next_serial()
-    counter, running, failed, *values = carried = [placeholder(value.shape) for value in initial]
+    scope = Scope()
+    counter, running, failed, *values = carried = [placeholder(shape=value.shape) for value in initial]
     with _body(graph, values, [counter], failed):
         successors = [_successor(graph, x) for x in values]
         following = ops.add(counter, integer(step))
@@ -122,20 +131,18 @@ def loop(graph):
         results = [following, more, graph.failed, *successors]
     condition = running if rng.random() < 0.7 else _is_running(graph, counter, limit, step)
     condition = ops.and_(condition, ops.not_(failed)) if rng.random() < 0.3 else condition
-    last, _, graph.failed, *finals = build_while(
-        initial, carried, condition, results, lambda node: node.serial > start
-    )
+    last, _, graph.failed, *finals = build_while(initial, carried, condition, results, scope.contains)
     graph.counters = graph.counters + [last] * (rng.random() < 0.2)
     graph.values += finals[::-1]
 
 
 def branch(graph):
     taken, state, sides = _test(graph), _state(graph), []
-    start = next_serial()
+    scope = Scope()
     for _ in range(2):
         with _body(graph, state, [], graph.failed):
             sides.append([graph.failed, *(_successor(graph, x) for x in state)])
-    graph.failed, *results = build_conditional(taken, *sides, lambda node: node.serial > start)
+    graph.failed, *results = build_conditional(taken, *sides, scope.contains)
     graph.values += results[::-1]
 
 

@@ -6,12 +6,16 @@ import numpy as np
 
 from tests.ops.arrays import guarded, random_values
 from tests.ops.compiled import assert_matches_evaluator, compile_module
-from tests.ops.control_flow import integer
+from tests.ops.control_flow import build_while, integer
 from tracejit import ops
-from tracejit.hlo import Instruction, Module
+from tracejit.hlo import Instruction, Module, Scope
 from tracejit.hlo.attributes import computations
-from tracejit.hlo.module import next_serial
-from tracejit.ops.primitives.control import build_conditional, build_while, placeholder
+from tracejit.ops.primitives.control import build_conditional
+from tracejit.ops.primitives.leaves import placeholder
+from tracejit.ops.primitives.loops import for_
+from tracejit.ops.primitives.loops import repeat as open_loop
+
+LOOPS = for_, open_loop
 
 
 def less(a, b):
@@ -24,9 +28,9 @@ def after_one(i):
 
 def do_while(initial, step):
     """`step` takes the state, and gives whether to go on and then the next state."""
-    initial, start = [ops.literal(True), *initial], next_serial()
-    carried = [placeholder(value.shape) for value in initial]
-    return build_while(initial, carried, carried[0], step(*carried[1:]), lambda x: x.serial > start)[1:]
+    initial, scope = [ops.literal(True), *initial], Scope()
+    carried = [placeholder(shape=value.shape) for value in initial]
+    return build_while(initial, carried, carried[0], step(*carried[1:]), scope.contains)[1:]
 
 
 def repeat(limit, initial, step):
@@ -37,8 +41,8 @@ def repeat(limit, initial, step):
 
 
 def branch(pred, then, otherwise):
-    start = next_serial()
-    return build_conditional(pred, then(), otherwise(), lambda x: x.serial > start)
+    scope = Scope()
+    return build_conditional(pred, then(), otherwise(), scope.contains)
 
 
 def checked(function, *shapes, **interface):

@@ -11,6 +11,7 @@ from tracejit.hlo import Computation, Instruction, Kind, Location, Module
 from tracejit.hlo.attributes import callees
 from tracejit.ops.primitives.control import inlined
 from tracejit.ops.primitives.custom_calls import routine_name
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.passes.fusion.loop_fusion import Stored, stored_key
 from tracejit.passes.inspection.access import base_of, origin, reduction_of
 from tracejit.passes.inspection.cost_analysis import is_kernel, work
@@ -46,7 +47,7 @@ def steps(
         if is_kernel(node):
             yield node, inside
         elif is_control(node):
-            kind = "loop" if node.op is ops.while_ else "branch"
+            kind = "loop" if is_loop(node) else "branch"
             title = f"{kind} at line {node.source.line}" if node.source else kind
             for body in callees(node):
                 yield from steps(body, (*inside, title))

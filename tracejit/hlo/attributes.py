@@ -12,7 +12,7 @@ IMPLIED = frozenset({"dtype", "sizes", "shape"})
 EXACTING = frozenset({"in_order", "c_function"})
 # XLA has no such attributes, so the text keeps them among its `frontend_attributes`.
 FRONTEND = EXACTING | {"strides", "row_rank", "max_trips", "block_length", "aliases", "turn", "in_place"}
-FRONTEND |= {"check", "site", "rereads", "is_prompt"}
+FRONTEND |= {"check", "site", "rereads", "is_prompt", "row_axes", "low", "high"}
 
 
 @cache

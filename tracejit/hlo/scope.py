@@ -16,7 +16,7 @@ class Numbered(Protocol):
 class Scope:
     """All that is made from now on, until the end of its `with` block if it has one.
 
-    A loop's body is built in one, and then `build_while(..., inside=scope.contains)` encloses it.
+    A branch's sides are built in one, and then `build_conditional(..., scope.contains)` encloses them.
     """
 
     def __init__(self) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from tracejit.hlo import Instruction, Kind
 from tracejit.hlo.attributes import callees
 from tracejit.ops.costs import cost_of
-from tracejit.ops.primitives.control import conditional, while_
+from tracejit.ops.primitives.control import assume, conditional
 from tracejit.ops.primitives.gather_scatter import gather, scatter
+from tracejit.ops.primitives.loops import is_loop, max_trips
 from tracejit.ops.primitives.movement import (
     broadcast,
     dynamic_slice,
@@ -25,7 +26,7 @@ LONG = 200_000_000
 _SCALAR, _LANES = 10, 4
 _CACHE_BYTES = 4 << 20
 _LIBRARY_ELEMENT, _PYTHON_CALL = 100, 50_000
-_FREE = (broadcast, reshape, slice_, transpose)
+_FREE = (assume, broadcast, reshape, slice_, transpose)
 
 
 def duration(nodes: Iterable[Instruction], in_cache: bool = False) -> float:
@@ -38,9 +39,8 @@ def trip_duration(loop: Instruction, in_cache: bool = False) -> float:
 
 
 def _duration(node: Instruction, in_cache: bool) -> float:
-    if node.op is while_:
-        trips: float = node.attrs.get("max_trips", math.inf)
-        return trips and trips * trip_duration(node, in_cache)
+    if is_loop(node):
+        return max_trips(node) * trip_duration(node, in_cache) if max_trips(node) else 0
     if node.op is conditional:
         return max(duration(side.instructions, in_cache) for side in callees(node))
     if node.op.kind in (Kind.LEAF, Kind.STRUCTURE) or node.op in _FREE or node.op.opcode == "safepoint":

@@ -21,6 +21,7 @@ from tracejit.passes.control import (
     invariant_motion,
     loop_blocking,
     loop_simplification,
+    range_folding,
     safepoint_thinning,
     select_conversion,
     trip_counts,
@@ -83,6 +84,7 @@ _SIMPLIFY = Fixpoint(
         Pass("conditional-simplification", conditional_simplification.run),
         Pass("select-conversion", select_conversion.run),
         Pass("trip-counts", trip_counts.run),
+        Pass("range-folding", range_folding.run),
         Pass("safepoint-pruning", safepoint_thinning.pruned),
         Pass("loop-simplification", loop_simplification.run),
         Pass("constant-sinking", constant_sinking.run),
@@ -90,6 +92,7 @@ _SIMPLIFY = Fixpoint(
         Pass("branch-sinking", branch_sinking.run),
     )
 )
+_ASSUMPTIONS = Pass("assumptions", range_folding.without_assumptions, required=True)
 _CONVOLUTIONS = Pass("convolution-expansion", convolution_expansion.run, required=True)
 PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dce", dce.run),
@@ -107,8 +110,10 @@ PIPELINE: tuple[Pass | Fixpoint, ...] = (
     Pass("dot-lowering", dot_lowering.run, required=True),
     Pass("complex-expansion", complex_expansion.run, required=True),
     Pass("reduction-unrolling", reduction_unrolling.run),
+    _ASSUMPTIONS,
     Pass("check-hoisting", check_hoisting.run),
     _SIMPLIFY,
+    _ASSUMPTIONS,
     Pass("safepoint-strips", safepoint_thinning.in_strips),
     Pass("private-copies", private_copies.run),
     Pass("blocking", loop_blocking.run),

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from tests.ops.arrays import guarded
 from tests.ops.builders import Graph, combiner
 from tests.ops.compiled import assert_matches_evaluator, compile_module
+from tests.ops.control_flow import build_while
 from tracejit import ops
-from tracejit.hlo import Computation, Module
-from tracejit.hlo.module import next_serial
+from tracejit.hlo import Computation, Module, Scope
 from tracejit.hlo.text.printer import module_text
-from tracejit.ops.primitives.control import build_conditional, build_while, placeholder
+from tracejit.ops.primitives.control import build_conditional
+from tracejit.ops.primitives.leaves import placeholder
 
 MAX_DEPTH = 2
 
@@ -64,19 +65,19 @@ class Block:
         self.scalars.append(ops.and_(self.rng.choice([element, total(y, (0, 1))]), integer(7)))
 
     def loop(self, x, y, s):
-        initial, start = [integer(0), s, x, self.array()], next_serial()
-        carried = [placeholder(value.shape) for value in initial]
+        initial, scope = [integer(0), s, x, self.array()], Scope()
+        carried = [placeholder(shape=value.shape) for value in initial]
         body = Block(self.rng, [y, *carried[2:]], [s, *carried[:2]], self.depth + 1)
         following = [ops.add(carried[0], integer(1)), body.scalar(), body.array(), body.array()]
         more = ops.compare(carried[0], integer(self.rng.randrange(5)), direction="LT")
-        self.keep(*build_while(initial, carried, more, following, lambda node: node.serial > start)[1:])
+        self.keep(*build_while(initial, carried, more, following, scope.contains)[1:])
 
     def branch(self, x, y, s):
         taken = ops.compare(ops.and_(s, integer(1)), integer(self.rng.randrange(2)), direction="EQ")
-        start = next_serial()
+        scope = Scope()
         blocks = [Block(self.rng, [x, y], [s], self.depth + 1) for _ in range(2)]
         then, otherwise = ([block.scalar(), block.array(), block.array()] for block in blocks)
-        self.keep(*build_conditional(taken, then, otherwise, lambda node: node.serial > start))
+        self.keep(*build_conditional(taken, then, otherwise, scope.contains))
 
     def keep(self, scalar, *arrays):
         self.scalars.append(scalar)

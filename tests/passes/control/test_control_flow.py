@@ -4,18 +4,16 @@ import signal
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.ops.builders import combiner
 from tests.ops.compiled import compile_module
 from tests.ops.control_flow import integer
-from tests.passes.control_programs import after_one, branch, checked, do_while, found, less, repeat
+from tests.passes.control_programs import LOOPS, after_one, branch, checked, do_while, found, less, repeat
 from tracejit import ops
 from tracejit.hlo import Module, Shape
-from tracejit.ops.primitives.control import build_while, placeholder
-from tracejit.passes.control import dead_carries, trip_counts
-from tracejit.passes.rewriting.bodies import is_invariant
+from tracejit.passes.control import dead_carries
+from tracejit.passes.lowering import flatten
+from tracejit.passes.rewriting.bodies import carried_slots
 from tracejit.passes.rewriting.patterns import full_like, spread
 from tracejit.runtime.signature import Refusal
 
@@ -27,7 +25,7 @@ def optimised(function, *shapes):
 
 
 def carried(loop):
-    return sum(not is_invariant(loop, slot) for slot in range(len(loop.operands)))
+    return len(carried_slots(loop))
 
 
 def total(x):
@@ -43,19 +41,19 @@ def test_a_value_that_only_feeds_itself_goes_from_every_depth_at_once():
         return repeat(n, [x, y], lambda i, x, y: repeat(i, [x, y], inner))[:1]
 
     module = Module("m", ops.computation("main", [INT, ROW, ROW], main))
-    assert not found(dead_carries.run(module).entry, ops.sqrt)
-    assert [carried(loop) for loop in found(optimised(main, INT, ROW, ROW), ops.while_)] == [3, 3]
+    assert not found(dead_carries.run(flatten.run(module)).entry, ops.sqrt)
+    assert [carried(loop) for loop in found(optimised(main, INT, ROW, ROW), *LOOPS)] == [1, 1]
 
 
-def test_equal_counters_and_a_flag_that_stays_false_are_not_carried():
+def test_twins_and_a_flag_that_stays_false_are_not_carried():
     def main(n, x):
-        def step(i, j, k, flag, x):
-            return after_one(j), ops.add(k, integer(2)), ops.literal(False), ops.negate(x)
+        def step(i, flag, x, y):
+            return ops.literal(False), ops.negate(x), ops.negate(y)
 
-        return repeat(n, [integer(0), integer(0), ops.literal(False), x], step)
+        return repeat(n, [ops.literal(False), x, x], step)
 
-    (loop,) = found(optimised(main, INT, ROW), ops.while_)
-    assert carried(loop) == 4  # whether to go on, i, k and x
+    (loop,) = found(optimised(main, INT, ROW), *LOOPS)
+    assert carried(loop) == 1
 
 
 def test_a_value_that_inner_bodies_hand_back_is_not_carried():
@@ -65,48 +63,20 @@ def test_a_value_that_inner_bodies_hand_back_is_not_carried():
 
         return repeat(n, [x, y], lambda i, x, y: repeat(i, [x, y], inner))
 
-    assert [carried(loop) for loop in found(optimised(main, INT, ROW, ROW), ops.while_)] == [3, 3]
+    assert [carried(loop) for loop in found(optimised(main, INT, ROW, ROW), *LOOPS)] == [1, 1]
 
 
 def test_a_loop_of_one_trip_is_its_body():
     assert not found(
-        optimised(lambda x: repeat(1, [x], lambda i, x: [ops.negate(x)]), ROW), ops.while_, ops.conditional
+        optimised(lambda x: repeat(1, [x], lambda i, x: [ops.negate(x)]), ROW), *LOOPS, ops.conditional
     )
-
-
-def counting(dtype, start, step, limit, direction, mirrored=False):
-    """A module that counts its own trips, up to 300."""
-    counter, trips = placeholder(Shape.array(dtype)), placeholder(FLOAT)
-    sides = [counter, ops.literal(limit, dtype)][:: -1 if mirrored else 1]
-    more = ops.and_(ops.compare(*sides, direction=direction), less(trips, ops.literal(300.0)))
-    following = [ops.add(counter, ops.literal(step, dtype)), ops.add(trips, ops.literal(1.0))]
-    initial = [ops.literal(start, dtype), ops.literal(0.0)]
-    results = build_while(initial, [counter, trips], more, following, lambda node: True)
-    return Module("m", ops.computation("main", [], lambda: results[1:]))
-
-
-def test_a_loop_that_never_runs_goes():
-    assert not found(compile_module(counting("i8", 5, 1, 5, "LT")).optimised.entry, ops.while_)
-
-
-small = st.integers(-128, 127)
-
-
-@settings(max_examples=5 * settings().max_examples)
-@given(small, st.integers(-40, 40), small, st.sampled_from(["LT", "LE", "GT", "GE"]), st.booleans())
-def test_trip_counts_are_exact_or_left_open(start, step, limit, direction, mirrored):
-    module = counting("i1", start, step, limit, direction, mirrored)
-    (loop,) = found(trip_counts.run(module).entry, ops.while_)
-    approaches = (step > 0) == ((direction[0] == "L") != mirrored) and step and abs(limit) + abs(step) < 127
-    if approaches or "max_trips" in loop.attrs:
-        assert (loop.attrs["max_trips"],) == ops.evaluate(module.entry)
 
 
 def test_an_inner_loop_is_bounded_by_the_outer_counter():
     def main(x):
         return repeat(9, [x], lambda i, x: repeat(after_one(i), [x], lambda j, x: [ops.negate(x)]))
 
-    assert [loop.attrs["max_trips"] for loop in found(optimised(main, ROW), ops.while_)] == [9, 9]
+    assert [loop.attrs["max_trips"] for loop in found(optimised(main, ROW), *LOOPS)] == [9, 9]
 
 
 def test_broadcasts_views_and_patterns_take_no_memory():
@@ -133,7 +103,7 @@ def test_invariant_work_leaves_every_loop_unless_it_would_fill_memory():
         return repeat(n, [x], lambda i, s: repeat(i, [s], step))
 
     entry = optimised(main, INT, ROW, ROW)
-    outer = found(entry, ops.while_)[-1].attrs["body"]
+    outer = found(entry, *LOOPS)[-1].attrs["body"]
     assert [node.op for node in found(outer, ops.sqrt, ops.divide)] == [ops.divide]
 
 
@@ -141,7 +111,7 @@ def test_an_invariant_loop_stays_inside():
     def main(n, x, y):
         return repeat(n, [x], lambda i, x: [ops.subtract(*repeat(n, [y], lambda j, y: [ops.negate(y)]), x)])
 
-    assert found(found(optimised(main, INT, ROW, ROW), ops.while_)[-1].attrs["body"], ops.while_)
+    assert found(found(optimised(main, INT, ROW, ROW), *LOOPS)[-1].attrs["body"], *LOOPS)
 
 
 def test_a_constant_predicate_chooses_its_side():

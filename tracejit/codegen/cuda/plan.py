@@ -13,12 +13,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tracejit import ops
-from tracejit.codegen.cuda import counted_loops, cublas_products
+from tracejit.codegen.cuda import cublas_products
 from tracejit.codegen.cuda.kernels import GpuKernel, GpuKernels, batches, is_small_product
 from tracejit.hlo import Instruction, Op
+from tracejit.ops.building.terms import Term
 from tracejit.ops.evaluator import evaluate_instruction
 from tracejit.ops.host import host_call
 from tracejit.ops.primitives.custom_calls import routine_name
+from tracejit.ops.primitives.loops import for_, repeat
 from tracejit.ops.primitives.python_calls import sort_indices, sort_values, spec_of
 from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.memory.buffer_assignment import (
@@ -61,7 +63,7 @@ class FoldedProduct:
 
 
 class Clear(NamedTuple):
-    flag: BufferSlice
+    scalar: BufferSlice
 
 
 class HostCall(NamedTuple):
@@ -87,9 +89,7 @@ class HostBranch(NamedTuple):
 class HostLoop:
     step: Thunk
     body: list[Action]
-    flag: BufferSlice
-    count: counted_loops.Count | None
-    trips: int | None  # where that is a constant
+    trips: int | None  # where that is known without asking the GPU
     exchanges: list[tuple[int, int]]
 
 
@@ -174,7 +174,8 @@ class Plan:
         actions: list[Action] = []
         fusions: list[Thunk] = []
         lowerings: dict[Op, Callable[[Thunk], list[Action]]] = {
-            ops.while_: lambda step: [self._loop(step)],
+            for_: self._loop,
+            repeat: self._loop,
             ops.conditional: lambda step: [HostBranch(step.operands[0], *map(self._actions, step.bodies))],
             ops.check: self._check,
             matmul: lambda step: self._product(step, pending),
@@ -263,21 +264,21 @@ class Plan:
         is_carried = any(made in pair for each in walk(self._assignment.steps) for pair in each.exchanges)
         return result == made or (result == addend and is_unread and is_apart and not is_carried)
 
-    def _loop(self, step: Thunk) -> HostLoop:
-        node = step.instruction
-        slot, count, trips = node.attrs["condition"].root.attrs["number"], counted_loops.find(node), None
-        if count and counted_loops.constant(node.operands[slot]):
-            start = counted_loops.constant(node.operands[count.counter])
-            limit = (
-                count.limit
-                if count.limit_slot is None
-                else counted_loops.constant(node.operands[count.limit_slot])
-            )
-            trips = None if start is None or limit is None else count.trips(start, limit)
+    def _loop(self, step: Thunk) -> list[Action]:
+        count, index, body = step.operands[0].allocation.literal, step.results[0], step.bodies[0]
+        trips = count.item() if step.instruction.op is for_ and count is not None and not step.stop else None
+        start: list[Action] = []
+        if self._uses[index.allocation]:
+            start, body = [Clear(index)], [*body, _increment(index)]
         exchanges = [(self.cell(a.allocation), self.cell(b.allocation)) for a, b in step.exchanges]
         sizes = [place.shape.nbytes for place, _ in step.exchanges if place in step.results]
         _reserve(self.workspace, max(sizes) if len(sizes) > 1 else 0)  # for two arrays that changed places
-        return HostLoop(step, self._actions(step.bodies[0]), step.operands[slot], count, trips, exchanges)
+        return [*start, HostLoop(step, self._actions(body), trips, exchanges)]
+
+
+def _increment(index: BufferSlice) -> Thunk:
+    body = ops.computation("increment", [index.shape], lambda x: (Term(x) + 1).value)
+    return Thunk(ops.fusion(*body.parameters, kind="kLoop", calls=body), (index,), (index,))
 
 
 def _reserve(scratch: Allocation, nbytes: int) -> None:

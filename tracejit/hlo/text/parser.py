@@ -19,6 +19,10 @@ MAX_CHARACTERS = 1 << 30
 MAX_INSTRUCTIONS = 2_000_000
 
 Path = tuple[int, ...]  # leads into nested tuples
+# The text has other words for these.
+_INTERNAL = ("check", "assume", "safepoint", "for", "repeat", "placeholder")
+# The frontend attribute that marks a `copy` as one of them.
+_MARKED_COPIES = {"check": "check", "low": "assume"}
 _BOOLEAN = re.compile(r"(?:true|false)\b")
 _SHAPE_START = re.compile(r"\(|[a-z]+[0-9]*\[")
 _LITERAL = re.compile(r"(?:[^()]|\([^()]*\)|\((?:[^()]|\([^()]*\))*+\))*+")
@@ -39,6 +43,11 @@ def _frontend_value(value: Scanner, annotation: object) -> Any:
     if annotation is bool:
         return value.string() == "true"
     return value.quoted_integer() if annotation in (int, int | None) else value.quoted_integers()
+
+
+def _unmarked(op: Op, names: Container[str]) -> Op:
+    marked = (OPS[opcode] for name, opcode in _MARKED_COPIES.items() if name in names)
+    return next(marked, op) if op.opcode == "copy" else op
 
 
 class Parsed(NamedTuple):
@@ -169,7 +178,7 @@ class _Parser(Scanner):
         self.expect("=")
         shape = self.stated[name] = self.shape()
         at, opcode = self.at, self.name("an opcode")
-        if opcode in ("check", "safepoint") or (opcode not in OPS and opcode != "opt-barrier"):
+        if opcode in _INTERNAL or (opcode not in OPS and opcode != "opt-barrier"):
             raise self.error(f"{opcode} is not a supported opcode", at)
         op = OPS.get(opcode, OPS["copy"])
         declared = attributes.declared(op)
@@ -193,7 +202,8 @@ class _Parser(Scanner):
         with self.blaming(at), from_source(source):
             value = self.respelled(opcode, self.stated[name], names, attrs)
             attrs = attrs if value else self.screen(op, [x.shape for x in operands], attrs)
-            op = OPS["check"] if attrs.pop("check", None) else op
+            op = _unmarked(op, attrs)
+            attrs.pop("check", None)
             value = from_tuples(opcode, operands, attrs) if opcode in CONTROL else value
             self.is_respelled |= value is not None
             if value is None:
@@ -265,13 +275,13 @@ class _Parser(Scanner):
         if name == "frontend_attributes":
             record = self.record(",")
             declared = attributes.declared(OPS["libm"]) if "c_function" in record else declared
-            is_check = op.opcode == "copy" and "check" in record
-            declared = attributes.declared(OPS["check"]) if is_check else declared
+            if (meant := _unmarked(op, record)) is not op:
+                declared = attributes.declared(meant)
             return {
                 key: _frontend_value(value, declared[key].annotation)
                 for key, value in record.items()
                 if key in attributes.FRONTEND and key in declared
-            } | ({"check": True} if is_check else {})
+            } | ({"check": True} if meant.opcode == "check" else {})
         if name == "branch_computations" and op.opcode == "conditional":
             return {name: self.sequence("{}", lambda: self.attribute(name, Computation))}
         if name in spellings.IGNORED and (name not in declared or self.sees("{")):

@@ -13,7 +13,7 @@ from tracejit.hlo.attributes import computation_attributes, computations
 from tracejit.hlo.module import OPS, Computation, Instruction, post_order
 from tracejit.hlo.shape import Shape, ShapeError
 
-CONTROL = ("while", "conditional")
+CONTROL, _COUNTING = ("while", "conditional"), ("for", "repeat")
 
 
 def _element(whole: Instruction, index: int) -> Instruction:
@@ -34,26 +34,53 @@ def _parameter(number: int, shape: Shape) -> Instruction:
 
 def with_tuples(entry: Computation) -> Computation:
     """XLA's form, which is only fit for printing."""
-    if not any(node.op.opcode in CONTROL for each in computations(entry) for node in each.instructions):
+    opcodes = {node.op.opcode for each in computations(entry) for node in each.instructions}
+    if opcodes.isdisjoint((*CONTROL, *_COUNTING)):
         return entry
     converted: dict[Computation, Computation] = {}
     for computation in computations(entry):
         new: dict[Instruction, Instruction] = {}
-        for node in computation.instructions:
-            operands = [new.get(operand, operand) for operand in node.operands]
-            callees = {name: converted[node.attrs[name]] for name in computation_attributes(node.op)}
+        for old in computation.instructions:
+            operands = tuple(new.get(operand, operand) for operand in old.operands)
+            callees = {name: converted[old.attrs[name]] for name in computation_attributes(old.op)}
+            node = Instruction(old.op, old.shape, operands, {**old.attrs, **callees}, old.source)
+            if node.op.opcode in _COUNTING:
+                node = _as_while(node)
+                new |= {x: x for x in node.operands if x not in operands}
             if node.op.opcode in CONTROL:
                 is_loop = node.op.opcode == "while"
-                state = _tuple(operands if is_loop else operands[1:])
-                new[state], operands = state, [state] if is_loop else [operands[0], state, state]
-                callees = {name: _taking_tuple(callee) for name, callee in callees.items()}
-            new[node] = Instruction(
-                node.op, node.shape, tuple(operands), {**node.attrs, **callees}, node.source
-            )
+                state = _tuple(node.operands if is_loop else operands[1:])
+                new[state], operands = state, (state,) if is_loop else (operands[0], state, state)
+                callees = {name: _taking_tuple(node.attrs[name]) for name in computation_attributes(node.op)}
+                node = Instruction(node.op, node.shape, operands, {**node.attrs, **callees}, node.source)
+            new[old] = node
         parameters = [new.get(parameter, parameter) for parameter in computation.parameters]
         root = new.get(computation.root, computation.root)
         converted[computation] = Computation(computation.name, parameters, root, new.values())
     return converted[entry]
+
+
+def _as_while(loop: Instruction) -> Instruction:
+    """A `for` or a `repeat` as a `while`, which carries the index, the state, any count, and a flag."""
+    body, (control, *initial) = loop.attrs["body"], loop.operands
+    (index, *_), (stop, *following) = body.parameters, body.results
+    one, zero, yes = (OPS["constant"](literal=np.array(x)) for x in (1, 0, True))
+    state = [zero, *initial, control, *([yes] if loop.op.opcode == "for" else [])]
+    tested = [_parameter(number, x.shape.without_layout()) for number, x in enumerate(state)]
+    parameters = [
+        *body.parameters,
+        *(_parameter(n, x.shape) for n, x in enumerate(tested) if n > len(initial)),
+    ]
+    test, counts = tested[-1], parameters[len(body.parameters) : -1]
+    if counts:
+        test = OPS["and"](OPS["compare"](tested[0], tested[-2], direction="LT"), test)
+    root = _tuple([OPS["add"](index, one), *following, *counts, OPS["not"](stop)])
+    attrs = {
+        **loop.attrs,
+        "condition": Computation("condition", tested, test),
+        "body": Computation(body.name, parameters, root, in_order([*parameters, *body.instructions], root)),
+    }
+    return Instruction(OPS["while"], root.shape, tuple(state), attrs, loop.source)
 
 
 def _taking_tuple(computation: Computation) -> Computation:

@@ -10,12 +10,13 @@ from tracejit.hlo import Computation, Instruction, post_order
 from tracejit.hlo.shape import Dims
 from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.terms import Term
-from tracejit.ops.composites.calls import call, repeated
+from tracejit.ops.composites.calls import call
 from tracejit.ops.composites.composite import EXPANDERS
 from tracejit.ops.primitives.control import elements, enclosed
 from tracejit.ops.primitives.elementwise import minimum, select
 from tracejit.ops.primitives.gather_scatter import as_gather, gather, scatter
 from tracejit.ops.primitives.leaves import iota, literal, parameter
+from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.movement import (
     broadcast,
     concatenate,

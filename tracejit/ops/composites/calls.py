@@ -1,34 +1,18 @@
 """Operations that run a computation once, or once for each element."""
 
 import math
-from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from tracejit.hlo import Computation, Instruction, Kind, Shape
-from tracejit.hlo.module import next_serial
 from tracejit.hlo.shape import Dims
 from tracejit.ops.building.scalar_computations import is_elementwise, spread, vectorised
 from tracejit.ops.building.shape_checks import alone, require, scalars_of
-from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.composite import composite, shorthand
 from tracejit.ops.evaluator import evaluate
-from tracejit.ops.primitives.control import build_while, copies, placeholder
+from tracejit.ops.primitives.control import copies
 from tracejit.ops.primitives.leaves import literal
+from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.movement import dynamic_slice, dynamic_update_slice, reshape
 from tracejit.ops.primitives.structure import require_signature
-
-
-def repeated(
-    count: int, initial: Sequence[Instruction], step: Callable[..., Sequence[Instruction]]
-) -> list[Instruction]:
-    """The state after `state = step(counter, *state)` for each s64[] counter below `count`."""
-    if not count:
-        return list(initial)
-    first, initial = next_serial(), [literal(0, np.int64), *initial]
-    counter, *state = carried = [placeholder(x.shape) for x in initial]
-    going, following = Term(counter) < count, [(Term(counter) + 1).value, *step(counter, *state)]
-    return build_while(initial, carried, going.value, following, lambda node: node.serial > first, count)[1:]
 
 
 def _call_shape(*operands: Shape, to_apply: Computation) -> Shape:

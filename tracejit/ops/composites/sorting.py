@@ -10,11 +10,12 @@ from tracejit.hlo.shape import Dims
 from tracejit.ops.building.shape_checks import alone, one_or_tuple, require, require_axes
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.batched_indexing import taken as taken
-from tracejit.ops.composites.calls import mapped, repeated
+from tracejit.ops.composites.calls import mapped
 from tracejit.ops.composites.composite import composite
 from tracejit.ops.primitives.control import PRED
 from tracejit.ops.primitives.elementwise import compare, convert, select
 from tracejit.ops.primitives.leaves import iota, literal
+from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.movement import broadcast, dynamic_slice, reshape, slice_
 from tracejit.ops.primitives.structure import computation, get_tuple_element, require_signature, tuple_
 from tracejit.ops.primitives.structure import together as together

@@ -5,10 +5,10 @@ import numpy as np
 from tracejit.hlo import Instruction, Shape
 from tracejit.ops.building.shape_checks import require, require_kind, require_same_dtype
 from tracejit.ops.building.terms import Term
-from tracejit.ops.composites.calls import repeated
 from tracejit.ops.composites.composite import composite
 from tracejit.ops.primitives.elementwise import sqrt
 from tracejit.ops.primitives.leaves import iota, literal
+from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.movement import (
     broadcast,
     dynamic_slice,

@@ -3,6 +3,6 @@
 leaves, elementwise, structure      parameters and constants, arithmetic, and tuples and fusions
 movement, gather_scatter            moves of elements, which `index_maps` describes
 reduction, scans, windows           sums and products, running totals, and sliding windows
-control, safepoint                  loops, branches and checks, and where a long loop can stop
+control, loops, safepoint           branches and checks, loops, and where a long loop can stop
 ufunc_calls, python_calls           calls of libraries, which `custom_calls` builds from text
 """

@@ -1,4 +1,4 @@
-"""Loops and branches.
+"""Branches, XLA's `while`, checks and assumptions, and what encloses instructions as a body.
 
 XLA hands each of their computations one tuple. Here they take its elements as separate operands, so
 that a body looks like an entry computation, and they always return a tuple.
@@ -9,9 +9,9 @@ from typing import Any
 
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
 from tracejit.hlo.module import Spelling
-from tracejit.ops.building.shape_checks import alone, require
+from tracejit.ops.building.shape_checks import alone, require, require_kind
 from tracejit.ops.evaluator import evaluate
-from tracejit.ops.primitives.leaves import constant, parameter
+from tracejit.ops.primitives.leaves import constant, parameter, placeholder
 from tracejit.ops.primitives.structure import get_tuple_element, require_signature, tuple_
 
 PRED = Shape.array(bool)
@@ -20,7 +20,7 @@ Aliases = tuple[int, ...] | None
 Inside = Callable[[Instruction], bool]
 
 
-def _require_aliases(aliases: Aliases, parameters: Sequence[Shape], results: Shape) -> None:
+def require_aliases(aliases: Aliases, parameters: Sequence[Shape], results: Shape) -> None:
     if aliases is not None:
         require(len(aliases) == len(results.arrays), "needs one alias for each result")
         require(all(-1 <= number < len(parameters) for number in aliases), "an alias names no parameter")
@@ -32,19 +32,19 @@ def _while_shape(
     body: Computation,
     max_trips: int | None = None,
     aliases: Aliases = None,
-    block_length: int | None = None,
     turn: int | None = None,
+    block_length: int | None = None,
+    row_axes: tuple[int, ...] | None = None,
 ) -> Shape:
     """Replaces the state by the tuple `body(*state)` for as long as `condition(*state)` holds.
 
-    A loop with a `block_length` counts independent blocks of that many rows in its first value.
+    The optional attributes are hints that only the printer sets. The compiler works them out again.
     """
     require_signature(condition, state)
     require_signature(body, state)
     shape = Shape.tuple_of(state).without_layout()
     require(condition.root.shape == PRED, "the condition must return pred[]")
     require(body.root.op is tuple_ and body.root.shape == shape, f"the body must return the tuple {shape}")
-    _require_aliases(aliases, state, shape)
     return shape
 
 
@@ -68,7 +68,7 @@ def _conditional_shape(
         require_signature(branch, operands)
         require(branch.root.op is tuple_, f"{branch.name} must return a tuple")
     require(true_computation.root.shape == false_computation.root.shape, "the branches' results differ")
-    _require_aliases(aliases, operands, true_computation.root.shape)
+    require_aliases(aliases, operands, true_computation.root.shape)
     return true_computation.root.shape
 
 
@@ -87,6 +87,20 @@ def _spell_check(node: Instruction) -> Spelling:
     return Spelling("copy", node.operands, {"check": 1, **node.attrs})
 
 
+def _assume_shape(x: Shape, *, low: int, high: int) -> Shape:
+    """Its operand, whose elements lie within these bounds wherever the program uses the result.
+
+    Elsewhere the result is junk, so it may be computed early. Nothing follows for other uses of the operand.
+    """
+    require_kind(x, "biu")
+    return x.without_layout()
+
+
+def _spell_assume(node: Instruction) -> Spelling:
+    return Spelling("copy", node.operands, node.attrs)
+
+
+assume = Op("assume", Kind.ELEMENTWISE, _assume_shape, lambda x, **_: x, 1, "biu", spell=_spell_assume)
 while_ = Op("while", Kind.STRUCTURE, _while_shape, _while, passes=list, partners=alone)
 conditional = Op(
     "conditional",
@@ -101,32 +115,9 @@ conditional = Op(
 check = Op("check", Kind.OPAQUE, _check_shape, lambda failed, **_: failed, 1, "b", spell=_spell_check)
 
 
-def placeholder(shape: Shape) -> Instruction:
-    """Stands for a carried value while a loop's body is being built."""
-    return parameter(number=-1, shape=shape.without_layout())
-
-
 def elements(node: Instruction) -> list[Instruction]:
+    """The arrays of a tuple."""
     return [get_tuple_element(node, index=index) for index in range(len(node.shape.elements or ()))]
-
-
-def build_while(
-    initial: Sequence[Instruction],
-    carried: Sequence[Instruction],
-    condition: Instruction,
-    following: Sequence[Instruction],
-    inside: Inside,
-    max_trips: int | None = None,
-) -> list[Instruction]:
-    """The last values of `carried`, which are placeholders in `condition` and `following`.
-
-    What is not `inside` is computed before the loop, and is passed through it unchanged.
-    """
-    free = free_values([condition, *following], carried, inside)
-    test = enclosed("condition", [*carried, *free], condition)
-    body = enclosed("body", [*carried, *free], tuple_(*following, *free))
-    limit = {} if max_trips is None else {"max_trips": max_trips}
-    return elements(while_(*initial, *free, condition=test, body=body, **limit))[: len(carried)]
 
 
 def build_conditional(
@@ -146,6 +137,7 @@ def inlined(computation: Computation, arguments: Sequence[Instruction]) -> list[
 
 
 def copies(computation: Computation, arguments: Sequence[Instruction]) -> dict[Instruction, Instruction]:
+    """For each instruction of a computation, a new one that works on these arguments."""
     values = dict(zip(computation.parameters, arguments, strict=True))
     for node in computation.instructions:
         if node not in values:
@@ -157,6 +149,7 @@ def copies(computation: Computation, arguments: Sequence[Instruction]) -> dict[I
 def free_values(
     roots: Sequence[Instruction], bound: Sequence[Instruction], inside: Inside
 ) -> list[Instruction]:
+    """What the roots read from outside, apart from scalar constants and the `bound` values."""
     free: list[Instruction] = []
     seen, stack = set(bound), list(reversed(roots))
     while stack:
@@ -166,7 +159,7 @@ def free_values(
         seen.add(node)
         # A tuple cannot be an operand, so its elements go wherever it is.
         whole = node.operands[0] if node.op is get_tuple_element else node
-        if node.op is parameter or not inside(whole):
+        if node.op is parameter or node.op is placeholder or not inside(whole):
             free.append(node)
         else:
             stack += reversed(node.operands)

@@ -30,6 +30,14 @@ def _iota(*, dtype: DTypeLike, sizes: tuple[int, ...], iota_dimension: int) -> N
 
 
 parameter = Op("parameter", Kind.LEAF, _parameter_shape, _unbound, 0, doc="An argument of a computation.")
+placeholder = Op(
+    "placeholder",
+    Kind.LEAF,
+    lambda *, shape: shape.without_layout(),
+    _unbound,
+    0,
+    doc="Stands for a parameter while a body is being built.",
+)
 constant = Op(
     "constant",
     Kind.LEAF,

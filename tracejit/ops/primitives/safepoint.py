@@ -17,7 +17,8 @@ from tracejit.hlo import Computation, Instruction, Kind, Op, Shape, post_order
 from tracejit.hlo.attributes import callees
 from tracejit.hlo.module import Spelling
 from tracejit.ops.building.shape_checks import require
-from tracejit.ops.primitives.control import PRED, conditional, while_
+from tracejit.ops.primitives.control import PRED, conditional
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.ops.primitives.movement import dynamic_slice, slice_
 
 # The global of a calling frame that has the methods `look` and `postpone`.
@@ -54,18 +55,23 @@ safepoint = Op("safepoint", Kind.OPAQUE, _safepoint_shape, lambda token, *_, **_
 
 
 def site_numbers(nodes: Iterable[Instruction]) -> set[int]:
-    """Of the safepoints among these instructions, and anywhere in their bodies."""
+    """The sites of the safepoints among these instructions, and anywhere in their bodies."""
     numbers = set()
     for node in nodes:
         if node.op is safepoint:
             numbers.add(node.attrs["site"])
-        elif node.op is while_ or node.op is conditional:
+        elif is_loop(node) or node.op is conditional:
             numbers.update(*(site_numbers(body.instructions) for body in callees(node)))
     return numbers
 
 
 def holds_safepoint(node: Instruction) -> bool:
     return bool(site_numbers([node]))
+
+
+def rereads(body: Computation) -> bool:
+    """Whether the loop with this body has to keep reading flags that other threads may set."""
+    return any(node.op is safepoint and node.attrs["rereads"] for node in body.instructions)
 
 
 def callback(site: int, idle: Collection[int]) -> Callable[..., None]:
@@ -103,7 +109,7 @@ def reads_flags(
             moving.add(node)
         if not any(operand in arrays for operand in node.operands):
             continue
-        if node.op is while_ or node.op is conditional:
+        if is_loop(node) or node.op is conditional:
             if any(_body_reads_flags(node, body, arrays, moving) for body in callees(node)):
                 return True
         elif node.op is slice_ or node.op is dynamic_slice:
@@ -117,10 +123,9 @@ def reads_flags(
 def _body_reads_flags(
     node: Instruction, body: Computation, arrays: Collection[Instruction], moving: Collection[Instruction]
 ) -> bool:
-    passed = dict(zip(body.parameters, node.operands[node.op is conditional :]))
-    carried = [x for x, following in zip(body.parameters, body.results) if following is not x]
-    return reads_flags(
-        post_order(result for result in body.results if result.shape == PRED),
-        {parameter for parameter, operand in passed.items() if operand in arrays},
-        {x for x, operand in passed.items() if operand in moving or (node.op is while_ and x in carried)},
-    )
+    passed = dict(zip(body.parameters, node.operands if is_loop(node) else node.operands[1:]))
+    varying = {x for x, operand in passed.items() if operand in moving}
+    if is_loop(node):
+        varying.update(x for x, following in zip(body.parameters, body.results) if following is not x)
+    flags = post_order(result for result in body.results if result.shape == PRED)
+    return reads_flags(flags, {x for x, operand in passed.items() if operand in arrays}, varying)

@@ -1,4 +1,7 @@
-"""Moves work that only one side of a branch needs into that side."""
+"""Moves work that only one side of a branch needs into that side.
+
+y = sqrt(x); z = y + 1 if c else x    becomes    z = sqrt(x) + 1 if c else x
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,9 @@
-"""Takes out of a branch what does not depend on which way it goes."""
+"""Takes out of a branch what does not depend on which way it goes.
+
+    a, b = (y, f(x)) if c else (y, x)    becomes    a = y; b = f(x) if c else x
+
+A branch on a constant becomes one of its sides, and equal results become one.
+"""
 
 from collections.abc import Hashable, Sequence
 

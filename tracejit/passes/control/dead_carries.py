@@ -1,5 +1,7 @@
 """Drops the carried values, operands and results of loops and branches that nothing needs.
 
+    for i: x, y = f(x), g(x, y); return x    becomes    for i: x = f(x); return x
+
 A value that only feeds itself is dead too, however many nested bodies it passes through.
 """
 
@@ -10,6 +12,7 @@ from operator import or_
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.passes.inspection.access import origin
 from tracejit.passes.rewriting.bodies import bodies_of, is_control
 from tracejit.passes.rewriting.reopening import reopened_conditional, reopened_loop, rewrite_control, zeros
@@ -24,7 +27,7 @@ def _pruned(node: Instruction, computation: Computation) -> Sequence[Instruction
     wanted, shapes = _wanted_results(computation).get(node, 0), node.shape.arrays
     needed = _needed_operands(node, wanted)
     dead = {slot: zeros(x.shape) for slot, x in enumerate(node.operands) if not needed >> slot & 1}
-    if node.op is ops.while_:
+    if is_loop(node):
         return reopened_loop(node, fixed=dead) if dead else None
     kept = _members(wanted)
     if not dead and len(kept) == len(shapes):
@@ -35,6 +38,7 @@ def _pruned(node: Instruction, computation: Computation) -> Sequence[Instruction
 
 
 # Sets of operands, parameters and results are the bits of an integer.
+_CONTROL = 1  # slot 0: a branch's pred, or a loop's count and stop flag
 
 
 def _members(bits: int) -> list[int]:
@@ -47,6 +51,7 @@ def _union(sets: Iterable[int]) -> int:
 
 @per_computation
 def _wanted_results(computation: Computation) -> Mapping[Instruction, int]:
+    """For each loop and branch, the results that are live."""
     wanted: dict[Instruction, int] = defaultdict(int)
     live = {computation.root}
     for node in reversed(computation.instructions):
@@ -64,9 +69,9 @@ def _wanted_results(computation: Computation) -> Mapping[Instruction, int]:
 def _needed_operands(node: Instruction, results: int) -> int:
     if node.op is ops.conditional:
         sides = [_parameters_read(body.entry) for body in bodies_of(node).values()]
-        return _union(side[number] for side in sides for number in _members(results)) << 1 | 1
+        return _union(side[number] for side in sides for number in _members(results)) << 1 | _CONTROL
     reads = _parameters_read(node.attrs["body"])
-    needed = new = results | _parameters_read(node.attrs["condition"])[0]
+    needed = new = results | _CONTROL
     while new := _union(reads[slot] for slot in _members(new)) & ~needed:
         needed |= new
     return needed

@@ -11,11 +11,13 @@ import dataclasses
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tracejit import ops
+from tracejit.analysis.conditions import joined_flags
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.primitives.control import PRED
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.passes.inspection.access import origin
 from tracejit.passes.inspection.hazards import between_hazards, hazards_behind
 from tracejit.passes.rewriting.bodies import bodies_of, is_control, passed_operands
@@ -46,6 +48,7 @@ def _causes(computation: Computation) -> Mapping[Instruction, int]:
 
 
 def _implied_by(computation: Computation, results: Collection[int]) -> set[Instruction]:
+    """The values that make one of these results true if they are."""
     bits = 0
     for number in results:
         bits |= _causes(computation)[computation.results[number]]
@@ -54,10 +57,12 @@ def _implied_by(computation: Computation, results: Collection[int]) -> set[Instr
 
 def _passed_on(node: Instruction, number: int) -> list[Instruction]:
     """The operands of a loop or a branch that make this result true if they are."""
+    if not is_control(node):
+        return []
     sides = [(body.entry.parameters, _implied_by(body.entry, [number])) for body in bodies_of(node).values()]
     return [
         operand
-        for slot, operand in enumerate(passed_operands(node) if sides else ())
+        for slot, operand in enumerate(passed_operands(node))
         if (slot == number or node.op is ops.conditional) and all(own[slot] in found for own, found in sides)
     ]
 
@@ -70,8 +75,7 @@ def _holds_checks(flag: Instruction) -> bool:
 
 def _grouped(entry: Computation, failure: int) -> Computation:
     """Outside of loops, one check serves all the causes between two hazards."""
-    causes = _implied_by(entry, [failure])
-    leaves = [x for x in post_order([entry.results[failure]]) if x in causes and x.op is not ops.or_]
+    leaves = list(dict.fromkeys(_in_order([entry.results[failure]])))
     flags: list[Instruction] = []
     for group in between_hazards(leaves, hazards_behind(entry)):
         for are_checked, run in itertools.groupby(group, _holds_checks):
@@ -81,6 +85,13 @@ def _grouped(entry: Computation, failure: int) -> Computation:
     return Computation(entry.name, entry.parameters, ops.tuple_(*results))
 
 
+def _in_order(flags: Sequence[Instruction]) -> Iterator[Instruction]:
+    """The causes of these flags. Those that a loop or a branch hands on come before it."""
+    for flag in joined_flags(flags):
+        yield from _in_order(_passed_on(*origin(flag)))
+        yield flag
+
+
 def _any(flags: Sequence[Instruction]) -> Instruction:
     return functools.reduce(ops.or_, flags)
 
@@ -88,7 +99,7 @@ def _any(flags: Sequence[Instruction]) -> Instruction:
 def _with_checks(
     computation: Computation, flags: Collection[int], unchecked: set[Instruction]
 ) -> Computation:
-    """`flags` are the results that make the module fail."""
+    """Checks each cause of the results numbered `flags`, which make the module fail, bar the `unchecked`."""
     causes = _implied_by(computation, flags)
     inner_flags: dict[Instruction, set[int]] = defaultdict(set)
     for node, number in map(origin, filter(_holds_checks, causes)):
@@ -101,7 +112,7 @@ def _with_checks(
             inner, attrs = inner_flags[node], {**node.attrs, "turn": next(turns)}
             for name, body in bodies_of(node).items():
                 # A carried flag never changes, since whatever would set it stops the program.
-                carried = {body.entry.parameters[slot] for slot in inner if node.op is ops.while_}
+                carried = {body.entry.parameters[slot] for slot in inner if is_loop(node)}
                 attrs[name] = _with_checks(body.entry, inner, carried)
             new[node] = dataclasses.replace(new[node], attrs=attrs)
         elif node.op is ops.check:

@@ -1,4 +1,6 @@
-"""Computes before a loop what would be the same on each trip.
+"""Computes before a loop what would be the same on each trip: loop-invariant code motion.
+
+    for i: x = x + sqrt(y)    becomes    r = sqrt(y); for i: x = x + r
 
 Loops, branches, checks and host calls stay, since the loop may never run. So does a library call that a
 check may protect, and an array that is larger than what it is made from, or as quick to make again
@@ -9,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tracejit import ops
+from tracejit.analysis.conditions import requirements
 from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.ops.costs import cost_of
-from tracejit.ops.primitives.safepoint import MAX_FLAGS
+from tracejit.ops.primitives.loops import is_loop
+from tracejit.ops.primitives.safepoint import MAX_FLAGS, rereads
 from tracejit.passes.inspection.access import VIEWS, origin
 from tracejit.passes.inspection.hazards import is_risky_call
 from tracejit.passes.rewriting.bodies import is_control, is_invariant
-from tracejit.passes.rewriting.patterns import requirements
 from tracejit.passes.rewriting.reopening import reopened_loop, rewrite_control
 
 # An array whose elements cost less than this stays in the loop, unless it is smaller than its sources.
@@ -34,7 +37,7 @@ def run(module: Module) -> Module:
 
 
 def _without_invariants(loop: Instruction, _: Computation) -> Sequence[Instruction] | None:
-    if loop.op is not ops.while_:
+    if not is_loop(loop):
         return None
     body: Computation = loop.attrs["body"]
     steady = [parameter for slot, parameter in enumerate(body.parameters) if is_invariant(loop, slot)]
@@ -65,13 +68,11 @@ def _without_invariants(loop: Instruction, _: Computation) -> Sequence[Instructi
 def _flag_reads(loop: Instruction) -> set[Instruction]:
     """The small reads that decide whether the loop goes on, where another thread may write to the array."""
     body: Computation = loop.attrs["body"]
-    if not any(node.op is ops.safepoint and node.attrs["rereads"] for node in body.instructions):
+    if not rereads(body):
         return set()
-    tested = (x.attrs["number"] for x in post_order([loop.attrs["condition"].root]) if x.op is ops.parameter)
-    deciding = post_order(body.results[slot] for slot in tested)
     return {
         node
-        for node in deciding
+        for node in post_order(body.results[:1])
         if node.operands
         and all(x.size <= MAX_FLAGS for x in node.shape.arrays)
         and (node.op.kind is Kind.MOVEMENT or all(x.shape.nbytes <= 8 * MAX_FLAGS for x in node.operands))

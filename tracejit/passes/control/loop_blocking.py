@@ -14,8 +14,9 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.hlo.attributes import computations
-from tracejit.hlo.module import from_source, next_serial
-from tracejit.ops.primitives.control import build_while, placeholder
+from tracejit.hlo.module import from_source
+from tracejit.ops.building.terms import Term
+from tracejit.ops.primitives.loops import LoopBuilder, is_loop, max_trips
 from tracejit.passes.inspection.access import origin
 from tracejit.passes.inspection.separability import (
     Axes,
@@ -25,62 +26,77 @@ from tracejit.passes.inspection.separability import (
     demand,
     operand_axes,
 )
-from tracejit.passes.rewriting.bodies import has_control_flow, in_bodies, is_in_place, is_invariant
-from tracejit.passes.rewriting.patterns import full_like, spread
+from tracejit.passes.rewriting.bodies import (
+    carried_slots,
+    has_control_flow,
+    in_bodies,
+    is_in_place,
+    is_invariant,
+)
+from tracejit.passes.rewriting.patterns import spread
 from tracejit.passes.rewriting.reopening import users
 from tracejit.passes.rewriting.rewrite import substitute, with_entry
+from tracejit.passes.target import CPU, ROW_UNIT, Target, usable
 
 # A block fits the first level of cache if it can then have this many rows, and else the second.
-FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, MIN_ROWS_IN_FIRST = 24 << 10, 160 << 10, 64
-# Blocks come in multiples of this many rows, which fill the lanes of a vector.
-ROW_UNIT = 16
-MIN_BLOCKS, MIN_TRIPS, MIN_STATE_BYTES = 4, 4, 8 << 10
+MIN_ROWS_IN_FIRST = 64
+MIN_BLOCKS, MIN_TRIPS = 4, 4
 
 
-def run(module: Module) -> Module:
+def run(module: Module, target: Target = CPU) -> Module:
     if not has_control_flow(module.entry):
         return module
     entry, blocked, taken = module.entry, dict[Instruction, Instruction](), set[Instruction]()
     for loop in reversed(entry.instructions):
-        if loop.op is ops.while_ and loop not in taken and (plan := next(_plans(loop, entry), None)):
+        if is_loop(loop) and loop not in taken and (plan := next(_plans(loop, entry, target), None)):
             blocked |= plan.results()
             taken |= plan.inside.keys()
     if not blocked:
-        return in_bodies(module, run)
+        return in_bodies(module, lambda body: run(body, target))
     return with_entry(module, substitute(entry, blocked))
 
 
-def _plans(loop: Instruction, computation: Computation) -> Iterator["_Plan"]:
-    carried = [x for slot, x in enumerate(loop.operands) if not is_invariant(loop, slot)]
-    if (
-        loop.attrs.get("max_trips", MIN_TRIPS) < MIN_TRIPS
-        or sum(x.shape.nbytes for x in carried) < MIN_STATE_BYTES
-    ):
+def has_large_state(loop: Instruction, target: Target) -> bool:
+    return (
+        sum(loop.operands[slot].shape.nbytes for slot in carried_slots(loop)) >= target.first_cache_bytes // 4
+    )
+
+
+def _plans(loop: Instruction, computation: Computation, target: Target) -> Iterator["_Plan"]:
+    """Tries each axis of the largest carried array as the one to split."""
+    if max_trips(loop) < MIN_TRIPS or not has_large_state(loop, target):
         return
     inside = (node for each in computations(loop.attrs["body"]) for node in each.instructions)
     if any(node.op.is_call or node.op is ops.safepoint or is_in_place(node) for node in inside):
         return
     used = {x.attrs["index"]: x for x in users(computation)[loop]}
-    for place, size in enumerate(max(carried, key=lambda x: x.shape.nbytes).dims):
-        axes = {
-            n: None
-            if size not in x.dims
-            else place
-            if x.dims[place : place + 1] == (size,)
-            else x.dims.index(size)
-            for n, x in used.items()
-        }
+    largest = max((loop.operands[slot].shape for slot in carried_slots(loop)), key=lambda shape: shape.nbytes)
+    for place, size in enumerate(largest.dims):
+        axes = {n: _likely_axis(x.dims, place, size) for n, x in used.items()}
         try:
-            plan = _Plan(loop, computation, axes, size)
+            plan = _Plan(loop, computation, axes, size, target)
         except InseparableError:
             continue
         if plan.length and all(axis is not None or not used[n].dims for n, axis in axes.items()):
             yield plan
 
 
+def _likely_axis(dims: tuple[int, ...], place: int, size: int) -> Axis:
+    """A guess at a result's split axis, which the plan then proves or refutes."""
+    return next((axis for axis in (place, *range(len(dims))) if dims[axis : axis + 1] == (size,)), None)
+
+
 class _Plan:
-    def __init__(self, loop: Instruction, computation: Computation, wanted: Axes, size: int) -> None:
+    """Splits the loop's `wanted` results, whose axes have `size` rows, and all that only they need."""
+
+    def __init__(
+        self, loop: Instruction, computation: Computation, wanted: Axes, size: int, target: Target
+    ) -> None:
         self.loop, self.wanted, self.size = loop, wanted, size
+        self.first_cache, self.second_cache = (
+            usable(target.first_cache_bytes),
+            target.second_cache_bytes * 5 // 16,
+        )
         self.readers = users(computation)
         # What is computed block by block, and how the operands of each are split.
         self.inside: dict[Instruction, tuple[Axes, Mapping[int, Axis]]] = {
@@ -95,6 +111,7 @@ class _Plan:
         self.length = self._length()
 
     def _take(self, node: Instruction) -> None:
+        """Moves an instruction into the block, if all of its readers are there."""
         values = [node] if node.shape.elements is None else self.readers[node]
         needed: dict[Instruction, Axes] = {}
         for value in values:
@@ -110,69 +127,56 @@ class _Plan:
     def _is_viewed(self, value: Instruction, axis: int) -> bool:
         """Whether a block of an input is read where it is: its rows are adjacent, or too long to copy."""
         return (
-            axis == len(value.dims) - 1
-            or value.shape.nbytes // self.size * ROW_UNIT > SECOND_CACHE_BYTES // 4
+            axis == len(value.dims) - 1 or value.shape.nbytes // self.size * ROW_UNIT > self.second_cache // 4
         )
 
     def _length(self) -> int:
         """How many rows a block has, or 0 if blocks would not pay."""
-        arrays = {
-            (node, slot) if not is_invariant(node, slot) else node.operands[slot]: node.operands[
-                slot
-            ].shape.nbytes
-            for node, (_, axes) in self.inside.items()
-            for slot, axis in (axes.items() if node.op is ops.while_ else ())
-            if axis is not None
-            and not (is_invariant(node, slot) and self._is_viewed(node.operands[slot], axis))
-        }
+        arrays: dict[object, int] = {}  # the bytes of each that a loop carries, or reads from a copy
+        for loop in filter(is_loop, self.inside):
+            for slot, axis in self.inside[loop][1].items():
+                x, is_read = loop.operands[slot], is_invariant(loop, slot)
+                if axis is not None and not (is_read and self._is_viewed(x, axis)):
+                    arrays[x if is_read else (loop, slot)] = x.shape.nbytes
         row_bytes = max(sum(arrays.values()) // self.size, 1)
-        fits_first = row_bytes * MIN_ROWS_IN_FIRST <= FIRST_CACHE_BYTES
+        fits_first = row_bytes * MIN_ROWS_IN_FIRST <= self.first_cache
         most = min(
-            (FIRST_CACHE_BYTES if fits_first else SECOND_CACHE_BYTES) // row_bytes, self.size // MIN_BLOCKS
+            (self.first_cache if fits_first else self.second_cache) // row_bytes, self.size // MIN_BLOCKS
         )
         if most < ROW_UNIT:
             return (
-                min(most, max(FIRST_CACHE_BYTES // row_bytes, 1))
-                if row_bytes > SECOND_CACHE_BYTES // ROW_UNIT
+                min(most, max(self.first_cache // row_bytes, 1))
+                if row_bytes > self.second_cache // ROW_UNIT
                 else 0
             )
         count = math.ceil(self.size / (most - most % ROW_UNIT))
         return math.ceil(self.size / count / ROW_UNIT) * ROW_UNIT
 
     def results(self) -> dict[Instruction, Instruction]:
-        """The last block overlaps the one before it. A scalar is the same in every block."""
+        """What replaces each result. The last block overlaps the one before, and all agree on scalars."""
         with from_source(self.loop.source):
+            zero, count = ops.literal(0, np.int64), math.ceil(self.size / self.length)
             shapes = {n: self.loop.shape.arrays[n] for n in self.wanted}
-            initial = [spread(ops.literal(0, x.dtype), x.dims or (self.size,)) for x in shapes.values()]
-            first, count = next_serial(), math.ceil(self.size / self.length)
-            number, *arrays = (placeholder(x.shape) for x in (ops.literal(0, np.int64), *initial))
-            start = ops.minimum(
-                ops.multiply(number, full_like(number, self.length)),
-                full_like(number, self.size - self.length),
-            )
-            block = self._block(BlockBuilder(start, self.length, self._is_viewed))
-            following = [ops.add(number, full_like(number, 1))]
-            for (n, axis), array in zip(self.wanted.items(), arrays):
-                starts = [
-                    start if at == (axis or 0) else full_like(start, 0) for at in range(len(array.dims))
-                ]
+            initial = {n: spread(ops.literal(0, x.dtype), x.dims or (self.size,)) for n, x in shapes.items()}
+            blocks = LoopBuilder()
+            arrays = {n: blocks.carry(x) for n, x in initial.items()}
+            start = (Term(blocks.index) * self.length).apply(ops.minimum, self.size - self.length).value
+            block, following = self._block(BlockBuilder(start, self.length, self._is_viewed)), {}
+            for n, axis in self.wanted.items():
+                starts = [start if at == (axis or 0) else zero for at in range(len(arrays[n].dims))]
                 part = spread(block[n], (self.length,)) if axis is None else block[n]
-                following.append(ops.dynamic_update_slice(array, part, *starts))
-            more = ops.compare(number, full_like(number, count), direction="LT")
-            finals = build_while(
-                [full_like(number, 0), *initial],
-                [number, *arrays],
-                more,
+                following[arrays[n]] = ops.dynamic_update_slice(arrays[n], part, *starts)
+            row_axes = tuple(axis or 0 for axis in self.wanted.values())
+            finals = blocks.finish(
+                ops.literal(count, np.int64),
                 following,
-                lambda x: x.serial > first,
-                count,
+                max_trips=count,
+                block_length=self.length,
+                row_axes=row_axes,
             )
-            outer = finals[0].operands[0]
-            outer.attrs = {**outer.attrs, "block_length": self.length}
-            results = {
-                n: ops.reshape(ops.slice_(final, slice=((0, 1, 1),)), sizes=()) if axis is None else final
-                for (n, axis), final in zip(self.wanted.items(), finals[1:])
-            }
+            results = {n: finals[array] for n, array in arrays.items()}
+            for n in (n for n, axis in self.wanted.items() if axis is None):
+                results[n] = ops.reshape(ops.slice_(results[n], slice=((0, 1, 1),)), sizes=())
         return {reader: results[reader.attrs["index"]] for reader in self.readers[self.loop]}
 
     def _block(self, part: BlockBuilder) -> dict[int, Instruction]:

@@ -1,4 +1,7 @@
-"""Computes both sides of a branch and selects, where they are a few operations on single elements."""
+"""Computes both sides of a branch and selects, where they are a few operations on single elements.
+
+if c: x[i] = v + 1    becomes    x[i] = select(c, v + 1, x[i])
+"""
 
 from collections.abc import Sequence
 
@@ -42,14 +45,16 @@ def _selected(node: Instruction, _: Computation) -> Sequence[Instruction] | None
         return None
     pred = node.operands[0]
     then, otherwise = (
-        inlined(side, _tamed(side, passed_operands(node), taken))
+        inlined(side, _zeroed_indices(side, passed_operands(node), taken))
         for side, taken in zip(sides, (pred, ops.not_(pred)))
     )
     chosen = [_choice(node.operands[0], a, b) for a, b in zip(then, otherwise)]
     return None if None in chosen else list(filter(None, chosen))
 
 
-def _tamed(side: Computation, operands: Sequence[Instruction], taken: Instruction) -> list[Instruction]:
+def _zeroed_indices(
+    side: Computation, operands: Sequence[Instruction], taken: Instruction
+) -> list[Instruction]:
     """Where a side is not taken, its indices are worked out from 0, so that their wraps stay rare."""
     stores = (x for x in side.results if x.op is ops.dynamic_update_slice)
     sources = set(post_order(start for store in stores for start in store.operands[2:] if start.operands))

@@ -6,13 +6,15 @@ from typing import NoReturn
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind
+from tracejit.hlo import Computation, Instruction, Kind, Scope
+from tracejit.hlo.attributes import callees
 from tracejit.hlo.index import Position, counters, grid, variables_of
-from tracejit.hlo.module import from_source, next_serial
-from tracejit.ops.primitives.control import build_conditional, build_while, placeholder
+from tracejit.hlo.module import from_source
+from tracejit.ops.primitives.control import build_conditional
+from tracejit.ops.primitives.loops import LoopBuilder, is_loop
 from tracejit.ops.primitives.reduction import other_axes
 from tracejit.passes.inspection.access import Lookups, origin
-from tracejit.passes.rewriting.bodies import bodies_of, is_invariant
+from tracejit.passes.rewriting.bodies import bodies_of, carried_slots, is_control
 from tracejit.passes.rewriting.patterns import spread
 
 # The axis that is split, or None for a value that every part needs whole.
@@ -27,9 +29,9 @@ class InseparableError(Exception):
 
 def operand_axes(node: Instruction, wanted: Axes) -> Mapping[int, Axis]:
     """By slot, how the operands that are needed have to be split."""
-    if all(axis is None for axis in wanted.values()) and node.op not in (ops.while_, ops.conditional):
+    if all(axis is None for axis in wanted.values()) and not is_control(node):
         return dict.fromkeys(range(len(node.operands)))
-    if node.op is ops.while_:
+    if is_loop(node):
         return _state_axes(node, wanted)
     if node.op is ops.conditional:
         sides = [parameter_axes(body.entry, wanted) for body in bodies_of(node).values()]
@@ -82,19 +84,20 @@ def _merged(first: Mapping[int, Axis], second: Mapping[int, Axis]) -> Axes:
 
 
 def demand(needed: dict[Instruction, Axes], value: Instruction, axis: Axis) -> None:
+    """Notes that a value is needed split along this axis."""
     node, number = origin(value)
     needed[node] = _merged(needed.get(node, {}), {number: axis})
 
 
 def value_axes(computation: Computation, wanted: Axes) -> dict[Instruction, Axes]:
+    """How each instruction that the wanted results need has to be split."""
     needed: dict[Instruction, Axes] = {}
     for number, axis in wanted.items():
         demand(needed, computation.results[number], axis)
     for node in reversed(computation.instructions):
-        for slot, axis in (
-            operand_axes(node, needed[node]).items() if node in needed and node.operands else ()
-        ):
-            demand(needed, node.operands[slot], axis)
+        if node in needed and node.operands:
+            for slot, axis in operand_axes(node, needed[node]).items():
+                demand(needed, node.operands[slot], axis)
     return needed
 
 
@@ -104,7 +107,8 @@ def parameter_axes(computation: Computation, wanted: Axes) -> Axes:
 
 
 def _state_axes(loop: Instruction, wanted: Axes) -> Axes:
-    state = _merged(wanted, parameter_axes(loop.attrs["condition"], {0: None}))
+    """The axes of all the slots that the wanted ones depend on. Every part runs the same trips."""
+    state = _merged(wanted, {0: None})
     while (more := _merged(state, parameter_axes(loop.attrs["body"], state))) != state:
         state = more
     return state
@@ -121,11 +125,13 @@ class BlockBuilder:
         self.views: set[Instruction] = set()
 
     def of_input(self, value: Instruction, axis: Axis) -> Instruction:
+        """The block's part of a value from outside."""
         if axis is None:
             return value
         starts = [self.start if at == axis else ops.literal(0, np.int64) for at in range(len(value.dims))]
         part = ops.dynamic_slice(value, *starts, dynamic_slice_sizes=self._cut(value.dims, axis))
-        self.views.update([part] if self.is_viewed(value, axis) else [])
+        if self.is_viewed(value, axis):
+            self.views.add(part)
         return part
 
     def _cut(self, dims: tuple[int, ...], axis: int) -> tuple[int, ...]:
@@ -136,16 +142,14 @@ class BlockBuilder:
     ) -> dict[int, Instruction]:
         """The results that are wanted, given the parts of the operands that they need."""
         with from_source(node.source):
-            if node.op is ops.while_:
+            if is_loop(node):
                 return self._loop(node, _state_axes(node, wanted), operands)
             if node.op is ops.conditional:
-                first, passed = next_serial(), {slot - 1: x for slot, x in operands.items() if slot}
+                scope, passed = Scope(), {slot - 1: x for slot, x in operands.items() if slot}
                 then, otherwise = (
                     self._results(body.entry, wanted, passed) for body in bodies_of(node).values()
                 )
-                return dict(
-                    zip(wanted, build_conditional(operands[0], then, otherwise, lambda x: x.serial > first))
-                )
+                return dict(zip(wanted, build_conditional(operands[0], then, otherwise, scope.contains)))
             new = self._resized(node, next(iter(wanted.values())), list(operands.values()))
             return (
                 {0: new}
@@ -189,18 +193,47 @@ class BlockBuilder:
     def _loop(
         self, loop: Instruction, state: Axes, operands: Mapping[int, Instruction]
     ) -> dict[int, Instruction]:
-        first, kept = (
-            next_serial(),
-            {slot: axis for slot, axis in state.items() if not is_invariant(loop, slot)},
+        new = LoopBuilder()
+        carried = {slot: new.carry(operands[slot]) for slot in carried_slots(loop) if slot in state}
+        carried[0] = new.index
+        results = self._results(loop.attrs["body"], {n: state[n] for n in carried}, {**operands, **carried})
+        finals = new.finish(
+            operands[0],
+            dict(zip(carried.values(), results)),
+            lambda node: new.contains(node) or node in self.views,
+            max_trips=loop.attrs.get("max_trips"),
         )
-        carried = {slot: placeholder(operands[slot].shape) for slot in kept}
-        values = {**operands, **carried}
-        finals = build_while(
-            [operands[slot] for slot in kept],
-            list(carried.values()),
-            self._results(loop.attrs["condition"], {0: None}, values)[0],
-            self._results(loop.attrs["body"], kept, values),
-            lambda node: node.serial > first or node in self.views,
-            loop.attrs.get("max_trips"),
-        )
-        return {**operands, **dict(zip(kept, finals))}
+        return {**operands, **{slot: finals[phi] for slot, phi in carried.items()}}
+
+
+def mark_rows(
+    computation: Computation, wanted: Mapping[int, int], rows: dict[tuple[Instruction, int], int]
+) -> dict[int, int]:
+    """Adds the split axis of each value of a block to `rows`, given its results'. Gives its parameters'."""
+    rows |= {origin(computation.results[number]): axis for number, axis in wanted.items()}
+    for node in reversed(computation.instructions):
+        own = {n: rows[node, n] for n in range(len(node.shape.arrays)) if (node, n) in rows}
+        if own and node.operands:
+            passed = _operand_rows(node, own, rows).items()
+            rows |= {origin(node.operands[slot]): axis for slot, axis in passed if axis is not None}
+    return {slot: rows[x, 0] for slot, x in enumerate(computation.parameters) if (x, 0) in rows}
+
+
+def _operand_rows(
+    node: Instruction, own: dict[int, int], rows: dict[tuple[Instruction, int], int]
+) -> Mapping[int, Axis]:
+    if is_loop(node):
+        while (more := mark_rows(node.attrs["body"], own, rows) | own) != own:
+            own = more
+        rows |= {(node, slot): axis for slot, axis in own.items()}
+        return own
+    if node.op is ops.conditional:
+        return {n + 1: axis for side in callees(node) for n, axis in mark_rows(side, own, rows).items()}
+    if node.op is ops.fusion:
+        return mark_rows(node.attrs["calls"], own, rows)
+    if node.op in (ops.dynamic_slice, ops.dynamic_update_slice):  # also where a block is cut out or put back
+        return {slot: own[0] for slot, x in enumerate(node.operands) if x.dims}
+    try:
+        return operand_axes(node, {**own})
+    except InseparableError:
+        return {}

@@ -12,10 +12,10 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
-from tracejit.hlo.module import next_serial
 from tracejit.hlo.window import Window
 from tracejit.ops.building.scalar_computations import vectorised
-from tracejit.ops.primitives.control import build_while, placeholder
+from tracejit.ops.building.terms import Term
+from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.reduction import plain_operation
 from tracejit.ops.primitives.scans import is_scan
 from tracejit.ops.primitives.windows import padding_of, reduce_window, select_and_scatter, tap_bounds
@@ -114,22 +114,18 @@ def _fold(sources: Values, window: Window, state: Values, step: Callable[[Values
     count, bounds = math.prod(axis.size for axis in window), tap_bounds(window, state[0].dims)
     if count <= MAX_UNROLLED_TAPS:
         return functools.reduce(step, ([ops.slice_(x, slice=tap) for x in sources] for tap in bounds), state)
-    zero, first, corner = ops.literal(0, np.int64), next_serial(), next(bounds)
-    number, *carried = (placeholder(x.shape) for x in (zero, *state))
-    rest, starts = number, list[Instruction]()
-    for axis in reversed(window):
-        size = full_like(zero, axis.size)
-        starts.insert(0, ops.multiply(ops.remainder(rest, size), full_like(zero, axis.rhs_dilate)))
-        rest = ops.divide(rest, size)
+    corner = next(bounds)
     spans = tuple(limit for _, limit, _ in corner)
-    parts = [
-        ops.slice_(ops.dynamic_slice(x, *starts, dynamic_slice_sizes=spans), slice=corner) for x in sources
-    ]
-    more = ops.compare(number, full_like(zero, count), direction="LT")
-    following = [ops.add(number, full_like(zero, 1)), *step(carried, parts)]
-    return build_while(
-        [zero, *state], [number, *carried], more, following, lambda x: x.serial > first, count
-    )[1:]
+
+    def tap(number: Instruction, *carried: Instruction) -> Values:
+        rest, starts = Term(number), list[Instruction]()
+        for axis in reversed(window):
+            starts.insert(0, (rest % axis.size * axis.rhs_dilate).value)
+            rest /= axis.size
+        parts = (ops.dynamic_slice(x, *starts, dynamic_slice_sizes=spans) for x in sources)
+        return step(carried, [ops.slice_(part, slice=corner) for part in parts])
+
+    return repeated(count, state, tap)
 
 
 def _select_and_scatter(node: Instruction, window: Window) -> Instruction:

@@ -1,7 +1,9 @@
 """Lets an array be updated in place through a reshaped view of it.
 
-A reshape on the way to an update, or from one to where the array is kept, becomes a `bitcast`: the same
-memory under another shape.
+    reshape(update(reshape(x), ...))    becomes    bitcast(update(bitcast(x), ...))
+
+A `bitcast` is the same memory under another shape. It replaces a reshape on the way to an update, or from
+one to where the array is kept.
 """
 
 from tracejit import ops
@@ -19,8 +21,12 @@ def run(module: Module) -> Module:
         if number in module.aliases or isinstance(module, Body)
     ]
     targets = [node.operands[slot] for node in entry.instructions for slot in in_place_slots(node).values()]
-    chosen = [node for node in targets if _reshapes(node) and _is_in_memory(node.operands[0], parameter=True)]
-    chosen += [node for node in kept if _reshapes(node) and _is_in_memory(node.operands[0], parameter=False)]
+    chosen = [
+        node
+        for node in targets
+        if _reshapes(node) and (_is_updated(node.operands[0]) or node.operands[0].op is ops.parameter)
+    ]
+    chosen += [node for node in kept if _reshapes(node) and _is_updated(node.operands[0])]
     if not chosen:
         return module
     bitcasts = {
@@ -33,6 +39,6 @@ def _reshapes(node: Instruction) -> bool:
     return node.op is ops.reshape and node.shape.size > 1
 
 
-def _is_in_memory(node: Instruction, parameter: bool) -> bool:
+def _is_updated(node: Instruction) -> bool:
     producer, number = origin(node)
-    return number in in_place_slots(producer) or (parameter and node.op is ops.parameter)
+    return number in in_place_slots(producer)

@@ -1,5 +1,7 @@
 """Gives every array of a scheduled module its place in memory.
 
+    t = f(x); u = g(t); return update(u)    puts    t, u and the result all in the result's memory
+
 The sweep goes backwards, so that a result is computed straight into the caller's memory, and a chain
 of updates ending there is done in place. Temporaries whose lives do not meet share the arena.
 
@@ -8,7 +10,7 @@ element is written. Whatever still needs an overwritten version, or another layo
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,10 +18,10 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
-from tracejit.ops.primitives.control import enclosed
+from tracejit.ops.primitives.control import PRED, enclosed
 from tracejit.ops.primitives.leaves import parameter_strides
+from tracejit.ops.primitives.loops import for_, has_exit, is_loop, repeat
 from tracejit.ops.primitives.safepoint import holds_safepoint
-from tracejit.passes.control.loop_blocking import ROW_UNIT
 from tracejit.passes.inspection.access import (
     VIEWS,
     base_of,
@@ -29,6 +31,7 @@ from tracejit.passes.inspection.access import (
     view_strides,
 )
 from tracejit.passes.inspection.hazards import is_test
+from tracejit.passes.inspection.separability import mark_rows
 from tracejit.passes.memory.loop_aliasing import MIN_EXCHANGED_BYTES
 from tracejit.passes.rewriting.bodies import (
     Body,
@@ -38,12 +41,13 @@ from tracejit.passes.rewriting.bodies import (
     needs_dense_arrays,
     updated_slots,
 )
+from tracejit.passes.target import ROW_UNIT
 
 ALIGNMENT = 64
 PAGE = 4096
 # Holds the temporaries of a block, of which each thread has its own.
 PRIVATE_SLOT = -1
-_STEP_OPS = (ops.fusion, ops.while_, ops.conditional, ops.check, ops.safepoint, ops.bitcast)
+_STEP_OPS = (ops.fusion, for_, repeat, ops.conditional, ops.check, ops.safepoint, ops.bitcast)
 
 Value = tuple[Instruction, int]  # an instruction and the number of one of its results
 
@@ -64,6 +68,8 @@ class Allocation:
 
 
 class BufferSlice(NamedTuple):
+    """Where an array is: strides and an offset in bytes, within an allocation."""
+
     allocation: Allocation
     shape: Shape
     strides: tuple[int, ...]
@@ -81,10 +87,14 @@ class Thunk(NamedTuple):
     exchanges: Sequence[tuple[BufferSlice, BufferSlice]] = ()
     # The arguments that it writes while a check may still fail.
     saves: Sequence[BufferSlice] = ()
+    # Where a loop's body leaves its stop flag, if it has one. The index is kept in the loop's first result.
+    stop: BufferSlice | None = None
 
 
 @dataclass
 class Assignment:
+    """A module's thunks in order, and the memory that they need."""
+
     steps: list[Thunk] = field(default_factory=list)
     written: set[Allocation] = field(default_factory=set)  # the arguments that it changes
     temp_bytes: int = 0
@@ -144,7 +154,7 @@ class _Context(NamedTuple):
 
     written: set[Allocation]
     can_undo: bool
-    block_length: int = 0
+    row_axes: Mapping[Value, int] = {}  # in a block, the axis of each value that is split
 
 
 class _Assigner:
@@ -172,8 +182,9 @@ class _Assigner:
             for operand in node.operands:
                 value = origin(base_of(operand))
                 self.last_read[value] = time
-                self.dense.update([value] if needs_dense or operand.op in VIEWS else ())
-            moved = node.attrs["aliases"] if node.op is ops.while_ else ()
+                if needs_dense or operand.op in VIEWS:
+                    self.dense.add(value)
+            moved = node.attrs["aliases"] if is_loop(node) else ()
             self.dense.update((node, number) for number, start in enumerate(moved) if start != number)
             self.dense.update((node, number) for number in range(len(node.shape.arrays)) if needs_dense)
         tests = [x for x in self.nodes if is_test(x) and module.failure is not None]
@@ -217,7 +228,7 @@ class _Assigner:
             elif result.op in VIEWS:
                 shape = base_of(result).shape
                 target = BufferSlice(target.allocation, shape, shape.strides)
-            if result.op is not ops.parameter:
+            if result.op not in (ops.parameter, ops.constant):
                 yield number, origin(base_of(result)), target
 
     def _try_place(self, value: Value, target: BufferSlice) -> bool:
@@ -226,7 +237,7 @@ class _Assigner:
             return self.pinned[value] == target
         if value in self.dense and target.strides != target.shape.strides:
             return False
-        if node.op is ops.while_ and target.shape.size == 1 and target.allocation.slot is not None:
+        if is_loop(node) and target.shape.size == 1 and target.allocation.slot is not None:
             return False  # it is carried in a register
         if argument := self.overwritable.get(target.allocation):
             time, last = self.time[node], self.last_read[argument]
@@ -258,13 +269,10 @@ class _Assigner:
 
     def _strides(self, value: Value, shape: Shape) -> tuple[int, ...]:
         """The rows of a block lie side by side, so that each fills a lane whatever is done along them."""
-        block_length = self.context.block_length
-        if block_length < ROW_UNIT or block_length not in shape.dims or value in self.dense:
+        if (rows := self.context.row_axes.get(value)) is None or value in self.dense:
             return shape.strides
-        rows = shape.dims.index(block_length)
-        return Shape.array(
-            shape.dtype, shape.dims, sorted(shape.minor_to_major, key=lambda axis: axis != rows)
-        ).strides
+        layout = sorted(shape.minor_to_major, key=lambda axis: axis != rows)
+        return Shape.array(shape.dtype, shape.dims, layout).strides
 
     def _add_steps(self, node: Instruction) -> None:
         updated = updated_slots(node)
@@ -280,8 +288,8 @@ class _Assigner:
                 operands[slot] = target
         if node.op is ops.bitcast:
             return None
-        if node.op is ops.while_:
-            return self.steps.append(_loop_step(node, tuple(operands), self.context))
+        if is_loop(node):
+            return self.steps.append(_loop_step(node, tuple(operands), results[0], self.context))
         branches = [_Assigner(body, operands[1:], results, self.context) for body in bodies_of(node).values()]
         bodies = [each.steps + [copy_step(*places) for _, *places in each.late] for each in branches]
         self.steps.append(Thunk(node, tuple(operands), tuple(results), bodies))
@@ -298,7 +306,7 @@ class _Assigner:
         base, place = base_of(operand), self.places[origin(base_of(operand))]
         promised = parameter_strides(base) if base.op is ops.parameter else base.shape.strides
         relies = calls_library(node) or operand.op in VIEWS
-        if relies and _moves(base.shape, place.strides) != _moves(base.shape, promised):
+        if relies and _used_strides(base.shape, place.strides) != _used_strides(base.shape, promised):
             return self._dense_copy(operand)
         return self._place_of(operand)
 
@@ -320,8 +328,7 @@ class _Assigner:
         return BufferSlice(place.allocation, node.shape, found[1], found[0])
 
 
-def _moves(shape: Shape, strides: Sequence[int]) -> list[int]:
-    """The strides that any element uses."""
+def _used_strides(shape: Shape, strides: Sequence[int]) -> list[int]:
     return [stride for size, stride in zip(shape.dims, strides) if size > 1]
 
 
@@ -333,11 +340,17 @@ def _before(node: Instruction, result: BufferSlice) -> BufferSlice:
     return BufferSlice(result.allocation, shape, shape.strides)
 
 
-def _loop_step(node: Instruction, state: tuple[BufferSlice, ...], context: _Context) -> Thunk:
+def _loop_step(
+    node: Instruction, operands: tuple[BufferSlice, ...], index: BufferSlice, context: _Context
+) -> Thunk:
     """A result that ends up in other memory than its parameter's trades places with that."""
     (module,) = bodies_of(node).values()
-    context = context._replace(block_length=node.attrs.get("block_length", context.block_length))
-    body = _Assigner(module, state, state, context)
+    if node.attrs.get("block_length", 0) >= ROW_UNIT:
+        rows: dict[Value, int] = {}
+        mark_rows(module.entry, dict(enumerate(node.attrs["row_axes"], 1)), rows)
+        context = context._replace(row_axes=rows)
+    state, stop = (index, *operands[1:]), BufferSlice(Allocation(nbytes=1), PRED, ())
+    body = _Assigner(module, state, (stop, *operands[1:]), context)
     steps, exchanges = body.steps, []
     finals = {number: state[start] for number, start in module.aliases.items()}
     for number, source, target in body.late:
@@ -347,7 +360,7 @@ def _loop_step(node: Instruction, state: tuple[BufferSlice, ...], context: _Cont
         else:
             steps.append(copy_step(source, target))
     exchanges += [(state[number], final) for number, final in finals.items() if final != state[number]]
-    return Thunk(node, state, state, [steps], exchanges)
+    return Thunk(node, operands, state, [steps], exchanges, stop=stop if has_exit(node) else None)
 
 
 def _pack(steps: Sequence[Thunk], slot: int, has_registers: bool) -> int:

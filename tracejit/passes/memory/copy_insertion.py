@@ -1,5 +1,7 @@
 """Adds the copies that results and library calls need.
 
+    return x, y, y    becomes    return copy(x), y, copy(y)    where x is a parameter
+
 Afterwards each result is an instruction of its own, and each operand of a call is either in
 memory or a private chain of views that strides can describe.
 """
@@ -11,7 +13,13 @@ from tracejit.ops.primitives.leaves import parameter_strides
 from tracejit.ops.primitives.python_calls import SORTS
 from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.inspection.access import VIEWS, base_of, origin, view_strides
-from tracejit.passes.rewriting.bodies import is_control, needs_dense_arrays, updated_parameters, updated_slots
+from tracejit.passes.rewriting.bodies import (
+    LoopBody,
+    is_control,
+    needs_dense_arrays,
+    updated_parameters,
+    updated_slots,
+)
 from tracejit.passes.rewriting.rewrite import rewrite, with_entry
 
 
@@ -19,11 +27,13 @@ def run(module: Module) -> Module:
     entry = rewrite(module.entry, _prepare_operands)
     results = list(entry.results)
     taken: set[Instruction] = set()
+    is_loop_body = isinstance(module, LoopBody)
     # Of two results that are one value, the one that is in its own parameter's memory needs no copy.
     starts = updated_parameters(entry)
     for number in sorted(range(len(results)), key=lambda n: starts[n] != module.aliases.get(n, -1)):
         result = results[number]
         unchanged = number in module.aliases and result is entry.parameters[module.aliases[number]]
+        unchanged |= number == 0 and is_loop_body and result.op is ops.constant  # no stop flag to store
         shared = result.op in (ops.parameter, ops.constant) or result in taken
         if not shared and result.op in VIEWS:
             dense = number not in module.aliases and number not in module.layouts

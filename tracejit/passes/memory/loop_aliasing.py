@@ -1,7 +1,6 @@
-"""Gives loops and branches the form that buffer assignment needs.
+"""Tells each body which parameter's memory each of its results ends in: the one that it updates.
 
-A loop's condition becomes one of its carried values. Each body learns which parameter's memory each
-result ends in: the one that it updates, so that `a, b = b, a` exchanges two pointers and copies nothing.
+for i: b[1:] = f(a); a, b = b, a    gets    aliases = (b, a), so a trip exchanges two pointers
 """
 
 import dataclasses
@@ -11,9 +10,10 @@ from functools import reduce
 from operator import or_
 
 from tracejit import ops
+from tracejit.analysis.conditions import requirements
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.building.updates import is_of_all
-from tracejit.ops.primitives.control import PRED, elements, inlined
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.passes.inspection.access import origin
 from tracejit.passes.rewriting.bodies import (
     bodies_of,
@@ -22,7 +22,7 @@ from tracejit.passes.rewriting.bodies import (
     is_control,
     updated_parameters,
 )
-from tracejit.passes.rewriting.patterns import requirements, uniform_value
+from tracejit.passes.rewriting.patterns import uniform_value
 from tracejit.passes.rewriting.reopening import forwarded
 from tracejit.passes.rewriting.rewrite import rewrite_module, substitute, with_entry
 
@@ -31,7 +31,7 @@ MIN_EXCHANGED_BYTES = 512
 
 
 def run(module: Module) -> Module:
-    module = rewrite_module(module, _inverted, revisit=True)
+    module = rewrite_module(module, forwarded)
     module = with_entry(module, _with_aliases(module.entry, []))
     return rewrite_module(module, _unwrapped)
 
@@ -41,27 +41,6 @@ def _unwrapped(node: Instruction) -> Instruction | None:
     return node.operands[1] if is_of_all(node) and node.shape.size > 1 else None
 
 
-def _inverted(node: Instruction) -> Instruction | None:
-    if node.op is ops.get_tuple_element:
-        return forwarded(node)
-    if node.op is not ops.while_ or node.attrs["condition"].root.op is ops.parameter:
-        return None
-    condition, body = node.attrs["condition"], node.attrs["body"]
-    shapes = [*(parameter.shape for parameter in body.parameters), PRED]
-
-    def step(*state: Instruction) -> list[Instruction]:
-        following = inlined(body, state[:-1])
-        return following + inlined(condition, following)
-
-    attrs = {
-        **node.attrs,
-        "aliases": None,
-        "condition": ops.computation(condition.name, shapes, lambda *state: state[-1]),
-        "body": ops.computation(body.name, shapes, step),
-    }
-    return ops.tuple_(*elements(ops.while_(*node.operands, *inlined(condition, node.operands), **attrs))[:-1])
-
-
 def _with_aliases(computation: Computation, expected: Sequence[tuple[int, bool]]) -> Computation:
     """`expected` gives the values that some results have for as long as the enclosing loop goes on."""
     if not has_control_flow(computation):
@@ -69,12 +48,10 @@ def _with_aliases(computation: Computation, expected: Sequence[tuple[int, bool]]
     needed = {each for number, value in expected for each in requirements(computation.results[number], value)}
     survivors, replacements = _survivors(computation), {}
     for node in filter(is_control, computation.instructions):
-        if node.op is ops.while_:
-            own = [(node.attrs["condition"].root.attrs["number"], True)]
-        else:
-            own = [(origin(x)[1], value) for x, value in needed if origin(x)[0] is node]
+        used = [(origin(x)[1], value) for x, value in needed if origin(x)[0] is node]
+        own = [(0, False)] if is_loop(node) else used  # a loop goes on while its stop flag is false
         attrs = {**node.attrs, **{name: _with_aliases(b.entry, own) for name, b in bodies_of(node).items()}}
-        if node.op is ops.while_:
+        if is_loop(node):
             aliases = _loop_aliases(attrs["body"])
         else:
             usual = _usual_side(node, needed, own)
@@ -109,7 +86,7 @@ def _survivors(computation: Computation) -> dict[Instruction, set[Instruction]]:
 
 
 def _loop_aliases(body: Computation) -> list[int]:
-    """A permutation that keeps shapes."""
+    """A permutation of the state that keeps shapes. The stop flag takes no parameter's memory."""
     starts = updated_parameters(body)
     taken = {number: number for number, start in enumerate(starts) if start == number}
     for number, start in enumerate(starts):
@@ -123,4 +100,4 @@ def _loop_aliases(body: Computation) -> list[int]:
             while free in owners:
                 free = owners[free]
             taken[number] = free
-    return [taken[number] for number in range(len(starts))]
+    return [-1, *(taken[number] for number in range(1, len(starts)))]

@@ -17,6 +17,7 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.ops.building.updates import is_of_all
 from tracejit.ops.primitives.control import elements
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.ops.primitives.safepoint import holds_safepoint
 from tracejit.passes.rewriting.bodies import is_in_place, rewrites_from_itself
 from tracejit.passes.rewriting.patterns import Box, contains, fixed_window
@@ -29,7 +30,7 @@ def run(module: Module) -> Module:
 
 
 def _on_copies(loop: Instruction, _: Computation) -> Sequence[Instruction] | None:
-    if loop.op is not ops.while_:
+    if not is_loop(loop):
         return None
     body: Computation = loop.attrs["body"]
     chains = {slot: chain for slot in range(len(loop.operands)) if (chain := _dense_updates(loop, slot))}
@@ -62,6 +63,7 @@ def _dense_updates(loop: Instruction, slot: int) -> list[Instruction]:
 
 
 def _copied_back(argument: Instruction, copy: Instruction, updates: Sequence[Instruction]) -> Instruction:
+    """The argument, with just the windows of these updates taken from the copy."""
     done: list[Box] = []
     for update in sorted(updates, key=lambda update: -update.operands[1].shape.size):
         window = fixed_window(update)

@@ -1,5 +1,7 @@
 """Orders the entry computation so that as many results as possible can be written in place.
 
+    y = update(x); s = sum(x); check(c)    becomes    check(c); s = sum(x); y = update(x)
+
 The checks run first, in their turn and with only what each of them needs, so that nothing which a check
 protects comes before it. A nest that could overwrite an array waits for that array's other readers.
 """
@@ -9,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from tracejit import ops
+from tracejit.analysis.conditions import requirements
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.primitives.safepoint import holds_safepoint
-from tracejit.passes.inspection.access import base_of
+from tracejit.passes.inspection.access import base_of, origin
 from tracejit.passes.inspection.hazards import is_test, makes_risky_call
 from tracejit.passes.rewriting.bodies import updated_slots
-from tracejit.passes.rewriting.patterns import requirements
 from tracejit.passes.rewriting.rewrite import with_entry
 
 
@@ -51,7 +53,8 @@ def run(module: Module) -> Module:
         awakened: list[Instruction] = []
         for array in {base_of(operand) for operand in node.operands}:
             readers[array].discard(node)
-            awakened += readers[array] if len(readers[array]) == 1 else []
+            if len(readers[array]) == 1:  # the last reader may now overwrite it
+                awakened += readers[array]
         for user in users[node]:
             missing[user] -= 1
         for candidate in awakened + users[node]:
@@ -116,7 +119,6 @@ def _overwritten(module: Module) -> dict[Instruction, list[Instruction]]:
         arrays = (node.operands[slot] for slot in updated_slots(node).values())
         wanted[node] += [array for array in arrays if array.shape.size > 1]
     for number, parameter in module.aliases.items():
-        result = module.entry.results[number]
-        producer = result.operands[0] if result.op is ops.get_tuple_element else result
+        producer, _ = origin(module.entry.results[number])
         wanted[producer].append(module.entry.parameters[parameter])
     return wanted

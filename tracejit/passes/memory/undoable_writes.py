@@ -1,8 +1,12 @@
-"""Finds the steps that write to an argument while a check may still fail, and so have to be undoable."""
+"""Finds the steps that write to an argument while a check may still fail, and so have to be undoable.
+
+a[i] = x; check(c); a[j] = y    becomes    save(a[i]); a[i] = x; check(c); a[j] = y
+"""
 
 from collections.abc import Sequence, Set
 
 from tracejit import ops
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice, Thunk, is_blocked, walk
 
 
@@ -26,7 +30,7 @@ def with_saves(
 
 def _overwritten(step: Thunk) -> Sequence[BufferSlice]:
     """A loop leaves saving to its own steps, unless threads run those or they move the memory."""
-    if step.instruction.op is not ops.while_:
+    if not is_loop(step.instruction):
         return step.results
     written = {place.allocation for each in walk(step.bodies[0]) for place in each.results if not each.bodies}
     moved = written if is_blocked(step) else {place.allocation for place, _ in step.exchanges}

@@ -6,17 +6,23 @@ from collections.abc import Callable, Collection, Iterator
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module
 from tracejit.hlo.attributes import computations
+from tracejit.ops.primitives.loops import for_, is_loop, repeat
 from tracejit.passes.inspection.access import origin
 from tracejit.passes.rewriting.rewrite import per_computation, rewrite, with_entry
 
-_BODY_NAMES = {ops.while_: ("body",), ops.conditional: ("true_computation", "false_computation")}
+_BODY_NAMES = {for_: ("body",), repeat: ("body",), ops.conditional: ("true_computation", "false_computation")}
 
 
 class Body(Module):
     """A body as a module of its own. It may overwrite the parameters that its results alias."""
 
 
+class LoopBody(Body):
+    """Its first parameter is the index, and its first result is the stop flag."""
+
+
 def is_control(node: Instruction) -> bool:
+    """Whether this is a loop or a branch."""
     return node.op in _BODY_NAMES
 
 
@@ -27,23 +33,30 @@ def is_in_place(node: Instruction) -> bool:
 
 def bodies_of(node: Instruction) -> dict[str, Body]:
     aliases = {result: number for result, number in enumerate(node.attrs.get("aliases") or ()) if number >= 0}
-    return {name: Body(name, node.attrs[name], aliases) for name in _BODY_NAMES.get(node.op, ())}
+    kind = LoopBody if is_loop(node) else Body
+    return {name: kind(name, node.attrs[name], aliases) for name in _BODY_NAMES.get(node.op, ())}
 
 
 def passed_operands(node: Instruction) -> tuple[Instruction, ...]:
     """The operands that become a body's parameters."""
-    return node.operands[node.op is ops.conditional :]
+    return node.operands[1:] if node.op is ops.conditional else node.operands
 
 
 def is_invariant(loop: Instruction, number: int) -> bool:
+    """Whether this slot passes through the body unchanged."""
     body: Computation = loop.attrs["body"]
     return body.results[number] is body.parameters[number]
 
 
+def carried_slots(loop: Instruction) -> list[int]:
+    """The slots of the state that a trip changes."""
+    return [slot for slot in range(1, len(loop.operands)) if not is_invariant(loop, slot)]
+
+
 def updated_slots(node: Instruction) -> dict[int, int]:
     """For each result that starts out as an operand and is then changed in place, that operand's slot."""
-    if node.op is ops.while_:
-        return {slot: slot for slot in range(len(node.operands)) if not is_invariant(node, slot)}
+    if node.op is for_ or node.op is repeat:
+        return {slot: slot for slot in carried_slots(node)}
     if node.op is ops.conditional:
         return {
             result: number + 1 for result, number in enumerate(node.attrs.get("aliases") or ()) if number >= 0
@@ -69,9 +82,9 @@ def branch_aliases(
     aliases, operands = [-1] * len(node.shape.arrays), passed_operands(node)
     sides = [body.entry for body in bodies_of(node).values()]
     exact = {number: start for side in sides for number, start in updated_arguments(side).items()}
-    sides = sides[::-1] if usual is None else [sides[not usual]]
+    sides = sides[::-1] if usual is None else [sides[0 if usual else 1]]
     for number, shape in enumerate(node.shape.arrays):
-        # An update says most, then an array that was there before, and then what an `if` leaves alone.
+        # Prefer what a side updates, then a parameter of the computation, then what the false side passes on.
         choices = [
             (side.results[number].op is ops.parameter, operands[start].op is not ops.parameter, place, start)
             for place, side in enumerate(sides if shape.size > 1 else ())
@@ -143,7 +156,7 @@ def chain_of_updates(module: Module, result: int) -> list[tuple[Instruction, int
     """
     chain, (node, number) = [], origin(module.entry.results[result])
     while (slot := updated_slots(node).get(number)) is not None and node.op is not ops.bitcast:
-        if node.op is ops.while_:
+        if is_loop(node):
             body = bodies_of(node)["body"]
             if body.aliases[number] != number or chain_of_updates(body, number) is None:
                 return None
@@ -178,6 +191,8 @@ def in_bodies(module: Module, run: Callable[[Module], Module]) -> Module:
 
 
 def everywhere(run: Callable[[Module], Module]) -> Callable[[Module], Module]:
+    """The pass, applied to the bodies at every depth and then to the entry."""
+
     def run_all(module: Module) -> Module:
         return run(in_bodies(module, run_all))
 

@@ -50,21 +50,3 @@ def constant_key(instruction: Instruction) -> Hashable | None:
     if uniform_value(instruction) is not None and instruction.op is ops.broadcast:
         return instruction.dims, instruction.operands[0].key()
     return instruction.key() if instruction.op is ops.constant else None
-
-
-def requirements(test: Instruction, wanted: bool = True) -> list[tuple[Instruction, bool]]:
-    """What this pred and others must be, for it to be as wanted."""
-    found: dict[tuple[Instruction, bool], None] = {}
-    stack = [(test, wanted)]
-    while stack:
-        node, wanted = requirement = stack.pop()
-        if requirement in found:
-            continue
-        found[requirement] = None
-        if node.op in (ops.not_, ops.and_ if wanted else ops.or_):
-            stack += [(operand, wanted != (node.op is ops.not_)) for operand in node.operands]
-        elif node.op is ops.select:
-            pred, *sides = node.operands
-            for taken, value, other in zip((True, False), sides, sides[::-1]):
-                stack += [(pred, taken), (value, wanted)] if uniform_value(other) is (not wanted) else []
-    return list(found)

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module, Shape
-from tracejit.hlo.module import from_source, next_serial
-from tracejit.ops.primitives.control import build_conditional, build_while, copies, inlined, placeholder
+from tracejit.hlo import Computation, Instruction, Module, Scope, Shape
+from tracejit.hlo.module import from_source
+from tracejit.ops.primitives.control import Inside, build_conditional, copies, inlined
+from tracejit.ops.primitives.loops import LoopBuilder, is_loop
 from tracejit.passes.inspection.access import origin
-from tracejit.passes.lowering.flatten import forward_tuple_element
 from tracejit.passes.rewriting.bodies import (
     bodies_of,
     has_control_flow,
@@ -50,15 +50,43 @@ def forwarded(node: Instruction) -> Instruction | None:
     if node.op is not ops.get_tuple_element:
         return None
     source, number = origin(node)
-    unchanged = source.op is ops.while_ and is_invariant(source, number)
-    return source.operands[number] if unchanged else forward_tuple_element(node)
+    is_unchanged = source.op is ops.tuple_ or (is_loop(source) and is_invariant(source, number))
+    return source.operands[number] if is_unchanged else None
+
+
+class OpenedLoop(LoopBuilder):
+    """A new loop with the slots of an old one. `state` has what the body's parameters become."""
+
+    def __init__(self, loop: Instruction, fixed: Mapping[int, Instruction] = {}) -> None:
+        """A slot in `fixed` is not carried, but holds that outside value."""
+        super().__init__()
+        self.loop, self.state = loop, [self.index]
+        for slot, initial in enumerate(loop.operands[1:], 1):
+            self.state.append(
+                fixed.get(slot) or (initial if is_invariant(loop, slot) else self.carry(initial))
+            )
+
+    def close(
+        self,
+        following: Sequence[Instruction],
+        control: Instruction | None = None,
+        inside: Inside | None = None,
+    ) -> list[Instruction]:
+        """The results, given those of a trip. Without a new `control` it runs as often as the old loop."""
+        finals = self.finish(
+            control or self.loop.operands[0],
+            dict(zip(self.state, following)),
+            inside,
+            max_trips=self.loop.attrs.get("max_trips"),
+        )
+        return [finals.get(value, value) for value in self.state]
 
 
 def reopened_loop(
     loop: Instruction,
     *,
-    fixed: Mapping[int, Instruction] | None = None,
-    twins: Mapping[int, int] | None = None,
+    fixed: Mapping[int, Instruction] = {},
+    twins: Mapping[int, int] = {},
     sunk: Collection[Instruction] = (),
     hoisted: Collection[Instruction] = (),
 ) -> list[Instruction]:
@@ -67,27 +95,12 @@ def reopened_loop(
     A slot in `fixed` always holds that outside value, and one in `twins` holds the same as that other slot.
     `sunk` instructions move into the body, and `hoisted` ones move out of it.
     """
-    slots, twins, body = range(len(loop.operands)), twins or {}, loop.attrs["body"]
-    outside = {slot: loop.operands[slot] for slot in slots if is_invariant(loop, slot)} | dict(fixed or {})
-    kept = [slot for slot in slots if slot not in outside and slot not in twins]
-
-    def state(carried: Sequence[Instruction]) -> list[Instruction]:
-        values = outside | dict(zip(kept, carried))
-        return [values[twins.get(slot, slot)] for slot in slots]
-
-    start = next_serial()
-    carried = [placeholder(loop.operands[slot].shape) for slot in kept]
-    values = copies(body, state(carried))
+    opened, body = OpenedLoop(loop, fixed), loop.attrs["body"]
+    opened.state = [opened.state[twins.get(slot, slot)] for slot in range(len(loop.operands))]
+    values = copies(body, opened.state)
     before = {values[node] for node in hoisted}
-    finals = build_while(
-        [loop.operands[slot] for slot in kept],
-        carried,
-        inlined(loop.attrs["condition"], state(carried))[0],
-        [values[result] for result in map(body.results.__getitem__, kept)],
-        lambda node: node in sunk or (node.serial > start and node not in before),
-        loop.attrs.get("max_trips"),
-    )
-    return state(finals)
+    following = [values[result] for result in body.results]
+    return opened.close(following, inside=lambda x: x in sunk or (opened.contains(x) and x not in before))
 
 
 def reopened_conditional(
@@ -98,7 +111,7 @@ def reopened_conditional(
     sunk: Collection[Instruction] = (),
 ) -> dict[int, Instruction]:
     """The results that are `kept`, from a new branch. `fixed` replaces operands, for each side."""
-    start = next_serial()
+    scope = Scope()
     then, otherwise = (
         inlined(body.entry, [known.get(slot, value) for slot, value in enumerate(passed_operands(node))])
         for body, known in zip(bodies_of(node).values(), fixed)
@@ -107,13 +120,14 @@ def reopened_conditional(
         node.operands[0],
         [then[number] for number in kept],
         [otherwise[number] for number in kept],
-        lambda each: each.serial > start or each in sunk,
+        lambda each: scope.contains(each) or each in sunk,
     )
     return dict(zip(kept, results))
 
 
 def reopened(node: Instruction, sunk: Collection[Instruction]) -> list[Instruction]:
-    if node.op is ops.while_:
+    """The results of a loop or a branch, with the `sunk` instructions moved into it."""
+    if is_loop(node):
         return reopened_loop(node, sunk=sunk)
     return list(reopened_conditional(node, range(len(node.shape.arrays)), sunk=sunk).values())
 

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from tracejit import ops
+from tracejit.analysis.conditions import joined_flags
 from tracejit.hlo import Instruction, Module
 from tracejit.hlo.module import from_source
 from tracejit.ops.primitives.control import PRED
@@ -27,10 +28,12 @@ def run(module: Module) -> Module:
     if sum(map(_is_any, entry.instructions)) < MIN_MERGED:
         return module
     uses = Counter(operand for node in entry.instructions for operand in node.operands)
-    behind, seen, replacements = hazards_behind(entry), set[Instruction](), {}
-    for root in reversed(entry.instructions):
-        if _is_either(root) and root not in seen:
-            flags = _flags(root, uses, seen)
+    behind, replacements = hazards_behind(entry), {}
+    eithers = list(filter(_is_either, entry.instructions))
+    inner = {x for node in eithers for x in node.operands if uses[x] == 1}
+    for root in eithers:
+        if root not in inner:
+            flags = joined_flags(root.operands, inner.__contains__)
             with from_source(root.source):
                 merged = [flag for group in between_hazards(flags, behind) for flag in _merged(group, uses)]
                 if len(merged) < len(flags):
@@ -49,19 +52,6 @@ def _is_any(node: Instruction) -> bool:
         and plain_operation(node.attrs["to_apply"]) is ops.or_
         and uniform_value(node.operands[1]) is False
     )
-
-
-def _flags(root: Instruction, uses: Mapping[Instruction, int], seen: set[Instruction]) -> list[Instruction]:
-    """The leaves of a tree of `or`s, in order. Its inner nodes are added to `seen`."""
-    flags, pending = [], [root]
-    while pending:
-        node = pending.pop()
-        if node is root or (_is_either(node) and uses[node] == 1):
-            seen.add(node)
-            pending += reversed(node.operands)
-        else:
-            flags.append(node)
-    return flags
 
 
 def _merged(flags: Sequence[Instruction], uses: Mapping[Instruction, int]) -> list[Instruction]:

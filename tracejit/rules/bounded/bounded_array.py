@@ -16,14 +16,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracejit import ops
+from tracejit.analysis.equality import same_value
 from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Instruction
 from tracejit.reasons import Reason
-from tracejit.rules.bounded.extents import Compaction, Extent, Prefix, Selection, Size, same_value
+from tracejit.rules.bounded.extents import Compaction, Extent, Prefix, Selection, Size
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array, Number, Scalar
 from tracejit.rules.core.arguments import as_array, as_operand, as_shape, shape_of
-from tracejit.rules.core.intervals import interval
+from tracejit.rules.core.context import interval
 from tracejit.rules.core.partial_evaluation import constant_value
 from tracejit.rules.core.registry import RULES, Overriding, Rule, call_name, invalid, rule
 from tracejit.rules.core.traced_terms import Term, fail_if

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from tracejit import ops
+from tracejit.analysis.equality import same_value
 from tracejit.hlo import Instruction
 from tracejit.ops.primitives import python_calls
 from tracejit.ops.primitives.control import elements
@@ -24,26 +25,8 @@ from tracejit.rules.core.traced_terms import Term, fail_if, select
 from tracejit.rules.core.views import AffineView, ViewStep
 from tracejit.rules.numerics.reducing import combiner
 
-# How many pairs of instructions are compared before two values count as different.
-MAX_COMPARED = 200
 # From this length on, NumPy's search of a mask, which skips runs of False, is worth a host call.
 MIN_FOR_HOST = 1 << 13
-
-
-def same_value(a: Instruction, b: Instruction) -> bool:
-    """Whether both are plainly computed in the same way, as are the two masks in `x[x > 0] = y[x > 0]`."""
-    pending, seen = [(a, b)], set()
-    while pending:
-        pair = left, right = pending.pop()
-        if left is right or pair in seen:
-            continue
-        seen.add(pair)
-        if left.op is not right.op or left.op is ops.parameter or len(seen) > MAX_COMPARED:
-            return False
-        if len(left.operands) != len(right.operands) or left.key() != right.key():
-            return False
-        pending += zip(left.operands, right.operands)
-    return True
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,6 @@ abstract_values, array_attributes: arrays, scalars and numbers while they are tr
 views, in_place, overlap: reading and writing through views. memory_order, gaps: NumPy's strides.
 arguments, casts: axes, dtypes, `out=`, conversions and the like.
 moves, indexed, traced_terms, index_positions: building HLO, and its run-time checks.
-partial_evaluation, intervals: values, and bounds on them, that are known while tracing.
+partial_evaluation: values that are known while tracing.
 boundary: the parameters and results of the module.
 """

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from tracejit.analysis.ranges import Interval, Ranges
 from tracejit.hlo import Instruction
 from tracejit.ops.host.local_warnings import Filter
 from tracejit.reasons import Reason
@@ -39,7 +40,7 @@ class Trace(ABC):
     def __init__(self) -> None:
         self.known: dict[Instruction, Any] = {}  # the small values that have been worked out
         self.sampled: dict[Instruction, Any] = {}  # small values in this call, which others need not match
-        self.intervals: dict[Instruction, tuple[int, int]] = {}  # the bounds found for integer values
+        self.ranges = Ranges()
         # For an index and a size, the position that it means and the flag of its check.
         self.checked: dict[tuple[Instruction, Any], tuple[Instruction, Instruction]] = {}
         self.writes: list[tuple[Any, Instruction]] = []  # each storage written, and what it held before
@@ -102,3 +103,13 @@ class Trace(ABC):
 
 
 CURRENT: ContextVar[Trace] = ContextVar("tracejit_trace")
+
+
+def interval(value: Instruction) -> Interval:
+    """The least and the greatest that any element can be. A bool is 0 or 1."""
+    return CURRENT.get().ranges.of(value)
+
+
+def narrowed(value: Instruction, low: int, high: int) -> Instruction:
+    """The same value, for use where the caller knows that it lies within these bounds."""
+    return CURRENT.get().ranges.narrowed(value, low, high)

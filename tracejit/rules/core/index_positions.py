@@ -4,11 +4,10 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction
-from tracejit.ops.primitives.control import build_while, placeholder
+from tracejit.ops.primitives.loops import repeated
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
-from tracejit.rules.core.context import CURRENT
-from tracejit.rules.core.intervals import interval
+from tracejit.rules.core.context import CURRENT, interval
 from tracejit.rules.core.traced_terms import Term, fail_if, select
 
 
@@ -32,16 +31,10 @@ def in_range(index: Term, size: int | Instruction, counts: Term | None = None) -
 
 def true_places(mask: Instruction) -> Instruction:
     """Where a vector is true, followed by unspecified padding. It takes one pass, with no branch."""
-    (size,), zero = mask.dims, ops.literal(0, np.int64)
-    blank = moves.full((size,), 0, np.int64)
-    turn, count, places = (placeholder(x.shape) for x in (zero, zero, blank))
-    chosen = moves.reshape(ops.dynamic_slice(mask, turn, dynamic_slice_sizes=(1,)), ())
-    following = [
-        (Term(turn) + 1).value,
-        (Term(count) + Term(chosen).to(np.int64)).value,
-        ops.dynamic_update_slice(places, moves.reshape(turn, (1,)), count),
-    ]
-    more = (Term(turn) < size).value
-    return build_while(
-        [zero, zero, blank], [turn, count, places], more, following, lambda x: x.serial > turn.serial, size
-    )[-1]
+
+    def step(at: Instruction, count: Instruction, places: Instruction) -> list[Instruction]:
+        chosen = Term(moves.reshape(ops.dynamic_slice(mask, at, dynamic_slice_sizes=(1,)), ()))
+        found = ops.dynamic_update_slice(places, moves.reshape(at, (1,)), count)
+        return [(Term(count) + chosen.to(np.int64)).value, found]
+
+    return repeated(mask.shape.size, [ops.literal(0, np.int64), moves.full(mask.dims, 0, np.int64)], step)[1]

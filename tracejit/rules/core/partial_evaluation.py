@@ -10,6 +10,8 @@ from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.evaluator import fold_instruction
+from tracejit.ops.primitives.leaves import placeholder
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value, supported
 from tracejit.rules.core.context import CURRENT, Abstract
@@ -49,7 +51,7 @@ def work_out(root: Instruction, may_specialise: Callable[[Instruction], bool]) -
         elif instruction in known:
             values[instruction] = known[instruction]
         elif instruction not in seen:
-            if instruction.op is ops.while_ or instruction.attrs.get("number") == -1:
+            if is_loop(instruction) or instruction.op is placeholder:
                 return None  # a loop may take for ever, and its placeholders have no one value
             if instruction.op is ops.parameter and not may_specialise(instruction):
                 return None

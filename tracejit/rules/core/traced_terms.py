@@ -10,8 +10,7 @@ from tracejit.hlo import Op
 from tracejit.ops.building import terms
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
-from tracejit.rules.core.context import CURRENT
-from tracejit.rules.core.intervals import interval
+from tracejit.rules.core.context import CURRENT, interval
 from tracejit.rules.core.partial_evaluation import constant_value
 
 

@@ -12,10 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import ops
+from tracejit.analysis.conditions import joined_flags
 from tracejit.hlo import Computation, Instruction, Shape
 from tracejit.hlo.module import post_order
 from tracejit.ops.evaluator import evaluate_instruction
 from tracejit.ops.primitives.custom_calls import routine_name
+from tracejit.ops.primitives.leaves import placeholder
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.rules.core.context import CURRENT
 
 # The most elements that a value worked out while tracing may have and still be remembered.
@@ -33,7 +36,7 @@ class _StoppedError(Exception):
 def is_reached() -> bool | None:
     """Whether the call that is being traced gets here. None if that cannot be told."""
     trace = CURRENT.get()
-    checks = _checks(trace.obstacles())
+    checks = joined_flags(trace.obstacles())
     try:
         _evaluated([], checks, trace.sampled)
     except _UnknownError:
@@ -68,7 +71,7 @@ def likely(value: Instruction) -> NDArray[Any]:
 def calls_library(nodes: Sequence[Instruction]) -> bool:
     """Whether evaluating these runs code that is not sure to take any values in its stride."""
     return any(
-        node.op is ops.while_
+        is_loop(node)
         or (node.op.is_call and not _is_numpy_ufunc(node))
         or any(calls_library(x.instructions) for x in node.attrs.values() if isinstance(x, Computation))
         for node in nodes
@@ -95,20 +98,6 @@ def _actual(root: Instruction) -> Any:
         return _evaluated([root], [], CURRENT.get().sampled)[0]
     except _UnknownError:
         return None
-
-
-def _checks(flags: Sequence[Instruction]) -> list[Instruction]:
-    """The flags that these are joined from, in order."""
-    found, seen, pending = [], set(), list(reversed(flags))
-    while pending:
-        if (flag := pending.pop()) in seen:
-            continue
-        seen.add(flag)
-        if flag.op is ops.or_:
-            pending += reversed(flag.operands)
-        else:
-            found.append(flag)
-    return found
 
 
 def _evaluated(
@@ -147,8 +136,8 @@ def _missing(roots: Sequence[Instruction], known: dict[Instruction, Any]) -> lis
 
 
 def _value(node: Instruction, operands: Sequence[Any], checks: Sequence[Instruction]) -> Any:
-    if node.op is ops.while_ or node.op.has_effect:
-        raise _UnknownError  # a loop could take hours, and an effect must not happen twice
+    if is_loop(node) or node.op is placeholder or node.op.has_effect:
+        raise _UnknownError  # a loop could take hours, a phi has no one value, and an effect must not repeat
     if node.op is ops.parameter:
         if (example := CURRENT.get().example(node)) is None:
             raise _UnknownError
@@ -157,7 +146,7 @@ def _value(node: Instruction, operands: Sequence[Any], checks: Sequence[Instruct
         return evaluate_instruction(node, operands)
     branch = node.attrs["true_computation" if operands[0] else "false_computation"]
     flags = [branch.results[check.attrs["index"]] for check in checks if check.operands == (node,)]
-    return tuple(_evaluated(branch.results, _checks(flags), dict(zip(branch.parameters, operands[1:]))))
+    return tuple(_evaluated(branch.results, joined_flags(flags), dict(zip(branch.parameters, operands[1:]))))
 
 
 def _ascending(shape: Shape) -> NDArray[Any]:

@@ -30,8 +30,8 @@ from tracejit.rules.bounded.extents import Prefix, Selection
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_axis, order_like
+from tracejit.rules.core.context import narrowed
 from tracejit.rules.core.indexed import NOWHERE
-from tracejit.rules.core.intervals import always_within
 from tracejit.rules.core.partial_evaluation import static
 from tracejit.rules.core.registry import Rule, call, method, rule
 from tracejit.rules.core.traced_terms import Term, fail_if
@@ -164,7 +164,7 @@ def counted_on_host(target: str, spec: CallSpec, operands: Sequence[Instruction]
     spec = spec._replace(result=PaddedResult(is_counted=True))
     vector, length, failed = elements(pure_call(target, spec, operands, [room, Shape.array(np.int64)]))
     fail_if(Term(failed), Reason.ROUTINE_FAILED)
-    return owning(Array.holding(vector), [Prefix(room.size, always_within(length, 0, room.size))])
+    return owning(Array.holding(vector), [Prefix(room.size, narrowed(length, 0, room.size))])
 
 
 @for_bounded_too(np.unique)

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.analysis import affine
 from tracejit.errors import Unsupported, numpy_error
 from tracejit.hlo import Instruction
 from tracejit.rules.bounded.bounded_array import bound_of, compacted, data_of, sizes_of, view_of
-from tracejit.rules.bounded.extents import AxisSlice, BoundedView, Prefix, Size, same_value
+from tracejit.rules.bounded.extents import AxisSlice, BoundedView, Prefix, Size
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value
 from tracejit.rules.core.casts import packed
+from tracejit.rules.core.context import interval
 from tracejit.rules.core.index_positions import in_range
-from tracejit.rules.core.intervals import interval
 from tracejit.rules.core.partial_evaluation import constant_value, static
 from tracejit.rules.core.registry import invalid
 from tracejit.rules.core.traced_terms import Term, emit, select
@@ -114,27 +115,6 @@ def _position(item: Any, size: Size, axis: int) -> int | Instruction:
     return position if position >= 0 else checked.value
 
 
-def _offset(x: Instruction) -> tuple[Instruction, int]:
-    """The value as another one plus a constant."""
-    if x.op in (ops.add, ops.subtract):
-        left, right = x.operands
-        if (number := constant_value(right)) is not None:
-            base, offset = _offset(left)
-            return base, offset + (int(number) if x.op is ops.add else -int(number))
-        if x.op is ops.add and (number := constant_value(left)) is not None:
-            base, offset = _offset(right)
-            return base, offset + int(number)
-    return x, 0
-
-
-def _distance(start: Any, stop: Any) -> int | None:
-    """`stop - start`, if it is the same in every call."""
-    if not (isinstance(start, Term) and isinstance(stop, Term)):
-        return None
-    (first, before), (last, after) = _offset(start.value), _offset(stop.value)
-    return after - before if same_value(first, last) else None
-
-
 def _slice_bound(item: Any, limit: int) -> int | Term | None:
     if item is None:
         return None
@@ -166,7 +146,10 @@ def _varying(item: slice, size: Size) -> AxisSlice:
         len(places[None if isinstance(start, Term) else start :: step]),
         len(places[: None if isinstance(stop, Term) else stop : step]),
     )
-    if (distance := _distance(start, stop)) is not None and distance * step >= 0:
+    distance = None
+    if isinstance(start, Term) and isinstance(stop, Term):
+        distance = affine.distance(start.value, stop.value, constant_value)
+    if distance is not None and distance * step >= 0:
         bound = min(bound, len(range(0, distance, step)))
         if isinstance(start, Term) and isinstance(size, int) and step > 0 and bound:
             low, high = interval(start.value)

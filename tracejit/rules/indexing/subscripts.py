@@ -9,6 +9,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
+from tracejit.ops.primitives.leaves import placeholder
 from tracejit.rules.bounded.bounded_array import (
     Bounded,
     as_padded,
@@ -163,7 +164,7 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     if values.shape.size not in (1, a.shape[-1]):
         raise no_rule("np.fill_diagonal with values that have to be repeated or cut short")
     values = moves.reshape(values, (values.shape.size,))
-    is_in_memory = a.storage.is_shared or (a.storage.value.op is ops.parameter and not a.steps)
+    is_in_memory = a.storage.is_shared or (a.storage.value.op in (ops.parameter, placeholder) and not a.steps)
     if is_in_memory and 1 < min(a.shape) == a.shape[-1]:
         # The array is in memory already, so a mask would have nothing to fuse with.
         places = moves.iota(a.shape[-1:], 0)

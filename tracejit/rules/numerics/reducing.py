@@ -29,7 +29,7 @@ from tracejit.rules.core.arguments import (
     type_of,
 )
 from tracejit.rules.core.casts import DType, cast, packed, widened
-from tracejit.rules.core.intervals import always_within
+from tracejit.rules.core.context import narrowed
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import static
 from tracejit.rules.core.registry import invalid, method, no_rule, rule
@@ -325,7 +325,7 @@ def _arg_extreme(largest: bool, a: Any, axis: Any = None, out: Any = None, *, ke
         raise numpy_error(ValueError("an empty sequence has no argmin or argmax"))
     if (out := as_output(out)) is not None and out.dtype != np.intp:
         raise no_rule(f"argmin or argmax with an out= of dtype {out.dtype}")
-    position = always_within(first_extreme(x, axis, largest)[1], 0, length - 1)
+    position = narrowed(first_extreme(x, axis, largest)[1], 0, length - 1)
     if _flag(keepdims):
         position = moves.reshape(position, kept_as_ones(a.shape, as_axes(axis, a.ndim)))
     return result(position, out=out)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Instruction
+from tracejit.hlo import Instruction, Scope
 from tracejit.ops.primitives.control import build_conditional
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array, supported
 from tracejit.rules.core.arguments import as_array, is_scalar, result
-from tracejit.rules.core.intervals import always_within
+from tracejit.rules.core.context import narrowed
 from tracejit.rules.core.registry import invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term, fail_if, select
 from tracejit.rules.float_errors.watching import unwatched
@@ -56,13 +56,13 @@ def entries_before(table: Array, keys: Array, inclusive: bool) -> Any:
     start: Any = table[0]
     scale = (table.size - 1) / (table[-1] - start)
     is_even = _nearest(table, start, scale, table.size) == Array.holding(moves.iota(table.shape, 0))
-    even = is_even.all().read()
+    even, sides = is_even.all().read(), Scope()
     # Rounding never swaps two values, so the entries before the guess are less, and those after it greater.
     guess = _nearest(keys, start, scale, table.size)
     guessed = Term(guess.read()) + passed(Term(looked_up(entries, guess).read())).to(np.intp)
     bisected = _bisected(entries, key, passed)
-    (found,) = build_conditional(even, [guessed.value], [bisected], lambda node: node.serial > even.serial)
-    return Array.holding(always_within(found, 0, table.size))
+    (found,) = build_conditional(even, [guessed.value], [bisected], sides.contains)
+    return Array.holding(narrowed(found, 0, table.size))
 
 
 def _nearest(values: Any, start: Any, scale: Any, size: int) -> Any:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.analysis.ranges import fits
 from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Number
 from tracejit.rules.core.arguments import type_of
 from tracejit.rules.core.casts import converted, out_of_range
-from tracejit.rules.core.intervals import exact
+from tracejit.rules.core.context import CURRENT
 from tracejit.rules.core.partial_evaluation import concrete, fold
 from tracejit.rules.core.traced_terms import Term, emit, fail_if
 from tracejit.rules.scalars.libm_math import c_power
@@ -77,8 +78,8 @@ _OVERFLOWS: dict[Callable[..., Any], Callable[..., Term]] = {
 
 def _surely_fits(function: Callable[..., Any], terms: list[Term]) -> bool:
     op = {operator.add: ops.add, operator.sub: ops.subtract, operator.mul: ops.multiply}.get(function)
-    bounds = op and exact(op, *(term.value for term in terms))
-    return bool(bounds and bounds[0] >= _LOWEST and bounds[1] < -_LOWEST)
+    bounds = op and CURRENT.get().ranges.unwrapped(op, *(term.value for term in terms))
+    return bool(bounds and fits(bounds, terms[0].dtype))
 
 
 def _power(base: Any, exponent: Any) -> Any:

@@ -10,7 +10,7 @@ from tracejit import ops
 from tracejit.hlo import Op
 from tracejit.ops.primitives.elementwise import DIRECTIONS
 from tracejit.reasons import Reason
-from tracejit.rules.core.intervals import always_within
+from tracejit.rules.core.context import narrowed
 from tracejit.rules.core.traced_terms import Term, emit, fail_if, select
 
 Loop = Callable[..., Any]
@@ -138,7 +138,7 @@ def _integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
         rounded_up = rest < 0 if divisor and divisor > 0 else rest.ne(0) & ((rest ^ b) < 0)
         quotient, rest = quotient - rounded_up.to(a.dtype), select(rounded_up, rest + b, rest)
         if divisor and divisor > 0:
-            always_within(rest.value, 0, divisor - 1)
+            rest = Term(narrowed(rest.value, 0, divisor - 1))
     return _unless_zero(b, quotient), _unless_zero(b, rest)
 
 

@@ -14,7 +14,8 @@ from tracejit.codegen.cuda.cublas_products import Factor
 from tracejit.codegen.cuda.plan import Action
 from tracejit.device_arrays import host_array
 from tracejit.errors import DeviceError
-from tracejit.passes.memory.buffer_assignment import BufferSlice
+from tracejit.ops.primitives.loops import ENDLESS, repeat
+from tracejit.passes.memory.buffer_assignment import BufferSlice, Thunk
 from tracejit.runtime.cuda import libraries as cu
 from tracejit.runtime.cuda.device import Device
 from tracejit.runtime.cuda.libraries import made
@@ -97,7 +98,7 @@ class Runner:
         return bool(self._read(flag)[0])
 
     def _clear(self, action: plan.Clear) -> None:
-        self._api.cuMemsetD8Async(self._address(action.flag), 0, 1, self._stream)
+        self._api.cuMemsetD8Async(self._address(action.scalar), 0, action.scalar.shape.nbytes, self._stream)
 
     def _copy(self, target: int, source: int, nbytes: int) -> None:
         self._api.cuMemcpyDtoDAsync(target, source, nbytes, self._stream)
@@ -153,10 +154,12 @@ class Runner:
 
     def _loop(self, loop: plan.HostLoop) -> None:
         homes = {cell: self.cells.item(cell) for cell, _ in loop.exchanges}
-        trips = self._count(loop)
-        if trips is None:
-            while self._is_set(loop.flag):
+        trips = self._count(loop.step) if loop.trips is None else loop.trips
+        if stop := loop.step.stop:
+            for _ in range(trips):
                 self._trips(loop, 1)
+                if self._is_set(stop):
+                    break
         else:
             periods = LOOP_GRAPH_LAUNCHES / max(plan.launches(loop.body), 1) / _EXCHANGE_PERIOD
             chunk = _EXCHANGE_PERIOD * math.ceil(periods)
@@ -167,13 +170,9 @@ class Runner:
             self._trips(loop, trips)
         self._bring_home(loop, homes)
 
-    def _count(self, loop: plan.HostLoop) -> int | None:
-        count, state = loop.count, loop.step.operands
-        if loop.trips is not None or count is None:
-            return loop.trips
-        limits = [] if count.limit_slot is None else [state[count.limit_slot]]
-        is_entered, start, *limit = self._read(loop.flag, state[count.counter], *limits)
-        return count.trips(int(start), int(limit[0]) if limit else count.limit) if is_entered else 0
+    def _count(self, loop: Thunk) -> int:
+        (control,) = self._read(loop.operands[0])
+        return max(int(control), 0) * (ENDLESS if loop.instruction.op is repeat else 1)
 
     def _trips(self, loop: plan.HostLoop, count: int) -> None:
         targets, sources = ([pair[side] for pair in loop.exchanges] for side in (0, 1))

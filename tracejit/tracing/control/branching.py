@@ -4,13 +4,13 @@ The program may be at one of several positions, as after `if done: break`. The e
 traced next, under the condition that the program is there, until it catches up with the others.
 """
 
-import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from tracejit import ops
+from tracejit.analysis.equality import identity, same_value
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.primitives.control import build_conditional
@@ -46,11 +46,6 @@ class Order:
         if position == count or ends_trip:
             return inf
         return position if position >= self.origin else position + count
-
-
-def identity(value: Instruction | None) -> Hashable:
-    """Equal for the same instruction, and for equal scalar constants."""
-    return value.key() if value is not None and value.op is ops.constant and not value.dims else value
 
 
 def zeros_like(value: Instruction) -> Instruction:
@@ -217,7 +212,6 @@ def _choose(region: Region, condition: Instruction, pairs: list[Pair], alike: bo
     """The phis of a branch: of each pair, the first if the condition holds, and else the second."""
     chosen: dict[Hashable, Instruction] = {}
     lazy: dict[Hashable, tuple[Instruction, Instruction]] = {}
-    number = functools.partial(_value_number, region, {})
     keys = [(identity(a), identity(b)) for a, b in pairs]
     for key, (a, b) in zip(keys, pairs):
         known = either(a, b)
@@ -229,7 +223,7 @@ def _choose(region: Region, condition: Instruction, pairs: list[Pair], alike: bo
                 chosen[key] = known
             else:
                 lazy[key] = a or zeros_like(known), b or zeros_like(known)
-        elif key[0] == key[1] or (alike and number(a) == number(b)):
+        elif key[0] == key[1] or (alike and same_value(a, b, limit=inf)):
             chosen[key] = a
         elif ready and not a.dims:
             chosen[key] = _select(condition, a, b)
@@ -245,17 +239,3 @@ def _select(condition: Instruction, a: Instruction, b: Instruction) -> Instructi
     if a.dtype == bool and a.op is b.op is ops.constant:
         return condition if a.attrs["literal"] else ops.not_(condition)
     return ops.select(condition, a, b)
-
-
-def _value_number(region: Region, numbering: dict[Hashable, int], root: Instruction) -> int:
-    """Equal for values that the region computes in the same way."""
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        inside = region.contains(node) and node.op is not ops.parameter and not node.op.has_effect
-        if inside and (missing := [operand for operand in node.operands if operand not in numbering]):
-            stack += [node, *missing]
-        elif node not in numbering:
-            form = (node.key(), *map(numbering.get, node.operands)) if inside else (identity(node),)
-            numbering[node] = numbering.setdefault(form, len(numbering))
-    return numbering[root]

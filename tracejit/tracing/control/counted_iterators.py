@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tracejit import ops
+from tracejit.ops.primitives.loops import ENDLESS, MAX_SAFE_STEP
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Number, Scalar
 from tracejit.rules.bounded.bounded_array import Bounded, bound_of, compacted, sizes_of
 from tracejit.rules.core.arguments import stand_in
-from tracejit.rules.core.intervals import interval, narrowed
+from tracejit.rules.core.context import interval, narrowed
 from tracejit.rules.core.partial_evaluation import constant_value
 from tracejit.rules.core.traced_terms import Term, emit, fail_if, select
 from tracejit.rules.scalars.python_arithmetic import as_term, whole_number
@@ -23,8 +24,6 @@ from tracejit.tracing.python.kinds import OpenRange, Text
 Count = int | Number
 # No loop gets this far, and arithmetic on smaller bounds cannot overflow.
 _FARTHEST = 2**61
-# The count of `itertools.count()`, and its largest step that cannot overflow in any real loop.
-ENDLESS, _MAX_ENDLESS_STEP = 2**62, 2**10
 
 
 @dataclass(eq=False)
@@ -196,7 +195,7 @@ def composed(
 def _endless(start: Any = 0, step: Any = 1) -> CountedSequence | None:
     if type(start) is not int or type(step) is not int:
         return None
-    if abs(start) > _FARTHEST or not 0 < abs(step) <= _MAX_ENDLESS_STEP:
+    if abs(start) > _FARTHEST or not 0 < abs(step) <= MAX_SAFE_STEP:
         return None
     item = partial(_element, start, ENDLESS if step > 0 else -ENDLESS, step)
     return CountedSequence(ENDLESS, item, late(lambda at: itertools.count(start + step * at, step)))

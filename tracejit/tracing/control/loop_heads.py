@@ -14,7 +14,6 @@ from tracejit.rules.bounded.bounded_array import MAX_BOUND, Bounded, bound_of, d
 from tracejit.rules.bounded.extents import Prefix, Selection, Size
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Storage
-from tracejit.rules.core.intervals import always_within
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.traced_terms import Term
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
@@ -108,7 +107,9 @@ class HeadJoin(Join):
         self.widened |= isinstance(a, int)
         if bound_of(b) > bound:
             self.overflows.append((Term(_length(b)) > bound).value)
-        return Prefix(bound, always_within(self.phi(_length(a), _length(b)), 0, bound))
+        length = self.phi(_length(a), _length(b))
+        self.region.tracer.ranges.known[length] = 0, bound  # the next round must find the phi itself
+        return Prefix(bound, length)
 
 
 def _common_bounds(before: Any, after: Any, trips: int | None) -> Dims | None:

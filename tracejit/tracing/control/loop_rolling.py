@@ -1,12 +1,13 @@
-"""Rolls a Python loop into an HLO `while`, by tracing its body until the state at its head is a fixed point.
+"""Rolls a Python loop into an HLO loop, by tracing its body until the state at its head is a fixed point.
 
     total = np.float64(0)      round 1 starts from total = 0, and ends with total = 0 + x[i]
     for i in range(len(x)):    they differ, so `total` is loop-carried, and becomes a placeholder p
         total += x[i]          round 2 starts from p, and ends with p + x[i]: nothing new has changed
 
-The result is a do-while, since the tracer has already branched on whether there is a first trip:
+A `for` over a range or an array becomes a `for`, and any other loop a `repeat`, which tests at its end. The
+tracer has already branched on whether there is a first trip.
 
-    i, p = 0, 0;  do { p = p + x[i];  i = i + 1 } while (i < len(x))
+    for(len(x), 0), body = (i, p) -> (false, p + x[i])
 """
 
 from collections.abc import Hashable, Iterable
@@ -15,15 +16,19 @@ from math import inf
 from typing import Any
 
 from tracejit import ops
+from tracejit.analysis.equality import identity
+from tracejit.analysis.induction import Induction
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Scope, post_order
+from tracejit.ops.building.terms import Term
 from tracejit.ops.durations import LONG, duration
-from tracejit.ops.primitives.control import build_while, placeholder
+from tracejit.ops.primitives.leaves import placeholder
+from tracejit.ops.primitives.loops import ENDLESS, LoopBuilder
 from tracejit.ops.primitives.safepoint import reads_flags
 from tracejit.reasons import Reason
 from tracejit.rules import Array, Number
 from tracejit.rules.core.arguments import dtype_of, is_scalar
-from tracejit.tracing.control.branching import Order, identity, only_at, run_to, zeros_like
+from tracejit.tracing.control.branching import Order, only_at, run_to, zeros_like
 from tracejit.tracing.control.counted_iterators import Counter
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
 from tracejit.tracing.control.loop_heads import HeadJoin
@@ -35,8 +40,8 @@ from tracejit.tracing.python.frame_state import Paths
 from tracejit.tracing.python.kinds import Mixed
 from tracejit.tracing.safepoints.placement import Safepoints
 
-# A loop with no more than this many array operations in all is unrolled, so that its trips fuse.
-MAX_SHORT_OPERATIONS = 200
+# A loop with no more than this many trips, or array operations in all, is unrolled so that its trips fuse.
+MAX_SHORT_TRIPS, MAX_SHORT_OPERATIONS = 4, 200
 MAX_ROUNDS = 8
 # A loop with more trips than this counts on something else to end it.
 MAX_REACHABLE_TRIPS = 1 << 32
@@ -84,23 +89,20 @@ class Roller:
         self.loop, self.region, self.period, self.mixes = loop, region, period, mixes
         self.frame, self.tracer, self.head = loop.frame, loop.tracer, loop.head
         self.safepoints = self.tracer.part(Safepoints)
-        self.initial: dict[
-            Instruction, Instruction
-        ] = {}  # each loop-carried value's first, by its placeholder
+        self.builder = LoopBuilder()
+        self.initial = self.builder.initial
+        self.first_watch = self.first_exit = 0  # the counts before the latest round
         self.most_trips: int | None = None
         self.counter = loop.counter
-        self.first_watch = self.first_exit = 0  # the counts before the latest round
+        self.position: Instruction | None = None  # the counter's, made from the loop's index
         if counter := self.counter:
             assert isinstance(counter.position, int)
             if not counter.sequence.is_endless:
                 self.most_trips = -((counter.position - counter.sequence.most) // period)
-            position = self._placeholder(ops.literal(counter.position, "int64"))
-            self.frame.stack[-1] = counter._replace(position=Number(position))
-
-    def _placeholder(self, initial: Instruction) -> Instruction:
-        value = placeholder(initial.shape)
-        self.initial[value] = initial
-        return value
+            self.tracer.ranges.known[self.builder.index] = 0, max((self.most_trips or ENDLESS) - 1, 0)
+            position = Term(self.builder.index) if period == 1 else Term(self.builder.index) * period
+            self.position = (position + counter.position if counter.position else position).value
+            self.frame.stack[-1] = counter._replace(position=Number(self.position))
 
     def roll(self) -> Paths:
         """The ways out of the rolled loop."""
@@ -118,9 +120,10 @@ class Roller:
             again = after._replace(paths={self.head: after.paths[self.head]})
             join = HeadJoin(region, before, again, old, self.mixes, self.most_trips)
             self._require_settled(join, before, after, round_number)
-            if (following := self._following(join)) is not None:
+            if (following := self._following(join)) is None:
+                state = join.changes(self._widened(join))
+            elif self.counter or self.most_trips or not self._finds_count(following, after):
                 return self._build(following, before, self._failing(after, join.overflows))
-            state = join.changes(self._widened(join))
         raise UnsettledError
 
     def _failing(self, after: Outcome, overflows: list[Instruction]) -> Outcome:
@@ -135,17 +138,35 @@ class Roller:
             paths = only_at(self.frame, paths, self.head, self.loop.trip) if self.head in paths else paths
         return paths
 
+    def _finds_count(self, following: dict[Instruction, Instruction], after: Outcome) -> bool:
+        """Bounds the trips and the counters of a `while`, so that one more round can trace it as a `for`."""
+        ranges, index = self.tracer.ranges, self.builder.index
+        stop = ops.not_(after.paths[self.head].when or ops.literal(True))
+        induction = Induction(index, self.initial, {**following, index: stop}, self.region.contains)
+        if not (count := next(iter(induction.counts(ranges)), None)):
+            return False
+        least, most = ranges.of(count.trips)
+        is_only_test = all(test.op is ops.not_ or test is count.fact[0] for test, _ in induction.facts)
+        if least == most and is_only_test and (most <= MAX_SHORT_TRIPS or self._has_few_operations(most)):
+            raise ShortError
+        self.most_trips = min(most, ENDLESS)
+        ranges.known[index] = 0, self.most_trips - 1
+        ranges.known |= {phi: ranges.of(induction.at(phi, index, count, ranges)) for phi in induction.steps}
+        return True
+
     def _is_short(self, after: Outcome) -> bool:
-        tracer, start = self.tracer, self.region.checkpoint
-        operations = tracer.operations - start.operations
         if self.most_trips is None:
-            return not self.loop.trips and not operations
+            return not self.loop.trips and self.tracer.operations == self.region.checkpoint.operations
+        is_known = isinstance(after.paths[self.head].stack[-1].sequence.count, int)
+        has_one_exit = len(after.paths) <= 2
+        return is_known and has_one_exit and self._has_few_operations(self.most_trips)
+
+    def _has_few_operations(self, trips: int) -> bool:
+        tracer, start = self.tracer, self.region.checkpoint
         # Checks for floating-point errors would keep every trip's arrays alive.
         if tracer.rolled > start.rolled or self.loop.has_grown or tracer.part(ErrorState).is_watching:
             return False
-        is_known = isinstance(after.paths[self.head].stack[-1].sequence.count, int)
-        has_one_exit = len(after.paths) <= 2
-        return is_known and has_one_exit and self.most_trips * max(operations, 1) <= MAX_SHORT_OPERATIONS
+        return trips * max(tracer.operations - start.operations, 1) <= MAX_SHORT_OPERATIONS
 
     def _require_settled(self, join: Join, before: Outcome, after: Outcome, round_number: int) -> None:
         """A borrowed array must be gone, unchanged, after a trip. The first trip must keep all types."""
@@ -164,7 +185,7 @@ class Roller:
         for a, b in join.pairs:
             if a and b and a in self.initial:
                 a = following.setdefault(a, b)
-            if b and identity(a) != identity(b):
+            if b and identity(a) != identity(b) and not (a and a is self.position):
                 return None
         return None if join.widened else following
 
@@ -174,46 +195,43 @@ class Roller:
         for a, b in join.pairs:
             if (key := (identity(a), identity(b))) in made:
                 continue
-            if a is not None and (b is None or key[0] == key[1]):
+            if a is not None and (b is None or key[0] == key[1] or a is self.position):
                 made[key] = a
             else:
                 assert b is not None
-                made[key] = self._placeholder(zeros_like(b) if a is None else self.initial.get(a, a))
+                made[key] = self.builder.carry(zeros_like(b) if a is None else self.initial.get(a, a))
         return [made[identity(a), identity(b)] for a, b in join.pairs]
 
     def _build(self, following: dict[Instruction, Instruction], before: Outcome, after: Outcome) -> Paths:
-        """Builds the `while`, from the next value of each placeholder, and leaves the state after it."""
+        """Builds the loop, from the next value of each placeholder, and leaves the state after it."""
         region, tracer = self.region, self.tracer
         exits = after._replace(paths=without(after.paths, self.head))
         # With no way out, it leaves the state of a trip, so that arguments are still updated in place.
         is_endless = not exits.paths and not tracer.is_conditional
         join = Join(region, after if is_endless else exits, None)
-        going_on = after.paths[self.head].when or ops.literal(True)
-        may_start = ops.literal(True)
-        if (self.most_trips or inf) > MAX_REACHABLE_TRIPS and (earlier := any_of(tracer.failures)):
-            may_start = ops.not_(earlier)  # what a failed run computes could keep a loop going for ever
+        going_on, control = after.paths[self.head].when or ops.literal(True), self._control()
+        # If running out of items is the only way out, the count says all.
+        stops = [] if control.dtype != bool and len(exits.paths) == 1 else [ops.not_(going_on)]
         if after.failure is not None:
-            failed = self._placeholder(ops.literal(False))
+            failed = self.builder.carry(ops.literal(False))
             following[failed] = ops.or_(failed, after.failure)
             going_on = ops.and_(going_on, ops.not_(after.failure))
-        running = self._placeholder(may_start)
-        following[running] = going_on
+            stops.append(after.failure)
         # What the ways out need from the last trip is carried too.
         holders = {value: holder for holder, value in following.items()}
         values = [value for value, _ in join.pairs if value is not None]
         for value in values:
             if value not in holders and self._varies(value, region):
-                holders[value] = holder = self._placeholder(zeros_like(value))
+                holders[value] = holder = self.builder.carry(zeros_like(value))
                 following[holder] = value
+        following[self.builder.index] = any_of(stops) or ops.literal(False)
         is_long = self.safepoints.are_wanted and self._is_long(following)
         token = self._add_safepoint(following, before, going_on, not exits.paths) if is_long else None
         if not exits.paths and not (token if is_endless else after.failure):
             raise Unsupported(Reason.UNSTOPPABLE_LOOP, "a loop that never ends cannot be compiled")
-        reached, body = {*following, *post_order(following.values())}, region.so_far()
-        used = [node for node in self.initial if node in reached]
-        limit = self.most_trips if self.most_trips is not None and self.most_trips < 1 << 62 else None
-        initial, nexts = [self.initial[node] for node in used], [following.get(node, node) for node in used]
-        results = dict(zip(used, build_while(initial, used, running, nexts, region.contains, limit)))
+        body, limit = region.so_far(), self.most_trips if (self.most_trips or inf) < ENDLESS else None
+        steady = {phi: phi for phi in post_order(following.values()) if phi in self.initial}
+        results = self.builder.finish(control, steady | following, region.contains, max_trips=limit)
         changes = join.changes([results[holders[a]] if a in holders else a for a in values])
         region.apply(changes)
         self._require_nothing_left_inside(changes.paths, body)
@@ -221,11 +239,27 @@ class Roller:
             tracer.fail_with(results[failed])
         if is_long:  # even without a safepoint, it has to come before the later ones
             chain = self.safepoints.chain.token
-            chain.replace(ops.or_(chain.value, results[token or running]))
+            ended = results[token] if token else (Term(results[self.builder.index]) < 0).value
+            chain.replace(ops.or_(chain.value, ended))
         tracer.rolled += 1
         tracer.has_uncounted_loop |= not self._is_counted
         self.safepoints.has_endless_loop = is_endless
         return {} if is_endless else changes.paths
+
+    def _control(self) -> Instruction:
+        """The count of a `for`, or the flag of a `repeat`."""
+        control = ops.literal(True)
+        if self.counter and self.most_trips is not None:
+            count, first = self.counter.sequence.count, self.counter.position
+            control = ops.literal(self.most_trips, "int64")
+            if isinstance(count, Number):
+                is_plain = not first and self.period == 1
+                control = (
+                    count.value if is_plain else ((Term(count.value) - first - 1) / self.period + 1).value
+                )
+        if (self.most_trips or inf) > MAX_REACHABLE_TRIPS and (failed := any_of(self.tracer.failures)):
+            return ops.select(failed, zeros_like(control), control)  # a failed run's junk could never end
+        return control
 
     def _inside(self, roots: Iterable[Instruction]) -> list[Instruction]:
         return list(filter(self.region.contains, post_order(roots)))
@@ -241,7 +275,7 @@ class Roller:
         is_endless: bool,
     ) -> Instruction | None:
         """Gives the placeholder for the safepoint's token, if the loop needs one."""
-        outside, token = self.tracer.outside, self._placeholder(self.safepoints.chain.token.value)
+        outside, token = self.tracer.outside, self.builder.carry(self.safepoints.chain.token.value)
         watches, skipped = outside.watches[self.first_watch :], self.tracer.skipped_exits[self.first_exit :]
         awaits_flag = bool(watches) if is_endless else bool(skipped) and any(x.is_flag for x in watches)
         self.region.restore(head)
@@ -256,7 +290,9 @@ class Roller:
                     Reason.OWN_STOP_FLAG, "a long loop tests a stop flag which the call itself has set"
                 )
             values = {storage.value for storage in arrays}
-            rereads = is_filled or reads_flags(self._inside([going_on]), values, self.initial)
+            rereads = is_filled or reads_flags(
+                self._inside([going_on]), values, [self.builder.index, *self.initial]
+            )
             safepoint = self.safepoints.at_head(token, awaits_flag, rereads)
         finally:
             self.region.rewind()
@@ -278,8 +314,7 @@ class Roller:
 
     def _varies(self, value: Instruction, body: Scope) -> bool:
         """Whether a value may differ from trip to trip."""
-        is_fixed = value.op is ops.constant or (value.op is ops.parameter and value not in self.initial)
-        return body.contains(value) and not is_fixed
+        return body.contains(value) and value.op not in (ops.constant, ops.parameter)
 
     def _require_nothing_left_inside(self, paths: Paths, body: Scope) -> None:
         """A closure or an iterator may hold values of the body, which no join can replace by results."""
@@ -290,7 +325,7 @@ class Roller:
 
 
 def _is_constant(value: Instruction) -> bool:
-    return not any(node.op is ops.parameter for node in post_order([value]))
+    return not any(node.op in (ops.parameter, placeholder) for node in post_order([value]))
 
 
 def _same_dtype(a: Any, b: Any) -> bool:

@@ -7,15 +7,19 @@ from tracejit.errors import Unsupported
 from tracejit.reasons import Reason
 from tracejit.rules import Number, concrete
 from tracejit.tracing.control.branching import only_at
-from tracejit.tracing.control.loop_rolling import PythonLoop, Roller, ShortError, UnsettledError
+from tracejit.tracing.control.loop_rolling import (
+    MAX_SHORT_TRIPS,
+    PythonLoop,
+    Roller,
+    ShortError,
+    UnsettledError,
+)
 from tracejit.tracing.control.merge import ShapeChangedError
 from tracejit.tracing.control.regions import Region
 from tracejit.tracing.python.frame import Frame
 from tracejit.tracing.python.frame_state import Paths
 from tracejit.tracing.safepoints.placement import Safepoints
 
-# Short loops are unrolled so that their trips fuse.
-MAX_SHORT_TRIPS = 4
 # Loops in libraries mostly work out shapes, and so do `while` loops that need no array operation.
 MAX_LIBRARY_TRIPS, MAX_PYTHON_TRIPS = 32, 1000
 # A loop that cannot be rolled may have this many trips that depend on data.

@@ -15,7 +15,7 @@ from tracejit.reasons import Reason
 from tracejit.rules import Array, Number
 from tracejit.rules.bounded.bounded_array import owning
 from tracejit.rules.bounded.extents import Prefix
-from tracejit.rules.core.intervals import narrowed
+from tracejit.rules.core.context import narrowed
 from tracejit.rules.core.registry import Overriding
 from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.float_errors.watching import error_policy
@@ -76,11 +76,11 @@ def known_length(tail: Tail) -> int | Number:
     if isinstance(tail.length, int):
         return tail.length
     least, most = length_bounds.bounds(tail.length.value)
-    tail.tape.reserved = int(least) if least <= MAX_RESERVED else 0
+    tail.tape.reserved = least if least <= MAX_RESERVED else 0
     if least != most:
-        return Number(narrowed(tail.length.value, 0, int(min(most, 2**62))))
-    fail_if(Term(tail.length.value).ne(int(most)), Reason.LENGTH_CHANGED)
-    return int(most)
+        return Number(narrowed(tail.length.value, 0, most))
+    fail_if(Term(tail.length.value).ne(most), Reason.LENGTH_CHANGED)
+    return most
 
 
 def applied(tracer: Interpreter, function: Any, items: list[Any], /, *args: Any, **kwargs: Any) -> Any:

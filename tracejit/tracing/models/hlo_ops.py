@@ -13,7 +13,8 @@ from tracejit.hlo import LOCATION, Computation, Instruction, Kind, Op, Scope, Sh
 from tracejit.hlo.attributes import computation_attributes
 from tracejit.hlo.module import from_source
 from tracejit.ops.building import eager
-from tracejit.ops.primitives.control import elements, enclosed, free_values, placeholder
+from tracejit.ops.primitives.control import elements, enclosed, free_values
+from tracejit.ops.primitives.leaves import placeholder
 from tracejit.reasons import Reason
 from tracejit.rules import CURRENT, Array, Scalar
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES
@@ -65,7 +66,7 @@ def _computation(
     reachable = [each.container for each in HeapSnapshot(tracer.outside, [function]).containers.values()]
     stored = stored_items(tracer.outside, reachable)
     with Scope() as body, from_source(LOCATION.get()), unwatched(), tracer.safepoints.left_out():
-        inputs = [placeholder(shape) for shape in shapes]
+        inputs = [placeholder(shape=shape) for shape in shapes]
         root = _instruction(tracer.call(function, *map(_value, inputs)))
     if len(tracer.failures) > start.failures:
         raise Unsupported(Reason.NO_RULE, f"{describe(function)} may raise, so it cannot be a computation")

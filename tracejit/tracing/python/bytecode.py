@@ -175,6 +175,7 @@ _COLLECTORS: dict[str, Callable[..., Any]] = {
     "DICT_MERGE": prelude.merge_keywords,
 }
 _JUMPS = {"jump", "jump_if_true", "jump_if_false", "advance", "delegate"}
+_OPPOSITES = {"jump_if_true": "jump_if_false", "jump_if_false": "jump_if_true"}
 
 
 def _translate(code: CodeType, instructions: list[dis.Instruction], at: int) -> list[Action]:
@@ -311,7 +312,21 @@ def decode(code: CodeType, file: str) -> tuple[Step, ...]:
             argument = positions[argument] if action in _JUMPS else argument
             steps.append(Step(action, argument, source, handlers.get(instruction.offset), Span(start, end)))
         start = start if instruction.opname == "EXTENDED_ARG" else end
-    return tuple(steps)
+    return tuple(_to_last_test(steps, at) if step.action == "jump" else step for at, step in enumerate(steps))
+
+
+def _to_last_test(steps: list[Step], at: int) -> Step:
+    """Sends `continue` to the copy of a `while`'s test that ends its body, which makes it one loop."""
+    first = steps[at].argument
+    end = next((n for n in range(first, at) if steps[n].action in _JUMPS), None)
+    if end is not None and steps[end].action in _OPPOSITES:
+        test, back = [step[:4] for step in steps[first:end]], (_OPPOSITES[steps[end].action], end + 1)
+        for last in range(at + 1 + len(test), len(steps) - 1):
+            jumps = steps[last][:2], steps[last + 1][:2]  # from 3.12 on, only a plain jump goes backwards
+            goes_back = jumps[0] == back or (jumps[0][0], jumps[1]) == (steps[end].action, ("jump", end + 1))
+            if goes_back and [step[:4] for step in steps[last - len(test) : last]] == test:
+                return steps[at]._replace(argument=last - len(test))
+    return steps[at]
 
 
 def only_raises(steps: tuple[Step, ...], start: int) -> bool:

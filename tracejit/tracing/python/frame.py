@@ -11,7 +11,7 @@ from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract
-from tracejit.rules.core.intervals import interval
+from tracejit.rules.core.context import interval
 from tracejit.rules.core.partial_evaluation import constant_value, steers, work_out
 from tracejit.rules.core.traced_terms import Term, fail_if, select
 from tracejit.tracing.control.counted_iterators import CountedSequence, Counter, composed, counted

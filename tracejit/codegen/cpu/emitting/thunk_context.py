@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from tracejit import ops
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu import symbols
 from tracejit.codegen.cpu.emitting import host_call_records
 from tracejit.codegen.cpu.emitting.kernel_functions import WORD, Kernels
 from tracejit.codegen.cpu.emitting.saves import ArgumentLog
 from tracejit.codegen.llvm import I8, I32, Function, Value, Variable
+from tracejit.ops.primitives.loops import is_loop
 from tracejit.passes.memory.buffer_assignment import Allocation, Assignment, BufferSlice, Thunk
 
 Arrays = Sequence[tuple[Allocation, int]]  # each with an offset in bytes
@@ -120,7 +120,7 @@ class ThunkContext:
 
     def save(self, step: Thunk) -> None:
         def pointer(allocation: Allocation) -> Value:
-            is_home = allocation in self.logs and step.instruction.op is ops.while_
+            is_home = allocation in self.logs and is_loop(step.instruction)
             return self.buffers[allocation.slot or 0] if is_home else self.pointer(allocation)
 
         for place in step.saves:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import inf
 
 from tracejit import ops
 from tracejit.codegen.cpu import symbols
@@ -13,6 +12,7 @@ from tracejit.codegen.cpu.scheduling.nest_schedule import MIN_PARALLEL_COST
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
 from tracejit.hlo import Op
 from tracejit.ops.primitives import python_calls, ufunc_calls
+from tracejit.ops.primitives.loops import for_, max_trips, repeat
 from tracejit.passes.lowering.blas_choice import is_generated
 from tracejit.passes.memory.buffer_assignment import (
     ALIGNMENT,
@@ -54,7 +54,8 @@ class Steps(ThunkContext):
         """Emits them, and gives the most instructions that they can run between looks for Ctrl-C."""
         emitters: dict[Op, Callable[[Thunk], float]] = {
             ops.fusion: self._fusion,
-            ops.while_: self._loop,
+            for_: self._loop,
+            repeat: self._loop,
             ops.conditional: self._branch,
             ops.check: self._check,
             ops.safepoint: self.safepoints.emit,
@@ -138,24 +139,35 @@ class Steps(ThunkContext):
     def _loop(self, step: Thunk) -> float:
         if is_blocked(step):
             return self._blocks(step)
-        function, attrs = self.function, step.instruction.attrs
+        function, (control, *_), index = (
+            self.function,
+            step.operands,
+            self.pointer(step.results[0].allocation),
+        )
+        count = self.pointer(control.allocation).load(I64) if step.instruction.op is for_ else None
+        running = Variable(self.is_true(control) if count is None else count > 0)
+        index.store(function.constant(I64, 0))
         homes = {place.allocation: self.pointer(place.allocation) for place, _ in step.exchanges}
         outer, self.exchanged = (
             self.exchanged,
             self.exchanged | {a: Variable(home) for a, home in homes.items()},
         )
         with function.repeat() as end:
-            function.leave_unless(self.is_true(step.operands[attrs["condition"].root.attrs["number"]]), end)
+            function.leave_unless(running.get(), end)
             self.open_loops.append(step)
             outer_cost, self.trip_cost = self.trip_cost, 1
             cost = self.emit(step.bodies[0]) + 1
+            index.store(trips := index.load(I64) + 1)
+            running.set(True if count is None else trips < count)
+            if step.stop:
+                running.set(running.get() & ~self.is_true(step.stop))
             self._spend(step)
             self.trip_cost = outer_cost
             self.open_loops.pop()
             following = [self.pointer(source.allocation) for _, source in step.exchanges]
             for (place, _), pointer in zip(step.exchanges, following):
                 self.exchanged[place.allocation].set(pointer)
-            total = cost * attrs.get("max_trips", inf)
+            total = cost * max_trips(step.instruction)
             if not (has_safepoint := safepoint_emitter.is_in(step)) and total > self.max_unpolled_cost:
                 self._poll()
         self._bring_home(step, homes)
@@ -195,7 +207,7 @@ class Steps(ThunkContext):
         function, module, count = self.function, self.function.module, step.instruction.attrs["max_trips"]
         shared = [
             each
-            for each in dict.fromkeys(place.allocation for place in step.operands)
+            for each in dict.fromkeys(place.allocation for place in step.operands[1:])
             if each.literal is None
         ]
         name = f"blocks{len(module.functions)}"
@@ -250,7 +262,7 @@ class _Blocks(Steps):
         with function.if_(self.begin.eq(self.end)):
             self._look(self.watch.offset(WORD))
         with function.for_(self.begin, self.end) as number:
-            self.pointer(step.operands[0].allocation).store(number)
+            self.pointer(step.results[0].allocation).store(number)
             cost = self.emit(step.bodies[0])
             if self.polls or cost * step.instruction.attrs["max_trips"] > self.max_unpolled_cost:
                 self.polls = True

@@ -1,57 +1,78 @@
-"""Bounds on integer and boolean values, with which checks are proved unnecessary while tracing."""
+"""Interval analysis: bounds on integers and flags, with which checks are proved unnecessary."""
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tracejit import ops
+from tracejit.analysis.conditions import ordering, requirements
 from tracejit.hlo import Instruction, Kind, Op
-from tracejit.rules.core.context import CURRENT
+from tracejit.ops.primitives.control import assume
 
-Interval = tuple[int, int]
+T = TypeVar("T")
+Interval = tuple[int, int]  # the least and the greatest value
 
 
+@cache
 def limits(dtype: np.dtype[Any]) -> Interval:
+    """What an integer type can hold. A bool is 0 or 1."""
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
-def interval(root: Instruction) -> Interval:
-    """The least and the greatest that any element can be. A bool is 0 or 1."""
-    known, stack = CURRENT.get().intervals, [root]
+def fits(values: Iterable[int], dtype: np.dtype[Any]) -> bool:
+    least, greatest = limits(dtype)
+    return all(least <= value <= greatest for value in values)
+
+
+def bottom_up(
+    root: Instruction,
+    known: dict[Instruction, T],
+    sources_of: Callable[[Instruction], Sequence[Instruction]],
+    combine: Callable[[Instruction, Sequence[T]], T],
+) -> T:
+    """A fact about `root`, combined from those about its sources. All that are found are added to `known`."""
+    stack = [root]
     while stack:
-        node = stack.pop()
-        if node in known:
+        if (node := stack.pop()) in known:
             continue
-        sources = _sources(node)
+        sources = sources_of(node)
         if missing := [source for source in sources if source not in known]:
             stack += [node, *missing]
-            continue
-        found, (least, greatest) = _bounds(node, [known[source] for source in sources]), limits(node.dtype)
-        known[node] = found if found and least <= found[0] and found[1] <= greatest else (least, greatest)
+        else:
+            known[node] = combine(node, [known[source] for source in sources])
     return known[root]
 
 
-def narrowed(value: Instruction, low: int, high: int) -> Instruction:
-    """The same value, for use where the caller knows that it lies within these bounds."""
-    least, greatest = interval(value)
-    if low <= least and greatest <= high:
-        return value
-    copy = ops.copy(value)
-    CURRENT.get().intervals[copy] = max(low, least), max(min(high, greatest), low, least)
-    return copy
+class Ranges:
+    """Finds and remembers intervals. `known` may be told those of parameters and placeholders."""
 
+    def __init__(self) -> None:
+        self.known: dict[Instruction, Interval] = {}
 
-def always_within(value: Instruction, low: int, high: int) -> Instruction:
-    """Note bounds that follow from how the value was built, and so hold wherever it is used."""
-    CURRENT.get().intervals[value] = low, high
-    return value
+    def of(self, value: Instruction) -> Interval:
+        """The least and the greatest that any element can be."""
+        return self.known.get(value) or bottom_up(value, self.known, _sources, _interval)
 
+    def unwrapped(self, op: Op, *operands: Instruction) -> Interval | None:
+        """The bounds of an operation's true result, before it wraps round."""
+        return _FORMULAS[op](*map(self.of, operands))
 
-def exact(op: Op, *operands: Instruction) -> Interval | None:
-    """The bounds of an operation's true result, before it wraps around."""
-    return _FORMULAS[op](*map(interval, operands))
+    def narrowed(self, value: Instruction, low: int, high: int) -> Instruction:
+        """The same value, for use where the caller knows that it lies within these bounds."""
+        bounds = _within(self.of(value), low, high)
+        return value if bounds == self.of(value) else assume(value, low=bounds[0], high=bounds[1])
+
+    def given(self, test: Instruction, holds: bool) -> dict[Instruction, Interval]:
+        """The closer bounds that compared values have on one side of a branch."""
+        closer: dict[Instruction, Interval] = {}
+        for a, b, gap in filter(None, (ordering(*fact) for fact in requirements(test, holds))):
+            (a_low, a_high), (b_low, b_high) = closer.get(a, self.of(a)), closer.get(b, self.of(b))
+            closer[a] = _within((a_low, a_high), a_low, b_high - gap)
+            closer[b] = _within((b_low, b_high), a_low + gap, b_high)
+        return closer
 
 
 def _sources(node: Instruction) -> tuple[Instruction, ...]:
@@ -59,11 +80,16 @@ def _sources(node: Instruction) -> tuple[Instruction, ...]:
     if node.op.kind is Kind.MOVEMENT:
         indexed = {ops.gather: 1, ops.dynamic_slice: 1, ops.dynamic_update_slice: 2}
         return node.operands[: indexed.get(node.op)]
-    if node.op is ops.reduce and node.attrs["to_apply"].root.op in (ops.or_, ops.and_) and node.dtype == bool:
-        return node.operands
-    if _is_sum(node):
-        return node.operands
-    traced = node.op in _FORMULAS or node.op in (ops.compare, ops.convert, ops.not_)
+    if node.op is ops.reduce:
+        is_logical = node.dtype == bool and node.attrs["to_apply"].root.op in (ops.or_, ops.and_)
+        return node.operands if is_logical or _is_sum(node) else ()
+    traced = node.op in _FORMULAS or node.op in (
+        ops.compare,
+        ops.convert,
+        ops.bitcast_convert,
+        ops.not_,
+        assume,
+    )
     return node.operands if traced and all(x.dtype.kind in "biu" for x in node.operands) else ()
 
 
@@ -74,13 +100,21 @@ def _is_sum(node: Instruction) -> bool:
     return add.root.op is ops.add and add.root.operands == tuple(add.parameters)
 
 
-def _bounds(node: Instruction, sources: list[Interval]) -> Interval | None:
+def _interval(node: Instruction, sources: Sequence[Interval]) -> Interval:
+    found = _unwrapped(node, sources)
+    return found if found and fits(found, node.dtype) else limits(node.dtype)
+
+
+def _unwrapped(node: Instruction, sources: Sequence[Interval]) -> Interval | None:
+    """The bounds of the true result, before it wraps round."""
     if node.op is ops.constant and node.shape.size:
         return int(node.attrs["literal"].min()), int(node.attrs["literal"].max())
     if node.op is ops.iota:
         return 0, max(node.dims[node.attrs["iota_dimension"]] - 1, 0)
     if not sources:
         return None
+    if node.op is assume:
+        return _within(sources[0], node.attrs["low"], node.attrs["high"])
     if _is_sum(node):
         (low, high), count = sources[0], node.operands[0].shape.size // max(node.shape.size, 1)
         return (low * count, high * count) if sources[1] == (0, 0) else None
@@ -93,6 +127,12 @@ def _bounds(node: Instruction, sources: list[Interval]) -> Interval | None:
 
 def _hull(*intervals: Interval) -> Interval:
     return min(low for low, _ in intervals), max(high for _, high in intervals)
+
+
+def _within(bounds: Interval, low: int, high: int) -> Interval:
+    """The common part. If there is none the code never runs, and any one number will do."""
+    least = min(max(low, bounds[0]), bounds[1])
+    return least, max(min(high, bounds[1]), least)
 
 
 def _compared(direction: str, a: Interval, b: Interval) -> Interval:
@@ -119,6 +159,10 @@ def _or(a: Interval, b: Interval) -> Interval | None:
     return (max(a[0], b[0]), (1 << max(a[1], b[1]).bit_length()) - 1) if min(a[0], b[0]) >= 0 else None
 
 
+def _xor(a: Interval, b: Interval) -> Interval | None:
+    return (0, either[1]) if (either := _or(a, b)) else None
+
+
 def _divide(a: Interval, b: Interval) -> Interval | None:
     return _by_corners(lambda x, y: x // y if x >= 0 else -(-x // y))(a, b) if b[0] > 0 else None
 
@@ -143,6 +187,7 @@ _FORMULAS: dict[Op, Callable[..., Interval | None]] = {
     ops.remainder: _remainder,
     ops.and_: _and,
     ops.or_: _or,
+    ops.xor: _xor,
     ops.shift_right_arithmetic: _shift_right,
     ops.shift_right_logical: _shift_right,
     ops.select: lambda pred, a, b: a if pred[0] else _hull(a, b) if pred[1] else b,
