@@ -80,6 +80,15 @@ def host_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype
     return np.ndarray(shape, dtype, np.empty(high - low, np.uint8), -low, strides)
 
 
+def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int]) -> tuple[int, ...]:
+    """Those of an array with no gaps, whose axes go from the slowest to the fastest in this order."""
+    strides = [0] * len(shape)
+    for axis in reversed(order):
+        strides[axis] = itemsize
+        itemsize *= shape[axis] or 1
+    return tuple(strides)
+
+
 def reach(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
     """Where an array's bytes begin and end, counted from its first element."""
     if 0 in shape:
@@ -212,13 +221,6 @@ def can_borrow(obj: Any) -> bool:
     return True
 
 
-def _c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    strides = [itemsize]
-    for size in shape[:0:-1]:
-        strides.append(strides[-1] * max(size, 1))
-    return tuple(strides[::-1]) if shape else ()
-
-
 def _from_interface(obj: Any, interface: dict[str, Any]) -> DeviceArray:
     if interface.get("mask") is not None:
         raise DeviceError("a GPU array has a mask, which is not supported")
@@ -226,7 +228,7 @@ def _from_interface(obj: Any, interface: dict[str, Any]) -> DeviceArray:
         raise DeviceError("a GPU array names stream 0, which __cuda_array_interface__ forbids")
     (pointer, read_only), shape = interface["data"], tuple(interface["shape"])
     dtype = np.dtype(interface["typestr"])
-    strides = tuple(interface.get("strides") or _c_strides(shape, dtype.itemsize))
+    strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize, range(len(shape))))
     return DeviceArray(pointer or 0, shape, strides, dtype, not read_only, obj, None, stream or LEGACY_STREAM)
 
 
@@ -282,7 +284,7 @@ def _from_dlpack(obj: Any) -> DeviceArray:
             f"NumPy has no dtype for a GPU array of {getattr(obj, 'dtype', 'this type')}"
         ) from None
     shape = tuple(tensor.dims[: tensor.rank]) if tensor.rank else ()
-    strides = _c_strides(shape, dtype.itemsize)
+    strides = dense_strides(shape, dtype.itemsize, range(len(shape)))
     if shape and tensor.strides:
         strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.rank])
     pointer = (tensor.data or 0) + tensor.byte_offset

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tracejit.device_arrays import dense_strides
+
 ELEMENT_TYPES: dict[np.dtype[Any], str] = {
     np.dtype(np.bool_): "pred",
     **{np.dtype(f"int{bits}"): f"s{bits}" for bits in (8, 16, 32, 64)},
@@ -94,11 +96,7 @@ class Shape(NamedTuple):
     @property
     def strides(self) -> tuple[int, ...]:
         """The byte strides of a dense array with this layout."""
-        strides, step = [0] * self.rank, self.dtype.itemsize
-        for axis in self.minor_to_major:
-            strides[axis] = step
-            step *= max(self.dims[axis], 1)
-        return tuple(strides)
+        return dense_strides(self.dims, self.dtype.itemsize, self.minor_to_major[::-1])
 
     @property
     def arrays(self) -> tuple[Shape, ...]:

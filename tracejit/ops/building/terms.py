@@ -1,7 +1,5 @@
 """Formulas in HLO's own semantics, written with Python's operators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 

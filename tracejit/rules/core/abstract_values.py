@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.device_arrays import dense_strides
 from tracejit.errors import Unsupported, Warns, numpy_error
 from tracejit.hlo import Computation, Instruction
 from tracejit.hlo.module import next_serial
@@ -23,7 +24,7 @@ from tracejit.reasons import Reason
 from tracejit.rules.core import in_place
 from tracejit.rules.core.context import CURRENT, Abstract
 from tracejit.rules.core.indexed import gathered, scattered
-from tracejit.rules.core.memory_order import dense_strides, is_dense, may_overlap_itself
+from tracejit.rules.core.memory_order import is_dense, may_overlap_itself
 from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.registry import ATTRIBUTES, METHODS, RULES, BoundRule, call
 from tracejit.rules.core.views import AffineView, Reshape, ViewStep, extended
@@ -166,6 +167,8 @@ class Storage:
 class Array(Value):
     """An ndarray: the view of `storage` that `steps` lead to. `strides` are the real array's."""
 
+    python_type = np.ndarray
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.dtype, self.shape = supported(storage.value.dtype), storage.value.dims
@@ -184,10 +187,6 @@ class Array(Value):
         """A new array, whose axes lie in memory in this order (slowest first), or else in C order."""
         axes = range(len(value.dims)) if order is None else order
         return Array(Storage(value, dense_strides(value.dims, value.dtype.itemsize, axes)))
-
-    @property
-    def python_type(self) -> type:
-        return np.ndarray
 
     def is_contiguous(self, order: str) -> bool:
         axes = range(self.ndim)

@@ -2,15 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from tracejit.device_arrays import dense_strides
 from tracejit.rules.core.moves import Dims
-
-
-def dense_strides(shape: Dims, itemsize: int, order: Sequence[int]) -> Dims:
-    strides = [0] * len(shape)
-    for axis in reversed(order):
-        strides[axis] = itemsize
-        itemsize *= shape[axis] or 1
-    return tuple(strides)
 
 
 def is_dense(shape: Dims, strides: Dims, itemsize: int, order: Sequence[int]) -> bool:

@@ -1,7 +1,5 @@
 """Makes a call's stores while it runs, and again as its state moves on, so that each takes effect once."""
 
-from __future__ import annotations
-
 import copy
 import operator
 from collections.abc import Collection, Hashable, Sequence
