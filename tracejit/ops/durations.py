@@ -6,17 +6,10 @@ from collections.abc import Iterable
 from tracejit.hlo import Instruction, Kind
 from tracejit.hlo.attributes import callees
 from tracejit.ops.costs import cost_of
+from tracejit.ops.primitives import movement
 from tracejit.ops.primitives.control import assume, conditional
 from tracejit.ops.primitives.gather_scatter import gather, scatter
 from tracejit.ops.primitives.loops import is_loop, max_trips
-from tracejit.ops.primitives.movement import (
-    broadcast,
-    dynamic_slice,
-    dynamic_update_slice,
-    reshape,
-    slice_,
-    transpose,
-)
 from tracejit.ops.primitives.reduction import dot
 from tracejit.ops.primitives.ufunc_calls import matmul
 
@@ -26,7 +19,7 @@ LONG = 200_000_000
 _SCALAR, _LANES = 10, 4
 _CACHE_BYTES = 4 << 20
 _LIBRARY_ELEMENT, _PYTHON_CALL = 100, 50_000
-_FREE = (assume, broadcast, reshape, slice_, transpose)
+_FREE = (assume, movement.broadcast, movement.reshape, movement.slice_, movement.transpose)
 
 
 def duration(nodes: Iterable[Instruction], in_cache: bool = False) -> float:
@@ -46,8 +39,8 @@ def _duration(node: Instruction, in_cache: bool) -> float:
     if node.op.kind in (Kind.LEAF, Kind.STRUCTURE) or node.op in _FREE or node.op.opcode == "safepoint":
         return 0
     size = max(shape.size for shape in node.shape.arrays)
-    if node.op is dynamic_update_slice or node.op is dynamic_slice:
-        return _SCALAR + (size if node.op is dynamic_slice else node.operands[1].shape.size)
+    if node.op is movement.dynamic_update_slice or node.op is movement.dynamic_slice:
+        return _SCALAR + (size if node.op is movement.dynamic_slice else node.operands[1].shape.size)
     if node.op is gather or node.op is scatter:
         return _SCALAR * (size if node.op is gather else node.operands[2].shape.size)
     if node.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT):

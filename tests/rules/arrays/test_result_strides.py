@@ -6,7 +6,7 @@ import pytest
 from tests.rules.harness import check, program
 from tracejit import ops
 from tracejit.errors import Unsupported
-from tracejit.rules.core.gaps import holding_with_strides
+from tracejit.rules.host.routine_calls import holding_with_strides
 
 A = np.random.default_rng(0).normal(size=(11, 30))
 

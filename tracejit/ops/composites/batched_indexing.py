@@ -12,19 +12,12 @@ from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.calls import call
 from tracejit.ops.composites.composite import EXPANDERS
+from tracejit.ops.primitives import movement
 from tracejit.ops.primitives.control import elements, enclosed
 from tracejit.ops.primitives.elementwise import minimum, select
 from tracejit.ops.primitives.gather_scatter import as_gather, gather, scatter
 from tracejit.ops.primitives.leaves import iota, literal, parameter
 from tracejit.ops.primitives.loops import repeated
-from tracejit.ops.primitives.movement import (
-    broadcast,
-    concatenate,
-    dynamic_slice,
-    dynamic_update_slice,
-    reshape,
-    slice_,
-)
 from tracejit.ops.primitives.reduction import other_axes
 from tracejit.ops.primitives.structure import together, tuple_
 
@@ -50,7 +43,7 @@ def _vectors(indices: Instruction, vector_dim: int) -> Instruction:
     """In s64, and with a dimension for the components."""
     wide = Term(indices).apply(minimum, 2**63 - 1) if indices.dtype == np.uint64 else Term(indices)
     dims = (*indices.dims, 1) if vector_dim == len(indices.dims) else indices.dims
-    return reshape(wide.to(np.int64).value, sizes=dims)
+    return movement.reshape(wide.to(np.int64).value, sizes=dims)
 
 
 def _unbatched(indices: Instruction, attrs: dict[str, Any], names: Sequence[str]) -> Instruction:
@@ -65,7 +58,7 @@ def _unbatched(indices: Instruction, attrs: dict[str, Any], names: Sequence[str]
     counts = [iota(dtype=vectors.dtype, sizes=sizes, iota_dimension=each) for each in counted]
     attrs[collapsed] = tuple(sorted(attrs[collapsed] + batching))
     attrs[index_map] += batching
-    return concatenate(vectors, *counts, dimensions=(axis,))
+    return movement.concatenate(vectors, *counts, dimensions=(axis,))
 
 
 def _plain_gather(x: Instruction, indices: Instruction, **attrs: Any) -> Instruction | None:
@@ -112,15 +105,17 @@ def _places(dims: Dims, indices: Instruction, updates: Dims, attrs: dict[str, An
     """For each update, the flat position that it goes to, or -1."""
     gathering, axis = as_gather(len(dims), updates, attrs), attrs["index_vector_dim"]
     flat = iota(dtype=np.dtype(np.int64), sizes=(math.prod(dims),), iota_dimension=0)
-    places = Term(gather(reshape(flat, sizes=dims), indices, **gathering))
+    places = Term(gather(movement.reshape(flat, sizes=dims), indices, **gathering))
     vectors = _vectors(indices, axis)
     batch = other_axes(len(updates), attrs["update_window_dims"])
     for component, target in enumerate(gathering["start_index_map"]):
         bounds = tuple(
             (component, component + 1, 1) if a == axis else (0, n, 1) for a, n in enumerate(vectors.dims)
         )
-        starts = reshape(slice_(vectors, slice=bounds), sizes=tuple(updates[a] for a in batch))
-        start = Term(broadcast(starts, sizes=updates, dimensions=batch))
+        starts = movement.reshape(
+            movement.slice_(vectors, slice=bounds), sizes=tuple(updates[a] for a in batch)
+        )
+        start = Term(movement.broadcast(starts, sizes=updates, dimensions=batch))
         fits = (start >= 0) & (start <= dims[target] - gathering["slice_sizes"][target])
         places = fits.select(places, -1)
     return places.value
@@ -132,20 +127,20 @@ def _one_by_one(
     """A loop that applies each update in turn, for a combiner that mixes its operands."""
 
     def flat(x: Instruction) -> Instruction:
-        return reshape(x, sizes=(x.shape.size,))
+        return movement.reshape(x, sizes=(x.shape.size,))
 
     def item(x: Instruction, at: Instruction) -> Instruction:
-        return reshape(dynamic_slice(flat(x), at, dynamic_slice_sizes=(1,)), sizes=())
+        return movement.reshape(movement.dynamic_slice(flat(x), at, dynamic_slice_sizes=(1,)), sizes=())
 
     def step(at: Instruction, *state: Instruction) -> list[Instruction]:
         place = item(places, at)
         old = [item(x, place) for x in state]
         new = elements(call(*old, *(item(u, at) for u in updates), to_apply=combiner))
         kept = [select((Term(place) < 0).value, *pair) for pair in zip(old, new)]
-        return [dynamic_update_slice(x, flat(value), place) for x, value in zip(state, kept)]
+        return [movement.dynamic_update_slice(x, flat(value), place) for x, value in zip(state, kept)]
 
     results = repeated(places.shape.size, [flat(x) for x in arrays], step)
-    return [reshape(x, sizes=arrays[0].dims) for x in results]
+    return [movement.reshape(x, sizes=arrays[0].dims) for x in results]
 
 
 EXPANDERS.update({gather: _plain_gather, scatter: _plain_scatter})

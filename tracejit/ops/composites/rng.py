@@ -16,9 +16,7 @@ from tracejit.ops.building.shape_checks import require, require_same_dtype
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.composite import shorthand
 from tracejit.ops.composites.formulas import polynomial
-from tracejit.ops.primitives.elementwise import is_finite, sqrt
-from tracejit.ops.primitives.leaves import iota
-from tracejit.ops.primitives.movement import reshape, slice_
+from tracejit.ops.primitives import elementwise, leaves, movement
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -35,14 +33,14 @@ def _joined(high: Term, low: Term) -> Term:
 def _words(key: Instruction, sizes: Dims, stream: int = 0) -> tuple[Term, Term]:
     """Two random u32 for each element. The counter's top bit tells the two streams apart."""
     if key.dims:
-        halves = [reshape(slice_(key, slice=((n, n + 1, 1),)), sizes=()) for n in range(2)]
+        halves = [movement.reshape(movement.slice_(key, slice=((n, n + 1, 1),)), sizes=()) for n in range(2)]
     else:
         halves = [half.value for half in _halves(Term(key).to(np.uint64))]
     keys = [Term(spread(half, sizes)) for half in halves]
     keys.append(keys[0] ^ keys[1] ^ _PARITY)
     count, is_long = math.prod(sizes), math.prod(sizes) > 2**32
-    flat = iota(dtype=np.dtype(np.uint64 if is_long else np.uint32), sizes=(count,), iota_dimension=0)
-    counter = Term(reshape(flat, sizes=sizes))
+    flat = leaves.iota(dtype=np.dtype(np.uint64 if is_long else np.uint32), sizes=(count,), iota_dimension=0)
+    counter = Term(movement.reshape(flat, sizes=sizes))
     a, b = _halves(counter) if is_long else (counter.filled(0), counter)
     a, b = (a | stream << 31) + keys[0], b + keys[1]
     for block in range(1, 6):
@@ -96,7 +94,7 @@ def _uniform(key: Instruction, start: Instruction, end: Instruction, *, sizes: D
         unit = _unit(_bits(key, sizes, low.dtype.itemsize))
         # The span can overflow where its half does not.
         half = unit * (high * 0.5 - low * 0.5)
-        drawn = (high - low).apply(is_finite).select(low + unit * (high - low), low + half + half)
+        drawn = (high - low).apply(elementwise.is_finite).select(low + unit * (high - low), low + half + half)
     else:
         span = high.to(np.uint64) - low.to(np.uint64)
         drawn = low + _high_product(_bits(key, sizes, 8), span).to(low.dtype)
@@ -124,7 +122,7 @@ def _normal(key: Instruction, mean: Instruction, deviation: Instruction, *, size
     is_wide = mean.dtype == np.float64
     first, second = [_joined(*_words(key, sizes, n)) for n in range(2)] if is_wide else _words(key, sizes)
     terms = 11 if is_wide else 6
-    radius = abs(2 * _logarithm(1 - _unit(first), terms)).apply(sqrt)
+    radius = abs(2 * _logarithm(1 - _unit(first), terms)).apply(elementwise.sqrt)
     angle = (_unit(second) - 0.5) * math.pi
     sine = angle * polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(terms)])
     return (_over(mean, sizes) + _over(deviation, sizes) * (radius * sine).to(mean.dtype)).value

@@ -6,16 +6,8 @@ from tracejit.hlo import Instruction, Shape
 from tracejit.ops.building.shape_checks import require, require_kind, require_same_dtype
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.composite import composite
-from tracejit.ops.primitives.elementwise import sqrt
-from tracejit.ops.primitives.leaves import iota, literal
+from tracejit.ops.primitives import elementwise, leaves, movement
 from tracejit.ops.primitives.loops import repeated
-from tracejit.ops.primitives.movement import (
-    broadcast,
-    dynamic_slice,
-    dynamic_update_slice,
-    reshape,
-    transpose,
-)
 from tracejit.ops.primitives.reduction import dot
 
 TRANSPOSITIONS = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
@@ -28,7 +20,7 @@ def _require_square(a: Shape) -> None:
 
 def _transposed(x: Term, flipped: bool = True) -> Term:
     *batch, row, column = range(len(x.value.dims))
-    return x.apply(transpose, dimensions=(*batch, column, row)) if flipped else x
+    return x.apply(movement.transpose, dimensions=(*batch, column, row)) if flipped else x
 
 
 def _conjugate(x: Term) -> Term:
@@ -37,29 +29,29 @@ def _conjugate(x: Term) -> Term:
 
 def _counting(like: Term, axis: int) -> Term:
     dims = like.value.dims
-    return Term(iota(dtype=np.dtype(np.int64), sizes=dims, iota_dimension=axis % len(dims)))
+    return Term(leaves.iota(dtype=np.dtype(np.int64), sizes=dims, iota_dimension=axis % len(dims)))
 
 
 def _spread(x: Instruction, like: Term) -> Term:
     """Over the dimensions that follow its own."""
-    return Term(broadcast(x, sizes=like.value.dims, dimensions=tuple(range(len(x.dims)))))
+    return Term(movement.broadcast(x, sizes=like.value.dims, dimensions=tuple(range(len(x.dims)))))
 
 
 def _starts(x: Term, axis: int, at: Instruction) -> list[Instruction]:
-    return [at if each == axis else literal(0, np.int64) for each in range(len(x.value.dims))]
+    return [at if each == axis else leaves.literal(0, np.int64) for each in range(len(x.value.dims))]
 
 
 def _line(x: Term, axis: int, at: Instruction) -> Term:
     """The row or column at a run-time position along an axis."""
     before, after = x.value.dims[:axis], x.value.dims[axis + 1 :]
-    line = dynamic_slice(x.value, *_starts(x, axis, at), dynamic_slice_sizes=(*before, 1, *after))
-    return Term(reshape(line, sizes=(*before, *after)))
+    line = movement.dynamic_slice(x.value, *_starts(x, axis, at), dynamic_slice_sizes=(*before, 1, *after))
+    return Term(movement.reshape(line, sizes=(*before, *after)))
 
 
 def _with_row(x: Term, at: Instruction, row: Term) -> Instruction:
     *batch, _, width = x.value.dims
-    return dynamic_update_slice(
-        x.value, reshape(row.value, sizes=(*batch, 1, width)), *_starts(x, len(batch), at)
+    return movement.dynamic_update_slice(
+        x.value, movement.reshape(row.value, sizes=(*batch, 1, width)), *_starts(x, len(batch), at)
     )
 
 
@@ -86,14 +78,14 @@ def _cholesky(matrix: Instruction, *, lower: bool = False) -> Instruction:
         factor = Term(done)
         rest = _line(a, axis, at) - _combination(_conjugate(_line(factor, axis + 1, at)), factor)
         pivot = _line(rest.parts[0] if a.dtype.kind == "c" else rest, axis, at)
-        root = _spread((pivot > 0).select(pivot, np.nan).apply(sqrt).to(a.dtype).value, rest)
+        root = _spread((pivot > 0).select(pivot, np.nan).apply(elementwise.sqrt).to(a.dtype).value, rest)
         column, diagonal = _counting(rest, -1), _spread(at, rest)
         row = (column > diagonal).select(rest / root, column.eq(diagonal).select(root, 0))
         return [_with_row(factor, at, row)]
 
     factor = Term(*repeated(matrix.dims[-1], [a.filled(0).value], step))
     # A failure spreads to every later pivot.
-    last = literal(matrix.dims[-1] - 1, np.int64)
+    last = leaves.literal(matrix.dims[-1] - 1, np.int64)
     failed = _spread(_line(_line(factor, axis, last), axis, last).is_nan().value, factor)
     return _transposed((failed & (_counting(a, -2) <= _counting(a, -1))).select(np.nan, factor), lower).value
 

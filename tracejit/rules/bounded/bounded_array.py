@@ -44,12 +44,10 @@ BOUNDED_ATTRIBUTES: dict[str, Callable[[Bounded], Any]] = {}
 class Bounded(Overriding):
     """An ndarray whose elements are those of `data` that `sizes` do not count as padding."""
 
+    python_type = np.ndarray
+
     def __init__(self, data: Array, sizes: Sizes) -> None:
         self.data, self.sizes = data, sizes
-
-    @property
-    def python_type(self) -> type:
-        return np.ndarray
 
     @property
     def dtype(self) -> np.dtype[Any]:

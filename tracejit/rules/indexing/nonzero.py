@@ -14,18 +14,8 @@ from tracejit.ops.host.call_spec import CallSpec, Const, Masked, Operand, Padded
 from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.custom_calls import pure_call
 from tracejit.reasons import Reason
-from tracejit.rules.bounded.bounded_array import (
-    Bounded,
-    as_bounded,
-    bounded_rule,
-    compacted,
-    counted,
-    data_of,
-    for_bounded_too,
-    mapped,
-    owning,
-    sizes_of,
-)
+from tracejit.rules.bounded import bounded_array as bounded
+from tracejit.rules.bounded.bounded_array import Bounded, bounded_rule, data_of, for_bounded_too, sizes_of
 from tracejit.rules.bounded.extents import Prefix, Selection
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Array
@@ -40,7 +30,7 @@ from tracejit.rules.indexing.slicing import WHOLE
 
 
 def _as_bools(a: Any) -> Any:
-    return mapped(as_bounded(a), lambda data: data.astype(bool))
+    return bounded.mapped(bounded.as_bounded(a), lambda data: data.astype(bool))
 
 
 def _flat(a: Any) -> Any:
@@ -53,7 +43,7 @@ def _flat(a: Any) -> Any:
 def _nonzero(a: Any) -> tuple[Any, ...]:
     if not (mask := _as_bools(a)).ndim:
         raise Unsupported(Reason.NO_RULE, "nonzero of an array with no axes")
-    found = coordinates(compacted(mask))
+    found = coordinates(bounded.compacted(mask))
     for column in map(data_of, found):  # NumPy's are the columns of one table
         column.strides = column.storage.strides = (mask.ndim * column.dtype.itemsize,)
     return tuple(found)
@@ -62,7 +52,7 @@ def _nonzero(a: Any) -> tuple[Any, ...]:
 @for_bounded_too(np.flatnonzero)
 @rule(np.flatnonzero)
 def _flatnonzero(a: Any) -> Any:
-    return _nonzero(_flat(as_bounded(a)))[0]
+    return _nonzero(_flat(bounded.as_bounded(a)))[0]
 
 
 @for_bounded_too(np.argwhere)
@@ -70,7 +60,7 @@ def _flatnonzero(a: Any) -> Any:
 def _argwhere(a: Any) -> Any:
     found = _nonzero(a)
     rows = call(np.stack, [data_of(positions) for positions in found], axis=1)
-    return owning(rows.copy("F"), (*sizes_of(found[0]), len(found)))
+    return bounded.owning(rows.copy("F"), (*sizes_of(found[0]), len(found)))
 
 
 @for_bounded_too(np.ndarray.compress)
@@ -90,7 +80,7 @@ def _compress(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
 @for_bounded_too(np.extract)
 @rule(np.extract)
 def _extract(condition: Any, arr: Any) -> Any:
-    return _compress(as_bounded(arr), _flat(as_bounded(condition)))
+    return _compress(bounded.as_bounded(arr), _flat(bounded.as_bounded(condition)))
 
 
 @rule(np.trim_zeros)
@@ -114,7 +104,7 @@ def _sorted(name: str, _: Rule, a: Any, axis: Any = -1, kind: Any = None) -> Any
     spec = CallSpec((Masked(0, 1),), (("kind", Const(kind)),), PaddedResult())
     ranked, failed = elements(pure_call(f"numpy.{name}", spec, operands, [shape]))
     fail_if(Term(failed), Reason.ROUTINE_FAILED)
-    return owning(Array.holding(ranked), [extent.prefix if isinstance(extent, Selection) else extent])
+    return bounded.owning(Array.holding(ranked), [extent.prefix if isinstance(extent, Selection) else extent])
 
 
 bounded_rule(np.sort)(partial(_sorted, "sort"))
@@ -141,7 +131,10 @@ def _delete_one(arr: Any, obj: Any, axis: Any = None) -> Any:
 
 @bounded_rule(np.delete)
 def _delete(_: Rule, arr: Any, obj: Any, axis: Any = None) -> Any:
-    a, positions = as_bounded(arr), as_bounded(obj[0] if type(obj) is tuple and len(obj) == 1 else obj)
+    a, positions = (
+        bounded.as_bounded(arr),
+        bounded.as_bounded(obj[0] if type(obj) is tuple and len(obj) == 1 else obj),
+    )
     a = _flat(a) if axis is None else a
     if positions.dtype.kind not in "iu" or a.ndim > 1:  # the memory order would depend on how many go
         return NotImplemented
@@ -164,7 +157,7 @@ def counted_on_host(target: str, spec: CallSpec, operands: Sequence[Instruction]
     spec = spec._replace(result=PaddedResult(is_counted=True))
     vector, length, failed = elements(pure_call(target, spec, operands, [room, Shape.array(np.int64)]))
     fail_if(Term(failed), Reason.ROUTINE_FAILED)
-    return owning(Array.holding(vector), [Prefix(room.size, narrowed(length, 0, room.size))])
+    return bounded.owning(Array.holding(vector), [Prefix(room.size, narrowed(length, 0, room.size))])
 
 
 @for_bounded_too(np.unique)
@@ -179,7 +172,7 @@ def _unique(
     equal_nan: Any = True,
     sorted: Any = True,
 ) -> Any:
-    a = as_bounded(ar)
+    a = bounded.as_bounded(ar)
     wanted = wants_index, wants_inverse, wants_counts = static((return_index, return_inverse, return_counts))
     is_hashed = not (static(sorted) or any(wanted) or a.dtype.kind == "f")
     if axis is not None or is_hashed or not data_of(a).size or a.dtype.kind == "c":
@@ -197,11 +190,11 @@ def _unique(
     if static(equal_nan) and a.dtype.kind == "f":
         differs &= data[:-1] == data[:-1]
     first = call(np.concatenate, [[True], differs])
-    counts = counted(sizes_of(ranked))
+    counts = bounded.counted(sizes_of(ranked))
     runs = Selection(first.read() if counts is None else ops.and_(first.read(), counts))
-    results = [owning(data.copy(), [runs])]
+    results = [bounded.owning(data.copy(), [runs])]
     if wants_index:
-        results.append(owning(order.copy(), [runs]))
+        results.append(bounded.owning(order.copy(), [runs]))
     if wants_inverse:
         inverse = call(np.empty, a.size, np.intp)
         inverse[order] = first.cumsum() - 1
@@ -210,5 +203,5 @@ def _unique(
         starts = Array.holding(runs.positions())
         ends = call(np.concatenate, [starts[1:], [NOWHERE]])
         lengths = call(np.where, ends == NOWHERE, call(len, ranked), ends) - starts
-        results.append(owning(lengths, [runs.prefix]))
+        results.append(bounded.owning(lengths, [runs.prefix]))
     return tuple(results) if any(wanted) else results[0]

@@ -10,32 +10,11 @@ from tracejit import ops
 from tracejit.errors import numpy_error
 from tracejit.hlo import Instruction
 from tracejit.ops.primitives.leaves import placeholder
-from tracejit.rules.bounded.bounded_array import (
-    Bounded,
-    as_padded,
-    broadcast_sizes,
-    counted,
-    data_of,
-    fitted,
-    for_bounded_too,
-    sizes_of,
-    view_of,
-)
-from tracejit.rules.core import moves
+from tracejit.rules.bounded import bounded_array as bounded
+from tracejit.rules.bounded.bounded_array import Bounded, data_of, for_bounded_too, sizes_of
+from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import Array, Number, Scalar
-from tracejit.rules.core.arguments import (
-    as_array,
-    as_mask,
-    as_operand,
-    common_dtype,
-    dtype_of,
-    is_python_number,
-    is_scalar,
-    shape_of,
-    stand_in,
-    store,
-    stretched,
-)
+from tracejit.rules.core.arguments import as_array, dtype_of, is_scalar
 from tracejit.rules.core.array_attributes import get_attribute
 from tracejit.rules.core.casts import DType, converted, packed
 from tracejit.rules.core.context import Abstract
@@ -64,7 +43,7 @@ def _picks_element(a: Any, items: list[Any]) -> bool:
 @method("__getitem__")
 def _getitem(a: Any, index: Any, /) -> Any:
     if isinstance(a, Number):
-        return stand_in(a)[0]  # raises
+        return arguments.stand_in(a)[0]  # raises
     if isinstance(a, Scalar):
         if not all(item is None or item is ... for item in (index if isinstance(index, tuple) else (index,))):
             raise invalid("indexing a NumPy scalar")
@@ -89,14 +68,14 @@ def _write_view(view: Any, value: Any, is_element: bool) -> None:
             target.write(target.read())
         return
     if isinstance(view, Bounded) or isinstance(value, Bounded):
-        sizes = broadcast_sizes([sizes_of(as_padded(value))], sizes_of(view))
-        target, source = fitted(view, sizes), fitted(value, sizes)
-    with only_where(counted(sizes) if isinstance(value, Bounded) else None):
+        sizes = bounded.broadcast_sizes([sizes_of(bounded.as_padded(value))], sizes_of(view))
+        target, source = bounded.fitted(view, sizes), bounded.fitted(value, sizes)
+    with only_where(bounded.counted(sizes) if isinstance(value, Bounded) else None):
         update = assigned(source, target.dtype)
     if len(update.dims) > target.ndim and (is_element or not isinstance(source, Array)):
         raise invalid("setting an array element with a sequence")
     require_safe_copy(target, source)
-    target.write(stretched(update, target.shape))
+    target.write(arguments.stretched(update, target.shape))
 
 
 def _write_places(a: Any, items: list[Any], value: Any) -> None:
@@ -110,14 +89,14 @@ def _write_places(a: Any, items: list[Any], value: Any) -> None:
             require_apart(data, data_of(item))
     # Unlike a store to a view, this one casts a NumPy scalar whether or not it fits.
     is_cast = isinstance(value, Scalar | np.generic) and not _picks_element(a, items)
-    with only_where(counted(value.sizes) if isinstance(value, Bounded) else None):
+    with only_where(bounded.counted(value.sizes) if isinstance(value, Bounded) else None):
         update = Array.holding(converted(value, a.dtype) if is_cast else assigned(source, a.dtype))
     places = locate(a, items)
     rank = len(places.sizes())
     if update.ndim > rank and (len(items) == 1 or not isinstance(source, Array) or not rank):
         raise invalid("assigning an array with more dimensions than the index gives")
     places.require_c_order(source if isinstance(source, Array) else update)
-    places.write(view_of(update, value.sizes) if isinstance(value, Bounded) else update)
+    places.write(bounded.view_of(update, value.sizes) if isinstance(value, Bounded) else update)
 
 
 @for_bounded_too(operator.setitem, np.ndarray.__setitem__)
@@ -125,7 +104,7 @@ def _write_places(a: Any, items: list[Any], value: Any) -> None:
 @method("__setitem__")
 def _setitem(a: Any, index: Any, value: Any, /) -> Any:
     if isinstance(a, Number | Scalar):
-        return operator.setitem(stand_in(a), 0, 0)  # raises
+        return operator.setitem(arguments.stand_in(a), 0, 0)  # raises
     if not isinstance(a, Array | Bounded):
         return get_attribute(a, "__setitem__")(index, value) if isinstance(a, Abstract) else NotImplemented
     if not data_of(a).writeable:
@@ -138,21 +117,23 @@ def _setitem(a: Any, index: Any, value: Any, /) -> Any:
 
 @method("fill")
 def _fill(a: Array, value: Any) -> None:
-    if shape_of(value := as_operand(value)):
+    if arguments.shape_of(value := arguments.as_operand(value)):
         raise invalid("filling an array with a sequence")
-    store(a, packed(value[()] if isinstance(value, Array) else value, a.dtype))
+    arguments.store(a, packed(value[()] if isinstance(value, Array) else value, a.dtype))
 
 
 @rule(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, Array):
         raise invalid("np.copyto into something that is not an array")
-    src = as_operand(src)
-    dtype = common_dtype(src, dst) if is_python_number(src) else dtype_of(src)
-    np.copyto(np.empty(0, dst.dtype), stand_in(src) if is_scalar(src) else np.empty(0, dtype), casting)
+    src = arguments.as_operand(src)
+    dtype = arguments.common_dtype(src, dst) if arguments.is_python_number(src) else dtype_of(src)
+    np.copyto(
+        np.empty(0, dst.dtype), arguments.stand_in(src) if is_scalar(src) else np.empty(0, dtype), casting
+    )
     require_safe_copy(dst, src)
-    require_safe_mask(dst, mask := as_mask(where))
-    store(dst, converted(src, dtype), mask)
+    require_safe_mask(dst, mask := arguments.as_mask(where))
+    arguments.store(dst, converted(src, dtype), mask)
 
 
 @rule(np.fill_diagonal)
@@ -171,5 +152,5 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
         updates = moves.broadcast(values, places.dims)
         return a.scatter(range(a.ndim), [places] * a.ndim, 0, updates, unique=True)
     first, *others = (Array.holding(moves.iota(a.shape, axis)) for axis in range(a.ndim))
-    store(a, values, functools.reduce(operator.and_, (first == other for other in others)))
+    arguments.store(a, values, functools.reduce(operator.and_, (first == other for other in others)))
     return None

@@ -9,25 +9,12 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import numpy_error
-from tracejit.hlo import LOCATION, Computation, Instruction, Shape
+from tracejit.hlo import Computation, Instruction, Shape
+from tracejit.hlo.module import from_source
 from tracejit.ops.primitives.reduction import other_axes
-from tracejit.rules.core import moves
+from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import Array, supported
-from tracejit.rules.core.arguments import (
-    NO_VALUE,
-    as_array,
-    as_axes,
-    as_axis,
-    as_dtype,
-    as_mask,
-    as_operand,
-    as_output,
-    result,
-    result_order,
-    shape_of,
-    stretched,
-    type_of,
-)
+from tracejit.rules.core.arguments import NO_VALUE, as_array, result, type_of
 from tracejit.rules.core.casts import DType, cast, packed, widened
 from tracejit.rules.core.context import narrowed
 from tracejit.rules.core.moves import Dims
@@ -80,11 +67,8 @@ def shared_computation(name: str, dtypes: list[DType], combine: Any) -> Computat
             combined = combine(*map(Term, parameters))
         return combined.value if isinstance(combined, Term) else [term.value for term in combined]
 
-    token = LOCATION.set(None)
-    try:
+    with from_source(None):
         return ops.computation(name, [Shape(dtype) for dtype in dtypes] * 2, body)
-    finally:
-        LOCATION.reset(token)
 
 
 @cache
@@ -146,7 +130,7 @@ def _product(
     a: Array, x: Instruction, axes: Dims, start: Instruction | None, mask: Array | None
 ) -> Instruction:
     """Regrouped factors would overflow and underflow elsewhere, so they go in NumPy's order of memory."""
-    walk = [axis for axis in result_order(a.ndim, [a, mask]) if a.shape[axis] != 1]
+    walk = [axis for axis in arguments.result_order(a.ndim, [a, mask]) if a.shape[axis] != 1]
     ordered = (*(axis for axis in axes if axis not in walk), *(axis for axis in walk if axis in axes))
     if x.dtype != np.float16 or not a.size or not walk or walk[-1] not in axes:
         return total_in_order(np.multiply, x, ordered, start, mask)
@@ -162,7 +146,7 @@ def _product(
 def _masked(x: Instruction, mask: Array, identity: Instruction) -> Instruction:
     if mask.ndim > len(x.dims):
         raise invalid("a where= with more dimensions than the array")
-    return ops.select(stretched(mask.read(), x.dims), x, moves.broadcast(identity, x.dims))
+    return ops.select(arguments.stretched(mask.read(), x.dims), x, moves.broadcast(identity, x.dims))
 
 
 def _folded(ufunc: np.ufunc, x: Instruction, start: Instruction | None, axis: int) -> Instruction:
@@ -193,8 +177,8 @@ def reduction_dtypes(
     qualified_name(ufunc)
     if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature:
         raise invalid(f"reducing or accumulating with {ufunc.__name__}")
-    out = as_output(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
-    signature = (None if dtype is None else as_dtype(dtype), None, None)
+    out = arguments.as_output(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+    signature = (None if dtype is None else arguments.as_dtype(dtype), None, None)
     given = (None if out is None else out.dtype, a.dtype, None)
     return ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True), out
 
@@ -211,16 +195,16 @@ def reduce(
     where: Any = True,
 ) -> Any:
     """`ufunc.reduce`."""
-    a, mask = as_array(array), as_mask(where)
+    a, mask = as_array(array), arguments.as_mask(where)
     dtypes, out = reduction_dtypes(ufunc, a, dtype, out)
-    axes, dtype = as_axes(axis, a.ndim), supported(dtypes[0])
+    axes, dtype = arguments.as_axes(axis, a.ndim), supported(dtypes[0])
     if out is not None and out.dtype != dtype:
         raise no_rule(f"a reduction in {dtype} into an out= of dtype {out.dtype}")
     has_initial = initial is not NO_VALUE and initial is not None
     may_be_empty = mask is not None or any(a.shape[axis] == 0 for axis in axes)
     if may_be_empty and not has_initial and (ufunc.identity is None or initial is None):
         raise numpy_error(ValueError(f"{ufunc.__name__} has no identity, so this reduction needs initial="))
-    if has_initial and shape_of(initial := as_operand(initial)):
+    if has_initial and arguments.shape_of(initial := arguments.as_operand(initial)):
         raise invalid("an initial= that is not a scalar")
     x, start = cast(a.read(), dtype), packed(initial, dtype) if has_initial else None
     if ufunc is np.multiply and dtype.kind in "fc":
@@ -240,7 +224,7 @@ def reduce(
         raise no_rule(f"{ufunc.__name__}.reduce of anything but one axis of up to {MAX_FOLDED} elements")
     if ufunc in REORDERABLE:
         check_total(ufunc, x, axes, value, start, mask)
-    order = result_order(a.ndim, [a, mask])
+    order = arguments.result_order(a.ndim, [a, mask])
     if _flag(keepdims):
         return result(moves.reshape(value, kept_as_ones(a.shape, axes)), order, out)
     kept = other_axes(a.ndim, axes)
@@ -320,14 +304,14 @@ def _first_extreme(
 def _arg_extreme(largest: bool, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(a)
     x = moves.reshape(a.read(), a.shape or (1,))
-    axis = None if axis is None else as_axis(axis, len(x.dims))
+    axis = None if axis is None else arguments.as_axis(axis, len(x.dims))
     if not (length := a.size if axis is None else x.dims[axis]):
         raise numpy_error(ValueError("an empty sequence has no argmin or argmax"))
-    if (out := as_output(out)) is not None and out.dtype != np.intp:
+    if (out := arguments.as_output(out)) is not None and out.dtype != np.intp:
         raise no_rule(f"argmin or argmax with an out= of dtype {out.dtype}")
     position = narrowed(first_extreme(x, axis, largest)[1], 0, length - 1)
     if _flag(keepdims):
-        position = moves.reshape(position, kept_as_ones(a.shape, as_axes(axis, a.ndim)))
+        position = moves.reshape(position, kept_as_ones(a.shape, arguments.as_axes(axis, a.ndim)))
     return result(position, out=out)
 
 

@@ -44,12 +44,10 @@ def refusal(action: str) -> Unsupported:
 class LateArray(Overriding):
     """A stack with no useful bound on its length. It is made after the run, so it can only be handed out."""
 
+    python_type = np.ndarray
+
     def __init__(self, tail: Tail, *call: Any) -> None:
         self.tail, self.call = tail, call
-
-    @property
-    def python_type(self) -> type:
-        return np.ndarray
 
     def attribute(self, name: str) -> NoReturn:
         raise refusal("computing with a stack of a list whose length has no small bound")

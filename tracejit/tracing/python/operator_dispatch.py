@@ -23,23 +23,8 @@ from tracejit.tracing.lists.growing import Lists
 from tracejit.tracing.lists.tapes import is_growing
 from tracejit.tracing.models.model_table import family, model
 from tracejit.tracing.outside.sources import ABSENT, is_users_class
-from tracejit.tracing.python import hidden_calls, prelude
-from tracejit.tracing.python.kinds import (
-    ATOMS,
-    CONTAINERS,
-    MAPPINGS,
-    SETS,
-    Mixed,
-    OpenRange,
-    Raised,
-    Stepped,
-    Text,
-    definite,
-    derives,
-    is_atom,
-    is_builtin,
-    type_of,
-)
+from tracejit.tracing.python import hidden_calls, kinds, prelude
+from tracejit.tracing.python.kinds import Mixed, OpenRange, Raised, Stepped, Text, is_builtin, type_of
 from tracejit.tracing.python.object_model import special
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
@@ -60,21 +45,21 @@ _NUMERIC = (int, float, complex, Abstract, np.generic)
 
 
 def _is_container(value: Any) -> bool:
-    return type(value) in CONTAINERS or isinstance(value, tuple)
+    return type(value) in kinds.CONTAINERS or isinstance(value, tuple)
 
 
 @family(*_METHODS)
 def _binary(tracer: Interpreter, function: Any, left: Any, right: Any, /) -> Any:
-    if type(left) in ATOMS and type(right) in ATOMS:
+    if type(left) in kinds.ATOMS and type(right) in kinds.ATOMS:
         return tracer.native(function, left, right)
     if all(isinstance(v, _NUMERIC) and not isinstance(v, enum.Enum) for v in (left, right)):
         return tracer.compute(function, left, right)
     if (result := _by_special_methods(tracer, function, left, right)) is not NotImplemented:
         return result
-    method, kinds = _METHODS[function][1], (type_of(left), type_of(right))
-    if (method, kinds[0]) == ("__mod__", str) or (method, *kinds) == ("__add__", str, str):
+    method, types = _METHODS[function][1], (type_of(left), type_of(right))
+    if (method, types[0]) == ("__mod__", str) or (method, *types) == ("__add__", str, str):
         return strings.make(tracer, function, left, right)
-    if method == "__mul__" and any(issubclass(kind, list | tuple | str) for kind in kinds):
+    if method == "__mul__" and any(issubclass(kind, list | tuple | str) for kind in types):
         left, right = (tracer.plain(v) if isinstance(v, Number | Scalar) else v for v in (left, right))
         if not isinstance(left, Array) and not isinstance(right, Array):
             return tracer.native(function, tracer.opened(left), tracer.opened(right))
@@ -118,7 +103,7 @@ def _attempts(tracer: Interpreter, function: Any, left: Any, right: Any) -> list
     base, cls = type_of(left), type_of(right)
     if cls is base and function not in _COMPARISONS:
         del attempts[1]
-    elif cls is not base and derives(cls, base):
+    elif cls is not base and kinds.derives(cls, base):
         own, inherited = (tracer.outside.lookup(each, reflected) for each in (cls, base))
         if function in _COMPARISONS or own is not inherited or type(own) is classmethod:
             attempts.reverse()
@@ -145,7 +130,7 @@ def _gives_way(tracer: Interpreter, owner: Any, name: str, other: Any) -> bool:
     if base in (set, frozenset):
         return not issubclass(other_cls, set | frozenset)
     if base in (list, tuple, deque, str, bytes, range, dict) and name not in ("__mod__", "__ior__"):
-        return not derives(other_cls, base) and (
+        return not kinds.derives(other_cls, base) and (
             cls is base or name in _COMPARISON_METHODS or not _has_arithmetic(tracer, owner, name)
         )
     return False
@@ -160,12 +145,12 @@ def _has_arithmetic(tracer: Interpreter, sequence: Any, name: str) -> bool:
 def _compare(tracer: Interpreter, function: Any, left: Any, right: Any) -> Any:
     operands = left, right
     if all(type(v) is list for v in operands) or all(isinstance(v, tuple) for v in operands):
-        if all(type(item) in ATOMS for v in operands for item in tracer.opened(v)):
+        if all(type(item) in kinds.ATOMS for v in operands for item in tracer.opened(v)):
             return tracer.native(function, left, right)
         return tracer.call(prelude.compare_sequences, function, left, right)
     if function in _EQUALITIES and not any(is_constant(v) and not isinstance(v, type) for v in operands):
         by_identity = [tracer.outside.lookup(type_of(v), "__eq__") is object.__eq__ for v in operands]
-        simple = [type_of(v) in ATOMS or _is_container(v) for v in operands]
+        simple = [type_of(v) in kinds.ATOMS or _is_container(v) for v in operands]
         if any(by_identity) and all(map(operator.or_, by_identity, simple)):
             return identical(tracer, left, right) == (function is operator.eq)
         if all(simple) and _is_container(left) != _is_container(right):
@@ -194,7 +179,7 @@ def identical(tracer: Interpreter, left: Any, right: Any, /) -> bool:
     may_be_interned = issubclass(kind, int | float | complex | str | bytes | range | np.generic)
     if not may_be_interned or (outside.place(left) and outside.place(right)):
         return outside.identical(left, right)
-    if is_atom(left) and is_atom(right) and repr(left) != repr(right):
+    if kinds.is_atom(left) and kinds.is_atom(right) and repr(left) != repr(right):
         return False
     raise Unsupported(Reason.IDENTITY, f"it asks whether two {kind.__name__} objects are one object")
 
@@ -212,7 +197,7 @@ def _distinct(tracer: Interpreter, left: Any, right: Any, /) -> bool:
 @model(prelude.same_item)
 def _same_item(tracer: Interpreter, left: Any, right: Any, /) -> bool:
     """Identity adds to equality only for things that are unequal to themselves, like NaN."""
-    decided = any(type_of(v) in (int, str) or (is_atom(v) and v == v) for v in (left, right))
+    decided = any(type_of(v) in (int, str) or (kinds.is_atom(v) and v == v) for v in (left, right))
     if not decided and identical(tracer, left, right):
         return True
     return truth(tracer, tracer.call(operator.eq, left, right))
@@ -220,7 +205,7 @@ def _same_item(tracer: Interpreter, left: Any, right: Any, /) -> bool:
 
 @model(operator.truth)
 def truth(tracer: Interpreter, value: Any, /) -> bool:
-    if type(value) in ATOMS:
+    if type(value) in kinds.ATOMS:
         return bool(value)
     if is_growing(value):
         return truth(tracer, tracer.call(bool, value))
@@ -323,7 +308,7 @@ def position(tracer: Interpreter, key: Any) -> Any:
     """An index into one of Python's sequences."""
     if type(key) is slice:
         return slice(*(position(tracer, bound) for bound in (key.start, key.stop, key.step)))
-    return key if type(key) in ATOMS else tracer.call(operator.index, key)
+    return key if type(key) in kinds.ATOMS else tracer.call(operator.index, key)
 
 
 @model(operator.getitem)
@@ -333,14 +318,14 @@ def _get_item(tracer: Interpreter, owner: Any, key: Any, /) -> Any:
         return tracer.compute(operator.getitem, owner, key)
     if method := special(tracer, owner, "__getitem__"):
         return tracer.call(method, key)
-    if kind in MAPPINGS:
+    if kind in kinds.MAPPINGS:
         return _look_up(tracer, owner, key)
     is_class = isinstance(owner, type) and is_users_class(owner)
     if is_class and not hidden_calls.is_librarys(tracer.outside.lookup(owner, "__class_getitem__")):
         raise Unsupported(
             Reason.PYTHON_FEATURE, f"subscripting the class {owner.__name__} cannot be compiled"
         )
-    if is_atom(owner) and kind not in ATOMS:
+    if kinds.is_atom(owner) and kind not in kinds.ATOMS:
         return tracer.compute(operator.getitem, owner, key)
     try:
         key = position(tracer, key)
@@ -372,7 +357,7 @@ def _set_item(tracer: Interpreter, owner: Any, key: Any, value: Any, /) -> None:
         tracer.compute(operator.setitem, owner, key, value)
     elif method := special(tracer, owner, "__setitem__"):
         tracer.call(method, key, value)
-    elif type(owner) in MAPPINGS:
+    elif type(owner) in kinds.MAPPINGS:
         tracer.unread(owner)[tracer.key(key)] = value
     else:
         owner = tracer.opened(owner)
@@ -386,7 +371,7 @@ def _delete_item(tracer: Interpreter, owner: Any, key: Any, /) -> None:
         tracer.call(method, key)
     else:
         owner = tracer.opened(owner)
-        key = tracer.key(key) if type(owner) in MAPPINGS else position(tracer, key)
+        key = tracer.key(key) if type(owner) in kinds.MAPPINGS else position(tracer, key)
         tracer.native(operator.delitem, owner, key)
 
 
@@ -397,18 +382,20 @@ def _contains(tracer: Interpreter, owner: Any, item: Any, /) -> bool:
         return tracer.compute(operator.contains, owner, item)
     if method := special(tracer, owner, "__contains__"):
         return truth(tracer, tracer.call(method, item))
-    if kind in MAPPINGS:
+    if kind in kinds.MAPPINGS:
         return tracer.outside.item(owner, tracer.key(item)) is not ABSENT
-    if kind in SETS:
+    if kind in kinds.SETS:
         if type(item) is set:  # Python looks for a frozenset, where other keys would be unhashable
             raise Unsupported(Reason.PYTHON_FEATURE, "looking for a set among keys cannot be compiled")
         if tracer.outside.is_closed(owner):
             return tracer.outside.has(owner, tracer.key(item))
         return tracer.key(item) in tracer.opened(owner)
     is_subclass = is_users_class(kind) and not isinstance(owner, tuple)
-    if type_of(owner) in ATOMS or (is_subclass and tracer.outside.lookup(kind, "__contains__") is not ABSENT):
+    if type_of(owner) in kinds.ATOMS or (
+        is_subclass and tracer.outside.lookup(kind, "__contains__") is not ABSENT
+    ):
         return tracer.native(operator.contains, tracer.plain(owner), tracer.plain(item))
-    if kind in (tuple, list, deque) and all(type(v) in ATOMS for v in (item, *tracer.opened(owner))):
+    if kind in (tuple, list, deque) and all(type(v) in kinds.ATOMS for v in (item, *tracer.opened(owner))):
         return item in owner
     return tracer.call(prelude.contains, owner, item)
 
@@ -466,13 +453,13 @@ def _iterator(tracer: Interpreter, value: Any, /) -> Any:
 
 def iterate(tracer: Interpreter, value: Any) -> Iterator[Any]:
     """An iterator over any value, which C code may drive."""
-    iterator = _iterator(tracer, definite(value))
+    iterator = _iterator(tracer, kinds.definite(value))
     return iterator if _runs_natively(tracer, iterator) else _Driven(tracer, iterator)
 
 
 def iterate_all(tracer: Interpreter, value: Any) -> Iterator[Any]:
     """For C code that first asks how many items to expect."""
-    return iterate(tracer, _quietly_sized(tracer, definite(value)))
+    return iterate(tracer, _quietly_sized(tracer, kinds.definite(value)))
 
 
 def _quietly_sized(tracer: Interpreter, value: Any) -> Any:
