@@ -23,6 +23,9 @@ KNOWN_VERSIONS = ((3, 11), (3, 12), (3, 13), (3, 14), (3, 15))
 # The types of item for which `sum` corrects the rounding of a float total.
 COMPENSATED = (float, int, bool) if VERSION >= (3, 14) else (float,) if VERSION >= (3, 12) else ()
 
+# Whether a `while` has its test only at its top. Before 3.14 a copy ends its body.
+TESTS_AT_TOP = VERSION >= (3, 14)
+
 # Fills an unbound variable, or the unused one of the two slots below a call's arguments.
 EMPTY: Any = object()
 

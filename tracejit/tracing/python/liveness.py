@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 
-from tracejit.tracing.python.bytecode import Step, decode, variable_names
+from tracejit.tracing.python.bytecode import TESTS_AT_TOP, Step, decode, variable_names
 
 _BRANCHES = {"jump_if_true", "jump_if_false", "advance", "delegate"}
 _ENDS = {"finish", "throw", "refuse"}
@@ -18,10 +18,20 @@ class Flow:
         self.code, self.steps = code, steps
         # Each loop's positions, by the one where a trip begins. A loop that yields cannot be run as a whole.
         self.loops: dict[int, frozenset[int]] = {}
-        for head, body in self._natural_loops().items():
+        for top, body in sorted(self._natural_loops().items(), reverse=True):
             if not any(steps[position].action == "suspend" for position in body):
-                advances = (at + 1 for at in (head, head + 1) if steps[at].action == "advance")
-                self.loops[next(advances, head)] = body
+                self.loops[self._after_test(top, body)] = body
+
+    def _after_test(self, top: int, body: frozenset[int]) -> int:
+        """Where a trip begins: after a test at the loop's top, which thus ends the trip before."""
+        for at in range(top, len(self.steps)):
+            action, inside = self.steps[at].action, body.intersection(self._successors(at))
+            if action == "advance" and at <= top + 1:
+                return at + 1
+            if action in _BRANCHES or inside != {at + 1} or self.steps[at].source != self.steps[top].source:
+                is_test = TESTS_AT_TOP and action.startswith("jump_if") and len(inside) == 1
+                return min(inside) if is_test and min(inside) not in self.loops else top
+        return top
 
     def has_early_exit(self, head: int) -> bool:
         """Whether the loop can be left other than by running out of items."""
