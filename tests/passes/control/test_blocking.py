@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from tracejit import jit
+from tracejit.passes.memory.buffer_assignment import assign, is_blocked
+from tracejit.passes.pipeline import optimise
 
 
 def sweeps(a, b):
@@ -79,6 +81,18 @@ def test_results_keep_their_bits(function, rows):
     assert ("block_length" in compiled.as_text()) == (function in BLOCKED)
     np.testing.assert_equal(compiled(a.copy(), b), function(a.copy(), b))
     assert compiled.hits == 1
+
+
+def test_rows_lie_side_by_side_even_where_another_axis_is_as_long_as_a_block():
+    def smoothed(a):
+        for _ in range(300):
+            a = (a + np.roll(a, 1, 0)) / 2
+        return a
+
+    module = optimise(jit(smoothed).lower(np.ones((16, 64)))._program.module)
+    (blocks,) = filter(is_blocked, assign(module).steps)
+    (inner,) = (step for step in blocks.bodies[0] if step.bodies)
+    assert [x.strides for x in inner.results if x.shape.dims == (16, 16)] == [(128, 8)]
 
 
 def test_a_signal_handler_that_raises_stops_every_thread():

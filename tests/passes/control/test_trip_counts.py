@@ -111,3 +111,12 @@ def test_a_limit_that_another_thread_may_change_is_read_on_every_trip():
 
     module = jit(waits).lower(np.ones(1, int), np.zeros(1))._program.module
     assert [loop.op for loop in found(optimise(module).entry, *LOOPS)] == [repeat]
+
+
+def test_a_body_that_always_stops_runs_once_even_as_a_loop(monkeypatch):
+    def main(n):
+        loop = LoopBuilder()
+        return list(loop.finish(n, {loop.index: ops.literal(True)}).values())
+
+    monkeypatch.setenv("TRACEJIT_DISABLE_PASSES", "loop-simplification")
+    assert found(checked(main, INT).optimised.entry, for_)

@@ -53,7 +53,7 @@ def _loop_op(opcode: str, first: Shape, doc: str) -> Op:
         return Shape.tuple_of((INDEX, *state)).without_layout()
 
     def run(control: Any, *state: Any, body: Computation, **_: Any) -> tuple[Any, ...]:
-        trips, stop, count = 0, False, control * ENDLESS if first == PRED else control
+        trips, stop, count = 0, False, ENDLESS if first == PRED and control else int(control)
         while trips < count and not stop:
             (stop, *following), trips = evaluate(body, trips, *state), trips + 1
             state = tuple(following)

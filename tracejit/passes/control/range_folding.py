@@ -61,7 +61,7 @@ def _is_integer(node: Instruction) -> bool:
 
 def _most_trips(loop: Instruction, ranges: Ranges) -> int:
     control = max(ranges.of(loop.operands[0])[1], 0)
-    most = min(control * ENDLESS if loop.op is repeat else control, max_trips(loop))
+    most = min(ENDLESS if loop.op is repeat and control else control, max_trips(loop))
     return int(min(most, 1) if uniform_value(loop.attrs["body"].results[0]) else most)
 
 

@@ -115,9 +115,10 @@ def walk(steps: Sequence[Thunk], into_blocks: bool = True) -> Iterator[Thunk]:
     """Every step. A loop or branch comes before the steps in it, and again after them."""
     for step in steps:
         yield step
-        for body in step.bodies if into_blocks or not is_blocked(step) else ():
-            yield from walk(body, into_blocks)
-        yield from [step] if step.bodies else ()
+        if step.bodies:
+            if into_blocks or not is_blocked(step):
+                yield from walk([inner for body in step.bodies for inner in body], into_blocks)
+            yield step
 
 
 def assign(module: Module, can_undo: bool = True) -> Assignment:
@@ -189,6 +190,7 @@ class _Assigner:
             self.dense.update((node, number) for number in range(len(node.shape.arrays)) if needs_dense)
         tests = [x for x in self.nodes if is_test(x) and module.failure is not None]
         tests += [] if isinstance(module, Body) else filter(holds_safepoint, self.nodes)
+        # The time of the last step at which the program may stop.
         self.checked = max(map(self.time.__getitem__, tests), default=-1)
         self.places: dict[Value, BufferSlice] = {
             (p, 0): place for p, place in zip(entry.parameters, arguments)
@@ -257,11 +259,11 @@ class _Assigner:
     def _place_results(self, node: Instruction) -> None:
         """Places a step's results, and the dying operands that they replace."""
         updated = updated_slots(node)
+        reusable = node.operands if node.op is ops.fusion else ()
         for number, shape in enumerate(node.shape.arrays):
             fresh = BufferSlice(Allocation(nbytes=shape.nbytes), shape, self._strides((node, number), shape))
             place = self.places.setdefault((node, number), fresh)
-            candidates = [node.operands[updated[number]]] if number in updated else node.operands
-            for value in map(origin, candidates if number in updated or node.op is ops.fusion else ()):
+            for value in map(origin, [node.operands[updated[number]]] if number in updated else reusable):
                 dying = self.last_read[value] == self.time[node] and value not in self.places
                 reused = _before(node, place)
                 if dying and self._can_overwrite(node, number, value) and self._try_place(value, reused):

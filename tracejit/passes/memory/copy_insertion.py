@@ -20,6 +20,7 @@ from tracejit.passes.rewriting.bodies import (
     updated_parameters,
     updated_slots,
 )
+from tracejit.passes.rewriting.patterns import uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite, with_entry
 
 
@@ -33,7 +34,7 @@ def run(module: Module) -> Module:
     for number in sorted(range(len(results)), key=lambda n: starts[n] != module.aliases.get(n, -1)):
         result = results[number]
         unchanged = number in module.aliases and result is entry.parameters[module.aliases[number]]
-        unchanged |= number == 0 and is_loop_body and result.op is ops.constant  # no stop flag to store
+        unchanged |= number == 0 and is_loop_body and uniform_value(result) is False  # it never stops
         shared = result.op in (ops.parameter, ops.constant) or result in taken
         if not shared and result.op in VIEWS:
             dense = number not in module.aliases and number not in module.layouts

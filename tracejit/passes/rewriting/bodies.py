@@ -87,8 +87,9 @@ def branch_aliases(
         # Prefer what a side updates, then a parameter of the computation, then what the false side passes on.
         choices = [
             (side.results[number].op is ops.parameter, operands[start].op is not ops.parameter, place, start)
-            for place, side in enumerate(sides if shape.size > 1 else ())
-            if (start := updated_parameters(side)[number]) is not None
+            for place, side in enumerate(sides)
+            if shape.size > 1
+            and (start := updated_parameters(side)[number]) is not None
             and start not in (*aliases, *exact.values())
             and operands[start] not in survivors
         ]
