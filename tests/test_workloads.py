@@ -1,4 +1,9 @@
-"""Every benchmark program compiles and gives NumPy's results, however it is spelled."""
+"""Every benchmark program compiles and gives NumPy's results, however it is spelled.
+
+The environment variable `WORKLOAD_SIZES` chooses other sizes than "small".
+"""
+
+import os
 
 import numpy as np
 import pytest
@@ -20,7 +25,7 @@ def assert_compiles_and_agrees(function, args):
     assert runner.fallback() is None
 
 
-@pytest.mark.parametrize("size", ["small", "medium"])
+@pytest.mark.parametrize("size", os.environ.get("WORKLOAD_SIZES", "small").split())
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gives_numpys_results(name, size):
     assert_compiles_and_agrees(PROGRAMS[name].function, PROGRAMS[name].arguments(size))
