@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 from tracejit.comparison import RTOL, difference, snapshot
-from tracejit.perturbation import perturbed
+from tracejit.perturbation import MAX_TRIPS, perturbed
 
 
 def verdict(function, args, error, slack=10):
@@ -40,13 +40,20 @@ def test_what_is_exact_gets_no_room():
     assert verdict(lambda x: x - np.floor(x), [x], [0, 1e-300])
 
 
-def test_a_loop_that_runs_to_convergence_ends_when_perturbed():
-    def residual(x):
-        while np.abs(np.cos(x) - x).max() > 1e-15:
-            x = np.cos(x)
-        return np.cos(x) - x
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_loop_that_noise_keeps_from_converging_is_cut_short(as_text):
+    def trips(x):
+        count = np.int64(0)
+        while np.abs(np.cos(x) - x).max() > 1e-15 and count < 100 * MAX_TRIPS:
+            x, count = np.cos(x), count + 1
+        return count
 
-    assert verdict(residual, [np.ones(3)], 1e-15) is None
+    x = np.ones(3)
+    lowered = tracejit.jit(trips).lower(x)
+    if as_text:
+        lowered = tracejit.from_hlo(lowered.as_text())
+    version = next(perturbed(lambda *_: lowered, 10))
+    assert trips(x) < MAX_TRIPS <= np.max(version(x)) < 2 * MAX_TRIPS
 
 
 def test_reruns_are_drawn_only_when_needed():

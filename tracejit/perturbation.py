@@ -4,7 +4,6 @@ Each term that compiled code may round in its own way is moved by the tolerance.
 the tolerance times the magnitudes of its terms, even if they cancel, and what is exact does not move.
 """
 
-import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,25 +14,26 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.comparison import RTOL
-from tracejit.hlo import Computation, Instruction, Kind, Shape
+from tracejit.hlo import Computation, Instruction, Kind
 from tracejit.ops.building.terms import Term
-from tracejit.ops.primitives.leaves import literal
+from tracejit.ops.primitives.loops import has_exit, is_loop
+from tracejit.passes.lowering import flatten
 from tracejit.passes.rewriting.patterns import uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
 from tracejit.stages import Lowered
 
 VERSIONS = 6
-MAX_TRIPS = 10_000  # of a loop with no known bound, which the noise may keep from converging
+MAX_TRIPS = 10_000  # of a loop that ends on a test, which the noise may keep from converging
 
 
 def perturbed(lower: Callable[..., Lowered], slack: float) -> Iterator[Callable[..., Any]]:
     """Versions of the program that `lower` traces, whose terms are moved up and down by turns."""
 
     def run(seed: int, /, *args: Any, **kwargs: Any) -> Any:
-        lowered = copy.copy(lower(*args, **kwargs))
+        lowered = lower(*args, **kwargs)
         rule = partial(_perturb, slack=-slack if seed % 2 else slack, rng=Random(seed))
-        lowered._program = replace(lowered._program, module=rewrite_module(lowered._program.module, rule))
-        return lowered.compile()(*args, **kwargs)
+        module = rewrite_module(flatten.run(lowered._program.module), rule)
+        return replace(lowered, _program=replace(lowered._program, module=module)).compile()(*args, **kwargs)
 
     return (partial(run, seed) for seed in range(VERSIONS))
 
@@ -45,7 +45,7 @@ def _perturb(node: Instruction, slack: float, rng: Random) -> Instruction | None
     combines = node.op.kind in (Kind.REDUCTION, Kind.OPAQUE) and node.op not in (ops.scatter, ops.bitcast)
     if combines and all(shape.dtype.kind in "fc" for shape in node.shape.arrays):
         return node.with_operands(_noisy(operand, slack, rng) for operand in node.operands)
-    return _cut_short(node) if node.op is ops.while_ and node.attrs.get("max_trips") is None else None
+    return _cut_short(node) if is_loop(node) and has_exit(node) else None
 
 
 def _noisy(value: Instruction, slack: float, rng: Random) -> Instruction:
@@ -63,12 +63,9 @@ def _noisy(value: Instruction, slack: float, rng: Random) -> Instruction:
 
 
 def _cut_short(loop: Instruction) -> Instruction:
-    """The loop with a counter that ends it after `MAX_TRIPS`."""
-    test, body, count = loop.attrs["condition"], loop.attrs["body"], len(loop.operands)
-    tested, stepped = (ops.parameter(number=count, shape=Shape.array(np.int64)) for _ in range(2))
-    goes_on = Term(test.root) & (Term(tested) < MAX_TRIPS)
-    state = ops.tuple_(*body.results, (Term(stepped) + 1).value)
-    test = Computation(test.name, [*test.parameters, tested], goes_on.value)
-    body = Computation(body.name, [*body.parameters, stepped], state)
-    counted = ops.while_(*loop.operands, literal(0, np.int64), condition=test, body=body)
-    return ops.tuple_(*(ops.get_tuple_element(counted, index=index) for index in range(count)))
+    """The loop, made to stop after `MAX_TRIPS` at the latest."""
+    body = loop.attrs["body"]
+    stop, *following = body.results
+    stop = (Term(stop) | (Term(body.parameters[0]) >= MAX_TRIPS)).value
+    body = Computation(body.name, body.parameters, ops.tuple_(stop, *following))
+    return replace(loop, attrs={**loop.attrs, "body": body})
