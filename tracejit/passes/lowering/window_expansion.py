@@ -12,6 +12,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
+from tracejit.hlo.shape import Dims
 from tracejit.hlo.window import Window
 from tracejit.ops.building.scalar_computations import vectorised
 from tracejit.ops.building.terms import Term
@@ -27,7 +28,6 @@ MAX_UNROLLED_TAPS = 32
 _IDEMPOTENT = (ops.maximum, ops.minimum, ops.and_, ops.or_)
 _IDENTITIES = {ops.add: -0.0, ops.multiply: 1, ops.xor: 0}
 
-Dims = tuple[int, ...]
 Values = Sequence[Instruction]
 
 

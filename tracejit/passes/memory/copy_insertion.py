@@ -13,13 +13,8 @@ from tracejit.ops.primitives.leaves import parameter_strides
 from tracejit.ops.primitives.python_calls import SORTS
 from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.inspection.access import VIEWS, base_of, origin, view_strides
-from tracejit.passes.rewriting.bodies import (
-    LoopBody,
-    is_control,
-    needs_dense_arrays,
-    updated_parameters,
-    updated_slots,
-)
+from tracejit.passes.rewriting import bodies
+from tracejit.passes.rewriting.bodies import LoopBody
 from tracejit.passes.rewriting.patterns import uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite, with_entry
 
@@ -30,7 +25,7 @@ def run(module: Module) -> Module:
     taken: set[Instruction] = set()
     is_loop_body = isinstance(module, LoopBody)
     # Of two results that are one value, the one that is in its own parameter's memory needs no copy.
-    starts = updated_parameters(entry)
+    starts = bodies.updated_parameters(entry)
     for number in sorted(range(len(results)), key=lambda n: starts[n] != module.aliases.get(n, -1)):
         result = results[number]
         unchanged = number in module.aliases and result is entry.parameters[module.aliases[number]]
@@ -56,8 +51,8 @@ def _copy(node: Instruction) -> Instruction:
 
 
 def _prepare_operands(node: Instruction) -> Instruction | None:
-    if is_control(node) and needs_dense_arrays(node):
-        updated = updated_slots(node).values()  # buffer assignment decides where those are
+    if bodies.is_control(node) and bodies.needs_dense_arrays(node):
+        updated = bodies.updated_slots(node).values()  # buffer assignment decides where those are
         operands = enumerate(node.operands)
         return node.with_operands(o if slot in updated or _is_dense(o) else _copy(o) for slot, o in operands)
     if node.op is ops.safepoint:

@@ -13,15 +13,7 @@ from tracejit.hlo.module import from_source
 from tracejit.ops.primitives.control import Inside, build_conditional, copies, inlined
 from tracejit.ops.primitives.loops import LoopBuilder, is_loop
 from tracejit.passes.inspection.access import origin
-from tracejit.passes.rewriting.bodies import (
-    bodies_of,
-    has_control_flow,
-    in_bodies,
-    in_place_slots,
-    is_control,
-    is_invariant,
-    passed_operands,
-)
+from tracejit.passes.rewriting import bodies
 from tracejit.passes.rewriting.patterns import spread
 from tracejit.passes.rewriting.rewrite import per_computation, rewrite, substitute, with_entry
 
@@ -31,18 +23,18 @@ ControlRule = Callable[[Instruction, Computation], Sequence[Instruction] | None]
 
 def rewrite_control(module: Module, rule: ControlRule, *, inwards: bool = False) -> Module:
     """Applies `rule` at every depth: innermost first, unless it goes `inwards`."""
-    if not has_control_flow(module.entry):
+    if not bodies.has_control_flow(module.entry):
         return module
     nested = functools.partial(rewrite_control, rule=rule, inwards=inwards)
-    module = module if inwards else in_bodies(module, nested)
+    module = module if inwards else bodies.in_bodies(module, nested)
     replacements = {}
-    for node in filter(is_control, module.entry.instructions):
+    for node in filter(bodies.is_control, module.entry.instructions):
         with from_source(node.source):
             if (values := rule(node, module.entry)) is not None:
                 replacements[node] = ops.tuple_(*values)
     entry = substitute(module.entry, replacements) if replacements else module.entry
     module = with_entry(module, rewrite(entry, forwarded))
-    return in_bodies(module, nested) if inwards else module
+    return bodies.in_bodies(module, nested) if inwards else module
 
 
 def forwarded(node: Instruction) -> Instruction | None:
@@ -50,7 +42,7 @@ def forwarded(node: Instruction) -> Instruction | None:
     if node.op is not ops.get_tuple_element:
         return None
     source, number = origin(node)
-    is_unchanged = source.op is ops.tuple_ or (is_loop(source) and is_invariant(source, number))
+    is_unchanged = source.op is ops.tuple_ or (is_loop(source) and bodies.is_invariant(source, number))
     return source.operands[number] if is_unchanged else None
 
 
@@ -63,7 +55,7 @@ class OpenedLoop(LoopBuilder):
         self.loop, self.state = loop, [self.index]
         for slot, initial in enumerate(loop.operands[1:], 1):
             self.state.append(
-                fixed.get(slot) or (initial if is_invariant(loop, slot) else self.carry(initial))
+                fixed.get(slot) or (initial if bodies.is_invariant(loop, slot) else self.carry(initial))
             )
 
     def close(
@@ -113,8 +105,10 @@ def reopened_conditional(
     """The results that are `kept`, from a new branch. `fixed` replaces operands, for each side."""
     scope = Scope()
     then, otherwise = (
-        inlined(body.entry, [known.get(slot, value) for slot, value in enumerate(passed_operands(node))])
-        for body, known in zip(bodies_of(node).values(), fixed)
+        inlined(
+            body.entry, [known.get(slot, value) for slot, value in enumerate(bodies.passed_operands(node))]
+        )
+        for body, known in zip(bodies.bodies_of(node).values(), fixed)
     )
     results = build_conditional(
         node.operands[0],
@@ -150,7 +144,7 @@ def overwriters(computation: Computation) -> Mapping[Instruction, Sequence[Instr
     """For each array, the instructions that would like to update it in place."""
     found = defaultdict(list)
     for node in computation.instructions:
-        for slot in in_place_slots(node).values():
+        for slot in bodies.in_place_slots(node).values():
             if node.operands[slot].shape.size > 1:
                 found[node.operands[slot]].append(node)
     return found

@@ -26,7 +26,7 @@ from tracejit.rules.core.abstract_values import Array, Number, Scalar
 from tracejit.rules.core.arguments import as_array, as_operand, as_shape, shape_of
 from tracejit.rules.core.context import interval
 from tracejit.rules.core.partial_evaluation import constant_value
-from tracejit.rules.core.registry import RULES, Overriding, Rule, call_name, invalid, rule
+from tracejit.rules.core.registry import RULES, Overriding, Rule, call_name, invalid, method, rule
 from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.core.views import AffineView
 from tracejit.rules.float_errors.watching import watched
@@ -111,9 +111,12 @@ def bounded_rule(*callees: Any) -> Callable[[R], R]:
 
 
 def for_bounded_too(*callees: Any) -> Callable[[R], R]:
-    """Register an ordinary rule that can take bounded arrays itself."""
+    """As `rule` and `method`, for a rule that can take bounded arrays itself."""
 
     def register(function: R) -> R:
+        for callee in callees:
+            owner = getattr(callee, "__objclass__", None)
+            (method(callee.__name__, of=owner) if owner else rule(callee))(function)
         bounded_rule(*callees)(lambda _, /, *args, **kwargs: function(*args, **kwargs))
         return function
 

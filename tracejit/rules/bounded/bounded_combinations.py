@@ -14,7 +14,7 @@ from tracejit.rules.bounded.extents import MIN_FOR_HOST
 from tracejit.rules.core.abstract_values import supported
 from tracejit.rules.core.arguments import as_axis
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import Rule, call, rule
+from tracejit.rules.core.registry import Rule, call
 from tracejit.rules.host.routine_calls import Arguments, on_host
 from tracejit.rules.indexing.nonzero import counted_on_host
 from tracejit.rules.linalg.einsum import parse_subscripts
@@ -91,11 +91,10 @@ def _merged(name: str, ar1: Any, ar2: Any, *args: Any, **options: Any) -> Any:
 
 
 for _name in ("intersect1d", "setxor1d"):
-    for_bounded_too(vars(np)[_name])(rule(vars(np)[_name])(partial(_merged, _name)))
+    for_bounded_too(vars(np)[_name])(partial(_merged, _name))
 
 
 @for_bounded_too(np.setdiff1d)
-@rule(np.setdiff1d)
 def _setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
     if static(assume_unique):
         return NotImplemented

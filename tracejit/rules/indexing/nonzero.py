@@ -23,7 +23,7 @@ from tracejit.rules.core.arguments import as_axis, order_like
 from tracejit.rules.core.context import narrowed
 from tracejit.rules.core.indexed import NOWHERE
 from tracejit.rules.core.partial_evaluation import static
-from tracejit.rules.core.registry import Rule, call, method, rule
+from tracejit.rules.core.registry import Rule, call, rule
 from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.indexing.advanced import coordinates
 from tracejit.rules.indexing.slicing import WHOLE
@@ -38,8 +38,6 @@ def _flat(a: Any) -> Any:
 
 
 @for_bounded_too(np.nonzero, np.ndarray.nonzero)
-@rule(np.nonzero)
-@method("nonzero")
 def _nonzero(a: Any) -> tuple[Any, ...]:
     if not (mask := _as_bools(a)).ndim:
         raise Unsupported(Reason.NO_RULE, "nonzero of an array with no axes")
@@ -50,13 +48,11 @@ def _nonzero(a: Any) -> tuple[Any, ...]:
 
 
 @for_bounded_too(np.flatnonzero)
-@rule(np.flatnonzero)
 def _flatnonzero(a: Any) -> Any:
     return _nonzero(_flat(bounded.as_bounded(a)))[0]
 
 
 @for_bounded_too(np.argwhere)
-@rule(np.argwhere)
 def _argwhere(a: Any) -> Any:
     found = _nonzero(a)
     rows = call(np.stack, [data_of(positions) for positions in found], axis=1)
@@ -64,7 +60,6 @@ def _argwhere(a: Any) -> Any:
 
 
 @for_bounded_too(np.ndarray.compress)
-@method("compress")
 def _compress(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
     mask = _as_bools(condition)
     a = _flat(a) if axis is None or not a.ndim else a
@@ -78,7 +73,6 @@ def _compress(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
 
 
 @for_bounded_too(np.extract)
-@rule(np.extract)
 def _extract(condition: Any, arr: Any) -> Any:
     return _compress(bounded.as_bounded(arr), _flat(bounded.as_bounded(condition)))
 
@@ -161,7 +155,6 @@ def counted_on_host(target: str, spec: CallSpec, operands: Sequence[Instruction]
 
 
 @for_bounded_too(np.unique)
-@rule(np.unique)
 def _unique(
     ar: Any,
     return_index: Any = False,

@@ -39,8 +39,6 @@ def _picks_element(a: Any, items: list[Any]) -> bool:
 
 
 @for_bounded_too(operator.getitem, np.ndarray.__getitem__)
-@rule(operator.getitem)
-@method("__getitem__")
 def _getitem(a: Any, index: Any, /) -> Any:
     if isinstance(a, Number):
         return arguments.stand_in(a)[0]  # raises
@@ -100,8 +98,6 @@ def _write_places(a: Any, items: list[Any], value: Any) -> None:
 
 
 @for_bounded_too(operator.setitem, np.ndarray.__setitem__)
-@rule(operator.setitem)
-@method("__setitem__")
 def _setitem(a: Any, index: Any, value: Any, /) -> Any:
     if isinstance(a, Number | Scalar):
         return operator.setitem(arguments.stand_in(a), 0, 0)  # raises

@@ -6,14 +6,9 @@ from dataclasses import replace
 from tracejit.errors import Unsupported
 from tracejit.reasons import Reason
 from tracejit.rules import Number, concrete
+from tracejit.tracing.control import loop_rolling
 from tracejit.tracing.control.branching import only_at
-from tracejit.tracing.control.loop_rolling import (
-    MAX_SHORT_TRIPS,
-    PythonLoop,
-    Roller,
-    ShortError,
-    UnsettledError,
-)
+from tracejit.tracing.control.loop_rolling import PythonLoop, Roller, ShortError, UnsettledError
 from tracejit.tracing.control.merge import ShapeChangedError
 from tracejit.tracing.control.regions import Region
 from tracejit.tracing.python.frame import Frame
@@ -67,7 +62,7 @@ class LoopTracer(PythonLoop):
         counter, eager = self.counter, self.frame.is_users and not self.tracer.is_cautious
         is_endless = counter is not None and counter.sequence.is_endless
         if counter is not None and isinstance(counter.sequence.count, int) and not is_endless:
-            limit = MAX_SHORT_TRIPS if self.frame.is_users else MAX_LIBRARY_TRIPS
+            limit = loop_rolling.MAX_SHORT_TRIPS if self.frame.is_users else MAX_LIBRARY_TRIPS
             limit = MAX_PYTHON_TRIPS if self.tracer.is_cautious else limit
             return counter.sequence.count > limit and not self.is_short
         if self.is_for and not is_endless:
