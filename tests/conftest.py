@@ -2,9 +2,7 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-from tracejit.passes import pipeline
-
-pipeline.verify_passes = True
+os.environ["TRACEJIT_VERIFY_PASSES"] = "1"
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=20, derandomize=True, **_common)

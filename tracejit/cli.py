@@ -124,7 +124,7 @@ def _opt(options: argparse.Namespace) -> None:
 
     stages = pipeline.PIPELINE
     if options.passes is not None:
-        known = {each.name: each for stage in stages for each in getattr(stage, "passes", [stage])}
+        known = pipeline.passes_by_name()
         names = options.passes.replace(",", " ").split()
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"there is no pass called {unknown[0]!r}. There are: {', '.join(known)}")
@@ -134,7 +134,7 @@ def _opt(options: argparse.Namespace) -> None:
 
 def _export(options: argparse.Namespace) -> None:
     """Write a module as an object file and a C header."""
-    from tracejit.runtime.export import export
+    from tracejit.codegen.cpu.export import export
 
     path = options.output or Path(options.file).stem
     export(*importing.standalone(_read(options).module), path, options.cpu)
@@ -150,8 +150,8 @@ def _info(options: argparse.Namespace) -> None:
         gpu = device.architecture(device.current_ordinal())
     except DeviceError as error:
         gpu = f"none ({error})"
-    processor, sizes = native.processor(), [path.lstat().st_size for path in disk_cache.files()]
-    print(f"processor: {processor.name}, {8 * processor.vector_bytes}-bit vectors")
+    host, sizes = native.host(), [path.lstat().st_size for path in disk_cache.files()]
+    print(f"processor: {host.processor}, {8 * host.vector_bytes}-bit vectors")
     print(f"threads: {settings.thread_count()}")
     print(f"GPU: {gpu}")
     used = f"{len(sizes)} files, {sum(sizes) / 2**20:.1f} of {settings.cache_bytes() >> 20} MB"

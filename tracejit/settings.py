@@ -10,8 +10,16 @@ DEFAULT_CACHE_MB = 128
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
+def _is_on(name: str) -> bool:
+    return os.environ.get(name, "") not in ("", "0")
+
+
 def disabled() -> bool:
-    return os.environ.get("TRACEJIT_DISABLE", "") not in ("", "0")
+    return _is_on("TRACEJIT_DISABLE")
+
+
+def verifies_passes() -> bool:
+    return _is_on("TRACEJIT_VERIFY_PASSES")
 
 
 def disabled_passes() -> frozenset[str]:

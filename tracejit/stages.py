@@ -14,14 +14,13 @@ from tracejit import call_function
 from tracejit.device_arrays import on_device
 from tracejit.hlo.text.printer import module_text
 from tracejit.locks import COMPILING
-from tracejit.ops.primitives.custom_calls import routine_name
+from tracejit.ops.primitives.custom_calls import call_site
 from tracejit.runtime.signature import Refusal, Signature
 from tracejit.signals import relayed, uninterrupted
 from tracejit.tracing import Traced
 
 if TYPE_CHECKING:
     from tracejit.passes.inspection.cost_analysis import CostAnalysis
-    from tracejit.runtime.cuda.gpu_executable import GpuExecutable
     from tracejit.runtime.executable import Executable, MemoryAnalysis
     from tracejit.tracing.standalone import Standalone
 
@@ -46,11 +45,9 @@ def without_safepoints(program: Traced) -> Traced:
 
 
 @relayed
-def compile_program(
-    program: Traced, arch: str | None = None
-) -> tuple[Executable | GpuExecutable, call_function.Bind]:
+def compile_program(program: Traced, arch: str | None = None) -> tuple[Executable, call_function.Bind]:
     """The machine code, and what makes a Python function that checks the guards and calls it."""
-    executable: Executable | GpuExecutable
+    executable: Executable
     names: dict[str, Any] = {}
     # The compiler's own arithmetic is none of the business of the caller's error state.
     with COMPILING, np.errstate(all="ignore"):
@@ -62,9 +59,9 @@ def compile_program(
             program, names["deliver"] = without_safepoints(program), result_arrays.deliver
             executable = gpu_executable.GpuExecutable(program.module, _signature(program), arch)
         else:
-            from tracejit.runtime.executable import Executable
+            from tracejit.runtime.cpu_executable import CpuExecutable
 
-            executable = Executable(program.module, _signature(program))
+            executable = CpuExecutable(program.module, _signature(program))
     if program.host.compacts:
         names |= compaction.builtins()
     return executable, call_function.for_program(program, executable.call, names)
@@ -133,7 +130,7 @@ class Compiled:
 
         The code is for this processor, or for the one that `cpu` names.
         """
-        from tracejit.runtime.export import export
+        from tracejit.codegen.cpu.export import export
 
         export(*self._lowered._standalone(), path, cpu)
 
@@ -142,10 +139,7 @@ class Compiled:
 
     def host_routines(self) -> list[str]:
         """The name of each routine that is called through Python, with the user's line that calls it."""
-        return [
-            routine_name(node) + (f" ({node.source[0]}, line {node.source[1]})" if node.source else "")
-            for node in self._executable.host_calls()
-        ]
+        return [call_site(node) for node in self._executable.host_calls()]
 
     def memory_analysis(self) -> MemoryAnalysis:
         return self._executable.memory_analysis()

@@ -13,8 +13,7 @@ from tracejit.codegen.cuda.kernels import GpuKernels, batches, is_small_product
 from tracejit.hlo import Shape
 from tracejit.ops.primitives.loops import ENDLESS, for_, is_loop
 from tracejit.passes import pipeline
-from tracejit.passes.memory import buffer_assignment
-from tracejit.runtime.cuda.gpu_executable import PIPELINE
+from tracejit.passes.target import CUDA
 from tracejit.runtime.signature import Refusal
 
 ARCHES = ("sm_80", "sm_90")
@@ -44,8 +43,7 @@ class Emulated:
     """Stands in for an executable. A call runs in both thread orders, which must give the same bits."""
 
     def __init__(self, module, assembles=True, plant=None):
-        self.optimised = pipeline.optimise(module, PIPELINE)
-        self.assignment = buffer_assignment.assign(self.optimised, can_undo=False)
+        self.optimised, self.assignment, *_ = pipeline.prepare(module, CUDA)
         self.kernels, self.made = GpuKernels(), []
         self.planned = self._plan(self.assignment.steps)
         self.ir = self.kernels.ir()

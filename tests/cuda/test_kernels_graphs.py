@@ -3,6 +3,7 @@
 To sweep a range of seeds: python -m tests.cuda.test_kernels_graphs FIRST LAST [STEPS [ASSEMBLES]]
 """
 
+import os
 import random
 import sys
 from contextlib import ExitStack
@@ -30,7 +31,6 @@ from tracejit.codegen.cuda import (
 )
 from tracejit.hlo import Kind
 from tracejit.hlo.text.printer import module_text
-from tracejit.passes import pipeline
 
 IS_SWEEP = settings().max_examples > 20
 SHAPES = [(3, 67), (261, 2), (2, 3, 5), (129,), (64, 33), (), (3, 0)]
@@ -92,7 +92,7 @@ def test_graph_matches_the_evaluator(seed):
 
 
 def sweep(first, last, steps=12, assembles=1):
-    pipeline.verify_passes = True
+    os.environ["TRACEJIT_VERIFY_PASSES"] = "1"
     for seed in range(first, last):
         print(seed, end="\r", flush=True)
         check(seed, steps, assembles)

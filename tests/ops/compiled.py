@@ -8,15 +8,12 @@ import tracejit
 from tests.ops.arrays import assert_same, guarded, memory_of
 from tracejit import ops
 from tracejit.hlo import Shape
-from tracejit.runtime.executable import Executable
-from tracejit.runtime.signature import Refusal, Signature
+from tracejit.runtime.cpu_executable import CpuExecutable
+from tracejit.runtime.signature import Refusal
 
 
 def compile_module(module):
-    entry = module.entry
-    return Executable(
-        module, Signature((np.ndarray,) * len(entry.parameters), (np.ndarray,) * len(entry.results))
-    )
+    return CpuExecutable(module)
 
 
 def assert_matches_evaluator(executable, module, arguments):

@@ -3,6 +3,7 @@
 To sweep a range of seeds outside Hypothesis: python -m tests.ops.test_graphs FIRST LAST [STEPS]
 """
 
+import os
 import sys
 
 from hypothesis import given, note, settings
@@ -11,7 +12,6 @@ from tests.ops.arrays import guarded
 from tests.ops.compiled import assert_matches_evaluator, compile_module
 from tests.ops.graphs import random_program, steps_and_seeds
 from tracejit.hlo.text.printer import module_text
-from tracejit.passes import pipeline
 
 
 def check(seed, steps, report):
@@ -25,6 +25,7 @@ def check(seed, steps, report):
         if executable is not None:
             report(f"Optimised:\n{module_text(executable.optimised)}")
         raise
+    return executable
 
 
 @settings(max_examples=10 * settings().max_examples)
@@ -36,7 +37,7 @@ def test_compiled_graph_matches_the_evaluator(program):
 
 def sweep(first, last, steps=16):
     """Stop at the first seed that fails, and show it with as few steps as it needs."""
-    pipeline.verify_passes = True
+    os.environ["TRACEJIT_VERIFY_PASSES"] = "1"
     for seed in range(first, last):
         try:
             check(seed, steps, lambda text: None)

@@ -1,5 +1,6 @@
 """What both ranks run: `mpiexec -n 2 python ranks.py NAME`."""
 
+import os
 import sys
 import time
 import warnings
@@ -8,9 +9,8 @@ import numpy as np
 import pytest
 
 from tracejit import FallbackWarning, RankError, jit, ops
-from tracejit.passes import pipeline
 
-pipeline.verify_passes = True
+os.environ["TRACEJIT_VERIFY_PASSES"] = "1"
 
 
 def sample(rank, dtype):

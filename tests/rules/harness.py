@@ -28,7 +28,7 @@ from tracejit.comparison import arrays, children, difference
 from tracejit.hlo import Shape
 from tracejit.passes import pipeline
 from tracejit.perturbation import perturbed
-from tracejit.runtime import executable
+from tracejit.runtime import cpu_executable
 from tracejit.runtime.signature import Refusal
 
 COMPILE_ONE_IN = int(os.environ.get("COMPILE_ONE_IN", "20"))
@@ -76,7 +76,7 @@ def check(function, *args, ulp=0, slack=None, order=True, may_refuse=False, comp
         function, may_refuse = _catching(function), True
         want = _observe(function, args)
     try:
-        got, jitted = _observe_jitted(function, args, executable.Executable if compiled else Optimised)
+        got, jitted = _observe_jitted(function, args, cpu_executable.CpuExecutable if compiled else Optimised)
         if isinstance(got.error, tracejit.CompileError) or jitted.cache_info().fallbacks:
             assert "compiling it raised" not in str(got.error), got.error
             assert may_refuse, got.error or "the compiled code gave up, and NumPy raises nothing"
@@ -100,7 +100,7 @@ def _names(function):
 def _reruns(jitted, args, slack):
     """Calls with perturbed terms, whose range is the room that each element has for rounding."""
     for version in perturbed(jitted.lower, slack):
-        with mock.patch.object(executable, "Executable", Evaluated):
+        with mock.patch.object(cpu_executable, "CpuExecutable", Evaluated):
             call = _observe(version, args)
         yield call.result, call.memories, call.args
 
@@ -148,7 +148,7 @@ def _observe(function, args):
 
 def _observe_jitted(function, args, engine):
     jitted = tracejit.jit(function, strict=True)
-    with mock.patch.object(executable, "Executable", engine):
+    with mock.patch.object(cpu_executable, "CpuExecutable", engine):
         return _observe(jitted, args), jitted
 
 

@@ -10,7 +10,6 @@ import pytest
 import tracejit
 from tests.runtime.programs import run_python
 from tracejit.codegen.cpu import native
-from tracejit.runtime import executable
 
 X = np.arange(12.0).reshape(3, 4)
 
@@ -67,7 +66,7 @@ def test_a_new_process_loads_no_compiler(tmp_path, monkeypatch):
 def test_a_hit_generates_nothing_until_it_is_inspected(monkeypatch):
     first = tracejit.jit(affine).lower(X).compile()
     with monkeypatch.context() as patch:
-        patch.setattr(executable, "_generate", pytest.fail)
+        patch.setattr("tracejit.codegen.cpu.program.generate", pytest.fail)
         assert disk_hits(affine, X) == 1
         second = tracejit.jit(affine).lower(X).compile()
     for view in ("as_text", "assembly", "cost_analysis", "memory_analysis"):
@@ -140,14 +139,11 @@ def test_damaged_code_is_compiled_again(folder):
     assert [disk_hits(affine, X), disk_hits(affine, X)] == [0, 1]
 
 
-@pytest.mark.parametrize("change", [{"name": "x86-64"}, {"features": ""}])
-def test_another_processors_code_is_a_miss(change, monkeypatch):
+@pytest.mark.parametrize("change", [{"processor": "generic"}, {"features": ""}, {"first_cache_bytes": 1024}])
+def test_another_targets_code_is_a_miss(change, monkeypatch):
     disk_hits(affine, X)
-    other = native.processor()._replace(**change)
-    with monkeypatch.context() as patch:
-        patch.setattr(native, "processor", lambda: other)
-        toolchain = native.toolchain.__wrapped__()
-    monkeypatch.setattr(native, "toolchain", lambda: toolchain)
+    other = native.host()._replace(**change)
+    monkeypatch.setattr(native, "host", lambda: other)
     assert disk_hits(affine, X) == 0
 
 

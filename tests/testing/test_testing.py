@@ -4,7 +4,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from tracejit import CompileError, jit, testing
-from tracejit.runtime import executable
+from tracejit.runtime import cpu_executable
 
 
 def normalise(x, picks, scale=1.0):
@@ -24,7 +24,7 @@ def test_strategies_draw_the_arguments():
 
 @pytest.mark.parametrize("victim", ["result", "arguments"])
 def test_a_wrong_result_or_write_is_found_beside_a_large_element(monkeypatch, victim):
-    class Faulty(executable.Executable):
+    class Faulty(cpu_executable.CpuExecutable):
         def __init__(self, *args):
             super().__init__(*args)
             call = self.call
@@ -36,7 +36,7 @@ def test_a_wrong_result_or_write_is_found_beside_a_large_element(monkeypatch, vi
 
             self.call = faulty
 
-    monkeypatch.setattr(executable, "Executable", Faulty)
+    monkeypatch.setattr(cpu_executable, "CpuExecutable", Faulty)
     with pytest.raises(AssertionError, match=f"'{victim}'.*values differ"):
         testing.check(lambda x: x * 3, st.just(np.float32([1e6, 0.07])))
 

@@ -12,7 +12,6 @@ import pytest
 from tests.rules.harness import program
 from tests.trust.processes import long_running
 from tracejit import jit
-from tracejit.passes import pipeline
 from tracejit.tracing.python import bytecode, liveness
 
 pytestmark = pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
@@ -80,7 +79,7 @@ STEPS = {
 @pytest.mark.parametrize("kind", STEPS)
 def test_ten_times_the_trace_is_about_ten_times_the_work(kind, length, monkeypatch):
     """Counts the calls made in Python. LLVM's share is not seen."""
-    monkeypatch.setattr(pipeline, "verify_passes", False)
+    monkeypatch.delenv("TRACEJIT_VERIFY_PASSES")
 
     def work(steps):
         function = program("\n".join([*(STEPS[kind].format(i=i) for i in range(steps)), "a"]))

@@ -78,17 +78,15 @@ def assembly_for(triple, name, features, *texts):
 
 @isolated
 def test_avx512_and_aarch64_compile():
-    from tracejit.codegen.cpu import native, program
-    from tracejit.passes import pipeline
-    from tracejit.passes.memory import buffer_assignment
+    from tracejit.codegen.cpu import program
+    from tracejit.passes.target import Target
     from tracejit.runtime import support, threads
 
     module = jit(MIXED).lower(*mixed_arguments())._program.module
     arm = "aarch64-linux-gnu", "neoverse-n1", "+neon"
     avx512 = "x86_64-linux-gnu", "skylake-avx512", "+avx2,+fma,+avx512bw"
     for target, register in ((avx512, "%zmm"), (arm, ".4s")):
-        with native.targeting(native.Processor(*target[1:])):
-            made = program.generate(buffer_assignment.assign(pipeline.optimise(module)))
+        made = program.generate(module, Target(*target[1:]))
         assert register in assembly_for(*target, made.ir, made.control_ir)
 
     pools = []

@@ -8,6 +8,7 @@ runs the programs with those seeds, and prints each one that disagrees. It also 
 """
 
 import math
+import os
 import random
 import re
 import sys
@@ -127,7 +128,7 @@ def test_two_views_that_may_be_one_object_are_refused(first):
 
 
 def main(first, last):
-    pipeline.verify_passes = True
+    os.environ["TRACEJIT_VERIFY_PASSES"] = "1"
     counts, streak = Counter(), 0
     for seed in range(first, last + 1):
         source, _, disabled, device, _ = case = drawn(seed)

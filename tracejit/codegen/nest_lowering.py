@@ -8,7 +8,17 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.codegen import expressions
-from tracejit.codegen.expressions import FALSE, TRUE, Expr, all_within, apply, as_position, both, constant
+from tracejit.codegen.expressions import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Expr,
+    all_within,
+    apply,
+    as_position,
+    both,
+    constant,
+)
 from tracejit.codegen.loop_ir import UNUSED, Axis, Nest, Parts, Reduction, Store
 from tracejit.codegen.loop_ir import Memory as Memory
 from tracejit.hlo import Instruction, Kind
@@ -17,6 +27,16 @@ from tracejit.ops.primitives.elementwise import part_dtype
 from tracejit.ops.primitives.reduction import is_in_order
 from tracejit.passes.inspection import access
 from tracejit.passes.lowering.complex_expansion import on_parts
+from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice
+
+
+def memory_of(places: Sequence[BufferSlice]) -> tuple[tuple[Memory, ...], list[Allocation]]:
+    """The arrays as a kernel sees them, and the allocation that each of its numbered buffers stands for."""
+    numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
+    memory = (
+        Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides, Index(p.offset)) for p in places
+    )
+    return tuple(memory), list(numbers)
 
 
 def lower(fusion: Instruction, operands: Sequence[Memory], results: Sequence[Memory]) -> Nest:

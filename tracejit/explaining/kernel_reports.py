@@ -1,10 +1,8 @@
 """The kernels of an optimised module: the user's lines in each, its cost, and what keeps it apart."""
 
 import timeit
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Location, Module
@@ -12,12 +10,11 @@ from tracejit.hlo.attributes import callees
 from tracejit.ops.primitives.control import inlined
 from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.ops.primitives.loops import is_loop
-from tracejit.passes.fusion.loop_fusion import Stored, stored_key
+from tracejit.passes.fusion.loop_fusion import Reasons
 from tracejit.passes.inspection.access import base_of, origin, reduction_of
 from tracejit.passes.inspection.cost_analysis import is_kernel, work
 from tracejit.passes.rewriting.bodies import is_control
-from tracejit.runtime.executable import Executable
-from tracejit.runtime.signature import Signature
+from tracejit.runtime.cpu_executable import call_on_ones
 
 _KINDS = {"kLoop": "map", "kInput": "reduction", "kOutput": "update in place", "kCustom": "row by row"}
 _REDUCTION = "a reduction has to end before its result is read"
@@ -65,7 +62,7 @@ def kind_of(node: Instruction) -> str:
     return f"{routine_name(node)}, {'through Python' if node.op.calls_python else 'native call'}"
 
 
-def _why_apart(maker: Instruction, number: int, reader: Instruction, stored: Mapping[Stored, str]) -> str:
+def _why_apart(maker: Instruction, number: int, reader: Instruction, reasons: Reasons) -> str:
     if maker.op.is_call:
         return f"{routine_name(maker)} writes its whole result at once"
     if reader.op.is_call:
@@ -79,7 +76,7 @@ def _why_apart(maker: Instruction, number: int, reader: Instruction, stored: Map
         return "an update in place has to end before its array is read"
     if reader.attrs["kind"] == "kOutput" and origin(reader.operands[0]) == (maker, number):
         return "the array has to be in memory to be updated in place"
-    return stored.get(stored_key(value), "the value is needed in memory anyway")
+    return reasons.get(Reasons.key(value), "the value is needed in memory anyway")
 
 
 def _seconds(node: Instruction) -> float | None:
@@ -97,12 +94,10 @@ def _seconds(node: Instruction) -> float | None:
     module = Module("kernel", ops.computation("kernel", shapes, alone), aliases={0: 0} if in_place else {})
     if any(result.shape.elements is not None for result in module.entry.results):
         return None
-    signature = Signature((np.ndarray,) * len(shapes), (np.ndarray,) * len(module.entry.results))
-    call, arrays = Executable(module, signature).call, [np.ones(shape.dims, shape.dtype) for shape in shapes]
-    return min(timeit.repeat(lambda: call(*arrays), number=1, repeat=_TIMINGS))
+    return min(timeit.repeat(call_on_ones(module), number=1, repeat=_TIMINGS))
 
 
-def kernels_of(module: Module, stored: Mapping[Stored, str], timed: bool) -> list[KernelReport]:
+def kernels_of(module: Module, reasons: Reasons, timed: bool) -> list[KernelReport]:
     """A report for each kernel. `stored` has the reasons why fusion kept values in memory."""
     kernels: dict[Instruction, KernelReport] = {}
     for node, inside in steps(module.entry):
@@ -111,7 +106,7 @@ def kernels_of(module: Module, stored: Mapping[Stored, str], timed: bool) -> lis
         number = len(kernels) + 1
         for maker, result in (origin(base_of(operand)) for operand in node.operands):
             if maker in kernels and kernels[maker].apart.get(number) != _REDUCTION:  # which settles it
-                kernels[maker].apart[number] = _why_apart(maker, result, node, stored)
+                kernels[maker].apart[number] = _why_apart(maker, result, node, reasons)
         kernels[node] = KernelReport(
             number,
             kind_of(node),

@@ -12,7 +12,7 @@ from tracejit.explaining.graphs import dot
 from tracejit.explaining.guard_reports import GuardReport, guards_of
 from tracejit.explaining.kernel_reports import KernelReport, kernels_of
 from tracejit.hlo import Location, Module
-from tracejit.passes.fusion import loop_fusion
+from tracejit.passes.fusion.loop_fusion import Reasons
 from tracejit.stages import compile_program
 from tracejit.tracing import Traced
 
@@ -59,7 +59,7 @@ class Explanation:
     source: Location | None = None
     traced: Module | None = None
     optimised: Module | None = None
-    stored: dict[loop_fusion.Stored, str] = field(default_factory=dict)
+    stored: Reasons = field(default_factory=Reasons)
 
     def timed(self) -> "Explanation":
         """The same, with the time that each kernel takes by itself on arrays of ones."""
@@ -100,11 +100,7 @@ class Explanation:
 
 
 def explain_program(name: str, function: Callable[..., Any], program: Traced) -> Explanation:
-    stored: dict[loop_fusion.Stored, str] = {}
-    token = loop_fusion.REASONS.set(stored)
-    try:
-        optimised = compile_program(program)[0].optimised
-    finally:
-        loop_fusion.REASONS.reset(token)
+    prepared = compile_program(program)[0].prepared()
+    optimised, stored = prepared.optimised, prepared.reasons
     guards, kernels = guards_of(function, program.script), kernels_of(optimised, stored, timed=False)
     return Explanation(name, guards, kernels, traced=program.module, optimised=optimised, stored=stored)

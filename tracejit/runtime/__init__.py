@@ -1,6 +1,6 @@
 """Compiles modules on demand and runs them. What compiled code calls is itself written in LLVM IR.
 
-executable: the entry, which makes a module callable; `cuda` does so on a GPU
+executable, cpu_executable: the entry, which makes a module callable; `cuda` does so on a GPU
 signature, descriptor, launch: the types of a call, their C structures, and the one native entry
 support: what the native libraries below are written with
 threads, memory_pool: the thread pool, and the reuse of large blocks
@@ -8,7 +8,6 @@ host_calls, loop_support, safepoint_clock: calls back into Python, looks for Ctr
 undo, compaction: the logs that undo a failed call's writes, and results that a mask chooses
 disk_cache, fingerprint, tuning: code and timed choices that are kept between processes
 constants: folds a math function by running its machine code
-export, c_header: an object file and a header for C programs
 """
 
 from collections.abc import Sequence

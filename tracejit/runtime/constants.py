@@ -26,7 +26,7 @@ def run(instruction: Instruction, operands: Sequence[NDArray[Any]]) -> NDArray[A
         return ops.evaluate(complex_expansion.run(Module("parts", whole)).entry, *arrays)
     result = np.empty_like(arrays[0])
     exponent = _fixed_exponent(arrays[1]) if op is ops.power else None
-    loop = _loop(op, dtype, native.processor().has_fma, exponent)
+    loop = _loop(op, dtype, native.host().has_fma, exponent)
     loop(result.size, result.ctypes.data, *(array.ctypes.data for array in arrays))
     return result
 
@@ -48,6 +48,5 @@ def _loop(op: Op, dtype: np.dtype[Any], fma: bool, exponent: float | None) -> Ca
         if exponent is not None:
             operands[1] = function.constant(element, exponent)
         result.offset(offset).store(elementwise_emitters.emit(op.opcode, operands, {}, fma))
-    with native.targeting(native.host()):
-        address = support.load_forever(module, {})["loop"]
+    address = support.load_forever(module, {})["loop"]
     return ctypes.PYFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * pointers)(address)

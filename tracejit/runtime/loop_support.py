@@ -1,13 +1,13 @@
 """What compiled loops call: a look for Ctrl-C, and an exchange of two blocks of memory."""
 
 from tracejit.codegen import llvm
-from tracejit.codegen.llvm import BOOL, I32, I64, POINTER
+from tracejit.codegen.cpu.swap import define_swap
+from tracejit.codegen.llvm import I32, I64, POINTER
 from tracejit.runtime import support
 from tracejit.runtime.threads import nanoseconds
 
 # Taking the GIL from a busy thread costs milliseconds, so it is done no more often than this.
 LOOK_NANOSECONDS = 60_000_000
-_CHUNK_BYTES = 8192
 
 
 @support.once
@@ -29,14 +29,3 @@ def _interrupted(module: llvm.Module) -> None:
         f.call_void("PyGILState_Release", state)
         f.return_(raised)
     f.return_(f.constant(I32, 0))
-
-
-def define_swap(module: llvm.Module) -> None:
-    f = module.function("tracejit_swap", None, [POINTER, POINTER, I64], exported=True)
-    first, second, nbytes = f.parameters
-    spare = f.allocate(f"[{_CHUNK_BYTES} x i8]", 64)
-    with f.for_(0, nbytes, _CHUNK_BYTES) as start:
-        a, b = first.offset(start), second.offset(start)
-        count = (nbytes - start).intrinsic("smin", _CHUNK_BYTES)
-        for target, source in ((spare, a), (a, b), (b, spare)):
-            f.call_void("llvm.memcpy.p0.p0.i64", target, source, count, f.constant(BOOL, False))

@@ -106,7 +106,7 @@ def load_forever(module: llvm.Module, imports: Mapping[str, int], quick: bool = 
     names = [*module.globals, *(name for name, function in module.functions.items() if function.exported)]
     module.globals |= dict.fromkeys(imports, "external global i8")
     ir = str(module)
-    key = disk_cache.key("runtime", native.toolchain(), ir)
+    key = disk_cache.key("runtime", native.toolchain(native.host()), ir)
     code = native.load(disk_cache.fetch(key, lambda: native.object_code(ir, quick=quick)), names, imports)
     immortal(code)
     return code

@@ -94,8 +94,8 @@ def test_a_processor_with_narrow_vectors(monkeypatch):
     monkeypatch.setenv("NUMBA_CPU_FEATURES", "+sse2")
     assert run_python("""
         from tests.ops.test_graphs import sweep
-        from tracejit.codegen.cpu.native import processor
-        print(processor().vector_bytes)
+        from tracejit.codegen.cpu.native import host
+        print(host().vector_bytes)
         sweep(0, 25)
     """).splitlines() == ["16", "25 graphs agree"]
 

@@ -15,7 +15,7 @@ from tests.ops.both_ways import assert_gives, both_ways
 from tools import ops_page
 from tracejit import ops
 from tracejit.hlo import Shape, ShapeError
-from tracejit.passes.pipeline import PIPELINE
+from tracejit.passes.pipeline import passes_by_name
 
 few = settings(max_examples=settings.default.max_examples // 4)
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
@@ -35,7 +35,7 @@ def test_the_page_s_examples_run():
 
 def test_every_pass_is_in_the_manual():
     manual = ops_page.PAGE.with_name("hlo.md").read_text(encoding="utf-8")
-    names = {each.name for stage in PIPELINE for each in getattr(stage, "passes", [stage])}
+    names = passes_by_name().keys()
     assert not {name for name in names if f"\n| `{name}` |" not in manual}
 
 

@@ -10,6 +10,7 @@ from tests.ops.arrays import DTYPES, assert_same, dtypes_of, special_values
 from tests.passes.text import after
 from tracejit import ops
 from tracejit.hlo import Computation, Module
+from tracejit.passes.lowering import reduction_unrolling
 from tracejit.passes.rewriting.patterns import full_like
 from tracejit.passes.simplify import algebraic
 from tracejit.passes.simplify.window_rules import MAX_DEPTH
@@ -36,15 +37,6 @@ from tracejit.passes.simplify.window_rules import MAX_DEPTH
         ("s8", "0", "subtract(x, x)", "0"),
         ("s8", "-1", "and(x, c)", "x"),
         ("u8", "255", "or(x, c)", "255"),
-        ("s8", "1", "remainder(x, c)", "0"),
-        ("u8", "8", "divide(x, c)", "shift-right-logical(x, 3)"),
-        ("u8", "8", "remainder(x, c)", "and(x, 7)"),
-        (
-            "s8",
-            "4",
-            "divide(x, c)",
-            "shift-right-arithmetic(add(x, and(shift-right-arithmetic(x, 7), 3)), 2)",
-        ),
         ("s32", "3", "power(x, c)", "multiply(multiply(x, x), x)"),
         ("pred", "true", "and(c, x)", "x"),
         ("pred", "false", "select(c, c, x)", "x"),
@@ -74,15 +66,11 @@ def test_every_chain_of_two_conversions_keeps_its_value():
         assert_same(got, want)
 
 
-@pytest.mark.parametrize("dtype", dtypes_of("iuf"), ids=str)
-def test_division_by_every_power_of_two(dtype):
-    x = ops.literal(special_values(dtype))
-    if dtype.kind == "f":
-        info = np.finfo(dtype)
-        exponents = [*range(info.minexp - info.nmant, info.minexp + 3), *range(info.maxexp - 3, info.maxexp)]
-    else:
-        exponents = range(np.iinfo(dtype).max.bit_length())
-    results = [op(x, full_like(x, 2**k)) for op in (ops.divide, ops.remainder) for k in exponents]
+@pytest.mark.parametrize("dtype", dtypes_of("f"), ids=str)
+def test_division_by_the_extreme_powers_of_two(dtype):
+    x, info = ops.literal(special_values(dtype)), np.finfo(dtype)
+    exponents = [*range(info.minexp - info.nmant, info.minexp + 3), *range(info.maxexp - 3, info.maxexp)]
+    results = [ops.divide(x, full_like(x, 2**k)) for k in exponents]
     for got, want in simplified_values(results):
         assert_same(got, want)
 
@@ -135,10 +123,6 @@ CASES = """
     r = f32[6,4] add(xt, a)  // gives transpose(add(x, broadcast(z)))
     a = f32[] constant(-inf)
     r = f32[6] reduce(xt, a), dimensions={1}, to_apply=max  // gives reduce(x, -inf)
-    r = f32[6] reduce(z, zero), dimensions={}, to_apply=sum  // gives add(0, z)
-    a = f32[] constant(-inf)
-    b = f32[6,1] reshape(z)
-    r = f32[6] reduce(b, a), dimensions={1}, to_apply=max  // gives z
 
     a = f32[5] slice(z), slice={[1:6]}
     r = f32[2] slice(a), slice={[1:5:2]}  // gives slice(z)
@@ -187,3 +171,8 @@ def test_slices_search_a_bounded_number_of_updates():
 
 def test_slices_do_not_read_from_the_middle_of_a_chain_of_updates():
     assert after(algebraic.run, chain_of_updates(3, 0)).count("update") == 3
+
+
+def test_a_sum_of_one_term_still_adds_its_initial_value():
+    body = f"{VALUES} r = f32[6] reduce(z, zero), dimensions={{}}, to_apply=sum"
+    assert after(lambda module: algebraic.run(reduction_unrolling.run(module)), body) == "add(0, z)"

@@ -21,7 +21,7 @@ from tracejit.rules.float_errors import ufunc_errors
 from tracejit.rules.float_errors.error_tests import either
 from tracejit.rules.ufuncs.exact_loops import LOOPS
 from tracejit.rules.ufuncs.float16_loops import formula_for
-from tracejit.runtime import executable
+from tracejit.runtime import cpu_executable
 from tracejit.tracing.outside.reads import Outside
 from tracejit.tracing.tracer import Tracer
 
@@ -97,7 +97,7 @@ def outcome(function, args, **modes):
 
 @contextlib.contextmanager
 def evaluated(source):
-    with mock.patch.object(executable, "Executable", Evaluated):
+    with mock.patch.object(cpu_executable, "CpuExecutable", Evaluated):
         yield tracejit.jit(program(source), strict=True)
 
 

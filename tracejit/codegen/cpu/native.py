@@ -4,19 +4,19 @@ import ctypes
 import itertools
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
 from tracejit.locks import COMPILING, hold_across_fork
+from tracejit.passes.target import Target
 from tracejit.signals import aside, uninterrupted
 
 T = TypeVar("T")
@@ -24,72 +24,36 @@ T = TypeVar("T")
 hold_across_fork(llvm.ffi.lib._lock)
 
 
-class Processor(NamedTuple):
-    """What code is generated for. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override the host."""
-
-    name: str
-    features: str
-
-    def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
-
-    @property
-    def has_fma(self) -> bool:
-        return self.has("fma") or self.has("neon")
-
-    @property
-    def vector_bytes(self) -> int:
-        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
-
-
-_TARGET = ContextVar[Processor | None]("tracejit_processor", default=None)
-
-
-def processor() -> Processor:
-    return _TARGET.get() or host()
-
-
-@contextmanager
-def targeting(target: Processor) -> Iterator[None]:
-    """Code that is made in this context is for another machine, and must not be loaded."""
-    token = _TARGET.set(target)
-    try:
-        yield
-    finally:
-        _TARGET.reset(token)
-
-
 @cache
-def host() -> Processor:
+def host() -> Target:
+    """This machine. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override what is detected."""
     name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     if features is None and name != "generic":
         with suppress(RuntimeError):  # LLVM cannot list them on every system
             features = llvm.get_host_cpu_features().flatten()
-    return Processor(name or llvm.get_host_cpu_name(), features or "")
+    return Target(name or llvm.get_host_cpu_name(), features or "")
 
 
 @cache
 @uninterrupted()
-def toolchain() -> tuple[object, ...]:
+def toolchain(target: Target) -> tuple[object, ...]:
     """All that object code depends on, besides its IR and our source."""
     numba, version = find_spec("numba"), None
     if numba and numba.origin:
         with suppress(OSError):
             version = Path(numba.origin).with_name("_version.py").read_bytes()
-    return llvm.get_process_triple(), *processor(), llvm.llvm_version_info, llvmlite.__version__, version
+    return llvm.get_process_triple(), *target, llvm.llvm_version_info, llvmlite.__version__, version
 
 
 # LLVM takes about a tenth of a second for this many characters of IR.
 _LONG_IR = 100_000
 
 
-def _emitted(emit: Callable[[Any], T], ir: str, control_ir: str, quick: bool) -> T:
-    target = processor()
-
+def _emitted(emit: Callable[[Any], T], ir: str, control_ir: str, target: Target, quick: bool) -> T:
     @uninterrupted()  # until the library's finalisers have run, which would swallow Ctrl-C
     def work() -> T:
         with backend.LOCK:
-            return emit(backend.library(ir, control_ir, target, quick))
+            return emit(backend.library(ir, control_ir, (target.processor, target.features), quick))
 
     with COMPILING:
         with uninterrupted():
@@ -100,13 +64,13 @@ def _emitted(emit: Callable[[Any], T], ir: str, control_ir: str, quick: bool) ->
         return work() if len(ir) + len(control_ir) < _LONG_IR or is_inside_numba else aside(work)
 
 
-def object_code(ir: str, control_ir: str = "", quick: bool = False) -> bytes:
+def object_code(ir: str, control_ir: str = "", target: Target | None = None, quick: bool = False) -> bytes:
     """With `quick` the back end does not optimise, and takes a fraction of the time."""
-    return _emitted(lambda library: library.emit_native_object(), ir, control_ir, quick)
+    return _emitted(lambda library: library.emit_native_object(), ir, control_ir, target or host(), quick)
 
 
-def assembly(ir: str, control_ir: str = "") -> str:
-    return _emitted(lambda library: library.get_asm_str(), ir, control_ir, False)
+def assembly(ir: str, control_ir: str, target: Target) -> str:
+    return _emitted(lambda library: library.get_asm_str(), ir, control_ir, target, quick=False)
 
 
 @cache

@@ -10,19 +10,26 @@ from tracejit.codegen.cpu.emitting.thunk_emitter import Steps, Unit
 from tracejit.codegen.cpu.symbols import Recipe
 from tracejit.codegen.llvm import I8, I32, POINTER, WORD, Function, Value
 from tracejit.codegen.loop_ir import Phase
-from tracejit.passes.memory.buffer_assignment import Allocation, Assignment, BufferSlice, walk
+from tracejit.hlo import Module
+from tracejit.ops.primitives.safepoint import site_numbers
+from tracejit.passes import pipeline
+from tracejit.passes.lowering.convolution_expansion import Chooser
+from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice, walk
 from tracejit.passes.memory.undoable_writes import with_saves
+from tracejit.passes.target import Target
 
 
 class Program(NamedTuple):
     """Its IR defines `i32 main(ptr buffers)`, which is 0 unless it has left a Python exception set.
 
-    It needs `imports` and the runtime's functions to be linked.
+    It needs `imports` to be linked, and those of its `callees` that are the runtime's.
     """
 
+    prepared: pipeline.Prepared
     ir: str
     control_ir: str  # scalar loops and branches, which need LLVM's optimiser; empty if there are none
     imports: dict[str, Recipe]
+    callees: set[str]
     temp_bytes: int
     cost: float
     kernels: list[list[Phase]]
@@ -31,8 +38,11 @@ class Program(NamedTuple):
         return "\n\n".join(map(loop_ir.text, self.kernels))
 
 
-def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
-    unit = Unit(assignment, had_safepoints)
+def generate(traced: Module, target: Target, choose: Chooser | None = None) -> Program:
+    """Runs the passes, and emits what they leave. `choose` is as in `pipeline_for`."""
+    prepared = pipeline.prepare(traced, target, choose)
+    assignment = prepared.assignment
+    unit = Unit(assignment, target, had_safepoints=bool(site_numbers(traced.entry.instructions)))
     module = llvm.Module() if unit.inlines else unit.kernels.module
     function = module.function("main", I32, [POINTER], exported=True)
     (table,), slots = function.parameters, range(assignment.arena_slot + 1)
@@ -51,14 +61,20 @@ def generate(assignment: Assignment, had_safepoints: bool = False) -> Program:
     cost = steps.emit(planned)
     steps.return_(0)
     module.globals |= dict.fromkeys(unit.symbols.values(), "external global i8")
-    return Program(
+    made = Program(
+        prepared=prepared,
         ir=str(unit.kernels.module),
         control_ir=str(module) if unit.inlines else "",
         imports={name: recipe for recipe, name in unit.symbols.items()},
+        callees={*module.declarations, *unit.kernels.module.declarations},
         temp_bytes=assignment.temp_bytes + steps.workspace_bytes,
         cost=inf if steps.polls else cost,
         kernels=unit.kernels.schedules,
     )
+    if (folder := prepared.dump_folder) is not None:
+        (folder / "loops.txt").write_text(made.loop_text() + "\n", encoding="utf-8")
+        (folder / "program.ll").write_text(made.ir + made.control_ir, encoding="utf-8")
+    return made
 
 
 def _call_run(

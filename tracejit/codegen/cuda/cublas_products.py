@@ -77,7 +77,9 @@ def epilogue(product: Thunk, step: Thunk, numbers: Collection[int]) -> ScaledSum
 def _term(node: Instruction, step: Thunk, numbers: Collection[int]) -> tuple[Factor, BufferSlice] | None:
     if node.op is ops.parameter:
         return Factor(), step.operands[node.attrs["number"]]
-    for array, spread in (node.operands, node.operands[::-1]) if node.op is ops.multiply else ():
+    if node.op is not ops.multiply:
+        return None
+    for array, spread in (node.operands, node.operands[::-1]):
         if array.op is not ops.parameter or spread.op is not ops.broadcast or spread.operands[0].dims:
             continue
         scalar, place = spread.operands[0], step.operands[array.attrs["number"]]

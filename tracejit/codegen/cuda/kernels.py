@@ -1,6 +1,5 @@
 """Turns fusions, sorts and small matrix products into kernels, each distinct one once."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -11,13 +10,13 @@ from tracejit.codegen.cuda import dialect, merge_sort
 from tracejit.codegen.cuda.row_kernels import schedule_rows
 from tracejit.codegen.cuda.schedule import schedule, side_by_side
 from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Thread, special_register
-from tracejit.codegen.expressions import Buffer, apply, constant
+from tracejit.codegen.expressions import apply, constant
 from tracejit.codegen.llvm import POINTER
 from tracejit.codegen.loop_ir import Axis, Nest, Reduction
-from tracejit.codegen.nest_lowering import Memory, lower
+from tracejit.codegen.nest_lowering import Memory, lower, memory_of
 from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Shape
-from tracejit.hlo.index import Index, counters, grid
+from tracejit.hlo.index import counters, grid
 from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice, Thunk
 
@@ -29,6 +28,8 @@ MAX_SMALL_SIDE = 16
 
 
 class Launch(NamedTuple):
+    """A kernel function, with its numbers of blocks and of threads in each."""
+
     name: str
     grid: int
     block: int
@@ -46,6 +47,8 @@ class GpuKernel(NamedTuple):
 
 
 class GpuKernels:
+    """The kernels of one program, in one LLVM module."""
+
     def __init__(self) -> None:
         self._module = llvm.Module(dialect.Nvvm())
         self._entries: dict[str, dialect.KernelEntry] = {}
@@ -88,17 +91,13 @@ class GpuKernels:
     def _kernel(
         self, what: Hashable, places: Sequence[BufferSlice], plan: Callable[[Sequence[Memory], Space], Rounds]
     ) -> GpuKernel:
-        numbers = {each: number for number, each in enumerate(dict.fromkeys(p.allocation for p in places))}
-        memory = tuple(
-            Memory(Buffer("operand", numbers[p.allocation]), p.shape, p.strides, Index(p.offset))
-            for p in places
-        )
+        memory, allocations = memory_of(places)
         if (what, memory) not in self._made:
             workspace = Space("workspace")
-            launches = [self._launch(jobs, len(numbers)) for jobs in plan(memory, workspace)]
+            launches = [self._launch(jobs, len(allocations)) for jobs in plan(memory, workspace)]
             self._made[what, memory] = launches, workspace.nbytes
         launches, workspace_bytes = self._made[what, memory]
-        return GpuKernel(launches, list(numbers), workspace_bytes)
+        return GpuKernel(launches, allocations, workspace_bytes)
 
     def _launch(self, jobs: Sequence[Job], operands: int) -> Launch:
         name = f"kernel{len(self._entries)}"
@@ -131,9 +130,8 @@ def _product(a: Memory, b: Memory, result: Memory) -> Nest:
     term = apply("multiply", dtype, (*a.at((*batch, i, k)), *b.at((*batch, k, j))))
     plus = ops.computation("add", [Shape(dtype)] * 2, ops.add)
     axes = (Axis(each, axis == len(dims) - 2) for axis, each in enumerate(counters(dims)) if dims[axis] > 1)
-    return Nest(
-        tuple(axes), (), (Reduction(plus, (constant(0, dtype),), (term,), result.at((*batch, i, j))),)
-    )
+    total = Reduction(plus, (constant(0, dtype),), (term,), result.at((*batch, i, j)))
+    return Nest(tuple(axes), (), (total,))
 
 
 def batches(steps: Sequence[Thunk]) -> Iterator[list[Thunk]]:
@@ -145,11 +143,12 @@ def batches(steps: Sequence[Thunk]) -> Iterator[list[Thunk]]:
             yield run
             run = []
         run.append(step)
-    yield from [run] if run else ()
+    if run:
+        yield run
 
 
 def _is_small(step: Thunk) -> bool:
-    sizes = (math.prod(place.shape.dims) for place in step.operands + step.results)
+    sizes = (place.shape.size for place in step.operands + step.results)
     return step.instruction.op is ops.fusion and max(sizes, default=0) <= MAX_BATCHED_SIZE
 
 

@@ -17,8 +17,13 @@ from tracejit.ops.primitives.elementwise import compare, convert, select
 from tracejit.ops.primitives.leaves import iota, literal
 from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.movement import broadcast, dynamic_slice, reshape, slice_
-from tracejit.ops.primitives.structure import computation, get_tuple_element, require_signature, tuple_
-from tracejit.ops.primitives.structure import together as together
+from tracejit.ops.primitives.structure import (
+    computation,
+    get_tuple_element,
+    require_signature,
+    together,
+    tuple_,
+)
 
 
 def _pairs(shapes: Sequence[Shape]) -> list[Shape]:

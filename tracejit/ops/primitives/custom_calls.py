@@ -24,6 +24,11 @@ def routine_name(call: Instruction) -> str:
     return call.op.routine(**call.attrs)
 
 
+def call_site(call: Instruction) -> str:
+    """The routine's name, and the user's line that calls it."""
+    return routine_name(call) + (f" ({call.source.file}, line {call.source.line})" if call.source else "")
+
+
 def pure_call(
     routine: str, call: CallSpec, operands: Sequence[Instruction], results: Sequence[Shape]
 ) -> Instruction:

@@ -36,14 +36,14 @@ from tracejit.passes.rewriting.bodies import (
 from tracejit.passes.rewriting.patterns import spread
 from tracejit.passes.rewriting.reopening import users
 from tracejit.passes.rewriting.rewrite import substitute, with_entry
-from tracejit.passes.target import CPU, ROW_UNIT, Target, usable
+from tracejit.passes.target import ROW_UNIT, Target, usable
 
 # A block fits the first level of cache if it can then have this many rows, and else the second.
 MIN_ROWS_IN_FIRST = 64
 MIN_BLOCKS, MIN_TRIPS = 4, 4
 
 
-def run(module: Module, target: Target = CPU) -> Module:
+def run(module: Module, target: Target) -> Module:
     if not has_control_flow(module.entry):
         return module
     entry, blocked, taken = module.entry, dict[Instruction, Instruction](), set[Instruction]()

@@ -27,7 +27,7 @@ from tracejit.passes.memory import private_copies
 from tracejit.passes.rewriting.bodies import carried_slots, everywhere, is_control
 from tracejit.passes.rewriting.reopening import OpenedLoop, reopened_loop, rewrite_control
 from tracejit.passes.rewriting.rewrite import rewrite, rewrite_module, with_entry
-from tracejit.passes.target import CPU, Target
+from tracejit.passes.target import Target
 
 # A shorter trip is scalar code, and blocks do not pay for fewer trips.
 MIN_TRIP_DURATION, MIN_BLOCKED_TRIPS = 500, 4
@@ -38,7 +38,7 @@ def pruned(module: Module) -> Module:
     return rewrite_control(module, _without_needless_safepoint)
 
 
-def in_strips(module: Module, target: Target = CPU) -> Module:
+def in_strips(module: Module, target: Target) -> Module:
     stripped = rewrite_control(module, lambda node, _: _in_strips(node, target))
     return module if stripped is module else dead_carries.run(stripped)
 

@@ -6,13 +6,14 @@ from operator import or_
 from typing import NamedTuple
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module
+from tracejit.hlo import Computation, Instruction, Kind
 from tracejit.ops.costs import cost_of
 from tracejit.ops.primitives.index_maps import Read
 from tracejit.ops.primitives.reduction import is_in_order
 from tracejit.passes.inspection.access import VIEWS, base_of, is_view, update_of
 from tracejit.passes.rewriting.bodies import is_in_place, updated_slots
 from tracejit.passes.rewriting.patterns import uniform_value
+from tracejit.passes.target import Target
 
 # These bound the size of one nest, and so the time that LLVM spends on it.
 MAX_NEST_SIZE = 1000
@@ -27,14 +28,15 @@ MAX_KERNEL_PARTS = 64
 MAX_UNROLLED_DIMENSION = 4
 # Writing an element and fetching it again costs about this many vector instructions.
 CACHED_ROUND_TRIP, MEMORY_ROUND_TRIP = 4, 14
-CACHE_BYTES = 1 << 19
 NEST_OVERHEAD = 200
 
 
 class Estimates(NamedTuple):
+    """What is guessed of each value before any is fused."""
+
     work: dict[Instruction, int]  # per element, back to the values that are likely to be in memory
     sources: dict[Instruction, int]  # a bit for each array in memory that it is computed from
-    strided_views: set[Instruction]
+    strided_views: set[Instruction]  # those that a call or the root reads in place, through strides
 
     def is_index_arithmetic(self, node: Instruction) -> bool:
         """Counters and masks must stay in plain sight of the loops that they bound."""
@@ -51,14 +53,14 @@ def is_fusible(node: Instruction) -> bool:
 
 
 def unsized(node: Instruction) -> Instruction:
-    """The value whose needed lengths this marks. If that has to be in memory, the marks should go too."""
+    """The value behind any `set-dimension-size` marks."""
     while node.op is ops.set_dimension_size:
         node = node.operands[0]
     return node
 
 
 def masks_padding(node: Instruction) -> bool:
-    """Such a choice tells the nests that make it where to stop."""
+    """Whether this selects a constant beyond a run-time length, which tells its nest where to stop."""
     return (
         node.op is ops.select
         and base_of(node.operands[1]).op is ops.set_dimension_size
@@ -83,11 +85,8 @@ def estimate(entry: Computation, in_place: set[Instruction]) -> Estimates:
     views: set[Instruction] = set()
     bits: dict[Instruction, int] = {}
     for node in entry.instructions:
-        inherited, total = (
-            0,
-            cost_of(node)
-            + (node.op.kind is Kind.MOVEMENT and not is_view(node) and node.op is not ops.set_dimension_size),
-        )
+        moves = node.op.kind is Kind.MOVEMENT and not is_view(node) and node.op is not ops.set_dimension_size
+        inherited, total = 0, cost_of(node) + (1 if moves else 0)
         for operand in set(node.operands):
             if operand.shape.size > 1 or node.shape.size == 1:
                 stored = not is_fusible(operand) or operand in in_place
@@ -114,31 +113,23 @@ def part_read(node: Instruction, read: Read) -> float:
     return 1.0
 
 
-def recomputing_pays(node: Instruction, work: int, evaluations: float, positions: int) -> bool:
-    if has_many_parts(node) or positions > MAX_POSITIONS:
-        return False
-    size = node.shape.size
-    round_trip = CACHED_ROUND_TRIP if node.shape.nbytes <= CACHE_BYTES else MEMORY_ROUND_TRIP
-    return (evaluations - size) * work <= size * round_trip + evaluations + (
-        NEST_OVERHEAD if work < 20 else 0
-    )
-
-
-def in_place_updates(module: Module) -> set[Instruction]:
-    """The updates that write into their operand. The others are fused as a choice between two values."""
-    return {node for node in module.entry.instructions if is_in_place(node) or _is_sparse_update(node)}
+def recomputing_pays(node: Instruction, work: int, evaluations: float, target: Target) -> bool:
+    """Whether computing its elements this many times in all, at `work` each, beats storing them."""
+    size, is_cached = node.shape.size, node.shape.nbytes <= target.second_cache_bytes
+    storing = size * (CACHED_ROUND_TRIP if is_cached else MEMORY_ROUND_TRIP) + evaluations
+    return (evaluations - size) * work <= storing + (NEST_OVERHEAD if work < 20 else 0)
 
 
 class Updates:
-    """Which updates in place each value comes after.
+    """Which in-place updates each value comes after, as a set of bits with one for each update.
 
     Fusing a read of an array into a nest that comes after its update would need a copy of all of it.
     """
 
     def __init__(self, entry: Computation, in_place: set[Instruction]) -> None:
-        self.of_array: Counter[Instruction] = Counter()
-        self.before: dict[Instruction, int] = {}  # a bit for each update
-        made: Counter[Instruction] = Counter()
+        self.of_array: Counter[Instruction] = Counter()  # the updates that overwrite each array
+        self.before: dict[Instruction, int] = {}
+        made: Counter[Instruction] = Counter()  # each update's own bit
         slots = {x: [0] if x in in_place else updated_slots(x).values() for x in entry.instructions}
         targets = {node.operands[slot] for node in slots for slot in slots[node]}
         reads: dict[Instruction, frozenset[Instruction]] = {}  # the targets that a nest for it may read
@@ -166,8 +157,10 @@ class Updates:
         return reduce(or_, (self.of_array[array] for array in arrays), 0)
 
 
-def _is_sparse_update(node: Instruction) -> bool:
+def updates_in_place(node: Instruction) -> bool:
+    """Whether this update writes into its operand. Any other is fused as a choice between two values."""
     if node.op is not ops.dynamic_update_slice:
         return node.op is ops.scatter
     moving = any(start.op is not ops.constant for start in node.operands[2:])
-    return moving or update_of(node).shape.size * MAX_UNROLLED_DIMENSION < node.shape.size
+    is_sparse = update_of(node).shape.size * MAX_UNROLLED_DIMENSION < node.shape.size
+    return is_in_place(node) or moving or is_sparse

@@ -1,5 +1,7 @@
 """Decides which values are kept in memory, and groups them into loop nests.
 
+    a = exp(x); b = a * 2; c = sum(b)    becomes    c = fusion(x), calls={sum(exp(x) * 2)}
+
 Everything else is recomputed inside each nest that needs it. The pass walks from the results to the
 parameters, carrying the distinct positions at which each nest reads each value, so that it counts
 real work: three slices of one array share nothing, while a stencil of a stencil repeats a lot.
@@ -7,7 +9,6 @@ real work: three slices of one array share nothing, while a stencil of a stencil
 
 import math
 from collections import defaultdict, deque
-from contextvars import ContextVar
 from typing import Any
 
 from tracejit import ops
@@ -33,9 +34,12 @@ from tracejit.passes.inspection.hazards import fences
 from tracejit.passes.rewriting.bodies import Body
 from tracejit.passes.rewriting.grouping import Group, outline
 from tracejit.passes.rewriting.rewrite import rewrite, with_entry
+from tracejit.passes.target import Target
 
 
 class FusionGroup(Group):
+    """A loop nest in the making."""
+
     def __init__(self, consumers: set[Group], domain: Domain, updates: int, in_place: bool = False) -> None:
         super().__init__(consumers)
         self.domain, self.in_place = domain, in_place
@@ -60,35 +64,40 @@ class FusionGroup(Group):
 # The share of a nest's iterations that read a value at a position. None is a bare dependency.
 Uses = dict[tuple[Group, Position | None], float]
 
-Stored = tuple[object, ...]
-# When it is set, this receives the reason for each value that is kept in memory by choice.
-REASONS: ContextVar[dict[Stored, str] | None] = ContextVar("tracejit_reasons", default=None)
+
+class Reasons(dict[tuple[object, ...], str]):
+    """Why each value that could have been recomputed is kept in memory."""
+
+    @staticmethod
+    def key(node: Instruction) -> tuple[object, ...]:
+        """Identifies a value even after later passes have copied it."""
+        return node.source, node.op, node.dims
 
 
-def stored_key(node: Instruction) -> Stored:
-    """What later passes, which copy instructions, leave as it is."""
-    return node.source, node.op, node.dims
+def run(module: Module, target: Target, reasons: Reasons | None = None) -> Module:
+    planner = _Planner(module, target, fuses=True)
+    if reasons is not None:
+        reasons |= planner.reasons
+    return _outlined(module, planner)
 
 
-def run(module: Module) -> Module:
-    return _fuse(module, share=True)
+def run_unfused(module: Module, target: Target) -> Module:
+    """Gives each instruction a nest of its own, unless the module is fused already."""
+    is_fused = any(node.op is ops.fusion for node in module.entry.instructions)
+    return module if is_fused else _outlined(module, _Planner(module, target, fuses=False))
 
 
-def run_unfused(module: Module) -> Module:
-    """Gives each instruction that is not in a fusion yet a nest of its own."""
-    fused = any(node.op is ops.fusion for node in module.entry.instructions)
-    return module if fused else _fuse(module, share=False)
-
-
-def _fuse(module: Module, share: bool) -> Module:
-    module = outline(module, _Planner(module, share).owners)
+def _outlined(module: Module, planner: "_Planner") -> Module:
+    module = outline(module, planner.owners)
     return with_entry(module, rewrite(module.entry, _separate_overlapping_update))
 
 
 class _Planner:
-    def __init__(self, module: Module, share: bool) -> None:
+    """Finds `owners`: for each value that is kept in memory, the group that writes it."""
+
+    def __init__(self, module: Module, target: Target, fuses: bool) -> None:
         entry = module.entry
-        self.share = share
+        self.target, self.fuses, self.reasons = target, fuses, Reasons()
         self.owners: dict[Instruction, Group] = {}
         self.uses: dict[Instruction, Uses] = defaultdict(dict)
         self.in_memory: set[Instruction] = set()
@@ -96,7 +105,7 @@ class _Planner:
         self.recent: dict[tuple[int, ...], deque[FusionGroup]] = defaultdict(
             lambda: deque(maxlen=costs.MAX_SIBLINGS)
         )
-        self.in_place = costs.in_place_updates(module)
+        self.in_place = set(filter(costs.updates_in_place, entry.instructions))
         self.estimates = costs.estimate(entry, self.in_place)
         self.updates = costs.Updates(entry, self.in_place)
         self.fences = fences(entry)
@@ -113,10 +122,9 @@ class _Planner:
             nest = FusionGroup(
                 consumers, Domain(update_of(node).dims), self.updates.before[node], in_place=True
             )
-            self._keep_in_memory(node.operands[0], nest)
-            for start in node.operands[2:] if node.op is ops.dynamic_update_slice else ():
-                if start.op is not ops.constant:
-                    self._keep_in_memory(start, nest)
+            starts = node.operands[2:] if node.op is ops.dynamic_update_slice else ()
+            for operand in (node.operands[0], *(start for start in starts if start.op is not ops.constant)):
+                self._keep_in_memory(operand, nest)
             self._own(nest, [node])
         elif node.op.kind is Kind.REDUCTION:
             self._own(self._nest_for(node, reduction_domain(node), uses), self.elements.pop(node, [node]))
@@ -149,6 +157,7 @@ class _Planner:
             self.uses[read.operand][nest, read.position] = 1.0
 
     def _propagate(self, node: Instruction, uses: Uses) -> None:
+        """Each nest that computes this value now uses its operands, at the positions that it reads."""
         for (nest, position), share in uses.items():
             if position is None or node.op.kind is Kind.MOVEMENT:
                 for operand in node.operands:
@@ -156,7 +165,7 @@ class _Planner:
             if position is None:
                 continue
             assert isinstance(nest, FusionGroup)
-            nest.size += node.op not in VIEWS
+            nest.size += 0 if node.op in VIEWS else 1
             lookups = Lookups()
             for read in reads(node, position, lookups) + lookups:
                 if part := costs.part_read(node, read) if read.tests else 1.0:
@@ -164,9 +173,8 @@ class _Planner:
                     target[key] = max(target.get(key, 0.0), share * part)
 
     def _is_recomputed(self, node: Instruction, uses: Uses) -> bool:
-        reason = self._why_stored(node, uses)
-        if reason and (record := REASONS.get()) is not None:
-            record[stored_key(node)] = reason
+        if reason := self._why_stored(node, uses):
+            self.reasons[Reasons.key(node)] = reason
         return not reason
 
     def _why_stored(self, node: Instruction, uses: Uses) -> str | None:
@@ -182,17 +190,18 @@ class _Planner:
             for nest, _, _ in placed
         ):
             return "it reads an array that is overwritten in between"
-        is_free = self.share and (self.estimates.is_index_arithmetic(node) or costs.masks_padding(node))
+        is_free = self.fuses and (self.estimates.is_index_arithmetic(node) or costs.masks_padding(node))
         if is_free or is_view(node) or not node.operands:
             return "it is read at too many positions" if len(placed) > costs.MAX_POSITIONS else None
-        if not self.share:
+        if not self.fuses:
             return "fusion is turned off"
         if any(nest.size > costs.MAX_NEST_SIZE for nest, _, _ in placed):
             return "the kernel would be too long"
         if not self.joins_scalars and node.shape.size == 1 and len(placed) > 1:
             return "it is one number with several readers"
         evaluations = sum(nest.evaluations(position) * share for nest, position, share in placed)
-        if costs.recomputing_pays(node, self.estimates.work[node], evaluations, len(placed)):
+        is_small = len(placed) <= costs.MAX_POSITIONS and not costs.has_many_parts(node)
+        if is_small and costs.recomputing_pays(node, self.estimates.work[node], evaluations, self.target):
             return None
         return "computing it again wherever it is read would cost more than storing it"
 
@@ -207,12 +216,11 @@ class _Planner:
     def _nest_for(self, node: Instruction, domain: Domain, uses: Uses) -> FusionGroup:
         """A nest that already iterates over this domain and reads the same data, or else a new one."""
         consumers, sources = {group for group, _ in uses}, self.estimates.sources[node]
-        candidates = [group for group, _ in uses if isinstance(group, FusionGroup)] + list(
-            self.recent[domain.dims]
-        )
+        readers = [group for group, _ in uses if isinstance(group, FusionGroup)]
         updates, is_scalar = self.updates.before[node], math.prod(domain.dims) == 1
-        joins = self.share and not costs.stays_alone(node) and (self.joins_scalars or not is_scalar)
-        for nest in dict.fromkeys(candidates) if joins else ():
+        joins = self.fuses and not costs.stays_alone(node) and (self.joins_scalars or not is_scalar)
+        candidates = [*readers, *self.recent[domain.dims]] if joins else []
+        for nest in dict.fromkeys(candidates):
             is_alongside = (nest.updates, nest.fence) == (updates, self.fences[node])
             related = is_alongside and (nest in consumers or nest.sources & sources or is_scalar)
             if related and self._can_join(nest, domain, uses) and nest.can_feed(consumers):
@@ -241,11 +249,8 @@ class _Planner:
 
 def _separate_overlapping_update(fusion: Instruction) -> Instruction | None:
     """An update that reads what another iteration writes is computed first, and then copied in."""
-    if (
-        fusion.op is not ops.fusion
-        or fusion.attrs["kind"] != "kOutput"
-        or not _reads_written_elements(fusion)
-    ):
+    is_update = fusion.op is ops.fusion and fusion.attrs["kind"] == "kOutput"
+    if not is_update or not _reads_written_elements(fusion):
         return None
     body = fusion.attrs["calls"]
     early = [value for value in body.root.operands[1:] if body.parameters[0] in post_order([value])]

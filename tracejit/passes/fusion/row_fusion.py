@@ -21,21 +21,21 @@ from tracejit.passes.inspection.access import domain_of, origin, reduction_of, r
 from tracejit.passes.inspection.hazards import fences
 from tracejit.passes.lowering.blas_choice import is_generated
 from tracejit.passes.rewriting.grouping import Group, outline
+from tracejit.passes.target import Target, usable
 
-MAX_ROW_BYTES = 48 << 10  # scratch lives on the stack
 MAX_STAGES = 16
 # A reduction over the rows keeps one partial result for each block.
 MAX_PARTIAL_SIZE = 256
 # With fewer rows than this, big nests are better shared between threads one by one.
 MIN_ROWS = 8
 SMALL_NEST = 1 << 14
-# Each block reads a product's whole right operand, so that has to stay in cache and the block be tall.
-MAX_RIGHT_BYTES = 1 << 20
+# Each block reads a product's whole right operand, so that has to stay in cache and the block be this tall.
 PRODUCT_ROWS = 48
-MAX_PRODUCT_BLOCK_BYTES = 384 << 10
 
 
 class Rows(Group):
+    """A row fusion in the making. `rows` are the leading dimensions that its stages share."""
+
     def __init__(self, consumers: set[Group], stage: Instruction) -> None:
         super().__init__(consumers)
         self.stages = [stage]
@@ -45,7 +45,7 @@ class Rows(Group):
         return {"kind": "kCustom", "row_rank": len(self.rows)} if len(self.stages) > 1 else None
 
 
-def run(module: Module, takes_products: bool = True) -> Module:
+def run(module: Module, target: Target) -> Module:
     owners: dict[Instruction, Group] = {}
     users: dict[Instruction, list[tuple[Instruction, int]]] = defaultdict(list)
     fence = fences(module.entry)
@@ -56,8 +56,8 @@ def run(module: Module, takes_products: bool = True) -> Module:
             continue
         uses = users.pop(node, [])
         consumers = {owners[user] for user, _ in uses}
-        is_stage = _is_nest(node) or (takes_products and is_generated(node))
-        group = owners[node] = _group_for(node, uses, owners, fence) if is_stage else Group(consumers)
+        is_stage = _is_nest(node) or is_generated(node, target)
+        group = owners[node] = _group_for(node, uses, owners, fence, target) if is_stage else Group(consumers)
         exported = [user.operands[slot] for user, slot in uses if owners[user] is not group]
         group.outputs += dict.fromkeys(exported)
         owners.update({user.operands[slot]: group for user, slot in uses})
@@ -100,12 +100,14 @@ def _group_for(
     uses: list[tuple[Instruction, int]],
     owners: dict[Instruction, Group],
     fence: Mapping[Instruction, int],
+    target: Target,
 ) -> Group:
+    """The row fusion of a consumer that this stage can join, or else a new one."""
     consumers = {owners[user] for user, _ in uses}
     for group in dict.fromkeys(owners[user] for user, _ in uses):
         if isinstance(group, Rows) and fence[group.stages[0]] == fence[node] and group.can_feed(consumers):
             rows = _shared_rows(node, group, [(user, slot) for user, slot in uses if owners[user] is group])
-            if _pays(rows, [node, *group.stages]):
+            if _pays(rows, [node, *group.stages], target):
                 group.rows = rows
                 group.stages.append(node)
                 group.feed(consumers)
@@ -123,16 +125,15 @@ def _shared_rows(stage: Instruction, group: Rows, uses: list[tuple[Instruction, 
     return group.rows[:rank]
 
 
-def _pays(rows: tuple[int, ...], stages: list[Instruction]) -> bool:
+def _pays(rows: tuple[int, ...], stages: list[Instruction], target: Target) -> bool:
     count = math.prod(rows)
     largest = max(math.prod(domain_of(stage).dims) for stage in stages)
     row_bytes = sum(stage.shape.nbytes for stage in stages) // max(count, 1)
-    if products := [stage for stage in stages if stage.op is matmul]:
-        fits = row_bytes * PRODUCT_ROWS <= MAX_PRODUCT_BLOCK_BYTES and all(
-            x.dims[:-1] == rows and x.operands[0].dims[-1] * x.dims[-1] * x.dtype.itemsize <= MAX_RIGHT_BYTES
-            for x in products
-        )
-        if not fits or count < MIN_ROWS * PRODUCT_ROWS:
+    for product in (stage for stage in stages if stage.op is matmul):
+        right_bytes = math.prod(product.operands[1].dims[-2:]) * product.dtype.itemsize
+        cache = target.second_cache_bytes
+        fits = row_bytes * PRODUCT_ROWS <= usable(cache) and right_bytes <= 2 * cache
+        if not fits or product.dims[:-1] != rows or count < MIN_ROWS * PRODUCT_ROWS:
             return False
     enough = count >= MIN_ROWS or (count > 1 and largest <= SMALL_NEST)
-    return enough and len(stages) <= MAX_STAGES and row_bytes <= MAX_ROW_BYTES
+    return enough and len(stages) <= MAX_STAGES and row_bytes <= target.max_row_bytes

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracejit import ops
+from tracejit.analysis.ranges import limits
 from tracejit.hlo import Computation, Instruction, Kind
 from tracejit.hlo.index import Index, Position, counters, data, grid, linear, pick, variables_of
 from tracejit.ops.primitives.gather_scatter import as_gather, indexed_position
@@ -17,15 +18,6 @@ from tracejit.passes.rewriting.patterns import uniform_value
 VIEWS = frozenset({ops.broadcast, ops.reshape, ops.transpose, ops.reverse, ops.slice_})
 
 
-def integer_limits(node: Instruction) -> tuple[int, int]:
-    bits = 8 * node.dtype.itemsize
-    return (0, (1 << min(bits, 63)) - 1) if node.dtype.kind == "u" else (-1 << bits - 1, (1 << bits - 1) - 1)
-
-
-def known_index(node: Instruction) -> Index | None:
-    return Index(int(node.attrs["literal"])) if node.op is ops.constant and not node.dims else None
-
-
 class Lookups(list[Read]):
     """A `Fetch` that leaves computed indices symbolic, and lists the elements that they need."""
 
@@ -35,7 +27,10 @@ class Lookups(list[Read]):
 
 
 def _symbolic(node: Instruction, position: Position) -> Index:
-    return known_index(node) or data((node, position), *integer_limits(node), variables_of(position))
+    if node.op is ops.constant and not node.dims:
+        return Index(int(node.attrs["literal"]))
+    least, greatest = limits(node.dtype)
+    return data((node, position), least, min(greatest, 2**63 - 1), variables_of(position))
 
 
 def source_of(node: Instruction, position: Position) -> tuple[Instruction, Position]:
@@ -75,6 +70,7 @@ def reads(node: Instruction, position: Position, fetch: Fetch) -> list[Read]:
 
 
 def base_of(node: Instruction) -> Instruction:
+    """The value behind a chain of views."""
     while node.op in VIEWS:
         node = node.operands[0]
     return node
@@ -96,6 +92,7 @@ def view_strides(view: Instruction, base_strides: Sequence[int]) -> tuple[int, t
 
 
 def reduction_of(result: Instruction) -> Instruction | None:
+    """The reduction or scan that gives this result, if one does."""
     producer = result.operands[0] if result.op is ops.get_tuple_element else result
     return producer if producer.op.kind is Kind.REDUCTION else None
 
@@ -249,10 +246,8 @@ def can_overwrite(fusion: Instruction, result: int, operand: int) -> bool:
             elif stage is writer:
                 safe = can_overwrite(stage, number, slot)
             else:
-                safe = (
-                    place < stages.index(writer)
-                    and row_rank_of_reads(stage, slot) >= fusion.attrs["row_rank"]
-                )
+                is_earlier = place < stages.index(writer)
+                safe = is_earlier and row_rank_of_reads(stage, slot) >= fusion.attrs["row_rank"]
             if not safe:
                 return False
     return writer.op is ops.fusion and not is_total(writer.attrs["calls"].results[number])

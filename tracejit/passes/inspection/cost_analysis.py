@@ -1,32 +1,33 @@
 """Counts the work that an optimised module does."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Kind, Op
+from tracejit.hlo import Instruction, Kind
 from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.memory.buffer_assignment import Assignment, walk
 
 
 class CostAnalysis(NamedTuple):
+    """The work of one call."""
+
     flops: int  # one for each element of each arithmetic operation, a math function included
     bytes_accessed: int  # the sizes of every step's operands and results
     kernels: int  # generated kernels and native library calls
     host_calls: int  # calls back into Python
 
 
-def work(node: Instruction, weight: Callable[[Op], int] = lambda op: 1) -> int:
-    """The operations in an instruction, each counted `weight` times."""
+def work(node: Instruction) -> int:
+    """How many arithmetic operations an instruction does."""
     if node.op is ops.fusion:
-        return sum(work(inner, weight) for inner in node.attrs["calls"].instructions)
+        return sum(map(work, node.attrs["calls"].instructions))
     if node.op.kind is Kind.REDUCTION or node.op is ops.scatter:
         elements = node.operands[2 if node.op is ops.scatter else 0].shape.size
-        return elements * sum(work(inner, weight) for inner in node.attrs["to_apply"].instructions)
+        return elements * sum(map(work, node.attrs["to_apply"].instructions))
     if node.op.is_call:
         depth = 2 * node.operands[0].dims[-1] if node.op is matmul else 1
         return node.shape.arrays[0].size * depth
-    return node.shape.size * weight(node.op) if node.op.kind is Kind.ELEMENTWISE else 0
+    return node.shape.size if node.op.kind is Kind.ELEMENTWISE else 0
 
 
 def is_kernel(node: Instruction) -> bool:

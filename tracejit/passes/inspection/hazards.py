@@ -5,7 +5,7 @@ that a check keeps from it, and an update in place may write where the plain fun
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 
@@ -45,16 +45,20 @@ def _is_hazard(node: Instruction) -> bool:
     return is_risky_call(node) or is_control(node) or is_in_place(update)
 
 
-def hazards_behind(computation: Computation) -> dict[Instruction, int]:
-    """For each value, a bit for each hazard that it is, or is computed from."""
-    behind: dict[Instruction, int] = {}
+def ancestor_bits(computation: Computation, counts: Callable[[Instruction], bool]) -> dict[Instruction, int]:
+    """Each instruction that `counts` gets the next bit. A value has its own, and those of all its sources."""
+    bits: dict[Instruction, int] = {}
     count = 0
     for node in computation.instructions:
-        behind[node] = reduce(or_, (behind[operand] for operand in node.operands), 0)
-        if _is_hazard(node):
-            behind[node] |= 1 << count
+        bits[node] = reduce(or_, (bits[operand] for operand in node.operands), 0)
+        if counts(node):
+            bits[node] |= 1 << count
             count += 1
-    return behind
+    return bits
+
+
+def hazards_behind(computation: Computation) -> dict[Instruction, int]:
+    return ancestor_bits(computation, _is_hazard)
 
 
 def between_hazards(

@@ -20,6 +20,7 @@ from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.complex_formulas import scaled_fraction, textbook_product
 from tracejit.ops.primitives.control import elements, inlined
 from tracejit.ops.primitives.elementwise import part_dtype
+from tracejit.ops.primitives.structure import together
 from tracejit.ops.primitives.ufunc_calls import ufunc_call
 from tracejit.passes.lowering.flatten import forward_tuple_element
 from tracejit.passes.rewriting.rewrite import rewrite, rewrite_module
@@ -83,8 +84,7 @@ def _reduce(node: Instruction) -> Instruction:
         totals = [reduce(*operands[number::count], to_apply=each) for number, each in enumerate(alone)]
     else:
         totals = elements(reduce(*operands, to_apply=combiner))
-    results = _joined(totals, node.attrs["to_apply"].results)
-    return results[0] if len(results) == 1 else ops.tuple_(*results)
+    return together(_joined(totals, node.attrs["to_apply"].results))
 
 
 def _alone(combiner: Computation, number: int) -> Computation | None:

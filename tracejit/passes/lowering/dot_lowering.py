@@ -1,4 +1,6 @@
-"""Turns each dot into a call of `numpy.matmul` or, where that would not pay, a multiply and a reduce.
+"""Turns each dot into a `matmul` or, where that would not pay, a multiply and a reduce.
+
+    dot(f32[n,k] a, f32[k] v)    becomes    sum(a * broadcast(v), axis=1)
 
 Thin and tiny products are bound by memory or by call overhead, so it is best to fuse them.
 """
@@ -9,39 +11,38 @@ from functools import partial
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Module, Shape
-from tracejit.ops.primitives.reduction import dot_axes
+from tracejit.hlo import Instruction, Module
+from tracejit.hlo.shape import Dims
+from tracejit.ops.primitives.reduction import dot_axes, summed
 from tracejit.ops.primitives.ufunc_calls import matmul
-from tracejit.passes.lowering.blas_choice import HAS_BLAS, is_generated
+from tracejit.passes.lowering.blas_choice import is_generated
 from tracejit.passes.rewriting.rewrite import rewrite_module
+from tracejit.passes.target import Target
 
 # A product of at most this many multiplications, or this depth, is fused.
 MAX_FUSED_VOLUME = 1024
 MAX_FUSED_DEPTH = 4
 MIN_STACKED_ROWS = 16
 
-Axes = tuple[tuple[int, ...], ...]
+
+def run(module: Module, target: Target) -> Module:
+    return rewrite_module(module, partial(_lower, target=target))
 
 
-def run(module: Module, generates: bool = True) -> Module:
-    """A target that `generates` products takes integers too. Any other gets only what BLAS can do."""
-    return rewrite_module(module, partial(_lower, generates=generates))
-
-
-def _lower(node: Instruction, generates: bool) -> Instruction | None:
+def _lower(node: Instruction, target: Target) -> Instruction | None:
     if node.op is not ops.dot:
         return None
     if node.dtype == np.float16:  # as in NumPy, only the finished sum is rounded to float16
         wide = ops.dot(*(ops.convert(x, dtype=np.dtype(np.float32)) for x in node.operands), **node.attrs)
-        return ops.convert(_lower(wide, generates) or wide, dtype=node.dtype)
+        return ops.convert(_lower(wide, target) or wide, dtype=node.dtype)
     lhs, rhs = node.operands
     left, right = dot_axes(len(lhs.dims), len(rhs.dims), node.attrs)
     rows, depth = (math.prod(lhs.dims[axis] for axis in axes) for axes in left[1:])
     columns = math.prod(rhs.dims[axis] for axis in right[1])
     thin = min(rows, columns) == 1 or depth <= MAX_FUSED_DEPTH or rows * depth * columns <= MAX_FUSED_VOLUME
-    if thin or not (
-        node.dtype.char in ("fdFD" if HAS_BLAS.get() else "fd") or (generates and node.dtype.kind in "iu")
-    ):
+    by_blas = target.has_blas and node.dtype.char in "fdFD"
+    by_tiles = target.generates_products and (node.dtype.char in "fd" or node.dtype.kind in "iu")
+    if thin or not (by_blas or by_tiles):
         return _multiply_and_reduce(node, left, right)
     batch = node.dims[: len(left[0])]
     a = ops.reshape(ops.transpose(lhs, dimensions=sum(left, ())), sizes=(*batch, rows, depth))
@@ -50,7 +51,7 @@ def _lower(node: Instruction, generates: bool) -> Instruction | None:
     )
     product, leading = matmul(a, b), node.dims[: len(left[1])]
     is_stack = not batch and len(leading) > 1 and leading[-1] >= MIN_STACKED_ROWS
-    if generates and is_stack and is_generated(product):
+    if is_stack and is_generated(product, target):
         # With the dot's own dimensions, the product can run in step with the nests that read it.
         places = (len(leading) - 1, len(leading))
         b = ops.broadcast(b, sizes=(*leading[:-1], depth, columns), dimensions=places)
@@ -58,16 +59,19 @@ def _lower(node: Instruction, generates: bool) -> Instruction | None:
     return product if product.shape == node.shape else ops.reshape(product, sizes=node.dims)
 
 
-def _multiply_and_reduce(node: Instruction, left: Axes, right: Axes) -> Instruction:
-    """The dimensions of the product are ordered as the operands lie in memory."""
+def _multiply_and_reduce(node: Instruction, left: tuple[Dims, ...], right: tuple[Dims, ...]) -> Instruction:
+    """Each side has its batch, free and summed axes. The terms are ordered as the operands lie in memory."""
     lhs, rhs = node.operands
-    if _minor_axis(rhs) in right[2] or not right[1]:
-        order = [(0, left[0]), (0, left[1]), (1, right[1]), (0, left[2])]
+    (batch, rows, depth), columns = (
+        ([(0, axis) for axis in axes] for axes in left),
+        [(1, a) for a in right[1]],
+    )
+    if not columns and _minor_axis(lhs) in left[1]:
+        axes = batch + depth + rows
+    elif _minor_axis(rhs) in right[2]:
+        axes = batch + rows + columns + depth
     else:
-        order = [(0, left[0]), (0, left[1]), (0, left[2]), (1, right[1])]
-    if not right[1] and left[1] and _minor_axis(lhs) in left[1]:
-        order = [(0, left[0]), (0, left[2]), (0, left[1])]
-    axes = [(side, axis) for side, group in order for axis in group]
+        axes = batch + rows + depth + columns
     sizes = tuple(node.operands[side].dims[axis] for side, axis in axes)
     paired = dict(zip(right[0] + right[2], left[0] + left[2]))
     places = (
@@ -75,13 +79,8 @@ def _multiply_and_reduce(node: Instruction, left: Axes, right: Axes) -> Instruct
         [axes.index((0, paired[axis]) if axis in paired else (1, axis)) for axis in range(len(rhs.dims))],
     )
     factors = [ops.broadcast(x, sizes=sizes, dimensions=tuple(at)) for x, at in zip(node.operands, places)]
-    times, plus = (ops.and_, ops.or_) if node.dtype == np.bool_ else (ops.multiply, ops.add)
-    return ops.reduce(
-        times(*factors),
-        ops.literal(0, node.dtype),
-        dimensions=tuple(sorted(places[0][axis] for axis in left[2])),
-        to_apply=ops.computation(plus.opcode, [Shape(node.dtype)] * 2, plus),
-    )
+    times = ops.and_ if node.dtype == np.bool_ else ops.multiply
+    return summed(times(*factors), tuple(map(axes.index, depth)))
 
 
 def _minor_axis(node: Instruction) -> int | None:

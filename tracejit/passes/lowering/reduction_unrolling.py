@@ -25,13 +25,10 @@ def run(module: Module) -> Module:
 def _unroll(node: Instruction) -> Instruction | None:
     if node.op is ops.get_tuple_element:
         return forward_tuple_element(node)
-    return unrolled(node, MAX_UNROLLED) if node.op is ops.reduce else None
-
-
-def unrolled(node: Instruction, max_terms: int) -> Instruction | None:
-    """A reduce as a chain of elementwise operations, unless each total has more terms than this."""
+    if node.op is not ops.reduce:
+        return None
     dims, reduced, count = node.operands[0].dims, node.attrs["dimensions"], len(node.operands) // 2
-    if math.prod(dims[axis] for axis in reduced) > max_terms:
+    if math.prod(dims[axis] for axis in reduced) > MAX_UNROLLED:
         return None
     kept = tuple(dims[axis] for axis in other_axes(len(dims), reduced))
     totals = [ops.broadcast(initial, sizes=kept, dimensions=()) for initial in node.operands[count:]]

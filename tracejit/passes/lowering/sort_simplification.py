@@ -1,5 +1,7 @@
 """Hands to NumPy's vectorised sort each sort whose comparator is `key(a) < key(b)`, or `>`.
 
+    sort(keys, values)    becomes    order = numpy.sort(keys << 32 | iota) as u32; keys[order], values[order]
+
 Thirty-two bits of a key and the element's position make one u64, so equal keys keep their order. A wider
 key takes two rounds, low half first. The operands are then gathered, which leaves the unused ones dead.
 """
@@ -10,9 +12,10 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.building.scalar_computations import is_elementwise, vectorised
 from tracejit.ops.building.terms import Term
-from tracejit.ops.composites.sorting import positions_along, taken, together
+from tracejit.ops.composites.sorting import positions_along, taken
 from tracejit.ops.primitives.control import copies
 from tracejit.ops.primitives.python_calls import sort_values
+from tracejit.ops.primitives.structure import together
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
 # For fewer elements, a call of Python costs more than the network.

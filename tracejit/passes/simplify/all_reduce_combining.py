@@ -12,6 +12,7 @@ from tracejit.hlo import Computation, Instruction, Module
 from tracejit.hlo.module import from_source
 from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.python_calls import FIRST_ARRAY, all_reduce
+from tracejit.passes.inspection.hazards import ancestor_bits
 from tracejit.passes.rewriting.rewrite import map_computations, substitute
 
 # Larger arrays are not worth holding back: their time goes in moving them.
@@ -45,31 +46,24 @@ def _groups(computation: Computation) -> list[list[Instruction]]:
     calls = [node for node in computation.instructions if node.op is all_reduce]
     if len(calls) < 2:
         return []
-    bits = {call: 1 << number for number, call in enumerate(calls)}
-    needs: dict[Instruction, int] = {}  # a bit for each all-reduce that a value depends on
-    for node in computation.instructions:
-        needs[node] = bits.get(node, 0)
-        for operand in node.operands:
-            needs[node] |= needs[operand]
+    needs = ancestor_bits(computation, lambda node: node.op is all_reduce)
     groups: list[list[Instruction]] = []
     for call in calls:
-        if groups and _can_join(groups[-1], call, bits[groups[-1][0]], needs):
+        if groups and _can_join(groups[-1], call, needs):
             groups[-1].append(call)
         else:
             groups.append([call])
     return groups
 
 
-def _can_join(
-    group: Sequence[Instruction], call: Instruction, first: int, needs: Mapping[Instruction, int]
-) -> bool:
+def _can_join(group: Sequence[Instruction], call: Instruction, needs: Mapping[Instruction, int]) -> bool:
     token, *others = call.operands
-    arrays = _arrays([*group, call])
+    arrays, first = _arrays([*group, call]), needs[group[0]].bit_length() - 1  # its own bit is the highest
     return (
         token.op is ops.get_tuple_element
         and token.operands[0] is group[-1]
         and call.attrs == group[0].attrs
-        and not any(needs[operand] & first for operand in others)
+        and not any(needs[operand] >> first & 1 for operand in others)
         and len(arrays) <= MAX_ARRAYS
         and sum(array.shape.nbytes for array in arrays) <= MAX_BYTES
     )

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.analysis.ranges import limits
 from tracejit.hlo import Instruction
-from tracejit.ops.building.terms import Term
 from tracejit.passes.rewriting.patterns import full_like, uniform_value
 from tracejit.passes.simplify.rule_table import simplifies
 
@@ -18,14 +18,8 @@ _COMMUTATIVE = (ops.add, ops.multiply, ops.maximum, ops.minimum, ops.and_, ops.o
 _SHIFTS = (ops.shift_left, ops.shift_right_arithmetic, ops.shift_right_logical)
 
 
-def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
-    if dtype.kind == "b":
-        return False, True
-    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-math.inf, math.inf)
-
-
 def _all_ones(dtype: np.dtype[Any]) -> float:
-    return -1 if dtype.kind == "i" else _limits(dtype)[1]
+    return -1 if dtype.kind == "i" else limits(dtype)[1]
 
 
 def _is_identity(instruction: Instruction, operand: Instruction) -> bool:
@@ -35,7 +29,7 @@ def _is_identity(instruction: Instruction, operand: Instruction) -> bool:
     if op in (ops.multiply, ops.divide, ops.power):
         return value == 1
     if op in (ops.maximum, ops.minimum):
-        least, greatest = _limits(dtype)
+        least, greatest = (-math.inf, math.inf) if dtype.kind == "f" else limits(dtype)
         return value == (least if op is ops.maximum else greatest)
     if op is ops.and_:
         return value == _all_ones(dtype)
@@ -110,21 +104,6 @@ def multiply_by_exact_reciprocal(instruction: Instruction) -> Instruction | None
     if abs(fraction) != 0.5 or abs(exponent - 1) > -np.finfo(x.dtype).minexp:
         return None
     return ops.multiply(x, full_like(x, 1 / value))
-
-
-@simplifies(ops.divide, ops.remainder)
-def shift_for_power_of_two(instruction: Instruction) -> Instruction | None:
-    x, divisor = instruction.operands
-    value = uniform_value(divisor)
-    if not isinstance(value, int) or value <= 0 or value.bit_count() != 1:
-        return None
-    dividend, count, mask = Term(x), value.bit_length() - 1, value - 1
-    if x.dtype.kind == "u":
-        return (dividend >> count if instruction.op is ops.divide else dividend & mask).value
-    # Negative numbers are raised first, so that the shift rounds towards zero.
-    bias = (dividend >> (8 * x.dtype.itemsize - 1)) & mask
-    raised = dividend + bias
-    return (raised >> count if instruction.op is ops.divide else (raised & mask) - bias).value
 
 
 @simplifies(ops.power)

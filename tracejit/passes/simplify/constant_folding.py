@@ -1,4 +1,7 @@
-"""Computes small values that depend on no parameter, once, with the evaluator."""
+"""Computes small values that depend on no parameter, once, with the evaluator.
+
+x * sqrt(4)    becomes    x * 2
+"""
 
 import dataclasses
 from typing import Any

@@ -5,15 +5,8 @@ from tracejit.hlo import Instruction
 from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.reduction import is_in_order, other_axes
 from tracejit.ops.primitives.structure import together
-from tracejit.passes.lowering.reduction_unrolling import unrolled
 from tracejit.passes.simplify.movement_rules import before_transpose, sorting_order
 from tracejit.passes.simplify.rule_table import simplifies
-
-
-@simplifies(ops.reduce)
-def combine_single_elements(instruction: Instruction) -> Instruction | None:
-    """The initial value still takes part: the sum of -0.0 alone is 0.0."""
-    return unrolled(instruction, max_terms=1)
 
 
 @simplifies(ops.reduce)

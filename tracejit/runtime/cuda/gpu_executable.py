@@ -2,8 +2,6 @@
 
 import re
 import threading
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,34 +10,16 @@ from tracejit.codegen.cuda.plan import Plan, needs_host
 from tracejit.device_arrays import DeviceArray
 from tracejit.hlo import Instruction, Module
 from tracejit.passes import pipeline
-from tracejit.passes.control import early_exit
-from tracejit.passes.fusion import row_fusion
-from tracejit.passes.inspection import cost_analysis
 from tracejit.passes.inspection.cost_analysis import CostAnalysis
-from tracejit.passes.lowering import dot_lowering
-from tracejit.passes.memory import buffer_assignment, deferred_writes
-from tracejit.passes.rewriting.bodies import everywhere
+from tracejit.passes.target import CUDA
 from tracejit.runtime.cuda import device as devices
 from tracejit.runtime.cuda import toolchain
 from tracejit.runtime.cuda.call_memory import CallMemory, packed
 from tracejit.runtime.cuda.device import Device
 from tracejit.runtime.cuda.queues import DeviceMemory, Queue
 from tracejit.runtime.cuda.runner import Failed, Runner
-from tracejit.runtime.executable import MemoryAnalysis, memory_analysis
+from tracejit.runtime.executable import Executable
 from tracejit.runtime.signature import Refusal, Signature
-
-# Blocks suit a CPU's caches, large products are cuBLAS's, and a GPU keeps no log to undo writes by.
-# Every pass keeps its name, for the settings.
-_INSTEAD: dict[str, Callable[[Module], Module]] = {
-    "blocking": lambda module: module,
-    "dot-lowering": partial(dot_lowering.run, generates=False),
-    "early-exit": lambda module: early_exit.run(deferred_writes.run(module)),
-    "row-fusion": everywhere(partial(row_fusion.run, takes_products=False)),
-}
-PIPELINE = tuple(
-    stage._replace(run=_INSTEAD.get(stage.name, stage.run)) if isinstance(stage, pipeline.Pass) else stage
-    for stage in pipeline.PIPELINE
-)
 
 
 class _Loaded:
@@ -56,8 +36,8 @@ class _Loaded:
         queue.wait()  # later calls may be on other streams
 
 
-class GpuExecutable:
-    """The GPU's counterpart of `Executable`. Given an architecture, it needs no GPU until it is called.
+class GpuExecutable(Executable):
+    """Given an architecture, it needs no GPU until it is called.
 
     If any argument is a `DeviceArray`, then so are the new arrays among the results.
     """
@@ -66,17 +46,16 @@ class GpuExecutable:
         if architecture is not None and not re.fullmatch(r"sm_\d{2,3}", str(architecture)):
             raise ValueError(f"arch must be a CUDA architecture such as 'sm_90', not {architecture!r}")
         self._architecture = architecture or devices.architecture(devices.current_ordinal())
-        folder = pipeline.dump_folder(module.name)
-        self.optimised = pipeline.optimise(packed(module, signature), PIPELINE, folder)
-        self._assignment = assignment = buffer_assignment.assign(self.optimised, can_undo=False)
+        self._prepared = pipeline.prepare(packed(module, signature), CUDA)
+        assignment = self._prepared.assignment
         numbers = [n for n, kind in enumerate(signature.arguments) if kind not in (np.ndarray, DeviceArray)]
         self._plan = plan = Plan(assignment, numbers)
         self._frame = CallMemory(module, self.optimised, signature, assignment.temp_bytes, list(plan.cells))
         self._needs_host = self._frame.needs_host or needs_host(plan.actions)
         self._ir = plan.kernels.ir()
-        if folder is not None:
+        if (folder := self._prepared.dump_folder) is not None:
             (folder / "kernels.ll").write_text(self._ir, encoding="utf-8")
-        self.from_disk = False
+        self.from_disk, self.temp_bytes = False, self._frame.temp_bytes
         self._cubins: dict[str, bytes] = {}
         self._loaded: dict[Device, _Loaded] = {}
         self._lock = threading.RLock()
@@ -122,6 +101,9 @@ class GpuExecutable:
                 if arena:
                     queue.api.cuMemFreeAsync(arena, queue.stream)
 
+    def prepared(self) -> pipeline.Prepared:
+        return self._prepared
+
     def assembly(self) -> str:
         return toolchain.ptx(self._ir, self._architecture) if self._plan.launches else ""
 
@@ -131,8 +113,4 @@ class GpuExecutable:
     def cost_analysis(self) -> CostAnalysis:
         plan = self._plan
         kernels = len(plan.launches) - plan.spare_launches + plan.library_calls
-        analysis = cost_analysis.analyse(self._assignment)
-        return analysis._replace(kernels=kernels, host_calls=len(plan.host_calls))
-
-    def memory_analysis(self) -> MemoryAnalysis:
-        return memory_analysis(self.optimised, self._frame.temp_bytes)
+        return super().cost_analysis()._replace(kernels=kernels, host_calls=len(plan.host_calls))

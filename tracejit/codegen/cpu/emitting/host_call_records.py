@@ -30,6 +30,8 @@ class Operand(ctypes.Structure):
 
 
 class Call(ctypes.Structure):
+    """A Python callable, and an `Operand` for each array that it takes."""
+
     _fields_ = [("callback", c_void_p), ("count", c_int64), ("operands", c_void_p)]
 
 

@@ -10,16 +10,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tracejit.codegen.cpu import native
+from tracejit.codegen.cpu.emitting.vectors import Vectors
 from tracejit.codegen.llvm import BOOL, Function, Type, Value, Variable
 from tracejit.codegen.loop_ir import Product
 from tracejit.codegen.sizes import power_of_two
-from tracejit.codegen.value_emitter import Values
 from tracejit.hlo import Shape
 from tracejit.passes.memory.buffer_assignment import ALIGNMENT, PAGE
+from tracejit.passes.target import Target
 
-# A panel is cut to about this size, to stay in cache. Each cut starts new sums, which limits their error.
-PANEL_BYTES = 80 << 10
+# A panel is cut to stay in this share of the cache. Each cut starts new sums, which limits their error.
+PANEL_SHARE = 5 / 32
 MAX_PANEL_DEPTH = 256
 # Rows that are a multiple of this apart share few sets of the cache.
 CONFLICTING_STRIDE = 1024
@@ -39,10 +39,10 @@ class Tile(NamedTuple):
     width: int  # in columns; the last vector may overlap the one before, or be partly used
 
     @staticmethod
-    def of(result: Shape) -> "Tile":
-        (rows, columns), processor = result.dims[-2:], native.processor()
-        lanes = min(processor.vector_bytes // result.dtype.itemsize, MAX_LANES, power_of_two(columns))
-        registers = 32 if processor.has("avx512f") or processor.has("neon") else 16
+    def of(result: Shape, target: Target) -> "Tile":
+        rows, columns = result.dims[-2:]
+        lanes = min(target.vector_bytes // result.dtype.itemsize, MAX_LANES, power_of_two(columns))
+        registers = 32 if target.has("avx512f") or target.has("neon") else 16
         tiles = []
         for vectors in range(1, min(math.ceil(columns / lanes), registers // 6) + 1):
             most = min((registers - 2 - vectors) // vectors, MAX_TILE_ROWS)
@@ -59,9 +59,9 @@ class Tile(NamedTuple):
 class Block:
     """Emits one `Product`: panel by panel, then cut by cut along the depth, then tile by tile."""
 
-    def __init__(self, values: Values, product: Product) -> None:
+    def __init__(self, values: Vectors, product: Product) -> None:
         self.values, self.function, self.product = values, values.function, product
-        self.tile = tile = Tile.of(product.result.shape)
+        self.tile = tile = Tile.of(product.result.shape, values.target)
         self.itemsize = product.result.shape.dtype.itemsize
         self.type = Type.of(product.result.shape.dtype, tile.lanes)
         self.used_lanes = min(tile.lanes, tile.width)
@@ -70,7 +70,8 @@ class Block:
         self.panel_stride = tile.vectors * self.vector_bytes
         self.depth = product.lhs.shape.dims[-1]
         longest = min(product.longest_depth, self.depth)
-        self.cuts = math.ceil(longest / min(PANEL_BYTES // self.panel_stride, MAX_PANEL_DEPTH))
+        cached = max(PANEL_SHARE * values.target.second_cache_bytes // self.panel_stride, 1)
+        self.cuts = math.ceil(longest / min(cached, MAX_PANEL_DEPTH))
         self.cut = math.ceil(longest / self.cuts)
 
     def emit(self) -> None:
@@ -153,7 +154,7 @@ class Block:
     def _totals(self, rows: Sequence[Value], panel: Value, length: Value) -> list[Value]:
         function, tile = self.function, self.tile
         totals = [[Variable(function.constant(self.type, 0)) for _ in self.starts] for _ in rows]
-        fuses = self.type.kind == "f" and native.processor().has_fma
+        fuses = self.type.kind == "f" and self.values.fma
         with function.for_(0, length, empty=False) as step:
             if self._packs:
                 line = panel.offset(step * self.panel_stride)

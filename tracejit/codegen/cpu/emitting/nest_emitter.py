@@ -4,38 +4,31 @@ A vector loop ends with a vector that overlaps the one before, so it needs no ma
 Where repeating an element would be wrong, only the lanes that are `fresh` take effect.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from tracejit import ops
 from tracejit.codegen.accumulators import Accumulator, RunningTotal
-from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.emitting import matmul_tiles
 from tracejit.codegen.cpu.emitting.vectors import Vectors
-from tracejit.codegen.expressions import TRUE, Buffer, Expr
-from tracejit.codegen.llvm import I32, Function, Value
+from tracejit.codegen.expressions import TRUE, Expr
+from tracejit.codegen.llvm import I32, Value
 from tracejit.codegen.loop_ir import Axis, Loop, Nest, Phase, Product, Reduce, Statement, Store, When, bodies
 from tracejit.codegen.value_emitter import from_storage, storage_type, to_storage
 from tracejit.hlo.index import Atom, Index
 
 # A body up to this cost is emitted again for the last vector, which keeps the main loop bare.
 MAX_PEELED_COST = 40
-MIN_PREFETCHED_BYTES = 1 << 18
 
 
-def emit_piece(function: Function, phase: Phase, pointer: Callable[[Buffer], Value], piece: Value) -> None:
+def emit_piece(values: Vectors, phase: Phase, piece: Value) -> None:
     """Emits every stage of a phase, for the piece with this number."""
-    values = Vectors(function, pointer, native.processor().has_fma)
     for stage in phase.stages:
         with values.bound(phase.piece, piece):
             if isinstance(stage, Product):
                 matmul_tiles.Block(values, stage).emit()
             else:
                 _Stage(values, stage).emit(stage)
-
-
-def emit_index(function: Function, index: Index, pointer: Callable[[Buffer], Value]) -> Value:
-    return Vectors(function, pointer, native.processor().has_fma).indices(index)[0]
 
 
 def _only_counter(statement: Reduce) -> Atom | None:
@@ -103,7 +96,8 @@ class _Stage:
             guard = self.fresh if guard is None else guard & self.fresh
         offsets, dtype = values.index(store.target.index).splat(lanes), store.target.dtype
         base, combiner = values.buffer_pointer(store.target.detail), store.combiner
-        is_far = combiner.root.op is ops.parameter and store.target.index.high >= MIN_PREFETCHED_BYTES
+        is_large = 2 * store.target.index.high >= values.target.second_cache_bytes
+        is_far = is_large and combiner.root.op is ops.parameter
 
         def apply(lane: int) -> None:
             pointer = base.offset(offsets.lane(lane))

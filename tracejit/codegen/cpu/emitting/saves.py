@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from tracejit.codegen import runtime_extents, transforms
-from tracejit.codegen.cpu import native
-from tracejit.codegen.cpu.emitting.kernel_functions import memory_of
 from tracejit.codegen.cpu.undo_log import FIRST_BYTES, UndoLog
 from tracejit.codegen.expressions import FALSE, TRUE
 from tracejit.codegen.llvm import I32, I64, POINTER, Type, Value
 from tracejit.codegen.loop_ir import Axis, Nest
-from tracejit.codegen.nest_lowering import lower
+from tracejit.codegen.nest_lowering import lower, memory_of
 from tracejit.codegen.value_emitter import Values
 from tracejit.device_arrays import reach
 from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice, Thunk, copy_step
@@ -47,19 +45,19 @@ class ArgumentLog:
         return self.log.offset(getattr(UndoLog, name).offset)
 
     def save(
-        self, step: Thunk, pointer: Callable[[Allocation], Value], fail_if: Callable[[Value], None]
+        self, step: Thunk, pointer: Callable[[Allocation], Value], fail_if: Callable[[Value], None], fma: bool
     ) -> None:
         """Saves the elements that an update will store to, or all of them before any other step."""
         if step.instruction.attrs.get("kind") != "kOutput":
             step = copy_step(self.argument, self.argument)
-        memory, allocations = memory_of(step)
+        memory, allocations = memory_of(step.operands + step.results)
         nest = lower(step.instruction, memory[: len(step.operands)], memory[len(step.operands) :])
         pointers = list(map(pointer, allocations))
         # The two stores of a complex element are saved as one.
         stores = (store._replace(value=FALSE, combiner=None, is_apart=True) for store in nest.stores[:1])
         nest = Nest(nest.axes, tuple(stores))
         limited = runtime_extents.limit(nest) or runtime_extents.Limited(nest, nest)
-        values = Values(self.function, lambda buffer: pointers[buffer.number], native.processor().has_fma)
+        values = Values(self.function, lambda buffer: pointers[buffer.number], fma)
         for test, version in limited.versions():
             with values.when(values.value(test)):
                 self._walk(values, version, transforms.memory_order(version), fail_if)

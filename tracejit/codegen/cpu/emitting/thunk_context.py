@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from tracejit.codegen import llvm
 from tracejit.codegen.cpu import symbols
 from tracejit.codegen.cpu.emitting import host_call_records
-from tracejit.codegen.cpu.emitting.kernel_functions import WORD, Kernels
+from tracejit.codegen.cpu.emitting.kernel_functions import Kernels
 from tracejit.codegen.cpu.emitting.saves import ArgumentLog
-from tracejit.codegen.llvm import I8, I32, Function, Value, Variable
+from tracejit.codegen.llvm import I8, I32, WORD, Function, Value, Variable
 from tracejit.ops.primitives.loops import is_loop
 from tracejit.passes.memory.buffer_assignment import Allocation, Assignment, BufferSlice, Thunk
+from tracejit.passes.target import Target
 
 Arrays = Sequence[tuple[Allocation, int]]  # each with an offset in bytes
 
@@ -27,9 +28,9 @@ def register_type(allocation: Allocation) -> llvm.Type:
 class Unit:
     """What all the functions of a program share."""
 
-    def __init__(self, assignment: Assignment, had_safepoints: bool) -> None:
-        self.assignment, self.had_safepoints = assignment, had_safepoints
-        self.kernels = Kernels()
+    def __init__(self, assignment: Assignment, target: Target, had_safepoints: bool) -> None:
+        self.assignment, self.target, self.had_safepoints = assignment, target, had_safepoints
+        self.kernels = Kernels(target)
         self.inlines = assignment.has_control_flow
         self.symbols: dict[symbols.Recipe, str] = {}
 
@@ -124,4 +125,4 @@ class ThunkContext:
             return self.buffers[allocation.slot or 0] if is_home else self.pointer(allocation)
 
         for place in step.saves:
-            self.logs[place.allocation].save(step, pointer, self.fail_if)
+            self.logs[place.allocation].save(step, pointer, self.fail_if, self.unit.target.has_fma)

@@ -6,10 +6,9 @@ from functools import partial
 from tracejit import ops
 from tracejit.codegen.cpu import symbols
 from tracejit.codegen.cpu.emitting import mask_loops, native_effects, safepoint_emitter
-from tracejit.codegen.cpu.emitting.kernel_functions import WORD, Task
+from tracejit.codegen.cpu.emitting.kernel_functions import Task
 from tracejit.codegen.cpu.emitting.thunk_context import Arrays, ThunkContext, Unit, arrays_of, register_type
-from tracejit.codegen.cpu.scheduling.nest_schedule import MIN_PARALLEL_COST
-from tracejit.codegen.llvm import I8, I32, I64, POINTER, Function, Value, Variable
+from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD, Function, Value, Variable
 from tracejit.hlo import Op
 from tracejit.ops.primitives import python_calls, ufunc_calls
 from tracejit.ops.primitives.loops import for_, max_trips, repeat
@@ -90,7 +89,8 @@ class Steps(ThunkContext):
         return self._call(tasks, [(each, 0) for each in (*allocations, self.workspace)], step)
 
     def _matmul(self, step: Thunk) -> float:
-        return self._fusion(step) if is_generated(step.instruction) else self._inner_loop(step)
+        is_ours = is_generated(step.instruction, self.unit.target)
+        return self._fusion(step) if is_ours else self._inner_loop(step)
 
     def _effect(self, emit: Callable[[ThunkContext, Thunk], float], step: Thunk) -> float:
         return emit(self, step) if native_effects.is_native(step) else self.call_python(step)
@@ -229,7 +229,7 @@ class Steps(ThunkContext):
         )
         watch = function.words([function.constant(I64, 0)] * 2)
         with self.arguments([(each, 0) for each in (*shared, self.workspace)], step, watch) as arguments:
-            if fits and (blocks.polls or cost >= MIN_PARALLEL_COST):
+            if fits and (blocks.polls or cost >= self.unit.target.parallel_cost):
                 pool = "tracejit_watched_for" if blocks.polls else "tracejit_parallel_for"
                 function.call_void(pool, function.symbol(name), arguments, function.constant(I64, count))
             else:

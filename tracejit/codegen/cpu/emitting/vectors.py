@@ -1,21 +1,21 @@
 """Loads and stores of vectors whose elements are adjacent, evenly spaced or anywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.scheduling import transposed_tiles
-from tracejit.codegen.expressions import Expr, families, run_from
-from tracejit.codegen.llvm import BOOL, I32, Type, Value
+from tracejit.codegen.expressions import Buffer, Expr, families, run_from
+from tracejit.codegen.llvm import BOOL, I32, Function, Type, Value
 from tracejit.codegen.value_emitter import Values, from_storage, storage_type, to_storage
 from tracejit.hlo import post_order
 from tracejit.hlo.index import Atom, Index
+from tracejit.passes.target import Target
 
 # Elements up to this far apart are moved as whole vectors and shuffled.
 MAX_SHUFFLED_STEP = 8
 # Only AVX-512 can pick freely from two registers.
 PERMUTED_BYTES = 64
-FAR_STEP_BYTES, UNCACHED_BYTES, PREFETCH_STEPS = 1024, 4 << 20, 12
+FAR_STEP_BYTES, PREFETCH_STEPS = 1024, 12
 MAX_TABLE_BYTES = 8 * PERMUTED_BYTES
 
 
@@ -27,10 +27,10 @@ def element_step(access: Expr, counter: Atom) -> int | None:
     return nbytes // itemsize
 
 
-def is_uncached(access: Expr, counter: Atom) -> bool:
+def is_uncached(access: Expr, counter: Atom, target: Target) -> bool:
     """Whether a counter takes an access through more memory than the caches hold."""
     span = access.spacing(counter) * (counter.high - counter.low)
-    return span >= UNCACHED_BYTES and access.detail.space == "operand"
+    return span >= target.last_cache_bytes and access.detail.space == "operand"
 
 
 class SmallTable(NamedTuple):
@@ -40,12 +40,12 @@ class SmallTable(NamedTuple):
     place: Index  # each lane's element
 
 
-def small_table(access: Expr, counter: Atom, lanes: int) -> SmallTable | None:
+def small_table(access: Expr, counter: Atom, lanes: int, target: Target) -> SmallTable | None:
     """None unless a load picks among so few elements that permuting registers beats a gather."""
     terms = {atom: factor for atom, factor in access.index.terms.items() if counter in atom.variables}
     itemsize = access.dtype.itemsize
     # A kernel's scratch holds only some of the rows that its indices range over.
-    if native.processor().vector_bytes != PERMUTED_BYTES or access.detail.space != "operand" or itemsize < 4:
+    if target.vector_bytes != PERMUTED_BYTES or access.detail.space != "operand" or itemsize < 4:
         return None
     if lanes * itemsize < PERMUTED_BYTES:
         return None  # LLVM can give wrong lanes when it narrows a permutation
@@ -81,6 +81,10 @@ def _pick_lanes(sources: Sequence[Value], picks: Sequence[tuple[int, int]]) -> V
 class Vectors(Values):
     """Values on a CPU, where one load or store serves all the lanes of a vectorised counter."""
 
+    def __init__(self, function: Function, pointer: Callable[[Buffer], Value], target: Target) -> None:
+        super().__init__(function, pointer, target.has_fma)
+        self.target = target
+
     def evaluate(self, exprs: Sequence[Expr]) -> None:
         if self.vector and self.lanes >= transposed_tiles.DEPTH:
             bound = frozenset(self.depths)
@@ -102,7 +106,7 @@ class Vectors(Values):
         """The processor's own prefetcher does not follow steps of a page or so through a large array."""
         for access in accesses:
             step = access.stride(counter) or 0
-            is_far = abs(step) >= FAR_STEP_BYTES and is_uncached(access, counter)
+            is_far = abs(step) >= FAR_STEP_BYTES and is_uncached(access, counter, self.target)
             if is_far and self.vector and element_step(access, self.vector) == 1:
                 for line in range(0, self.lanes * access.dtype.itemsize + 1, 64):
                     self.fetch_line(self.pointer(access).offset(PREFETCH_STEPS * step + line))
@@ -117,7 +121,7 @@ class Vectors(Values):
         if lanes == 1 or self.vector is None:
             return pointer.load(type)
         step, itemsize = element_step(access, self.vector), access.dtype.itemsize
-        if step is None and (table := small_table(access, self.vector, lanes)):
+        if step is None and (table := small_table(access, self.vector, lanes, self.target)):
             return self._permuted(pointer, table, type)
         if step is None:
             addresses = pointer.offset(self.lane_offsets(access.index))

@@ -4,15 +4,15 @@ import math
 
 from tracejit import ops
 from tracejit.codegen.cpu.emitting.matmul_tiles import Tile
-from tracejit.codegen.cpu.scheduling.nest_schedule import MIN_PARALLEL_COST, piece_count, schedule, window
+from tracejit.codegen.cpu.scheduling.nest_schedule import piece_count, schedule, window
 from tracejit.codegen.loop_ir import LoopRange, Memory, Phase, Product
 from tracejit.codegen.nest_lowering import lower
 from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Shape
 from tracejit.hlo.index import ZERO, Index, variable
+from tracejit.ops.primitives.reduction import summed
+from tracejit.passes.target import Target, usable
 
-# Every panel reads a block's left rows again, so they should stay in cache.
-LEFT_BYTES = 384 << 10
 # Each block packs the panels again, which costs as much as a few rows.
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 96, 384
 WANTED_PIECES = 16
@@ -38,31 +38,33 @@ def _stacked(lhs: Memory, rhs: Memory, result: Memory) -> tuple[Memory, Memory, 
     return lhs, rhs, result
 
 
-def cost_of(product: Product) -> float:
+def cost_of(product: Product, target: Target) -> float:
     *batch, rows, columns = product.result.shape.dims
-    step = Tile.of(product.result.shape).step_cost(rows, columns)
+    step = Tile.of(product.result.shape, target).step_cost(rows, columns)
     return math.prod(batch) * product.lhs.shape.dims[-1] * step
 
 
-def on_rows(lhs: Memory, rhs: Memory, result: Memory, rows: LoopRange) -> Product:
+def on_rows(lhs: Memory, rhs: Memory, result: Memory, rows: LoopRange, target: Target) -> Product:
     """The block of a product that makes these rows in full."""
     lhs, rhs, result = _stacked(lhs, rhs, result)
-    depth, panels = lhs.shape.dims[-1], LoopRange(ZERO, Index(_panel_count(result.shape)))
+    depth, panels = lhs.shape.dims[-1], LoopRange(ZERO, Index(_panel_count(result.shape, target)))
     return Product(lhs, rhs, result, rows, panels, depth=LoopRange(ZERO, Index(depth)), longest_depth=depth)
 
 
-def _panel_count(result: Shape) -> int:
-    return math.ceil(result.dims[-1] / Tile.of(result).width)
+def _panel_count(result: Shape, target: Target) -> int:
+    return math.ceil(result.dims[-1] / Tile.of(result, target).width)
 
 
-def schedule_product(lhs: Memory, rhs: Memory, result: Memory, workspace: Space) -> list[Phase]:
+def schedule_product(
+    lhs: Memory, rhs: Memory, result: Memory, workspace: Space, target: Target
+) -> list[Phase]:
     """Rows are cut first, then columns. Depth is cut last, since that leaves partial sums."""
     lhs, rhs, result = _stacked(lhs, rhs, result)
-    shape, depth, tile = result.shape, lhs.shape.dims[-1], Tile.of(result.shape)
-    rows, panels = math.prod(shape.dims[:-1]), _panel_count(shape)
-    cost = cost_of(on_rows(lhs, rhs, result, LoopRange(ZERO, Index(rows))))
-    wanted = min(max(2 * cost // MIN_PARALLEL_COST, 1), WANTED_PIECES)
-    height = _block_height(shape, depth, tile, wanted)
+    shape, depth, tile = result.shape, lhs.shape.dims[-1], Tile.of(result.shape, target)
+    rows, panels = math.prod(shape.dims[:-1]), _panel_count(shape, target)
+    cost = cost_of(on_rows(lhs, rhs, result, LoopRange(ZERO, Index(rows)), target), target)
+    wanted = min(max(2 * cost // target.parallel_cost, 1), WANTED_PIECES)
+    height = _block_height(shape, depth, tile, wanted, target)
     row_blocks = math.ceil(rows / height)
     # The last panel may overlap the one before, and must then be in the same block.
     least = 2 if shape.dims[-1] % tile.width else 1
@@ -74,16 +76,16 @@ def schedule_product(lhs: Memory, rhs: Memory, result: Memory, workspace: Space)
     piece = variable("piece", 0, slots * row_blocks * column_blocks - 1)
     rest, column_block = divmod(Index.of(piece), column_blocks)
     slot, row_block = divmod(rest, row_blocks)
-    target, later = result, list[Phase]()
+    written, later = result, list[Phase]()
     if slots > 1:
         stacked = Shape(shape.dtype, (slots, *shape.dims))
         partial = Memory(workspace.take(stacked.nbytes), stacked, stacked.strides)
-        target = Memory(partial.buffer, shape, stacked.strides[1:], slot * shape.nbytes)
-        later = _sum(partial, result, workspace)
+        written = Memory(partial.buffer, shape, stacked.strides[1:], slot * shape.nbytes)
+        later = _sum(partial, result, workspace, target)
     block = Product(
         lhs,
         rhs,
-        target,
+        written,
         rows=window(rows, height, row_blocks, row_block),
         panels=window(panels, width, column_blocks, column_block),
         depth=window(depth, length, slots, slot),
@@ -92,9 +94,10 @@ def schedule_product(lhs: Memory, rhs: Memory, result: Memory, workspace: Space)
     return [Phase(piece, [block], cost), *later]
 
 
-def _block_height(result: Shape, depth: int, tile: Tile, wanted: float) -> int:
+def _block_height(result: Shape, depth: int, tile: Tile, wanted: float, target: Target) -> int:
     """Whole matrices where they are short, and otherwise whole tiles that share a matrix evenly."""
-    rows, cached = result.dims[-2], LEFT_BYTES // (depth * result.dtype.itemsize)
+    # Every panel reads a block's left rows again, so they should stay in cache.
+    rows, cached = result.dims[-2], usable(target.second_cache_bytes) // (depth * result.dtype.itemsize)
     share = math.ceil(math.prod(result.dims[:-1]) / wanted)
     most = max(min(share, cached, MAX_BLOCK_ROWS), MIN_BLOCK_ROWS)
     if rows <= most:
@@ -102,11 +105,7 @@ def _block_height(result: Shape, depth: int, tile: Tile, wanted: float) -> int:
     return math.ceil(rows / math.ceil(rows / most) / tile.rows) * tile.rows
 
 
-def _sum(partial: Memory, result: Memory, workspace: Space) -> list[Phase]:
-    dtype = result.shape.dtype
-    add = ops.computation("add", [Shape(dtype)] * 2, ops.add)
-    body = ops.computation(
-        "sum", [partial.shape], lambda x: ops.reduce(x, ops.literal(0, dtype), dimensions=(0,), to_apply=add)
-    )
+def _sum(partial: Memory, result: Memory, workspace: Space, target: Target) -> list[Phase]:
+    body = ops.computation("sum", [partial.shape], lambda x: summed(x, (0,)))
     fusion = ops.fusion(*body.parameters, kind="kInput", calls=body)
-    return schedule(lower(fusion, [partial], [result]), workspace)
+    return schedule(lower(fusion, [partial], [result]), workspace, target)

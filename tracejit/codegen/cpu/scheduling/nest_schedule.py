@@ -12,15 +12,14 @@ from tracejit.codegen.cpu.scheduling.vectorise import vectorise
 from tracejit.codegen.loop_ir import Axis, Loop, LoopRange, Nest, Phase, Statement, Store, When, size_of
 from tracejit.codegen.partial_totals import Space, split_totals
 from tracejit.hlo.index import Atom, Index, pick, variable
+from tracejit.passes.target import Target
 
-# Costs are in instructions. Below the first, waking another thread does not pay.
-MIN_PARALLEL_COST = 30_000
-PIECE_COST = 6_000
-# A nest of a run-time length uses threads as soon as it has two pieces.
-LIMITED_PIECE_COST = MIN_PARALLEL_COST // 2
+# A nest that is just worth a second thread is cut into this many pieces.
+MIN_PIECES = 5
 MAX_PIECES = 512
+# A piece of a reduced axis has at least this many terms, or its partial totals would be no fewer.
+MIN_TERMS = 2
 # A column sum walks down one strip after another, so it takes only as many rows as stay in cache.
-COLUMN_BLOCK_BYTES = 32 << 10
 MIN_COLUMN_ROWS = 32
 # Totals that keep their order are shared out by columns, and a narrower strip would defeat the prefetcher.
 MIN_ORDERED_COLUMNS = 1024
@@ -39,14 +38,14 @@ def window(size: int, length: int, count: int, number: Index) -> LoopRange:
     return LoopRange(number * length, stop, breaks=range(length, count * length, length))
 
 
-def schedule(nest: Nest, workspace: Space) -> list[Phase]:
+def schedule(nest: Nest, workspace: Space, target: Target) -> list[Phase]:
     nest = _unordered(nest)
     if limited := runtime_extents.limit(nest):
-        return _limited_phases(limited, workspace)
+        return _limited_phases(limited, workspace, target)
     phases = []
     for section in map(transforms.normalise, transforms.sections(nest)):
-        for part, tile in transposed_tiles.tiled(section):
-            phases += _phases(part, tile, workspace)
+        for part, tile in transposed_tiles.tiled(section, target):
+            phases += _phases(part, tile, workspace, target)
     return phases
 
 
@@ -56,14 +55,15 @@ def _unordered(nest: Nest) -> Nest:
     return Nest(nest.axes, tuple(filter(None, map(Store.simplified, stores))), nest.reductions)
 
 
-def _limited_phases(limited: runtime_extents.Limited, workspace: Space) -> list[Phase]:
+def _limited_phases(limited: runtime_extents.Limited, workspace: Space, target: Target) -> list[Phase]:
     """Only the outermost loop is cut, and only into as many pieces as its run-time length needs."""
-    nest, cost = vectorise(limited.plain.with_axes(transforms.memory_order(limited.plain)))
+    nest, cost = vectorise(limited.plain.with_axes(transforms.memory_order(limited.plain)), target)
     outer, general = nest.axes[0], limited.general
     is_serial = general.is_ordered or (general.totals_in_order and outer.reduced)
-    is_cut = cost >= MIN_PARALLEL_COST and not is_serial
-    wanted = min(cost / LIMITED_PIECE_COST + 1, MAX_PIECES)
+    is_cut = cost >= target.parallel_cost and not is_serial
+    wanted = min(2 * cost / target.parallel_cost + 1, MAX_PIECES)  # any two pieces are worth a thread
     length = math.ceil(outer.size / wanted / outer.lanes) * outer.lanes
+    length = max(length, MIN_TERMS) if outer.reduced else length
     if outer.reduced and not all(axis.reduced for axis in nest.axes):
         length = max(length, MIN_COLUMN_ROWS, outer.size // _most_blocks(nest))
     count = math.ceil(outer.size / length) if is_cut else 1
@@ -77,14 +77,14 @@ def _limited_phases(limited: runtime_extents.Limited, workspace: Space) -> list[
     limited = limited._replace(plain=nest.with_axes(axes), general=general.with_axes(scalar_axes))
     for test, version in limited.versions():
         workspace.nbytes = offset  # both versions leave their partial totals in the same place
-        version, later = with_partial_totals(version, slot, slots, workspace, used)
+        version, later = with_partial_totals(version, slot, slots, workspace, target, used)
         branches.append(When(test, edge_splitting.statements(version)))
     return [Phase(piece, [branches], cost, used_pieces=used if count > 1 else None), *later]
 
 
-def _phases(nest: Nest, tile: dict[Atom, int], workspace: Space) -> list[Phase]:
-    nest, cost = vectorise(nest)
-    lengths = {} if nest.is_ordered else _piece_lengths(nest, cost, tile)
+def _phases(nest: Nest, tile: dict[Atom, int], workspace: Space, target: Target) -> list[Phase]:
+    nest, cost = vectorise(nest, target)
+    lengths = {} if nest.is_ordered else _piece_lengths(nest, cost, tile, target)
     counts = {a: piece_count(a.size, lengths[a], a.lanes) for a in nest.axes if a in lengths}
     piece = variable("piece", 0, math.prod(counts.values()) - 1)
     axes, rest = list(nest.axes), Index.of(piece)
@@ -94,21 +94,21 @@ def _phases(nest: Nest, tile: dict[Atom, int], workspace: Space) -> list[Phase]:
         axes[axes.index(axis)] = axis._replace(window=window(axis.size, lengths[axis], counts[axis], number))
         if axis.reduced:
             slot, slots = slot + number * slots, slots * counts[axis]
-    nest, later = with_partial_totals(nest.with_axes(axes), slot, slots, workspace)
-    return [Phase(piece, [_in_successive_blocks(nest)], cost), *later]
+    nest, later = with_partial_totals(nest.with_axes(axes), slot, slots, workspace, target)
+    return [Phase(piece, [_in_successive_blocks(nest, target)], cost), *later]
 
 
-def _successive_rows(nest: Nest) -> dict[Axis, int]:
+def _successive_rows(nest: Nest, target: Target) -> dict[Axis, int]:
     """As `_column_block`, for totals that keep their order and can wait in their targets between blocks."""
     reduced = [axis for axis in nest.axes if axis.reduced]
     is_apart = {x.detail for x in nest.loads}.isdisjoint(x.detail for x in nest.targets)
     if not (is_apart and len(reduced) == 1 and all(r.in_order and not r.is_scan for r in nest.reductions)):
         return {}
-    return _column_block(nest)
+    return _column_block(nest, target)
 
 
-def _in_successive_blocks(nest: Nest) -> list[Statement]:
-    if not (lengths := _successive_rows(nest)):
+def _in_successive_blocks(nest: Nest, target: Target) -> list[Statement]:
+    if not (lengths := _successive_rows(nest, target)):
         return edge_splitting.statements(nest)
     ((rows, length),) = lengths.items()
     count = piece_count(rows.size, length, rows.lanes)
@@ -119,15 +119,15 @@ def _in_successive_blocks(nest: Nest) -> list[Statement]:
     return [Loop(Axis(block), edge_splitting.statements(Nest(axes, nest.stores, resumed)))]
 
 
-def _piece_lengths(nest: Nest, cost: float, tile: dict[Atom, int]) -> dict[Axis, int]:
+def _piece_lengths(nest: Nest, cost: float, tile: dict[Atom, int], target: Target) -> dict[Axis, int]:
     """How much of an axis each piece takes. Reduced axes are cut last, since that leaves partial totals."""
-    lengths = {} if nest.totals_in_order else _column_block(nest)
+    lengths = {} if nest.totals_in_order else _column_block(nest, target)
     if any(axis.size >= 2 * tile.get(axis.variable, axis.size) for axis in nest.axes[-1:]):
-        lengths = {axis: min(tile.get(axis.variable, 1), axis.size) for axis in nest.axes}
+        lengths = {axis: min(max(tile.get(axis.variable, 1), axis.lanes), axis.size) for axis in nest.axes}
     # Each piece has a start and an end to pay for, so a long job has longer pieces as well as more.
-    grains = cost / PIECE_COST
-    wanted = min(grains, 4 * math.sqrt(grains), MAX_PIECES) if cost >= MIN_PARALLEL_COST else 1
-    if _successive_rows(nest):
+    grains = cost / (target.parallel_cost / MIN_PIECES)
+    wanted = min(grains, 4 * math.sqrt(grains), MAX_PIECES) if cost >= target.parallel_cost else 1
+    if _successive_rows(nest, target):
         wanted = min(wanted, size_of(a for a in nest.axes if not a.reduced) // MIN_ORDERED_COLUMNS)
     wanted /= math.prod(axis.size // length for axis, length in lengths.items())
     whole = [axis for axis in nest.axes if axis not in lengths and axis.window is None]
@@ -135,19 +135,20 @@ def _piece_lengths(nest: Nest, cost: float, tile: dict[Atom, int]) -> dict[Axis,
         if wanted < 2 or (axis.reduced and nest.totals_in_order):
             break
         vectors = max(axis.size // axis.lanes, 1)
-        lengths[axis] = math.ceil(vectors / min(wanted, vectors)) * axis.lanes
+        length = math.ceil(vectors / min(wanted, vectors)) * axis.lanes
+        lengths[axis] = max(length, MIN_TERMS) if axis.reduced else length
         wanted /= piece_count(axis.size, lengths[axis], axis.lanes)
     return lengths
 
 
-def _column_block(nest: Nest) -> dict[Axis, int]:
+def _column_block(nest: Nest, target: Target) -> dict[Axis, int]:
     """For a column sum that outgrows the cache, its reduced axis and how many rows a block takes."""
     for place, axis in enumerate(nest.axes):
         across = {other.variable for other in nest.axes[place + 1 :] if not other.reduced}
         if axis.reduced and across and axis.window is None:
             spacings = {x.detail: x.spacing(axis.variable) for x in nest.loads if x.variables & across}
             row_bytes = sum(spacings.values())
-            rows = max(COLUMN_BLOCK_BYTES // max(row_bytes, 1), MIN_COLUMN_ROWS)
+            rows = max(target.first_cache_bytes // max(row_bytes, 1), MIN_COLUMN_ROWS)
             rows = max(rows, axis.size // _most_blocks(nest))
             if row_bytes and axis.size >= 2 * rows:
                 return {axis: rows + -rows % axis.lanes}
@@ -161,10 +162,10 @@ def _most_blocks(nest: Nest) -> int:
 
 
 def with_partial_totals(
-    nest: Nest, slot: Index, slots: int, workspace: Space, used: Index | None = None
+    nest: Nest, slot: Index, slots: int, workspace: Space, target: Target, used: Index | None = None
 ) -> tuple[Nest, Sequence[Phase]]:
     """A nest that leaves its totals in one of `slots`, and the phases that combine those."""
     if slots == 1 or not nest.reductions:
         return nest, []
     partial, final = split_totals(nest, slot, slots, workspace, used)
-    return partial, schedule(final, workspace)
+    return partial, schedule(final, workspace, target)

@@ -7,12 +7,13 @@ from tracejit.codegen.expressions import Expr, adjacent_runs
 from tracejit.codegen.llvm import Value
 from tracejit.codegen.loop_ir import Axis, Nest
 from tracejit.hlo.index import Atom
+from tracejit.passes.target import Target
 
 # This many neighbours are read at once, and each goes to a copy of the body.
 DEPTH = 8
 MAX_UNROLLED_COST = 48
-# A tile reads and writes runs of about this length, and stays in the second level of cache.
-RUN_BYTES = 1024
+# A tile reads and writes runs so short that this many fill the second level of cache.
+CACHED_RUNS = 512
 
 
 def _crossing(nest: Nest) -> tuple[Axis, Axis, int] | None:
@@ -31,13 +32,14 @@ def _is_far(load: Expr, counter: Atom) -> bool:
     return load.spacing(counter) > DEPTH * load.dtype.itemsize
 
 
-def tiled(nest: Nest) -> list[tuple[Nest, dict[Atom, int]]]:
+def tiled(nest: Nest, target: Target) -> list[tuple[Nest, dict[Atom, int]]]:
     """Nests that do the same, each with how much of its two innermost axes one tile takes."""
     if (crossing := _crossing(nest)) is None:
         return [(nest, {})]
     read, written, itemsize = crossing
     others = [axis for axis in nest.axes if axis not in (read, written)]
-    nest, run = nest.with_axes([*others, read, written]), RUN_BYTES // itemsize
+    nest = nest.with_axes([*others, read, written])
+    run = max(target.second_cache_bytes // CACHED_RUNS // itemsize, DEPTH)
     if nest.cost > MAX_UNROLLED_COST or transforms.cuts(nest, read.variable):
         return [(nest, {read.variable: run, written.variable: run})]
     whole = read.size - read.size % DEPTH

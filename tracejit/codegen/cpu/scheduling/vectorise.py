@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from tracejit.codegen import transforms
 from tracejit.codegen.accumulators import can_regroup
-from tracejit.codegen.cpu import native
 from tracejit.codegen.cpu.emitting.vectors import element_step, interleaved, is_uncached, small_table
 from tracejit.codegen.cpu.scheduling import transposed_tiles
 from tracejit.codegen.expressions import Expr
 from tracejit.codegen.loop_ir import Axis, Nest, size_of
+from tracejit.passes.target import Target
 
 LOOP_OVERHEAD = 2
 # Two vectors at a time hide each other's latency, but take twice as long to compile.
@@ -36,9 +36,9 @@ def loop_order(axes: tuple[Axis, ...]) -> list[Axis]:
     return sorted(axes, key=lambda axis: axis.reduced)
 
 
-def vectorise(nest: Nest) -> Choice:
+def vectorise(nest: Nest, target: Target) -> Choice:
     typical = transforms.interior(nest)
-    model = _Model(typical)
+    model = _Model(typical, target)
     best_place, best_lanes, cost = 0, 1, model.cost(None, 1)
     places = range(len(typical.axes))[::-1]
     for place in places[:1] if nest.is_ordered else places:
@@ -63,10 +63,10 @@ def _narrowest_total(nest: Nest) -> int:
 class _Model:
     """Estimates the instructions that a nest executes, for a choice of axis and lanes."""
 
-    def __init__(self, nest: Nest) -> None:
-        self.nest, self.order = nest, loop_order(nest.axes)
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest, self.target, self.order = nest, target, loop_order(nest.axes)
         self.levels = {axis.variable: level for level, axis in enumerate(self.order, 1)}
-        self.register = native.processor().vector_bytes
+        self.register = target.vector_bytes
         # The cost of the arithmetic with each set of counters and each element size.
         self.arithmetic: Counter[tuple[frozenset[object], int]] = Counter()
         sizes: Counter[int] = Counter()
@@ -115,9 +115,9 @@ class _Model:
                 return 1
             step, count = element_step(expr, counter), registers(expr.dtype.itemsize)
             if step is None:
-                if not is_lone_store and small_table(expr, counter, lanes):
+                if not is_lone_store and small_table(expr, counter, lanes, self.target):
                     return 4 * count
-                is_far = expr.spacing(counter) >= LONG_ROW_BYTES and is_uncached(expr, counter)
+                is_far = expr.spacing(counter) >= LONG_ROW_BYTES and is_uncached(expr, counter, self.target)
                 return (2 * lanes + 2) * (FAR_LANES_PENALTY if is_far else 1)
             if is_lone_store and abs(step) > 1:
                 return 2 * lanes

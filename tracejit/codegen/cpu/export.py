@@ -10,17 +10,17 @@ from pathlib import Path
 import llvmlite.binding as binding
 
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu import native, program
+from tracejit.codegen.cpu import c_header, native, program
+from tracejit.codegen.cpu.swap import define_swap
 from tracejit.codegen.llvm import I8, I32, I64, POINTER
 from tracejit.errors import CompileError
 from tracejit.hlo import Module
 from tracejit.hlo.attributes import computations
 from tracejit.locks import COMPILING
-from tracejit.ops.primitives.custom_calls import routine_name
-from tracejit.passes import pipeline
-from tracejit.passes.lowering import blas_choice
+from tracejit.ops.primitives.custom_calls import call_site
+from tracejit.passes.lowering.blas_choice import is_generated
 from tracejit.passes.memory import buffer_assignment
-from tracejit.runtime import c_header, loop_support
+from tracejit.passes.target import Target
 from tracejit.signals import uninterrupted
 
 # What each processor has, of the features that decide how loops are written. LLVM knows the rest.
@@ -32,9 +32,6 @@ _X86 = {
 }
 _ARM = dict.fromkeys(("generic", "cortex-a72", "neoverse-n1", "neoverse-v1", "apple-m1"), "+neon")
 PROCESSORS = {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(platform.machine(), {})
-
-# That pass hands sorts to NumPy.
-_PIPELINE = [x for x in pipeline.PIPELINE if getattr(x, "name", None) != "sort-simplification"]
 
 
 def export(
@@ -51,38 +48,32 @@ def export(
         raise ValueError(f"{stem.name!r} cannot name the function, since the C library has that name")
     if cpu is not None and cpu not in PROCESSORS:
         raise ValueError(f"{cpu!r} is not one of the processors {', '.join(PROCESSORS)}")
-    target = native.host() if cpu is None else native.Processor(cpu, PROCESSORS[cpu])
-    with blas_choice.without_blas():
-        optimised = pipeline.optimise(module, _PIPELINE)
-        _refuse_calls(optimised)
-        with native.targeting(target):
-            made = program.generate(buffer_assignment.assign(optimised))
-            if made.temp_bytes >= 1 << 62:
-                raise CompileError("the function cannot be exported: no memory could hold its temporaries")
-            code = native.object_code("", _linked(made, _entry(module, optimised.failure, made), stem.name))
-    header = c_header.text(stem.name, module, inputs, outputs, target.name, made.temp_bytes)
+    processor = native.host() if cpu is None else Target(cpu, PROCESSORS[cpu])
+    target = processor._replace(has_blas=False, can_call_python=False)
+    made = program.generate(module, target)
+    _refuse_calls(made.prepared.optimised, target)
+    if made.temp_bytes >= 1 << 62:
+        raise CompileError("the function cannot be exported: no memory could hold its temporaries")
+    code = native.object_code("", _linked(made, _entry(module, made), stem.name), target)
+    header = c_header.text(stem.name, module, inputs, outputs, target.processor, made.temp_bytes)
     stem.parent.mkdir(parents=True, exist_ok=True)
     stem.with_suffix(".o").write_bytes(code)
     stem.with_suffix(".h").write_text(header, encoding="ascii")
 
 
-def _refuse_calls(module: Module) -> None:
-    calls = {
-        routine_name(node) + (f" ({node.source[0]}, line {node.source[1]})" if node.source else ""): 0
-        for computation in computations(module.entry)
-        for node in computation.instructions
-        if node.op.is_call and not blas_choice.is_generated(node)
-    }
+def _refuse_calls(module: Module, target: Target) -> None:
+    nodes = (node for computation in computations(module.entry) for node in computation.instructions)
+    calls = dict.fromkeys(call_site(x) for x in nodes if x.op.is_call and not is_generated(x, target))
     if calls:
         raise CompileError(
             f"the function cannot be exported: it needs Python or NumPy for {', '.join(calls)}"
         )
 
 
-def _entry(module: Module, failure: int | None, made: program.Program) -> llvm.Module:
+def _entry(module: Module, made: program.Program) -> llvm.Module:
     """The function that C calls, the constants, and a runtime of one thread that never looks for Ctrl-C."""
     library, parameters, results = llvm.Module(), len(module.entry.parameters), len(module.entry.results)
-    count = parameters + results - (module.failure is not None)
+    count = parameters + (results if module.failure is None else results - 1)
     f = library.function("entry", I32, [POINTER] * count, exported=True)
     pointers, flag = list(f.parameters), f.allocate("i64")
     flag.store(f.constant(I64, 0))
@@ -96,7 +87,7 @@ def _entry(module: Module, failure: int | None, made: program.Program) -> llvm.M
     arena = memory.offset((memory.cast("ptrtoint", I64) * -1) & (buffer_assignment.ALIGNMENT - 1))
     f.call(I32, "main", f.words([*pointers, arena]))
     f.call_void("free", memory)
-    if failure is not None:
+    if made.prepared.optimised.failure is not None:
         with f.if_(flag.load(I8).ne(0), rare=True):
             f.return_(f.constant(I32, c_header.FAILED))
     f.return_(f.constant(I32, 0))
@@ -108,7 +99,7 @@ def _entry(module: Module, failure: int | None, made: program.Program) -> llvm.M
             f.call_void(task, arguments, f.constant(I64, 0), pieces)
     f = library.function("tracejit_interrupted", I32, [POINTER], exported=True)
     f.return_(f.constant(I32, 0))
-    loop_support.define_swap(library)
+    define_swap(library)
     for name, (_, contents) in made.imports.items():
         escaped = contents and "\\" + contents.hex("\\")
         library.globals[name] = (
