@@ -9,7 +9,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "tracejit"
 LEAVES = {"device_arrays", "errors", "locks", "reasons", "settings", "signals"}
-CHAINS = (["hlo", "ops", "passes", "codegen", "runtime"], ["hlo", "ops", "rules", "tracing"])
+CHAINS = (
+    ["hlo", "ops", "analysis", "passes", "codegen", "runtime"],
+    ["hlo", "ops", "analysis", "rules", "tracing"],
+)
 MAY_IMPORT = {leaf: {"errors", "reasons"} for leaf in LEAVES} | {
     layer: {*chain[: position + 1], *LEAVES} for chain in CHAINS for position, layer in enumerate(chain)
 }
