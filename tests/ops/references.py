@@ -13,8 +13,8 @@ from tracejit import ops
 from tracejit.hlo import Shape
 from tracejit.ops.libm_functions import libm
 from tracejit.ops.primitives.python_calls import host_call
-from tracejit.ops.primitives.scans import is_scan
 from tracejit.ops.primitives.ufunc_calls import find_ufunc, matmul, ufunc_call
+from tracejit.ops.primitives.windows import is_scan
 
 
 def _truncated(a, b):

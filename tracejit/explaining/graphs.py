@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from tracejit import ops
 from tracejit.explaining.kernel_reports import kind_of
-from tracejit.hlo import Computation, Instruction, Module
-from tracejit.hlo.attributes import callees
+from tracejit.hlo import Computation, Instruction, Module, callees
 from tracejit.passes.inspection.cost_analysis import is_kernel
 from tracejit.passes.rewriting.bodies import is_control
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Location, Module
-from tracejit.hlo.attributes import callees
+from tracejit.hlo import Computation, Instruction, Kind, Location, Module, callees
 from tracejit.ops.primitives.control import inlined
 from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.ops.primitives.loops import is_loop

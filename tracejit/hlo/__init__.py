@@ -1,5 +1,7 @@
 """The program representation: shapes, instructions, computations and modules, as in XLA."""
 
+from tracejit.hlo.attributes import callees as callees
+from tracejit.hlo.attributes import computations as computations
 from tracejit.hlo.module import LOCATION as LOCATION
 from tracejit.hlo.module import OPS as OPS
 from tracejit.hlo.module import Computation as Computation
@@ -8,8 +10,11 @@ from tracejit.hlo.module import Kind as Kind
 from tracejit.hlo.module import Location as Location
 from tracejit.hlo.module import Module as Module
 from tracejit.hlo.module import Op as Op
+from tracejit.hlo.module import Spelling as Spelling
+from tracejit.hlo.module import from_source as from_source
 from tracejit.hlo.module import post_order as post_order
 from tracejit.hlo.scope import Scope as Scope
 from tracejit.hlo.shape import ELEMENT_TYPES as ELEMENT_TYPES
+from tracejit.hlo.shape import Dims as Dims
 from tracejit.hlo.shape import Shape as Shape
 from tracejit.hlo.shape import ShapeError as ShapeError

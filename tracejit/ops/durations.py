@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from tracejit.hlo import Instruction, Kind
-from tracejit.hlo.attributes import callees
+from tracejit.hlo import Instruction, Kind, callees
 from tracejit.ops.costs import cost_of
 from tracejit.ops.primitives import movement
 from tracejit.ops.primitives.control import assume, conditional

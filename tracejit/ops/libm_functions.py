@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracejit.hlo import Instruction, Kind, Op, Shape
-from tracejit.hlo.module import Spelling
+from tracejit.hlo import Instruction, Kind, Op, Shape, Spelling
 from tracejit.ops.building.shape_checks import require
 
 _OF_ONE = (

@@ -14,8 +14,7 @@ from tracejit.codegen.cpu import c_header, native, program
 from tracejit.codegen.cpu.swap import define_swap
 from tracejit.codegen.llvm import I8, I32, I64, POINTER
 from tracejit.errors import CompileError
-from tracejit.hlo import Module
-from tracejit.hlo.attributes import computations
+from tracejit.hlo import Module, computations
 from tracejit.locks import COMPILING
 from tracejit.ops.primitives.custom_calls import call_site
 from tracejit.passes.lowering.blas_choice import is_generated

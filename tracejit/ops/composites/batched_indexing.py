@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Computation, Instruction, post_order
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Computation, Dims, Instruction, post_order
 from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.calls import call

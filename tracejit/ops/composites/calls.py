@@ -2,8 +2,7 @@
 
 import math
 
-from tracejit.hlo import Computation, Instruction, Kind, Shape
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Computation, Dims, Instruction, Kind, Shape
 from tracejit.ops.building.scalar_computations import is_elementwise, spread, vectorised
 from tracejit.ops.building.shape_checks import alone, require, scalars_of
 from tracejit.ops.composites.composite import composite, shorthand

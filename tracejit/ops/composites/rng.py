@@ -9,8 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tracejit.hlo import Instruction, Shape
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Dims, Instruction, Shape
 from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.shape_checks import require, require_same_dtype
 from tracejit.ops.building.terms import Term

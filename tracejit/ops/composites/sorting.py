@@ -5,25 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Computation, Instruction, Shape, post_order
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Computation, Dims, Instruction, Shape, post_order
 from tracejit.ops.building.shape_checks import alone, one_or_tuple, require, require_axes
 from tracejit.ops.building.terms import Term
 from tracejit.ops.composites.batched_indexing import taken as taken
 from tracejit.ops.composites.calls import mapped
 from tracejit.ops.composites.composite import composite
+from tracejit.ops.primitives import structure
 from tracejit.ops.primitives.control import PRED
 from tracejit.ops.primitives.elementwise import compare, convert, select
 from tracejit.ops.primitives.leaves import iota, literal
 from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.movement import broadcast, dynamic_slice, reshape, slice_
-from tracejit.ops.primitives.structure import (
-    computation,
-    get_tuple_element,
-    require_signature,
-    together,
-    tuple_,
-)
 
 
 def _pairs(shapes: Sequence[Shape]) -> list[Shape]:
@@ -36,7 +29,7 @@ def _sort_shape(*operands: Shape, dimensions: Dims, to_apply: Computation, is_st
     require(operands and len(dimensions) == 1, "sorts one or more arrays along one dimension")
     require(all(x.dims == operands[0].dims for x in operands), "dimensions differ")
     require_axes(dimensions, operands[0].rank)
-    require_signature(to_apply, _pairs(operands))
+    structure.require_signature(to_apply, _pairs(operands))
     require(to_apply.root.shape == PRED, f"{to_apply.name} must return pred[]")
     return one_or_tuple(operands)
 
@@ -54,7 +47,7 @@ def _by_network(*operands: Instruction, dimensions: Dims, to_apply: Computation,
     """
     (axis,), dims = dimensions, operands[0].dims
     if 0 in dims or dims[axis] == 1:
-        return together(operands)
+        return structure.together(operands)
     levels, read = (dims[axis] - 1).bit_length(), set(post_order([to_apply.root]))
     keys = [n for n in range(len(operands)) if read.intersection(to_apply.parameters[2 * n : 2 * n + 2])]
     start = positions_along(dims, axis)
@@ -80,7 +73,7 @@ def _by_network(*operands: Instruction, dimensions: Dims, to_apply: Computation,
 
     *ordered, origins = repeated(len(masks), [*(operands[n] for n in keys), start.value], exchange)
     done = dict(zip(keys, ordered))
-    return together([done.get(n) or taken(x, origins, axis) for n, x in enumerate(operands)])
+    return structure.together([done.get(n) or taken(x, origins, axis) for n, x in enumerate(operands)])
 
 
 def _top_shape(x: Shape, *, k: int, largest: bool = True) -> Shape:
@@ -93,14 +86,14 @@ def _top_shape(x: Shape, *, k: int, largest: bool = True) -> Shape:
 def _top(x: Instruction, *, k: int, largest: bool = True) -> Instruction:
     last = len(x.dims) - 1
     positions = positions_along(x.dims, last).to(np.int32).value
-    before = computation(
+    before = structure.computation(
         "before",
         _pairs([x.shape, positions.shape]),
         lambda a, b, *_: compare(a, b, direction="GT" if largest else "LT", type="TOTALORDER"),
     )
-    order = get_tuple_element(sort(x, positions, dimensions=(last,), to_apply=before), index=1)
+    order = structure.get_tuple_element(sort(x, positions, dimensions=(last,), to_apply=before), index=1)
     order = slice_(order, slice=tuple((0, size, 1) for size in (*x.dims[:-1], k)))
-    return tuple_(taken(x, order, last) if x.shape.size else convert(order, dtype=x.dtype), order)
+    return structure.tuple_(taken(x, order, last) if x.shape.size else convert(order, dtype=x.dtype), order)
 
 
 sort = composite("sort", _sort_shape, _by_network, passes=_pairs, partners=alone)

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
+from tracejit.hlo import Computation, Dims, Instruction, Kind, Op, Shape, from_source
 from tracejit.hlo.index import ZERO, Index, Position
-from tracejit.hlo.module import from_source
-from tracejit.hlo.shape import Dims
 from tracejit.ops.building.shape_checks import (
     alone,
     one_or_tuple,
@@ -22,8 +20,8 @@ from tracejit.ops.building.shape_checks import (
 )
 from tracejit.ops.composites.composite import EXPANDERS, by_expansion
 from tracejit.ops.primitives.elementwise import Array
-from tracejit.ops.primitives.index_maps import Fetch, Read
 from tracejit.ops.primitives.leaves import parameter
+from tracejit.ops.primitives.movement import Fetch, Read
 from tracejit.ops.primitives.reduction import combined_at, other_axes, require_combiner
 
 

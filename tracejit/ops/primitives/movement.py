@@ -2,19 +2,31 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.hlo import Instruction, Kind, Op, Shape
+from tracejit.hlo import Dims, Instruction, Kind, Op, Shape, Spelling
 from tracejit.hlo.index import ZERO, Index, Position, linear
-from tracejit.hlo.module import Spelling
-from tracejit.hlo.shape import Dims
 from tracejit.ops.building.shape_checks import alone, require, require_axes, require_same_dtype
 from tracejit.ops.primitives.elementwise import Array
-from tracejit.ops.primitives.index_maps import Fetch, Read
 
 Triples = tuple[tuple[int, int, int], ...]
+
+
+class Read(NamedTuple):
+    """The element is `operand[position]` if every test is >= 0. The first such read counts.
+
+    Where a read does not count, its position may be out of range.
+    """
+
+    operand: Instruction
+    position: Position
+    tests: tuple[Index, ...] = ()
+
+
+# Gives an element of an integer operand as an index.
+Fetch = Callable[[Instruction, Position], Index]
 
 
 def _broadcast_shape(x: Shape, *, sizes: Dims, dimensions: Dims) -> Shape:

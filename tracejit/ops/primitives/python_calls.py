@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Instruction, Kind, Op, Shape
-from tracejit.hlo.module import Spelling
+from tracejit.hlo import Instruction, Kind, Op, Shape, Spelling
 from tracejit.ops.building.shape_checks import require, require_axes
 from tracejit.ops.host import host_call as calling
 from tracejit.ops.host.call_spec import (

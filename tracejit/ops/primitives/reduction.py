@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Computation, Dims, Instruction, Kind, Op, Shape
 from tracejit.ops.building.scalar_computations import require_elementwise, without_branches
 from tracejit.ops.building.shape_checks import (
     one_or_tuple,

@@ -13,9 +13,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tracejit.hlo import Computation, Instruction, Kind, Op, Shape, post_order
-from tracejit.hlo.attributes import callees
-from tracejit.hlo.module import Spelling
+from tracejit.hlo import Computation, Instruction, Kind, Op, Shape, Spelling, callees, post_order
 from tracejit.ops.building.shape_checks import require
 from tracejit.ops.primitives.control import PRED, conditional
 from tracejit.ops.primitives.loops import is_loop

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Instruction, Kind, Op, Shape, ShapeError
-from tracejit.hlo.module import Spelling
+from tracejit.hlo import Instruction, Kind, Op, Shape, ShapeError, Spelling
 from tracejit.ops.building.shape_checks import require
 from tracejit.ops.primitives.control import PRED
 

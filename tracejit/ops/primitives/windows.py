@@ -1,4 +1,4 @@
-"""Reductions over sliding windows, and the scatter that is their gradient."""
+"""Reductions over sliding windows, scans among them, and the scatter that is their gradient."""
 
 from collections.abc import Iterator, Sequence
 from operator import index
@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.hlo import Computation, Instruction, Kind, Op, Shape
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Computation, Dims, Instruction, Kind, Op, Shape
 from tracejit.hlo.window import Window, WindowAxis
 from tracejit.ops.building import shape_checks
 from tracejit.ops.building.shape_checks import require, require_same_dtype
 from tracejit.ops.primitives import movement
 from tracejit.ops.primitives.elementwise import Array
-from tracejit.ops.primitives.reduction import combine, combined_at, reduced_arrays, require_combiner
-from tracejit.ops.primitives.scans import evaluate_scan, is_scan, scan_window
+from tracejit.ops.primitives.reduction import (
+    accumulated,
+    combine,
+    combined_at,
+    reduced_arrays,
+    require_combiner,
+)
 from tracejit.ops.primitives.structure import require_signature
 
 
@@ -92,6 +96,31 @@ def taps(x: Array, filler: Any, window: Window) -> Iterator[Array]:
         padded = movement.pad.evaluate(x, np.asarray(filler, x.dtype), padding=padding_of(window))
         for bounds in tap_bounds(window, dims):
             yield np.asarray(movement.slice_.evaluate(padded, slice=bounds))
+
+
+def scan_window(dims: tuple[int, ...], axis: int) -> Window:
+    """HLO spells a scan as a window that is padded to reach back to the start of one dimension."""
+    return tuple(
+        WindowAxis(size, size - 1) if each == axis else WindowAxis() for each, size in enumerate(dims)
+    )
+
+
+def scanned_axis(window: Window) -> int:
+    return next((number for number, axis in enumerate(window) if axis.size != 1), 0)
+
+
+def is_scan(arrays: Sequence[Shape], window: Window) -> bool:
+    """Whether the back ends take this `reduce-window` as it is."""
+    x, axis = arrays[0], scanned_axis(window)
+    is_one_real_array = len(arrays) == 1 and x.rank > 0 and x.dtype.kind != "c"
+    return is_one_real_array and window == scan_window(x.dims, axis) and x.dims[axis] > 1
+
+
+def evaluate_scan(x: Array, initial: Array, *, window: Window, to_apply: Computation) -> Array:
+    """Elements combine as `to_apply(total, element)`, in order."""
+    rows = np.moveaxis(x, axis := scanned_axis(window), 0)
+    rows = np.concatenate([np.broadcast_to(initial, (1, *rows.shape[1:])), rows])
+    return np.moveaxis(accumulated(to_apply, [rows])[0][1:], 0, axis)
 
 
 def _reduce_window_shape(*operands: Shape, window: Window = (), to_apply: Computation) -> Shape:

@@ -12,20 +12,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module
-from tracejit.hlo.attributes import computations
-from tracejit.hlo.module import from_source
+from tracejit.hlo import Computation, Instruction, Module, computations, from_source
 from tracejit.ops.building.terms import Term
 from tracejit.ops.primitives.loops import LoopBuilder, is_loop, max_trips
+from tracejit.passes.inspection import separability
 from tracejit.passes.inspection.access import origin
-from tracejit.passes.inspection.separability import (
-    Axes,
-    Axis,
-    BlockBuilder,
-    InseparableError,
-    demand,
-    operand_axes,
-)
+from tracejit.passes.inspection.separability import Axes, Axis, BlockBuilder, InseparableError
 from tracejit.passes.rewriting.bodies import (
     carried_slots,
     has_control_flow,
@@ -100,7 +92,7 @@ class _Plan:
         self.readers = users(computation)
         # What is computed block by block, and how the operands of each are split.
         self.inside: dict[Instruction, tuple[Axes, Mapping[int, Axis]]] = {
-            loop: (wanted, operand_axes(loop, wanted))
+            loop: (wanted, separability.operand_axes(loop, wanted))
         }
         for node in reversed(computation.instructions[: computation.instructions.index(loop)]):
             if not node.op.is_call and node.op not in (ops.parameter, ops.constant, ops.get_tuple_element):
@@ -120,9 +112,9 @@ class _Plan:
                     return
                 for slot, axis in self.inside[reader][1].items():
                     if reader.operands[slot] is value:
-                        demand(needed, value, axis)
+                        separability.demand(needed, value, axis)
         if any(axis is not None for axis in needed.get(node, {}).values()):
-            self.inside[node] = needed[node], operand_axes(node, needed[node])
+            self.inside[node] = needed[node], separability.operand_axes(node, needed[node])
 
     def _is_viewed(self, value: Instruction, axis: int) -> bool:
         """Whether a block of an input is read where it is: its rows are adjacent, or too long to copy."""

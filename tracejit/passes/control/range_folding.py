@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 
 from tracejit import ops
 from tracejit.analysis.ranges import Interval, Ranges
-from tracejit.hlo import Computation, Instruction, Module
-from tracejit.hlo.attributes import computations
+from tracejit.hlo import Computation, Instruction, Module, computations
 from tracejit.ops.primitives.control import assume
 from tracejit.ops.primitives.loops import ENDLESS, is_loop, max_trips, repeat
 from tracejit.passes.rewriting.bodies import bodies_of, has_control_flow, is_control, is_invariant

@@ -13,8 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module
-from tracejit.hlo.attributes import computations
+from tracejit.hlo import Computation, Instruction, Kind, Module, computations
 from tracejit.ops.building.terms import Term
 from tracejit.ops.durations import LONG, duration, trip_duration
 from tracejit.ops.primitives.control import copies, elements, inlined

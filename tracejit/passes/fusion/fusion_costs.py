@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind
 from tracejit.ops.costs import cost_of
-from tracejit.ops.primitives.index_maps import Read
+from tracejit.ops.primitives.movement import Read
 from tracejit.ops.primitives.reduction import is_in_order
 from tracejit.passes.inspection.access import VIEWS, base_of, is_view, update_of
 from tracejit.passes.rewriting.bodies import is_in_place, updated_slots

@@ -16,20 +16,8 @@ from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.hlo.index import Position, counters, grid, variables_of
 from tracejit.ops.primitives.control import inlined
 from tracejit.passes.fusion import fusion_costs as costs
-from tracejit.passes.inspection.access import (
-    VIEWS,
-    Domain,
-    Lookups,
-    base_of,
-    is_view,
-    iteration_reads,
-    operand_positions,
-    reads,
-    reduction_domain,
-    reduction_of,
-    update_of,
-    written_position,
-)
+from tracejit.passes.inspection import access
+from tracejit.passes.inspection.access import Domain, Lookups
 from tracejit.passes.inspection.hazards import fences
 from tracejit.passes.rewriting.bodies import Body
 from tracejit.passes.rewriting.grouping import Group, outline
@@ -120,15 +108,17 @@ class _Planner:
             return
         if node in self.in_place:
             nest = FusionGroup(
-                consumers, Domain(update_of(node).dims), self.updates.before[node], in_place=True
+                consumers, Domain(access.update_of(node).dims), self.updates.before[node], in_place=True
             )
             starts = node.operands[2:] if node.op is ops.dynamic_update_slice else ()
             for operand in (node.operands[0], *(start for start in starts if start.op is not ops.constant)):
                 self._keep_in_memory(operand, nest)
             self._own(nest, [node])
         elif node.op.kind is Kind.REDUCTION:
-            self._own(self._nest_for(node, reduction_domain(node), uses), self.elements.pop(node, [node]))
-        elif reduction := reduction_of(node):
+            self._own(
+                self._nest_for(node, access.reduction_domain(node), uses), self.elements.pop(node, [node])
+            )
+        elif reduction := access.reduction_of(node):
             self.elements[reduction].append(node)
             self.uses[reduction].update(uses)
         elif not costs.is_fusible(node) or node in self.estimates.strided_views:
@@ -151,9 +141,9 @@ class _Planner:
     def _own(self, nest: FusionGroup, outputs: list[Instruction]) -> None:
         self.owners.update(dict.fromkeys(outputs, nest))
         nest.outputs += outputs
-        for operand in (reduction_of(outputs[0]) or outputs[0]).operands:
+        for operand in (access.reduction_of(outputs[0]) or outputs[0]).operands:
             self.uses[operand][nest, None] = 0.0
-        for read in iteration_reads(outputs[0], nest.in_place):
+        for read in access.iteration_reads(outputs[0], nest.in_place):
             self.uses[read.operand][nest, read.position] = 1.0
 
     def _propagate(self, node: Instruction, uses: Uses) -> None:
@@ -165,9 +155,9 @@ class _Planner:
             if position is None:
                 continue
             assert isinstance(nest, FusionGroup)
-            nest.size += 0 if node.op in VIEWS else 1
+            nest.size += 0 if node.op in access.VIEWS else 1
             lookups = Lookups()
-            for read in reads(node, position, lookups) + lookups:
+            for read in access.reads(node, position, lookups) + lookups:
                 if part := costs.part_read(node, read) if read.tests else 1.0:
                     target, key = self.uses[read.operand], (nest, read.position)
                     target[key] = max(target.get(key, 0.0), share * part)
@@ -191,7 +181,7 @@ class _Planner:
         ):
             return "it reads an array that is overwritten in between"
         is_free = self.fuses and (self.estimates.is_index_arithmetic(node) or costs.masks_padding(node))
-        if is_free or is_view(node) or not node.operands:
+        if is_free or access.is_view(node) or not node.operands:
             return "it is read at too many positions" if len(placed) > costs.MAX_POSITIONS else None
         if not self.fuses:
             return "fusion is turned off"
@@ -210,7 +200,7 @@ class _Planner:
         """Whether to read this before an update in place, which would otherwise need a temporary."""
         is_small = node.shape.size * costs.MAX_UNROLLED_DIMENSION <= math.prod(update.domain.dims)
         return is_small and any(
-            base_of(x) is update.outputs[0].operands[0] for x in costs.unsized(node).operands
+            access.base_of(x) is update.outputs[0].operands[0] for x in costs.unsized(node).operands
         )
 
     def _nest_for(self, node: Instruction, domain: Domain, uses: Uses) -> FusionGroup:
@@ -268,12 +258,12 @@ def _separate_overlapping_update(fusion: Instruction) -> Instruction | None:
 
 
 def _reads_written_elements(fusion: Instruction) -> bool:
-    root, positions = fusion.attrs["calls"].root, operand_positions(fusion)[0]
-    if update_of(root).shape.size == 1:
+    root, positions = fusion.attrs["calls"].root, access.operand_positions(fusion)[0]
+    if access.update_of(root).shape.size == 1:
         return False
     if root.op is ops.scatter and not root.attrs.get("unique_indices"):
         return bool(positions)
-    written = written_position(root)
+    written = access.written_position(root)
     return any(
         read != written and not any(a.high < b.low or b.high < a.low for a, b in zip(read, written))
         for read in positions

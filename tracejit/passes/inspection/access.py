@@ -9,10 +9,9 @@ from tracejit.analysis.ranges import limits
 from tracejit.hlo import Computation, Instruction, Kind
 from tracejit.hlo.index import Index, Position, counters, data, grid, linear, pick, variables_of
 from tracejit.ops.primitives.gather_scatter import as_gather, indexed_position
-from tracejit.ops.primitives.index_maps import Fetch, Read
-from tracejit.ops.primitives.movement import window_start
-from tracejit.ops.primitives.scans import scanned_axis
+from tracejit.ops.primitives.movement import Fetch, Read, window_start
 from tracejit.ops.primitives.ufunc_calls import matmul
+from tracejit.ops.primitives.windows import scanned_axis
 from tracejit.passes.rewriting.patterns import uniform_value
 
 VIEWS = frozenset({ops.broadcast, ops.reshape, ops.transpose, ops.reverse, ops.slice_})

@@ -10,8 +10,7 @@ from functools import reduce
 from operator import or_
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction
-from tracejit.hlo.attributes import computations
+from tracejit.hlo import Computation, Instruction, computations
 from tracejit.ops.primitives.safepoint import holds_safepoint
 from tracejit.ops.primitives.ufunc_calls import matmul, ufunc_call, ufunc_of
 from tracejit.passes.rewriting.bodies import bodies_of, is_control, is_in_place

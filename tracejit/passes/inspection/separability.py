@@ -6,10 +6,8 @@ from typing import NoReturn
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Scope
-from tracejit.hlo.attributes import callees
+from tracejit.hlo import Computation, Instruction, Kind, Scope, callees, from_source
 from tracejit.hlo.index import Position, counters, grid, variables_of
-from tracejit.hlo.module import from_source
 from tracejit.ops.primitives.control import build_conditional
 from tracejit.ops.primitives.loops import LoopBuilder, is_loop
 from tracejit.ops.primitives.reduction import other_axes

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Kind, Module, Shape
+from tracejit.hlo import Computation, Instruction, Kind, Module, Shape, from_source
 from tracejit.hlo.attributes import computation_attributes, computations
-from tracejit.hlo.module import from_source
 from tracejit.hlo.shape import is_bfloat16
 from tracejit.ops.building.terms import Term
 from tracejit.ops.evaluator import only_moves_bits

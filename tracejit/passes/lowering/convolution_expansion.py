@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Module, Shape
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Dims, Instruction, Module, Shape
 from tracejit.hlo.window import Window, WindowAxis, label_orders
 from tracejit.ops.composites.convolutions import convolution, working_dtype
 from tracejit.ops.primitives.reduction import other_axes, summed

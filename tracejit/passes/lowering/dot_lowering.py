@@ -11,8 +11,7 @@ from functools import partial
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Module
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Dims, Instruction, Module
 from tracejit.ops.primitives.reduction import dot_axes, summed
 from tracejit.ops.primitives.ufunc_calls import matmul
 from tracejit.passes.lowering.blas_choice import is_generated

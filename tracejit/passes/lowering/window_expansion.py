@@ -11,15 +11,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction, Module
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import Dims, Instruction, Module
 from tracejit.hlo.window import Window
 from tracejit.ops.building.scalar_computations import vectorised
 from tracejit.ops.building.terms import Term
 from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.reduction import plain_operation
-from tracejit.ops.primitives.scans import is_scan
-from tracejit.ops.primitives.windows import padding_of, reduce_window, select_and_scatter, tap_bounds
+from tracejit.ops.primitives.windows import is_scan, padding_of, reduce_window, select_and_scatter, tap_bounds
 from tracejit.passes.rewriting.patterns import full_like, spread, uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
 

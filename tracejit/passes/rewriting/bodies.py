@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module
-from tracejit.hlo.attributes import computations
+from tracejit.hlo import Computation, Instruction, Module, computations
 from tracejit.ops.primitives.loops import for_, is_loop, repeat
 from tracejit.passes.inspection.access import origin
 from tracejit.passes.rewriting.rewrite import per_computation, rewrite, with_entry

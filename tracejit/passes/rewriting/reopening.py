@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module, Scope, Shape
-from tracejit.hlo.module import from_source
+from tracejit.hlo import Computation, Instruction, Module, Scope, Shape, from_source
 from tracejit.ops.primitives.control import Inside, build_conditional, copies, inlined
 from tracejit.ops.primitives.loops import LoopBuilder, is_loop
 from tracejit.passes.inspection.access import origin

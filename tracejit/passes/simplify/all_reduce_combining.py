@@ -8,8 +8,7 @@ Their messages are then under way together, so the ranks wait for one another on
 from collections.abc import Mapping, Sequence
 
 from tracejit import ops
-from tracejit.hlo import Computation, Instruction, Module
-from tracejit.hlo.module import from_source
+from tracejit.hlo import Computation, Instruction, Module, from_source
 from tracejit.ops.primitives.control import elements
 from tracejit.ops.primitives.python_calls import FIRST_ARRAY, all_reduce
 from tracejit.passes.inspection.hazards import ancestor_bits

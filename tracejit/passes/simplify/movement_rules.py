@@ -5,8 +5,7 @@ import operator
 from collections.abc import Sequence
 
 from tracejit import ops
-from tracejit.hlo import OPS, Instruction, Kind
-from tracejit.hlo.shape import Dims
+from tracejit.hlo import OPS, Dims, Instruction, Kind
 from tracejit.passes.lowering.flatten import forward_tuple_element
 from tracejit.passes.simplify.rule_table import simplifies
 

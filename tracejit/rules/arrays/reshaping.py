@@ -9,12 +9,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tracejit.errors import numpy_error
+from tracejit.hlo import Dims
 from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array
 from tracejit.rules.core.array_attributes import HelperObject
 from tracejit.rules.core.memory_order import agreed_order, is_dense, reshaped_strides, stride_order
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import static
 from tracejit.rules.core.registry import attribute, method, no_rule, rule
 from tracejit.rules.core.views import AffineView, Motion, Reshape

@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.analysis.equality import same_value
-from tracejit.hlo import Instruction
+from tracejit.hlo import Dims, Instruction
 from tracejit.ops.primitives import python_calls
 from tracejit.ops.primitives.control import elements
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
 from tracejit.rules.core.index_positions import true_places
 from tracejit.rules.core.indexed import NOWHERE, gathered, scattered
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.traced_terms import Term, fail_if, select
 from tracejit.rules.core.views import AffineView, ViewStep
 from tracejit.rules.numerics.reducing import combiner

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.device_arrays import host_array
-from tracejit.hlo import Instruction
+from tracejit.hlo import Dims, Instruction
 from tracejit.rules.bounded.bounded_array import Sizes
 from tracejit.rules.bounded.extents import Selection
 from tracejit.rules.core import moves
-from tracejit.rules.core.moves import Dims
 
 
 def extent_values(sizes: Sizes) -> list[Instruction]:

@@ -17,7 +17,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.device_arrays import dense_strides
 from tracejit.errors import Unsupported, Warns, numpy_error
-from tracejit.hlo import Computation, Instruction
+from tracejit.hlo import Computation, Dims, Instruction
 from tracejit.hlo.module import next_serial
 from tracejit.ops.building import updates
 from tracejit.reasons import Reason
@@ -25,7 +25,6 @@ from tracejit.rules.core import in_place
 from tracejit.rules.core.context import CURRENT, Abstract
 from tracejit.rules.core.indexed import gathered, scattered
 from tracejit.rules.core.memory_order import is_dense, may_overlap_itself
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.registry import ATTRIBUTES, METHODS, RULES, BoundRule, call
 from tracejit.rules.core.views import AffineView, Reshape, ViewStep, extended
 

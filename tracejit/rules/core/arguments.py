@@ -9,13 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit.errors import Unsupported, numpy_error
-from tracejit.hlo import Instruction
+from tracejit.hlo import Dims, Instruction
 from tracejit.reasons import Reason
 from tracejit.rules.core import memory_order, moves
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value, supported
 from tracejit.rules.core.casts import DType, cast, converted, packed
 from tracejit.rules.core.context import Abstract
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import fold, has_abstract, static
 from tracejit.rules.core.registry import invalid, no_rule
 from tracejit.rules.float_errors.watching import only_where

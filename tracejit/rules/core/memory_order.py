@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from tracejit.device_arrays import dense_strides
-from tracejit.rules.core.moves import Dims
+from tracejit.hlo import Dims
 
 
 def is_dense(shape: Dims, strides: Dims, itemsize: int, order: Sequence[int]) -> bool:

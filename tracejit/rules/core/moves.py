@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tracejit import ops
-from tracejit.hlo import Instruction
-
-Dims = tuple[int, ...]
+from tracejit.hlo import Dims, Instruction
 
 
 def reshape(x: Instruction, dims: Dims) -> Instruction:

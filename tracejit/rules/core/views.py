@@ -18,10 +18,9 @@ from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.errors import Unsupported
-from tracejit.hlo import Instruction
+from tracejit.hlo import Dims, Instruction
 from tracejit.reasons import Reason
 from tracejit.rules.core import moves
-from tracejit.rules.core.moves import Dims
 
 # How far one step along a view's axis goes along the source's axes, as (axis, distance) pairs.
 Motion = tuple[tuple[int, int], ...]

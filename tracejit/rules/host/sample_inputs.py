@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.analysis.conditions import joined_flags
-from tracejit.hlo import Computation, Instruction, Shape
-from tracejit.hlo.module import post_order
+from tracejit.hlo import Computation, Instruction, Shape, post_order
 from tracejit.ops.evaluator import evaluate_instruction
 from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.ops.primitives.leaves import placeholder

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import numpy_error
+from tracejit.hlo import Dims
 from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, as_operand, common_dtype, dtype_of, result, store
 from tracejit.rules.core.casts import DType, converted
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.overlap import require_apart
 from tracejit.rules.core.registry import call, invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term, fail_if

@@ -38,8 +38,6 @@ def _positions(indices: Any, size: int, mode: Any) -> Any:
 
 
 @for_bounded_too(np.take, np.ndarray.take)
-@rule(np.take)
-@method("take")
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     a = as_bounded(a)
     if isinstance(a, Bounded) and mode != "raise":
@@ -75,7 +73,6 @@ def _step(ufunc: np.ufunc, dtypes: tuple[DType, ...], stored: DType) -> Computat
 
 
 @for_bounded_too(vars(np.ufunc)["at"])
-@method("at", of=np.ufunc)
 def _at(ufunc: np.ufunc, a: Any, indices: Any, /, *b: Any) -> None:
     qualified_name(ufunc)
     is_elementwise = ufunc.nout == 1 and not ufunc.signature

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.errors import Unsupported
-from tracejit.hlo.module import post_order
+from tracejit.hlo import post_order
 from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.context import CURRENT, Trace

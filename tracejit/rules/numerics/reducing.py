@@ -9,15 +9,13 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import numpy_error
-from tracejit.hlo import Computation, Instruction, Shape
-from tracejit.hlo.module import from_source
+from tracejit.hlo import Computation, Dims, Instruction, Shape, from_source
 from tracejit.ops.primitives.reduction import other_axes
 from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import Array, supported
 from tracejit.rules.core.arguments import NO_VALUE, as_array, result, type_of
 from tracejit.rules.core.casts import DType, cast, packed, widened
 from tracejit.rules.core.context import narrowed
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import static
 from tracejit.rules.core.registry import invalid, method, no_rule, rule
 from tracejit.rules.core.traced_terms import Term, select

@@ -11,16 +11,9 @@ import numpy as np
 from tracejit import ops
 from tracejit.ops.libm_functions import ARITIES
 from tracejit.reasons import Reason
+from tracejit.rules.core import arguments
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Array, Number, Scalar, Value
-from tracejit.rules.core.arguments import (
-    common_dtype,
-    dtype_of,
-    is_scalar,
-    result,
-    result_order,
-    stand_in,
-    type_of,
-)
+from tracejit.rules.core.arguments import dtype_of, is_scalar, result, type_of
 from tracejit.rules.core.casts import cast, converted
 from tracejit.rules.core.partial_evaluation import fold, has_abstract
 from tracejit.rules.core.registry import call, family, method, rule
@@ -43,7 +36,7 @@ def _is_real(x: Any) -> bool:
 def _len(x: Any, /) -> Any:
     if isinstance(x, Array):
         return len(x)
-    return len(stand_in(x)) if isinstance(x, Value) else NotImplemented
+    return len(arguments.stand_in(x)) if isinstance(x, Value) else NotImplemented
 
 
 @rule(bool)
@@ -56,7 +49,7 @@ def _conversion(kind: type, convert: Callable[[Value], Any], /, *args: Any, **kw
         return NotImplemented
     if len(args) == 1 and not kwargs and _is_real(args[0]):
         return args[0] if type_of(args[0]) is kind else convert(args[0])
-    kind(*stand_in(args), **stand_in(kwargs))  # a wrong type raises whatever the value is
+    kind(*arguments.stand_in(args), **arguments.stand_in(kwargs))  # a wrong type raises whatever the value is
     return fold(kind, *args, **kwargs)
 
 
@@ -79,7 +72,7 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
 def _round(number: Any, ndigits: Any = None) -> Any:
     if not has_abstract((number, ndigits)):
         return NotImplemented
-    round(*stand_in((number, ndigits)))
+    round(*arguments.stand_in((number, ndigits)))
     if ndigits is None:
         x = Term(number.read())
         return whole_number(emit(ops.round_nearest_even, x) if x.dtype.kind == "f" else x)
@@ -102,7 +95,7 @@ def _round_to_digits(number: Number, scale: float) -> Number:
 def _item(a: Array, *index: Any) -> Any:
     if len(index) == 1 and isinstance(index[0], tuple):
         index = index[0]
-    stand_in(a).item(*map(operator.index, index))
+    arguments.stand_in(a).item(*map(operator.index, index))
     element = Term((a[index] if len(index) > 1 else a.ravel()[index[0] if index else 0]).read())
     if element.dtype.kind in "iu":
         return whole_number(element)
@@ -143,14 +136,14 @@ rule(max)(partial(_extreme, operator.gt))
 
 def added_up(items: Array, start: Any, mask: Array | None = None) -> Any:
     """`sum` of the rows that count. Python adds them in order, and rounds each total."""
-    dtype = common_dtype(items, start)
+    dtype = arguments.common_dtype(items, start)
     if dtype.kind not in "fc":
         check_integer_sum(cast(items.read(), dtype), converted(start, dtype), mask)
         return start + items.sum(axis=0, dtype=dtype, where=True if mask is None else mask)
     first = None if type(start) is int and start == 0 else converted(start, dtype)
     total = total_in_order(np.add, terms := cast(items.read(), dtype), (0,), first, mask)
     check_total(np.add, terms, (0,), total, first, mask)
-    return result(total, result_order(items.ndim - 1, [items[0]]))
+    return result(total, arguments.result_order(items.ndim - 1, [items[0]]))
 
 
 @rule(sum)

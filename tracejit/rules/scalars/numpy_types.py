@@ -6,17 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tracejit.rules.core import arguments
 from tracejit.rules.core.abstract_values import Array
-from tracejit.rules.core.arguments import (
-    as_array,
-    as_dtype,
-    ask_numpy,
-    common_dtype,
-    is_scalar,
-    result,
-    stand_in,
-    type_of,
-)
+from tracejit.rules.core.arguments import as_array, is_scalar, result, type_of
 from tracejit.rules.core.array_attributes import HelperObject
 from tracejit.rules.core.casts import cast
 from tracejit.rules.core.context import Abstract
@@ -27,7 +19,7 @@ from tracejit.rules.core.registry import ANY_METHOD, family, method, rule
 def _scalar_type(kind: type, /, *args: Any) -> Any:
     if len(args) != 1 or not has_abstract(args):
         return fold(kind, *args)
-    a = as_array(args[0], dtype := as_dtype(kind))
+    a = as_array(args[0], dtype := arguments.as_dtype(kind))
     return a if a.shape else result(cast(a.read(), dtype))
 
 
@@ -37,11 +29,11 @@ family(_scalar_type, *{np.dtype(char).type for char in "?bhilqBHILQefdgFDG"})
 def _describing(function: Callable[[Any], Any], obj: Any, /) -> Any:
     """A question about any object. Those of other types get NumPy's own code."""
     if isinstance(obj, Abstract | tuple | list) or is_scalar(obj):
-        return function(stand_in(obj))
+        return function(arguments.stand_in(obj))
     return NotImplemented
 
 
-family(ask_numpy, np.result_type, np.can_cast, np.finfo, np.iinfo)
+family(arguments.ask_numpy, np.result_type, np.can_cast, np.finfo, np.iinfo)
 family(_describing, np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj)
 family(fold, np.dtype, np.promote_types, np.min_scalar_type, np.issubdtype, np.isdtype)
 family(fold, np.broadcast_shapes, normalize_axis_index, normalize_axis_tuple)
@@ -79,7 +71,7 @@ def _converted_array(converter: HelperObject, position: int, /) -> Array:
 @method("result_type", of=_ArrayConverter)
 def _result_type(converter: HelperObject, *, extra_dtype: Any = None, ensure_inexact: bool = False) -> Any:
     extras = [0.0] if ensure_inexact else [] if extra_dtype is None else [extra_dtype]
-    return common_dtype(*_as_arrays(converter, pyscalars="preserve"), *extras)
+    return arguments.common_dtype(*_as_arrays(converter, pyscalars="preserve"), *extras)
 
 
 @method("wrap", of=_ArrayConverter)
@@ -91,12 +83,12 @@ def _wrap(converter: HelperObject, arr: Any, /, *, to_scalar: bool | None = None
 
 @method("__array_namespace__")
 def _array_namespace(a: Array, /, **options: Any) -> Any:
-    return stand_in(a).__array_namespace__(**static(options))
+    return arguments.stand_in(a).__array_namespace__(**static(options))
 
 
 @method("to_device")
 def _to_device(a: Array, device: Any, /, **options: Any) -> Array:
-    stand_in(a).to_device(static(device), **static(options))
+    arguments.stand_in(a).to_device(static(device), **static(options))
     return a
 
 

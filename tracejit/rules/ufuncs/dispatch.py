@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import Unsupported, Warns, numpy_error
-from tracejit.hlo import Instruction, Shape
+from tracejit.hlo import Dims, Instruction, Shape
 from tracejit.ops.host.pure_routines import UFUNC_LIBRARIES
 from tracejit.ops.primitives.elementwise import DIRECTIONS
 from tracejit.ops.primitives.ufunc_calls import ufunc_call
@@ -17,7 +17,6 @@ from tracejit.rules.core import arguments, moves
 from tracejit.rules.core.abstract_values import DTYPES, Array, Number, Value, supported
 from tracejit.rules.core.arguments import as_array, dtype_of, result, type_of
 from tracejit.rules.core.casts import DType, converted, out_of_range
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.partial_evaluation import constant_value, fold, static
 from tracejit.rules.core.registry import method
 from tracejit.rules.core.traced_terms import Term, select

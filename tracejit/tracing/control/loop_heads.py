@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.hlo import Instruction
+from tracejit.hlo import Dims, Instruction
 from tracejit.rules import Array
 from tracejit.rules.bounded.bounded_array import MAX_BOUND, Bounded, bound_of, data_of, owning, sizes_of
 from tracejit.rules.bounded.extents import Prefix, Selection, Size
 from tracejit.rules.core import moves
 from tracejit.rules.core.abstract_values import Storage
-from tracejit.rules.core.moves import Dims
 from tracejit.rules.core.traced_terms import Term
 from tracejit.tracing.control.heap_snapshots import HeapSnapshot
 from tracejit.tracing.control.merge import NOTHING, Join, Phi, layout_kind

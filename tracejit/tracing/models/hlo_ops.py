@@ -9,9 +9,8 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import CompileError, Unsupported
-from tracejit.hlo import LOCATION, Computation, Instruction, Kind, Op, Scope, Shape
+from tracejit.hlo import LOCATION, Computation, Instruction, Kind, Op, Scope, Shape, from_source
 from tracejit.hlo.attributes import computation_attributes
-from tracejit.hlo.module import from_source
 from tracejit.ops.building import eager
 from tracejit.ops.primitives.control import elements, enclosed, free_values
 from tracejit.ops.primitives.leaves import placeholder
