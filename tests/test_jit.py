@@ -248,7 +248,7 @@ def test_a_handled_error_in_the_data_is_reported():
 
     f = jit(reciprocal)
     assert f(X + 2) == 0.5
-    with pytest.warns(FallbackWarning, match="depends on the data"):
+    with pytest.warns(FallbackWarning, match="a number is divided by zero"):
         assert f(X) is None
 
 

@@ -1,16 +1,17 @@
+import contextlib
+import linecache
+import logging
 import re
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import tracejit
 from tests.rules.harness import check, program
+from tests.runtime.conftest import cache_folder  # noqa: F401
 from tracejit.reasons import Reason
-from tracejit.rules.host.sample_inputs import likely
-from tracejit.tracing.tracer import Tracer
 
 DOCS = Path(__file__).parents[1] / "docs"
 X = np.array([1.0, -2.0, 3.0, 4.0])
@@ -92,6 +93,7 @@ def test_a_caught_index_error_is_not_told_to_pass_a_value_in():
             return table
 
     warning = fallback_warning(lookup, X, np.full(20, 7))
+    assert named(warning) == [("an index is out of range", "return table[places] + 1")]
     assert Reason.INDEX_OUT_OF_RANGE.remedy in warning and Reason.VALUE_NEEDED.remedy not in warning
 
 
@@ -107,6 +109,29 @@ def test_a_caught_index_error_is_not_told_to_pass_a_value_in():
 def test_a_refusal_speaks_of_what_the_user_called(source, words):
     advice = tracejit.jit(program(source)).explain(X).fallback
     assert words in advice and not re.search(r"\b_[a-z]|f64\[", advice)
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "name"),
+    [
+        ("logging", "logging.getLogger().critical('%s', a.sum())", "logging.RootLogger.critical"),
+        ("re", "re.match('a+', 'aa', re.I)", "re.match"),
+        ("os", "open(os.devnull)", "open"),
+        ("heapq", "heapq.heappush([], a[0])", "heapq.heappush"),
+        ("collections", "collections.Counter(a.tolist())", "collections.Counter"),
+        ("os", "np.save(os.devnull, a)", "numpy.save"),
+        ("os", "np.loadtxt(os.devnull)", "numpy.loadtxt"),
+        ("numpy.ma", "np.ma.masked_less(a, 0)", "numpy.ma.masked_less"),
+        ("numpy.testing", "np.testing.assert_allclose(a, a)", "numpy.testing.assert_allclose"),
+        ("scipy.sparse", "scipy.sparse.csr_matrix(a[None])", "scipy.sparse.csr_matrix"),
+        ("pandas", "pandas.Series(a)", "pandas.Series"),
+    ],
+)
+def test_a_refusal_inside_a_library_names_only_what_the_user_called(module, source, name):
+    pytest.importorskip(module)
+    report = tracejit.jit(program(f"import {module}\n{source}")).explain(X)
+    assert re.search(rf" {name} cannot be compiled \(<string>, line 3\)", report.fallback), report.fallback
+    assert Reason.NO_RULE.remedy in report.fallback
 
 
 CHECKS = [
@@ -125,25 +150,147 @@ CHECKS = [
 ]
 
 
-def failed_checks(source, args):
-    """The reasons of the checks that these arguments fail."""
-    failed, fail_if = [], Tracer.fail_if
-
-    def record(tracer, condition, reason=None):
-        if not failed and likely(condition):
-            failed.append(reason)
-        fail_if(tracer, condition, reason)
-
-    with mock.patch.object(Tracer, "fail_if", record), warnings.catch_warnings():
+def logged_call(caplog, jitted, *args):
+    """The log's words for a call that fails a check, whether or not the plain function then raises."""
+    with caplog.at_level(logging.INFO, "tracejit"), warnings.catch_warnings(record=True):
         warnings.resetwarnings()
-        tracejit.jit(program(source)).lower(*args)
-    return failed
+        with contextlib.suppress(ArithmeticError, LookupError, ValueError):
+            jitted(*args)
+    return caplog.messages[-1]
+
+
+def logged_failure(caplog, function, *args):
+    return logged_call(caplog, tracejit.jit(function, strict=True), *args)
 
 
 @pytest.mark.parametrize(("source", "args", "reason"), CHECKS)
-def test_a_failed_check_says_what_happened(source, args, reason):
-    assert failed_checks(source, args) == [reason]
-    assert reason.event
+def test_a_failed_check_says_what_happened(caplog, source, args, reason):
+    message = logged_failure(caplog, program(source), *args)
+    assert reason.event in message and reason.remedy in message
+
+
+def named(message):
+    """The text of each line that a message names, by what it says has happened there."""
+    found = re.findall(r"(?:NumPy: |, or )(.*?) \((.*?), line (\d+)\)", message)
+    return [(event, linecache.getline(file, int(line)).strip()) for event, file, line in found]
+
+
+def in_a_loop(x, places, scale):
+    total = 0.0
+    for i in range(len(places)):
+        value = float(x[places[i]])
+        total += scale / value
+    return total
+
+
+def in_branches(x, places, scale):
+    total = 0.0
+    for i in range(len(places)):
+        if scale > 0:
+            total += np.sort(x * total)[places[i]]
+        else:
+            total -= np.cumsum(x * total)[places[i]]
+    return total
+
+
+def hoisted(x, y, count, at):
+    total = 0.0
+    for i in range(count):
+        total += x[i]
+        total *= y[at]
+    return total
+
+
+def found_in_a_loop(x, count):
+    is_bad = False
+    for i in range(count):
+        is_bad = is_bad | (x[i] < 0)
+    if is_bad:
+        raise ValueError
+    return x * 2
+
+
+def never_valid(x, at):
+    if x[0] > 0:
+        x[at] = 1
+    return x
+
+
+INDEX, ZERO, RAISE = (
+    reason.event for reason in (Reason.INDEX_OUT_OF_RANGE, Reason.DIVISION_BY_ZERO, Reason.RAISE_REACHED)
+)
+FAR, NEAR, LONG = np.full(50, 7), np.zeros(50, int), np.ones(60)
+SITES = [
+    (in_a_loop, [X, FAR, 1.0], INDEX, "value = float(x[places[i]])"),
+    (in_a_loop, [X * 0, NEAR, 1.0], ZERO, "total += scale / value"),
+    (in_branches, [X, FAR, 1.0], INDEX, "total += np.sort(x * total)[places[i]]"),
+    (in_branches, [X, FAR, -1.0], INDEX, "total -= np.cumsum(x * total)[places[i]]"),
+    (hoisted, [LONG, X, 70, np.int64(0)], INDEX, "total += x[i]"),
+    (hoisted, [LONG, X, 50, np.int64(9)], INDEX, "total *= y[at]"),
+    (found_in_a_loop, [-LONG, 50], RAISE, "if is_bad:"),
+    (never_valid, [X, 9], RAISE, "x[at] = 1"),
+]
+
+
+@pytest.mark.parametrize(("function", "args", "event", "line"), SITES)
+def test_a_failed_check_names_its_own_line(caplog, function, args, event, line):
+    assert named(logged_failure(caplog, function, *args)) == [(event, line)]
+
+
+def three_lookups(x, a, b, c):
+    y = x[a]
+    y += x[b]
+    return y + x[c]
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "lines"),
+    [
+        (three_lookups, [X, FAR, NEAR, NEAR.copy()], ["y = x[a]", "y += x[b]", "return y + x[c]"]),
+        (three_lookups, [X, FAR, FAR, FAR], ["y = x[a]", "y += x[b]", "return y + x[c]"]),
+    ],
+)
+def test_checks_that_are_made_as_one_are_all_named(caplog, function, args, lines):
+    assert [line for _, line in named(logged_failure(caplog, function, *args))] == lines
+
+
+def test_a_message_names_only_a_few_checks(caplog):
+    message = logged_failure(
+        caplog, program("".join(f"a = a + a[b + {n}]\n" for n in range(9)) + "a"), X, NEAR[:4]
+    )
+    assert message.count(INDEX) == 4 and "or another check fails" in message
+
+
+def test_each_failed_check_warns_once():
+    def total(x, places):
+        try:
+            return in_a_loop(x, places, 1.0)
+        except (IndexError, ZeroDivisionError):
+            return 0.0
+
+    jitted = tracejit.jit(total)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.resetwarnings()
+        for args in [(X, FAR), (X * 0, NEAR), (X, NEAR)] * 2:
+            jitted(*args)
+    assert [named(str(warning.message)) for warning in caught] == [[site[2:]] for site in SITES[:2]]
+    assert [linecache.getline(x.filename, x.lineno).strip() for x in caught] == [x[3] for x in SITES[:2]]
+
+
+def test_explain_lists_the_checks_that_remain():
+    report = tracejit.jit(in_a_loop).explain(X, NEAR, 1.0)
+    assert [cause.reason for cause in report.checks] == [Reason.INDEX_OUT_OF_RANGE, Reason.DIVISION_BY_ZERO]
+    assert ZERO in str(report) and Reason.DIVISION_BY_ZERO.remedy in str(report)
+
+
+@pytest.mark.usefixtures("cache_folder")
+def test_code_from_disk_names_the_lines_of_the_function_that_it_serves(caplog, monkeypatch):
+    monkeypatch.setenv("TRACEJIT_CACHE_MB", "1")
+    loop = "t = 0.0\nfor i in range(50):\n    v = float(a[b[i]])\n    t += 1 / v\nt"
+    for source, line, disk_hits in [(loop, 5, 0), ("pass\n" + loop, 6, 1)]:
+        jitted = tracejit.jit(program(source))
+        assert f"{ZERO} (<string>, line {line})." in logged_call(caplog, jitted, X * 0, NEAR)
+        assert jitted.cache_info().disk_hits == disk_hits
 
 
 @pytest.mark.parametrize(

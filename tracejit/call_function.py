@@ -22,7 +22,7 @@ from tracejit.errors import DeviceError
 from tracejit.ops.primitives import safepoint
 from tracejit.runtime.signature import Refusal
 from tracejit.signals import is_from_handler
-from tracejit.tracing import Traced
+from tracejit.tracing import Cause, Traced
 from tracejit.tracing.outside.guard_script import Script
 from tracejit.tracing.outside.turns import ENDED, OpenEndedTurn, Turn, Turns, wait
 from tracejit.tracing.safepoints.pausing import PAUSED, Stopped
@@ -34,8 +34,9 @@ Bind = Callable[..., Callable[..., Any]]
 def for_program(program: Traced, execute: Callable[..., Any], names: dict[str, Any]) -> Bind:
     """The function runs the compiled code, `execute`. `names` are what the epilogue needs from the back end.
 
-    A call that has the right signature and yet cannot be run goes to `owner.refused(refusal, args, kwargs,
-    rest)`. If a part of it has been run, `rest` serves the rest.
+    A call that has the right signature and yet cannot be run goes to `owner.refused(causes, args, kwargs,
+    rest)`, with the checks that may have failed, or None if arrays overlap. If a part of it has been run,
+    `rest` serves the rest.
     """
     host = program.host
     arguments = "".join(f"{name}, " for name in host.arguments)
@@ -47,10 +48,15 @@ def for_program(program: Traced, execute: Callable[..., Any], names: dict[str, A
         "  owner.hits += 1",
         "  return rest()",
         *host.replay,
-        f"if results is failed or (results is overlap and not has_an_array_twice({arguments})):",
-        "  return owner.refused(results, args, kwargs, rest)",
+        f"overlaps = results is overlap and not has_an_array_twice({arguments})",
+        "if overlaps or results is failed or type(results) is int:",
+        "  return owner.refused(causes(results), args, kwargs, rest)",
     ]
-    names = _NAMES | names | {"execute": execute, safepoint.HANDLER: program.pauses}
+
+    def causes(refusal: Refusal | int) -> tuple[Cause, ...] | None:
+        return None if refusal is Refusal.OVERLAP else program.causes(refusal if type(refusal) is int else 0)
+
+    names = _NAMES | names | {"execute": execute, "causes": causes, safepoint.HANDLER: program.pauses}
     return _build(program.script, [*host.prologue, *body], names, after, host.turns)
 
 

@@ -20,7 +20,6 @@ from tracejit.hlo import Location
 from tracejit.locks import COMPILING
 from tracejit.reasons import Reason
 from tracejit.reloading import follow_reloads
-from tracejit.runtime.signature import Refusal
 from tracejit.stages import Lowered, compile_program, plain
 from tracejit.tracing import Cause, Refused, Traced, Wrapper, capture
 from tracejit.tracing.standalone import deferred
@@ -31,14 +30,11 @@ if TYPE_CHECKING:
 
 # The compilation of one function at which it warns.
 MANY_COMPILATIONS = 32
+MAX_CAUSES = 4  # that one message names
 
 _OVERLAP = Cause(Reason.OVERLAP, "an array that it writes overlaps another")
 _UNFIT = Cause(Reason.MEMORY_LAYOUT, "an array is read-only or misaligned, or changed while it was traced")
-_FAILED = Cause(
-    Reason.INVALID_VALUE,
-    "it handles an error that depends on the data, a length differs from the traced one,"
-    " or an int needs more than 64 bits",
-)
+_LOG = logging.getLogger("tracejit")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -105,7 +101,7 @@ class Jitted(Wrapper, Generic[P, R]):
         self.hits = self._fallbacks = 0
         self._cache = Cache()
         self._may_warn = False
-        self._warned: set[Cause] = set()
+        self._warned: set[Cause | tuple[Cause, ...]] = set()
         self._last_script: Script | None = None
         self._latest: Specialisation | None = None
         self._previous: Specialisation | None = None
@@ -195,14 +191,14 @@ class Jitted(Wrapper, Generic[P, R]):
     def _announce(self, count: int, program: Traced, args: Args, kwargs: Keywords) -> None:
         """Log why the last specialisation does not fit this call, and warn if there are many."""
         last, self._last_script = self._last_script, program.script
-        is_logged = logging.getLogger("tracejit").isEnabledFor(logging.INFO)
+        is_logged = _LOG.isEnabledFor(logging.INFO)
         if not is_logged and count != MANY_COMPILATIONS:
             return
         from tracejit.explaining.guard_reports import first_difference
 
         cause = first_difference(self.__wrapped__, last, args, kwargs) if last else "first call"
         if is_logged:
-            logging.getLogger("tracejit").info("compiling %s: %s", self._name, cause)
+            _LOG.info("compiling %s: %s", self._name, cause)
         if count == MANY_COMPILATIONS:
             message = (
                 f"{self._name} has been compiled {count} times, now because {cause}. Keep that the same"
@@ -259,15 +255,21 @@ class Jitted(Wrapper, Generic[P, R]):
         self._fallbacks += 1
         return result
 
-    def refused(self, refusal: Refusal, args: Args, kwargs: Keywords, rest: Callable[..., Any] | None) -> Any:
+    def refused(
+        self, causes: tuple[Cause, ...] | None, args: Args, kwargs: Keywords, rest: Callable[..., Any] | None
+    ) -> Any:
         """Serve a call that fits a specialisation whose code would not run it."""
-        if refusal is Refusal.OVERLAP:
+        if causes is None:
             return self._fall_back(_OVERLAP, *args, **kwargs)
+        if _LOG.isEnabledFor(logging.INFO):
+            _LOG.info(self._failure_message(causes))
         # This raises the error, unless the function catches it.
         result = (rest or plain(self.__wrapped__, args, kwargs))(*args, **kwargs)
         # If it has failed so that NumPy can warn, a warning of ours would be one too many.
-        if not self._strict and not self._may_warn:
-            self._report_afterwards(_FAILED)
+        if not self._strict and not self._may_warn and causes not in self._warned:
+            self._warned.add(causes)
+            with contextlib.suppress(FallbackWarning):  # the call has had its effects
+                warnings.warn_explicit(self._failure_message(causes), FallbackWarning, *self._line(causes[0]))
         self._fallbacks += 1
         return result
 
@@ -279,9 +281,21 @@ class Jitted(Wrapper, Generic[P, R]):
     def _name(self) -> str:
         return getattr(self, "__name__", None) or type(self.__wrapped__).__name__
 
+    def _line(self, cause: Cause) -> Location:
+        return cause.source or self._definition()
+
+    def _located(self, cause: Cause) -> str:
+        return "{} ({}, line {})".format(cause.detail, *self._line(cause))
+
     def _message(self, cause: Cause) -> str:
-        file, line = cause.source or self._definition()
-        return f"{self._name} is not compiled: {cause.detail} ({file}, line {line})"
+        return f"{self._name} is not compiled: {self._located(cause)}"
+
+    def _failure_message(self, causes: tuple[Cause, ...]) -> str:
+        """Checks that the compiled code makes as one cannot be told apart, so each is named."""
+        events = [self._located(cause) for cause in causes[:MAX_CAUSES]]
+        events += ["another check fails"] if len(causes) > MAX_CAUSES else []
+        remedies = dict.fromkeys(cause.reason.remedy for cause in causes[:MAX_CAUSES])
+        return f"A call of {self._name} runs as plain NumPy: {', or '.join(events)}. {'. '.join(remedies)}."
 
     def _report_afterwards(self, cause: Cause) -> None:
         """The call has had its effects, so no filter may turn the warning into its outcome."""
@@ -294,7 +308,7 @@ class Jitted(Wrapper, Generic[P, R]):
         if cause not in self._warned:
             self._warned.add(cause)
             message = f"{self._message(cause)}. It runs as plain NumPy. {cause.reason.remedy}."
-            warnings.warn_explicit(message, FallbackWarning, *(cause.source or self._definition()))
+            warnings.warn_explicit(message, FallbackWarning, *self._line(cause))
 
 
 def _static_arguments(

@@ -28,10 +28,10 @@ class Reason(enum.Enum):
     """The kind of a refusal or of a failed check.
 
     `docs` is a page and an anchor in the manual. `remedy` is a sentence without its full stop. `event` says
-    what has happened when a run-time check fails, and is None for a reason that no check has.
+    what has happened when a run-time check fails, and is empty for a reason that no check has.
     """
 
-    def __init__(self, reach: Reach, docs: str, remedy: str, event: str | None = None) -> None:
+    def __init__(self, reach: Reach, docs: str, remedy: str, event: str = "") -> None:
         self.reach, self.docs, self.remedy, self.event = reach, docs, remedy, event
 
     # One step

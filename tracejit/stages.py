@@ -15,7 +15,7 @@ from tracejit.device_arrays import on_device
 from tracejit.hlo.text.printer import module_text
 from tracejit.locks import COMPILING
 from tracejit.ops.primitives.custom_calls import call_site
-from tracejit.runtime.signature import Refusal, Signature
+from tracejit.runtime.signature import Signature
 from tracejit.signals import relayed, uninterrupted
 from tracejit.tracing import Traced
 
@@ -102,7 +102,7 @@ class Compiled:
         return self._run(*args, **kwargs)
 
     def refused(
-        self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any], rest: Callable[..., Any] | None
+        self, causes: object, args: tuple[Any, ...], kwargs: dict[str, Any], rest: Callable[..., Any] | None
     ) -> Any:
         """Serve a call that fits, but that the compiled code would not run."""
         return (rest or plain(self._lowered._function, args, kwargs))(*args, **kwargs)

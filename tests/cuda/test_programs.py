@@ -248,6 +248,21 @@ def test_a_failed_check_raises_numpys_error_after_numpys_writes():
     np.testing.assert_array_equal(get(x), [7, 0, 0])
 
 
+def test_a_failed_check_names_its_line(caplog):
+    def lookups(x, i, j):
+        for k in range(300):
+            x = x[i[k]] + 1
+            x = x[j[k]] * 2
+        return x
+
+    jitted, near, far = tracejit.jit(lookups), put(np.zeros((300, 3), int)), put(np.full((300, 3), 7))
+    for places, line in [((far, near), 2), ((near, far), 3)]:
+        with caplog.at_level("INFO", "tracejit"), pytest.raises(IndexError):
+            jitted(put(np.zeros(3)), *places)
+        number = lookups.__code__.co_firstlineno + line
+        assert f"NumPy: an index is out of range ({__file__}, line {number})." in caplog.messages[-1]
+
+
 def test_a_fallback_runs_on_copies_and_gives_gpu_arrays_back():
     def awkward(x, more, *, host):
         x *= len(repr(eval("x")))

@@ -16,7 +16,7 @@ def guarding_results():
     """For code compiled in this context. Its calls guard the end and the start in turn."""
     real = launch.launcher
 
-    def launcher(module, signature, main, temp_bytes, keep_alive, release_gil):
+    def launcher(module, signature, main, temp_bytes, keep_alive, release_gil, sites):
         first, results = len(module.entry.parameters), module.entry.results
         sizes = {first + n: x.shape.nbytes for n, x in enumerate(results) if n not in module.aliases}
         ends = itertools.cycle([True, False])
@@ -36,7 +36,7 @@ def guarding_results():
             return status
 
         address = ctypes.cast(moved, ctypes.c_void_p).value
-        return real(module, signature, address, temp_bytes, (keep_alive, moved), release_gil)
+        return real(module, signature, address, temp_bytes, (keep_alive, moved), release_gil, sites)
 
     return mock.patch.object(launch, "launcher", launcher)
 

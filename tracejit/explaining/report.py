@@ -7,14 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
+from tracejit import ops
 from tracejit.errors import CompileError
 from tracejit.explaining.graphs import dot
 from tracejit.explaining.guard_reports import GuardReport, guards_of
 from tracejit.explaining.kernel_reports import KernelReport, kernels_of
 from tracejit.hlo import Location, Module
+from tracejit.hlo.attributes import computations
 from tracejit.passes.fusion.loop_fusion import Reasons
 from tracejit.stages import compile_program
-from tracejit.tracing import Traced
+from tracejit.tracing import Cause, Traced
 
 _MAX_LINES = 12  # of the user's, shown for one kernel
 
@@ -55,6 +57,7 @@ class Explanation:
     name: str
     guards: list[GuardReport] = field(default_factory=list)
     kernels: list[KernelReport] = field(default_factory=list)
+    checks: list[Cause] = field(default_factory=list)  # a call that fails one runs as plain NumPy
     fallback: str | None = None  # the cause and the remedy, if the call runs as plain NumPy
     source: Location | None = None
     traced: Module | None = None
@@ -85,6 +88,9 @@ class Explanation:
         parts += [f"{_counted(calls, 'call')} through Python"] if calls else []
         title = f"{self.name} compiles to {' and '.join(parts)}"
         yield title, [line for kernel in self.kernels for line in _kernel_lines(kernel)]
+        if self.checks:
+            lines = [f"{x.detail} ({_quoted(x.source)}). {x.reason.remedy}." for x in self.checks if x.source]
+            yield "A call runs as plain NumPy if", lines
         data = dict.fromkeys(f"{x.subject}: {x.expected}" for x in self.guards if x.is_data)
         code = "The functions, classes and modules that it uses, and NumPy's error state"
         yield "It compiles again if one of these changes", [*data, code]
@@ -103,4 +109,8 @@ def explain_program(name: str, function: Callable[..., Any], program: Traced) ->
     prepared = compile_program(program)[0].prepared()
     optimised, stored = prepared.optimised, prepared.reasons
     guards, kernels = guards_of(function, program.script), kernels_of(optimised, stored, timed=False)
-    return Explanation(name, guards, kernels, traced=program.module, optimised=optimised, stored=stored)
+    tests = (x for each in computations(optimised.entry) for x in each.instructions if x.op is ops.check)
+    checks = list(dict.fromkeys(cause for test in tests for cause in program.causes(test.sites)))
+    return Explanation(
+        name, guards, kernels, checks, traced=program.module, optimised=optimised, stored=stored
+    )

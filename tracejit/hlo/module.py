@@ -157,6 +157,7 @@ class Instruction:
     operands: tuple[Instruction, ...]
     attrs: Mapping[str, Any]
     source: Location | None = None
+    sites: int = 0  # a bit for each check that it is the flag of. Only this can grow: see `analysis.sites`
     # Tells what was built inside a loop or a branch from what was there before.
     serial: int = field(default_factory=next_serial)
 
@@ -171,9 +172,9 @@ class Instruction:
     def with_operands(self, operands: Iterable[Instruction]) -> Instruction:
         """The same operation on other values of the same shapes."""
         new = tuple(operands)
-        return (
-            self if new == self.operands else Instruction(self.op, self.shape, new, self.attrs, self.source)
-        )
+        if new == self.operands:
+            return self
+        return Instruction(self.op, self.shape, new, self.attrs, self.source, self.sites)
 
     def key(self) -> Hashable:
         """Equal for instructions that do the same thing to their operands."""

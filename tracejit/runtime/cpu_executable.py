@@ -52,6 +52,7 @@ class _Image(NamedTuple):
     imports: dict[str, symbols.Recipe]
     library_calls: list[str]
     failure: int | None  # the passes may prove that a program cannot fail
+    sites: list[int]
     temp_bytes: int
     release_gil: bool
 
@@ -78,6 +79,7 @@ class CpuExecutable(Executable):
             image.temp_bytes,
             keep_alive=(code, made),
             release_gil=image.release_gil,
+            sites=image.sites,
         )
         if stored is None:
             disk_cache.write(key, marshal.dumps(tuple(image)))
@@ -89,6 +91,7 @@ class CpuExecutable(Executable):
             imports=made.imports,
             library_calls=[name for name in _LIBRARIES if name in made.callees],
             failure=self.optimised.failure,
+            sites=made.sites,
             temp_bytes=int(made.temp_bytes),
             release_gil=bool(made.cost >= MIN_UNLOCKED_COST),
         )

@@ -6,6 +6,7 @@ scalar that has no other home, then the arena.
 
 import ctypes
 import enum
+from collections.abc import Sequence
 from ctypes import c_int32, c_int64, c_void_p
 from typing import Any
 
@@ -16,7 +17,7 @@ from tracejit.codegen.llvm import WORD
 from tracejit.device_arrays import reach
 from tracejit.hlo.parameter_spec import ParameterSpec, used_strides
 from tracejit.runtime import memory_pool
-from tracejit.runtime.signature import Signature
+from tracejit.runtime.signature import Refusal, Signature
 
 ANY = -(2**63)  # in place of a size or a stride that need not match
 _CELL_BYTES = 16
@@ -75,6 +76,7 @@ class ProgramRecord(ctypes.Structure):
         ("result_count", c_int64),
         ("results", c_void_p),
         ("failure", c_int64),  # a result's number, or -1
+        ("refusals", c_void_p),  # what the call returns, by the byte in that result
         ("arena", c_int64),
         ("frame_bytes", c_int64),
     ]
@@ -84,7 +86,13 @@ class Descriptor:
     """Owns `program` and everything that it points to."""
 
     def __init__(
-        self, module: hlo.Module, signature: Signature, main: int, temp_bytes: int, release_gil: bool
+        self,
+        module: hlo.Module,
+        signature: Signature,
+        main: int,
+        temp_bytes: int,
+        release_gil: bool,
+        sites: Sequence[int],
     ) -> None:
         parameters, results = module.entry.parameters, module.entry.results
         if (len(parameters), len(results)) != (len(signature.arguments), len(signature.results)):
@@ -105,6 +113,7 @@ class Descriptor:
             result_count=len(results),
             results=self._table(Result, result_table),
             failure=-1 if module.failure is None else module.failure,
+            refusals=self._table(c_void_p, [None, *(self._object(each or Refusal.FAILED) for each in sites)]),
             arena=arena,
             frame_bytes=_size(arena + temp_bytes),
         )

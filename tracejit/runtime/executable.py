@@ -28,7 +28,7 @@ class Executable(ABC):
     An aliased result is the argument itself; the others are new and share no memory.
     """
 
-    call: Callable[..., tuple[Any, ...] | Refusal]
+    call: Callable[..., tuple[Any, ...] | Refusal | int]
     from_disk: bool
     temp_bytes: int
 

@@ -21,7 +21,7 @@ def fingerprint(module: Module) -> list[object]:
         for node in computation.instructions:
             attributes = [(name, _plain(node.attrs[name], numbers)) for name in sorted(node.attrs)]
             operands = [positions[operand] for operand in node.operands]
-            parts.append((node.op.opcode, str(node.shape), operands, attributes, _context(node)))
+            parts.append((node.op.opcode, str(node.shape), operands, attributes, node.sites, _context(node)))
         parts.append([positions[node] for node in (*computation.parameters, computation.root)])
         numbers[computation] = len(numbers)
     return [*parts, module.failure]

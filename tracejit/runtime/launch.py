@@ -5,7 +5,7 @@ nothing but its kernels.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_char, c_char_p, c_int32, c_int64, c_void_p, py_object
 from typing import Any
 
@@ -79,17 +79,19 @@ def launcher(
     temp_bytes: int,
     keep_alive: object,
     release_gil: bool = True,
-) -> Callable[..., tuple[Any, ...] | Refusal]:
+    sites: Sequence[int] = (0,),
+) -> Callable[..., tuple[Any, ...] | Refusal | int]:
     """A builtin that checks its arguments, runs `main` and returns all results, or a `Refusal`.
 
     `main` is the address of `i32 main(ptr buffers)`, which is 0 unless it has set an exception.
     The buffers point to the first element of each parameter, then of each result, then to an
     aligned arena of `temp_bytes`. `keep_alive` lives as long as the builtin does.
+    A check that fails stores some n in the failure result, and has the sites `sites[n - 1]`.
 
     A program that runs for only microseconds should keep the
     GIL: getting it back from a busy thread takes milliseconds.
     """
-    descriptor = Descriptor(module, signature, main, temp_bytes, release_gil)
+    descriptor = Descriptor(module, signature, main, temp_bytes, release_gil, sites)
     return builtin(_method(), (bytes(descriptor.program), descriptor, keep_alive))
 
 
@@ -122,7 +124,6 @@ def _method() -> _Method:
         "none": None,
         "ndarray": np.ndarray,
         "mismatch": Refusal.MISMATCH,
-        "failed": Refusal.FAILED,
         "overlap_refusal": overlap_refusal,
     }
     imports = {name: support.immortal(thing) for name, thing in objects.items()}
@@ -276,10 +277,10 @@ def _run(module: llvm.Module) -> None:
     _call_main(f, program, frame, results)
 
     with f.if_(program.failure >= 0):
-        failure = _item(result_buffers, program.failure).load(POINTER)
-        with f.if_(failure.load(I8).ne(0), rare=True):
+        failure = _item(result_buffers, program.failure).load(POINTER).load(I8)
+        with f.if_(failure.ne(0), rare=True):
             _drop(results)
-            f.return_(_new_reference(f.symbol("failed")))
+            f.return_(_new_reference(_item(program.refusals, failure.cast("zext", I64)).load(POINTER)))
     with f.for_(0, program.result_count) as number:
         result = Record.at(Result, program.results, number)
         with f.if_(result.form.eq(Passing.SCALAR)):

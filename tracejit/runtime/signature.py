@@ -41,5 +41,6 @@ class Refusal(enum.Enum):
     MISMATCH = enum.auto()
     # A written argument shares memory with another.
     OVERLAP = enum.auto()
-    # The module's failure result was true.
+    # The module's failure result was true. If it is known which checks may have set it, their
+    # `Instruction.sites` are returned instead.
     FAILED = enum.auto()

@@ -159,6 +159,7 @@ def _finish(function: Callable[..., Any], tracer: Tracer, result: Any) -> Traced
         pauses=pauses,
         may_warn=tracer.may_warn or tracer.errors.is_watching,
         error_conditions=tracer.errors.conditions,
+        checks=[Cause(reason, reason.event, source) for reason, source in tracer.sites],
     )
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from tracejit import ops
+from tracejit.analysis.sites import mark
 from tracejit.errors import Unsupported
 from tracejit.hlo import LOCATION, Instruction, Location
 from tracejit.reasons import Reason
@@ -45,6 +46,7 @@ class TraceState(Trace):
         self.source: Location | None = None  # the user's line
         self.handling: BaseException | None = None  # what the innermost `except` has caught
         self.failures: list[Instruction] = []  # the call fails if any of these is true
+        self.sites: dict[tuple[Reason, Location | None], int] = {}
         self.prints: list[tuple[tuple[Any, ...], dict[str, Any], Any]] = []  # strings, options and file
         self.filter_blocks: list[Any] = []  # each `catch_warnings` that has been entered
         # For each loop or branch that is being traced, the iterators that it must leave alone.
@@ -74,7 +76,12 @@ class TraceState(Trace):
         if not is_kept:
             self.operations, self.rolled = checkpoint.operations, checkpoint.rolled
 
+    def site(self, reason: Reason) -> int:
+        """The bit for a check at the present line."""
+        return self.sites.setdefault((reason, self.source), 1 << len(self.sites))
+
     def fail_if(self, condition: Instruction, reason: Reason) -> None:
+        mark(condition, self.site(reason))
         self.failures.append(condition)
 
     def fail_with(self, combined: Instruction) -> None:

@@ -25,6 +25,14 @@ class HostCode(NamedTuple):
     compacts: bool = False  # the epilogue calls the builtins of `runtime.compaction`
 
 
+class Cause(NamedTuple):
+    """Why a call runs as plain NumPy."""
+
+    reason: Reason
+    detail: str
+    source: Location | None = None  # None stands for the function as a whole
+
+
 @dataclass(frozen=True, kw_only=True)
 class Traced:
     """What a call does, wherever the script's guards hold."""
@@ -38,14 +46,11 @@ class Traced:
     pauses: Pauses | None = None  # if the module has safepoints
     may_warn: bool = False  # it may fail in order that the plain function warns
     error_conditions: Sequence[Callable[[], bool]] = ()  # what the guards ask of the error state and filters
+    checks: Sequence[Cause] = ()  # one for each bit of `Instruction.sites`
 
-
-class Cause(NamedTuple):
-    """Why a call runs as plain NumPy."""
-
-    reason: Reason
-    detail: str
-    source: Location | None = None  # None stands for the function as a whole
+    def causes(self, sites: int) -> tuple[Cause, ...]:
+        """What may have happened when a check with these sites fails. One without any may be any check."""
+        return tuple(cause for bit, cause in enumerate(self.checks) if not sites or sites >> bit & 1)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Program(NamedTuple):
     control_ir: str  # scalar loops and branches, which need LLVM's optimiser; empty if there are none
     imports: dict[str, Recipe]
     callees: set[str]
+    sites: list[int]  # of the check that stores 1 in the failure result, then 2, and so on
     temp_bytes: int
     cost: float
     kernels: list[list[Phase]]
@@ -67,6 +68,7 @@ def generate(traced: Module, target: Target, choose: Chooser | None = None) -> P
         control_ir=str(module) if unit.inlines else "",
         imports={name: recipe for recipe, name in unit.symbols.items()},
         callees={*module.declarations, *unit.kernels.module.declarations},
+        sites=list(unit.failure_codes),
         temp_bytes=assignment.temp_bytes + steps.workspace_bytes,
         cost=inf if steps.polls else cost,
         kernels=unit.kernels.schedules,

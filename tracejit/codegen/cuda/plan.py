@@ -77,6 +77,7 @@ class Check(NamedTuple):
     """The call fails if the flag is set."""
 
     flag: BufferSlice
+    sites: int
 
 
 class HostBranch(NamedTuple):
@@ -194,7 +195,8 @@ class Plan:
         return _in_runs(actions + self._fusions(fusions))
 
     def _check(self, step: Thunk) -> list[Action]:
-        checks = [] if self._assignment.failure_slot is None else [Check(step.operands[0])]
+        check = Check(step.operands[0], step.instruction.sites)
+        checks = [] if self._assignment.failure_slot is None else [check]
         return [*checks, Clear(step.results[0])]
 
     def _sort(self, step: Thunk) -> list[Action]:

@@ -142,7 +142,7 @@ def copies(computation: Computation, arguments: Sequence[Instruction]) -> dict[I
     for node in computation.instructions:
         if node not in values:
             operands = tuple(values[operand] for operand in node.operands)
-            values[node] = Instruction(node.op, node.shape, operands, node.attrs, node.source)
+            values[node] = Instruction(node.op, node.shape, operands, node.attrs, node.source, node.sites)
     return values
 
 

@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tracejit import ops
 from tracejit.analysis.conditions import joined_flags
+from tracejit.analysis.sites import mark, sites_of
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.primitives.control import PRED
 from tracejit.ops.primitives.loops import is_loop
@@ -80,7 +81,7 @@ def _grouped(entry: Computation, failure: int) -> Computation:
     for group in between_hazards(leaves, hazards_behind(entry)):
         for are_checked, run in itertools.groupby(group, _holds_checks):
             alike = list(run)
-            flags += alike if are_checked else [ops.check(_any(alike))]
+            flags += alike if are_checked else [_check(alike)]
     results = [*entry.results[:failure], _any(flags), *entry.results[failure + 1 :]]
     return Computation(entry.name, entry.parameters, ops.tuple_(*results))
 
@@ -96,14 +97,25 @@ def _any(flags: Sequence[Instruction]) -> Instruction:
     return functools.reduce(ops.or_, flags)
 
 
+def _check(causes: Sequence[Instruction]) -> Instruction:
+    """It has no sites, and so may be any check, if those of some cause are unknown."""
+    sites = sites_of(*causes) if all(map(sites_of, causes)) else 0
+    return dataclasses.replace(ops.check(_any(causes)), sites=sites)
+
+
 def _with_checks(
     computation: Computation, flags: Collection[int], unchecked: set[Instruction]
 ) -> Computation:
     """Checks each cause of the results numbered `flags`, which make the module fail, bar the `unchecked`."""
     causes = _implied_by(computation, flags)
     inner_flags: dict[Instruction, set[int]] = defaultdict(set)
-    for node, number in map(origin, filter(_holds_checks, causes)):
+    for flag in filter(_holds_checks, causes):
+        node, number = origin(flag)
         inner_flags[node].add(number)
+        for body in bodies_of(node).values():
+            for parameter, operand in zip(body.entry.parameters, passed_operands(node)):
+                mark(parameter, sites_of(operand))
+            mark(body.entry.results[number], flag.sites)
     new: dict[Instruction, Instruction] = {}
     turns = itertools.count(1)
     for node in post_order([*computation.parameters, *(computation.results[n] for n in sorted(flags))]):
@@ -118,7 +130,8 @@ def _with_checks(
         elif node.op is ops.check:
             new[node] = dataclasses.replace(new[node], attrs={"turn": next(turns)})
         elif node in causes and node not in unchecked and not _is_covered(node):
-            new[node] = Instruction(ops.check, node.shape, (new[node],), {"turn": next(turns)}, node.source)
+            new[node] = Instruction(ops.check, PRED, (new[node],), {"turn": next(turns)}, node.source)
+            mark(new[node], sites_of(node))
     for node in computation.instructions:
         if node not in new:
             new[node] = node.with_operands(new[operand] for operand in node.operands)

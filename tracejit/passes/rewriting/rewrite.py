@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from tracejit import ops
+from tracejit.analysis.sites import mark
 from tracejit.hlo import LOCATION, Computation, Instruction, Module
 from tracejit.hlo.attributes import computation_attributes, computations
 
@@ -42,7 +44,7 @@ def _rebuild(
                 continue
             if old in replacements:
                 if replacements[old] in final:
-                    final[old] = final[replacements[old]]
+                    final[old] = _succeeding(old, final[replacements[old]])
                 else:
                     stack += [old, replacements[old]]
                 continue
@@ -57,7 +59,7 @@ def _rebuild(
             if new is None or new is current:
                 final[old] = final[current] = current
                 continue
-            changed = True
+            changed, new = True, _succeeding(current, new)
             if revisit:
                 replacements[old] = new
                 stack += [old, new]
@@ -68,6 +70,13 @@ def _rebuild(
     if not changed:
         return computation
     return Computation(computation.name, computation.parameters, final[computation.root])
+
+
+def _succeeding(old: Instruction, new: Instruction) -> Instruction:
+    """A flag takes over the sites of the one that it replaces, and of constants that have been folded in."""
+    for each in (old, *(x for x in old.operands if x.sites and x.op is ops.constant)):
+        mark(new, each.sites)
+    return new
 
 
 def map_computations(module: Module, transform: Callable[[Computation], Computation]) -> Module:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from tracejit import ops
 from tracejit.analysis.conditions import joined_flags
+from tracejit.analysis.sites import mark, sites_of
 from tracejit.hlo import Instruction, Module
 from tracejit.hlo.module import from_source
 from tracejit.ops.primitives.control import PRED
@@ -64,6 +65,7 @@ def _merged(flags: Sequence[Instruction], uses: Mapping[Instruction, int]) -> li
     for *earlier, last in (alike for alike in by_shape.values() if len(alike) >= MIN_MERGED):
         anywhere = functools.reduce(ops.or_, (flag.operands[0] for flag in (*earlier, last)))
         merged[last] = last.with_operands([anywhere, last.operands[1]])
+        mark(merged[last], sites_of(*earlier))
         for flag in earlier:
             del merged[flag]
     return list(merged.values())

@@ -84,7 +84,7 @@ def concrete(abstract: Abstract) -> Any:
     if value is None:
         raise Unsupported(
             Reason.VALUE_NEEDED,
-            "a shape, an index or Python's control flow depends on the contents of an array",
+            "a shape, a key or another Python value depends on the contents of an array",
         )
     if isinstance(abstract, Number):
         return value.item()

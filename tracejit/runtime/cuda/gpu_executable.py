@@ -74,7 +74,7 @@ class GpuExecutable(Executable):
                 self._loaded[queue.device] = _Loaded(queue, cubin, self._plan, self._frame)
             return self._loaded[queue.device]
 
-    def call(self, *arguments: Any) -> tuple[Any, ...] | Refusal:
+    def call(self, *arguments: Any) -> tuple[Any, ...] | Refusal | int:
         """All memory is allocated before anything runs, so running out of it changes nothing."""
         frame = self._frame
         if refusal := frame.refusal(arguments):
@@ -94,8 +94,8 @@ class GpuExecutable(Executable):
                 entered = frame.enter(queue, arena, loaded.constants.pointer, arguments, runner.cells)
                 runner.run(queue, arguments)
                 return frame.leave(queue, arena, arguments, entered)
-            except Failed:
-                return Refusal.FAILED
+            except Failed as failed:
+                return failed.args[0] or Refusal.FAILED
             finally:
                 loaded.idle.append(runner)
                 if arena:

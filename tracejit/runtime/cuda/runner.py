@@ -30,7 +30,7 @@ MAX_GRAPHS = 64
 
 
 class Failed(Exception):
-    """A check has failed."""
+    """A check has failed. The argument is its `Instruction.sites`."""
 
 
 class _Graph:
@@ -147,7 +147,7 @@ class Runner:
 
     def _check(self, action: plan.Check) -> None:
         if self._is_set(action.flag):
-            raise Failed
+            raise Failed(action.sites)
 
     def _branch(self, action: plan.HostBranch) -> None:
         self._do(action.then if self._is_set(action.flag) else action.otherwise)

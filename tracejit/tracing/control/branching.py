@@ -11,6 +11,7 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.analysis.equality import identity, same_value
+from tracejit.analysis.sites import mark
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
 from tracejit.ops.primitives.control import build_conditional
@@ -237,5 +238,6 @@ def _choose(region: Region, condition: Instruction, pairs: list[Pair], alike: bo
 
 def _select(condition: Instruction, a: Instruction, b: Instruction) -> Instruction:
     if a.dtype == bool and a.op is b.op is ops.constant:
-        return condition if a.attrs["literal"] else ops.not_(condition)
+        mark(chosen := condition if a.attrs["literal"] else ops.not_(condition), a.sites | b.sites)
+        return chosen
     return ops.select(condition, a, b)

@@ -18,6 +18,7 @@ from typing import Any
 from tracejit import ops
 from tracejit.analysis.equality import identity
 from tracejit.analysis.induction import Induction
+from tracejit.analysis.sites import mark
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction, Scope, post_order
 from tracejit.ops.building.terms import Term
@@ -131,6 +132,7 @@ class Roller:
         if (overflow := any_of(overflows)) is None:
             return after
         overflow = ops.and_(overflow, after.paths[self.head].when or ops.literal(True))
+        mark(overflow, self.tracer.site(Reason.LENGTH_CHANGED))
         return after._replace(failure=ops.or_(after.failure, overflow) if after.failure else overflow)
 
     def _trips(self, paths: Paths) -> Paths:

@@ -111,7 +111,7 @@ class Effects:
 
     def replay(self) -> list[str]:
         """The lines that serve a call that has failed after it communicated."""
-        run = f"{self.journal}.replay(owner.refused, results, args, kwargs, rest)"
+        run = f"{self.journal}.replay(owner.refused, causes(results), args, kwargs, rest)"
         return [f"if results is not None and {self.journal}: return {run}"] if self.exchanges else []
 
     @property

@@ -134,7 +134,7 @@ def _column(tracer: Interpreter, tape: Tape, layout: Layout) -> int:
 def _note_as_item(tape: Tape, array: Array, mark: Term) -> None:
     """Mark an array as appended: from now on its memory must stay equal to the tape's copy."""
     storage: Any = array.storage
-    is_own = storage.parameter is None and not storage.lender and storage.serial > tape.serial
+    is_own = storage.parameter is None and not storage.lender and tape.scope.contains(storage)
     is_whole = array.owner is None and array.writeable
     if storage.tapes or not (is_own and is_whole):
         for each in (tape, *storage.tapes):

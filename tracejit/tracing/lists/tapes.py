@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import ops
-from tracejit.hlo import Instruction
-from tracejit.hlo.module import next_serial
+from tracejit.hlo import Instruction, Scope
 from tracejit.ops.host.effects import Column
 from tracejit.rules import Number
 from tracejit.rules.core.abstract_values import NUMBER_DTYPES, Storage
@@ -47,7 +46,7 @@ class Tape:
 
     forms: list[Any] = field(default_factory=list)
     columns: dict[Layout, str] = field(default_factory=dict)  # with their names in the script
-    serial: int = field(default_factory=next_serial)
+    scope: Scope = field(default_factory=Scope)  # what has been made since the list began to grow
     reserved: int = 0  # how many items it certainly gets
     has_containers: bool = False  # that can be changed
     has_shared_arrays: bool = False  # so that a list of copies would not do

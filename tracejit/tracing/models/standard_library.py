@@ -59,7 +59,7 @@ def call_in_c(tracer: Interpreter, callee: Any, /, *args: Any, **kwargs: Any) ->
         return call_memoised(tracer, callee, *args, **kwargs)
     makes_instance = args and type(callee) is BuiltinMethodType and callee.__name__ == "__new__"
     name = kinds.describe(args[0] if makes_instance else callee)
-    is_numerical = name.startswith(("numpy.", "scipy.")) and "._" not in name
+    is_numerical = name.startswith(("numpy.", "scipy."))
     raise Unsupported(Reason.NO_RULE if is_numerical else Reason.PYTHON_FEATURE, f"{name} cannot be compiled")
 
 

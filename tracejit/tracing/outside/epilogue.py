@@ -104,7 +104,7 @@ class Rebuilder:
             output = self.boundary.output
             numbers = ((output(Number(x.mark.value)).number, output(Array(x)).number) for x in storages)
             pairs = ", ".join(f"results[{mark}]: results[{array}]" for mark, array in numbers)
-            self.lines.insert(0, f"originals{tape.serial} = {{{pairs}}}")
+            self.lines.insert(0, f"originals{id(tape)} = {{{pairs}}}")
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> str:
         arguments = [*map(self._name, args), *([f"**{self._name(kwargs)}"] if kwargs else [])]
@@ -166,7 +166,7 @@ class Rebuilder:
         if is_growing(items):
             *head, (tape, length) = items
             self._listed[tape].add(None)
-            recording = recording_of(self._tracer, tape, f"originals{tape.serial}")
+            recording = recording_of(self._tracer, tape, f"originals{id(tape)}")
             return f"(*{self._sequence(head)}, *{recording}.items({self._name(length)}))"
         if all(map(is_atom, items)):
             return self._constant(tuple(items))

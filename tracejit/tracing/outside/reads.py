@@ -93,7 +93,7 @@ class Outside(Admission):
         seen = self._seen.get(id(real))
         return seen[1] if seen and self.script.is_constant(seen[2]) else self.known(real, is_unchanging(real))
 
-    def watch(self, members: Mapping[str, Any], name: str) -> None:
+    def guard_unpatched(self, members: Mapping[str, Any], name: str) -> None:
         """Serve only calls at which this name, in one of NumPy's modules or classes, has not been patched."""
         owner = self.script.source(members)
         if name in members:
@@ -105,7 +105,7 @@ class Outside(Admission):
         """A name in a module that counts as unchanging, or ABSENT. What a patch has put there may change."""
         if name in members and not is_unchanging_object(members[name]):
             return self.load(self.script.source(members).then(Access.GLOBAL, name), members[name])
-        self.watch(members, name)
+        self.guard_unpatched(members, name)
         return self.known(members[name], unchanging=True) if name in members else ABSENT
 
     # Parts of closed mirrors

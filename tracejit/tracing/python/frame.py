@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
-from tracejit.reasons import Reason
+from tracejit.reasons import Reach, Reason
 from tracejit.rules import Abstract
 from tracejit.rules.core.context import interval
 from tracejit.rules.core.partial_evaluation import constant_value, steers, work_out
@@ -23,7 +23,10 @@ from tracejit.tracing.outside.sources import ABSENT, is_library
 from tracejit.tracing.python import imports, object_model, operator_dispatch, prelude
 from tracejit.tracing.python.bytecode import EMPTY, only_raises, variable_names
 from tracejit.tracing.python.frame_state import FrameState, Paths
-from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite
+from tracejit.tracing.python.kinds import Mixed, Raised, Split, definite, describe
+
+# The refusals that speak of code, and not of the values that it has been given.
+_OF_CODE = {Reason.NO_RULE, Reason.PYTHON_FEATURE, Reason.EFFECT, Reason.ARRAY_TYPE, Reason.OBJECT_TYPE}
 
 
 class Branch(NamedTuple):
@@ -47,6 +50,8 @@ class Frame(FrameState, ABC):
         super().__init__(tracer.outside, function, args, kwargs)
         self.tracer = tracer
         self.is_users = tracer.source is None or not is_library(self.code.co_filename)
+        is_method = args and self.code.co_varnames[:1] in (("self",), ("cls",))
+        self._receiver = (args[0] if isinstance(args[0], type) else type(args[0])) if is_method else None
         self.loop_iterators: dict[int, Any] = {}
         self.open_regions = 0  # how many of its loops and branches on data are being traced
         # The new iterators that only the stack holds, by id, each with what it goes through.
@@ -63,7 +68,7 @@ class Frame(FrameState, ABC):
     def run(self, thrown: BaseException | None = None) -> Any:
         """Step to the next `return` or `yield`, and give its value."""
         tracer, end, loops = self.tracer, len(self.steps), self.flow.loops
-        caller = tracer.source
+        caller, was_conditional = tracer.source, tracer.is_conditional
         if thrown is not None:
             self._unwind(thrown)
         tracer.frames.append(self)
@@ -77,9 +82,9 @@ class Frame(FrameState, ABC):
                     self.follow(event)
         except Unsupported as stop:
             # What a library's own code does means nothing to the user, whose line has called it.
-            if stop.reason is Reason.PYTHON_FEATURE and tracer.source is caller and self._is_foreign:
-                package = str(self.function.__module__).partition("._")[0]
-                stop.args = (f"{package}.{self.function.__qualname__} cannot be compiled",)
+            is_own_loop = stop.reason.reach is Reach.LOOP and not (was_conditional or tracer.is_exhausted)
+            if (is_own_loop or stop.reason in _OF_CODE) and tracer.source is caller and self._is_foreign:
+                stop.reason, stop.args = Reason.NO_RULE, (f"this call of {self._name()} cannot be compiled",)
             raise
         finally:
             tracer.frames.pop()
@@ -87,6 +92,13 @@ class Frame(FrameState, ABC):
         if caller:
             tracer.move_to(caller)
         return self.stack.pop()
+
+    def _name(self) -> str:
+        """A method goes by the class of its object, as the one that defines it may be private."""
+        if self._receiver is None:
+            return describe(self.function)
+        method = self.function.__name__
+        return describe(self._receiver) + ("" if method in ("__init__", "__new__") else f".{method}")
 
     @property
     def _is_foreign(self) -> bool:

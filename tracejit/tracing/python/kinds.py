@@ -203,5 +203,5 @@ def describe(callee: Any) -> str:
     home, first = str(getattr(callee, "__module__", None)), name.partition(".")[0]
     modules = home, "builtins", *accumulate(home.lstrip("_").split("."), "{}.{}".format)
     members = {each: getattr(sys.modules.get(each), "__dict__", {}).get(first) for each in modules}
-    module = next((each for each in modules[1:] if members[each] is members[home]), home)
+    module = next((each for each in modules[1:] if members[each] is members[home]), home.partition("._")[0])
     return name if module == "builtins" else f"{module}.{name}"

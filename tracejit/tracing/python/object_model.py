@@ -124,7 +124,7 @@ def load(tracer: Interpreter, owner: Any, name: str) -> Any:
     if _watches_patches(tracer):
         for base in (owner if issubclass(kind, type) else kind).__mro__:
             if not is_builtin(base) and is_unchanging_class(base):
-                tracer.outside.watch(vars(base), name)
+                tracer.outside.guard_unpatched(vars(base), name)
     if isinstance(owner, Stepped | BoundRule | TracebackType) or special(tracer, owner, "__getattribute__"):
         raise Unsupported(Reason.OBJECT_TYPE, f"it reads attributes of a {type_of(owner).__name__}")
     try:

@@ -33,6 +33,7 @@ class Unit:
         self.kernels = Kernels(target)
         self.inlines = assignment.has_control_flow
         self.symbols: dict[symbols.Recipe, str] = {}
+        self.failure_codes = {0: 1}  # for a check's sites, the byte that it stores in the failure result
 
 
 class ThunkContext:
@@ -105,11 +106,14 @@ class ThunkContext:
     def return_(self, status: int) -> None:
         self.function.return_(self.function.constant(I32, status))
 
-    def fail_if(self, condition: Value) -> None:
+    def fail_if(self, condition: Value, sites: int = 0) -> None:
         if (slot := self.unit.assignment.failure_slot) is None:
             return
+        codes = self.unit.failure_codes
+        code = codes.setdefault(sites, len(codes) + 1) if len(codes) < 127 else codes.get(sites, codes[0])
         with self.function.if_(condition, rare=True):
-            self.buffers[slot].store(self.function.constant(I8, 1))
+            # LLVM would merge plain stores, and set their values in the loops that they leave.
+            self.function.do(f"store volatile i8 {code}, {self.buffers[slot]}")
             self.return_(0)
 
     def commit(self) -> None:

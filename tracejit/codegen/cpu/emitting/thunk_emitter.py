@@ -124,7 +124,7 @@ class Steps(ThunkContext):
     # Control flow
 
     def _check(self, step: Thunk) -> float:
-        self.fail_if(self.is_true(step.operands[0]))
+        self.fail_if(self.is_true(step.operands[0]), step.instruction.sites)
         self.pointer(step.results[0].allocation).store(self.function.constant(I8, 0))
         return 1
 
