@@ -1,4 +1,13 @@
-"""A compiler for unchanged NumPy programs."""
+"""A compiler for unchanged NumPy programs.
+
+jitted, cache, call_function: `jit`, the search for a specialisation, and the Python that serves its calls
+stages, importing, cli: `lower` and `compile`, modules that were not traced, and the command line
+tracing, rules: from Python to HLO. hlo, ops, analysis: HLO, its operations, and facts about its values
+passes, codegen, runtime: from HLO to machine code, and running it
+explaining, testing, comparison, perturbation: reports, and checks against NumPy
+errors, reasons, settings: what is raised, why a call is not compiled, and the environment variables
+device_arrays, locks, signals, reloading: living beside GPU libraries, threads, signal handlers and IPython
+"""
 
 from tracejit.errors import CompileError, DeviceError, FallbackWarning, RankError, RecompileWarning
 from tracejit.hlo.text.scanner import ParseError

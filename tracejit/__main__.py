@@ -1,3 +1,5 @@
+"""`python -m tracejit` is the command line."""
+
 import sys
 
 from tracejit.cli import main

@@ -29,6 +29,8 @@ _LIBRARIES = ("cupy", "torch", "numba", "tracejit")
 
 @dataclass(slots=True, eq=False)
 class DeviceArray:
+    """Where an array lies on a GPU, whichever library made it."""
+
     pointer: int  # to the first element
     shape: tuple[int, ...]
     strides: tuple[int, ...]

@@ -11,7 +11,8 @@ from tests.ops.arrays import DTYPES, dtypes_of, random_values, special_values
 from tests.ops.builders import PRIMITIVES, Graph, builder_of, small_integers, unpacked
 from tracejit import ops
 from tracejit.hlo import Computation, Kind, Module
-from tracejit.passes.rewriting.patterns import full_like, spread
+from tracejit.ops.building.scalar_computations import spread
+from tracejit.passes.rewriting.patterns import full_like
 
 SMALL_SIZES = [1, 2, 3, 3, 4, 5, 6, 8, 12, 17, 35]
 # Enough for several threads, and for several blocks of rows.

@@ -19,8 +19,7 @@ from tracejit.codegen.expressions import (
     both,
     constant,
 )
-from tracejit.codegen.loop_ir import UNUSED, Axis, Nest, Parts, Reduction, Store
-from tracejit.codegen.loop_ir import Memory as Memory
+from tracejit.codegen.loop_ir import UNUSED, Axis, Memory, Nest, Parts, Reduction, Store
 from tracejit.hlo import Instruction, Kind
 from tracejit.hlo.index import Index, Position, counters, grid
 from tracejit.ops.primitives.elementwise import part_dtype

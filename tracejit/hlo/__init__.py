@@ -1,4 +1,11 @@
-"""The program representation: shapes, instructions, computations and modules, as in XLA."""
+"""The program representation: shapes, instructions, computations and modules, as in XLA.
+
+module, attributes, verifier: the graph, what its operations take, and the check that it is well formed
+shape, window, parameter_spec: the types of values, sliding windows, and what an argument must be like
+index: integer expressions that say which element is meant
+scope: what was built inside a loop or a branch
+text: the printer and the parser
+"""
 
 from tracejit.hlo.attributes import callees as callees
 from tracejit.hlo.attributes import computations as computations

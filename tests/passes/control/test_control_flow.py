@@ -11,10 +11,11 @@ from tests.ops.control_flow import integer
 from tests.passes.control_programs import LOOPS, after_one, branch, checked, do_while, found, less, repeat
 from tracejit import ops
 from tracejit.hlo import Module, Shape
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.passes.control import dead_carries
 from tracejit.passes.lowering import flatten
 from tracejit.passes.rewriting.bodies import carried_slots
-from tracejit.passes.rewriting.patterns import full_like, spread
+from tracejit.passes.rewriting.patterns import full_like
 from tracejit.runtime.signature import Refusal
 
 INT, FLOAT, ROW = Shape.array(np.int64), Shape.array(np.float64), Shape.array(np.float64, (100,))

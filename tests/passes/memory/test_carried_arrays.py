@@ -8,9 +8,10 @@ from tests.ops.control_flow import integer
 from tests.passes.control_programs import after_one, branch, checked, do_while, less, repeat
 from tracejit import ops
 from tracejit.hlo import Shape
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.passes.inspection.access import update_of
 from tracejit.passes.memory.buffer_assignment import assign, walk
-from tracejit.passes.rewriting.patterns import full_like, spread
+from tracejit.passes.rewriting.patterns import full_like
 
 N = 32
 SQUARE, ZERO = Shape.array(np.float64, (N, N)), integer(0)

@@ -1,7 +1,7 @@
 """The CUDA back end: kernels, and the plan that launches them. Only `nvvm` needs the `cuda` extra.
 
 plan: the entry, which turns a buffer assignment into what the host has to do
-cublas_products: recognise loops of a known length, and products that suit cuBLAS
+cublas_products: recognises the products that suit cuBLAS
 kernels, schedule: a function for each distinct kernel, and the choice of its kind
 thread_builder, walks: what one thread can do, and how iterations are dealt out to threads
 map_kernels, transpose_kernels, reduction_kernels, scan_kernels, scatter_kernels, row_kernels: the kinds

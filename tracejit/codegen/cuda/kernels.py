@@ -12,8 +12,8 @@ from tracejit.codegen.cuda.schedule import schedule, side_by_side
 from tracejit.codegen.cuda.thread_builder import BLOCK, Job, Rounds, Thread, special_register
 from tracejit.codegen.expressions import apply, constant
 from tracejit.codegen.llvm import POINTER
-from tracejit.codegen.loop_ir import Axis, Nest, Reduction
-from tracejit.codegen.nest_lowering import Memory, lower, memory_of
+from tracejit.codegen.loop_ir import Axis, Memory, Nest, Reduction
+from tracejit.codegen.nest_lowering import lower, memory_of
 from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Shape
 from tracejit.hlo.index import counters, grid

@@ -40,6 +40,8 @@ BLAS_WORKSPACE_BYTES = 32 << 20
 
 @dataclass(eq=False)
 class KernelCall:
+    """One launch. `cells` say which allocations' addresses it takes."""
+
     name: str
     grid: int
     block: int
@@ -48,6 +50,8 @@ class KernelCall:
 
 @dataclass(eq=False)
 class CublasCall:
+    """A batch of matrix products."""
+
     places: tuple[BufferSlice, BufferSlice, BufferSlice]
     layouts: tuple[cublas_products.Matrices, cublas_products.Matrices]
     sizes: tuple[int, int, int, int]
@@ -63,6 +67,8 @@ class FoldedProduct:
 
 
 class Clear(NamedTuple):
+    """Sets a scalar to zero."""
+
     scalar: BufferSlice
 
 
@@ -81,6 +87,8 @@ class Check(NamedTuple):
 
 
 class HostBranch(NamedTuple):
+    """The host reads a flag, and runs one side."""
+
     flag: BufferSlice
     then: list[Action]
     otherwise: list[Action]
@@ -88,6 +96,8 @@ class HostBranch(NamedTuple):
 
 @dataclass(eq=False)
 class HostLoop:
+    """The host repeats a body, and after each trip exchanges these pairs of cells."""
+
     step: Thunk
     body: list[Action]
     trips: int | None  # where that is known without asking the GPU
@@ -149,6 +159,8 @@ def _call_ufunc(node: Instruction, *arrays: Any) -> None:
 
 
 class Plan:
+    """The kernels of a program, and the actions that run them."""
+
     def __init__(self, assignment: Assignment, numbers: Collection[int]) -> None:
         """`numbers` are the arguments that are no arrays."""
         self._assignment, self._numbers = assignment, numbers

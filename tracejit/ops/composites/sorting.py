@@ -8,7 +8,7 @@ import numpy as np
 from tracejit.hlo import Computation, Dims, Instruction, Shape, post_order
 from tracejit.ops.building.shape_checks import alone, one_or_tuple, require, require_axes
 from tracejit.ops.building.terms import Term
-from tracejit.ops.composites.batched_indexing import taken as taken
+from tracejit.ops.composites.batched_indexing import taken
 from tracejit.ops.composites.calls import mapped
 from tracejit.ops.composites.composite import composite
 from tracejit.ops.primitives import structure

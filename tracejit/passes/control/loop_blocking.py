@@ -13,6 +13,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, computations, from_source
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.terms import Term
 from tracejit.ops.primitives.loops import LoopBuilder, is_loop, max_trips
 from tracejit.passes.inspection import separability
@@ -25,7 +26,6 @@ from tracejit.passes.rewriting.bodies import (
     is_in_place,
     is_invariant,
 )
-from tracejit.passes.rewriting.patterns import spread
 from tracejit.passes.rewriting.reopening import users
 from tracejit.passes.rewriting.rewrite import substitute, with_entry
 from tracejit.passes.target import ROW_UNIT, Target, usable

@@ -10,10 +10,11 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Module, post_order
 from tracejit.ops.building import updates
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.costs import cost_of
 from tracejit.ops.primitives.control import inlined
 from tracejit.passes.rewriting.bodies import bodies_of, is_in_place, passed_operands
-from tracejit.passes.rewriting.patterns import full_like, spread
+from tracejit.passes.rewriting.patterns import full_like
 from tracejit.passes.rewriting.reopening import rewrite_control
 
 # The most that both sides may cost together: about half of a mispredicted jump.

@@ -8,12 +8,12 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Kind, Scope, callees, from_source
 from tracejit.hlo.index import Position, counters, grid, variables_of
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.primitives.control import build_conditional
 from tracejit.ops.primitives.loops import LoopBuilder, is_loop
 from tracejit.ops.primitives.reduction import other_axes
 from tracejit.passes.inspection.access import Lookups, origin
 from tracejit.passes.rewriting.bodies import bodies_of, carried_slots, is_control
-from tracejit.passes.rewriting.patterns import spread
 
 # The axis that is split, or None for a value that every part needs whole.
 Axis = int | None

@@ -61,10 +61,8 @@ def _lower(node: Instruction, target: Target) -> Instruction | None:
 def _multiply_and_reduce(node: Instruction, left: tuple[Dims, ...], right: tuple[Dims, ...]) -> Instruction:
     """Each side has its batch, free and summed axes. The terms are ordered as the operands lie in memory."""
     lhs, rhs = node.operands
-    (batch, rows, depth), columns = (
-        ([(0, axis) for axis in axes] for axes in left),
-        [(1, a) for a in right[1]],
-    )
+    batch, rows, depth = ([(0, axis) for axis in axes] for axes in left)
+    columns = [(1, axis) for axis in right[1]]
     if not columns and _minor_axis(lhs) in left[1]:
         axes = batch + depth + rows
     elif _minor_axis(rhs) in right[2]:

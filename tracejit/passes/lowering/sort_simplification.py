@@ -12,7 +12,8 @@ from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, post_order
 from tracejit.ops.building.scalar_computations import is_elementwise, vectorised
 from tracejit.ops.building.terms import Term
-from tracejit.ops.composites.sorting import positions_along, taken
+from tracejit.ops.composites.batched_indexing import taken
+from tracejit.ops.composites.sorting import positions_along
 from tracejit.ops.primitives.control import copies
 from tracejit.ops.primitives.python_calls import sort_values
 from tracejit.ops.primitives.structure import together

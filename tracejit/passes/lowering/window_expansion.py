@@ -1,5 +1,7 @@
 """Rewrites `select-and-scatter`, and each `reduce-window` that is not a scan, as work on a padded array.
 
+    reduce-window(x, add), window={size=2}    becomes    x[:-1] + x[1:]
+
 A small window is spelt out as slices, which fuse freely. A large one is a reduction if its operation has
 a known identity, and otherwise a loop over its elements.
 """
@@ -13,12 +15,12 @@ import numpy as np
 from tracejit import ops
 from tracejit.hlo import Dims, Instruction, Module
 from tracejit.hlo.window import Window
-from tracejit.ops.building.scalar_computations import vectorised
+from tracejit.ops.building.scalar_computations import spread, vectorised
 from tracejit.ops.building.terms import Term
 from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.reduction import plain_operation
 from tracejit.ops.primitives.windows import is_scan, padding_of, reduce_window, select_and_scatter, tap_bounds
-from tracejit.passes.rewriting.patterns import full_like, spread, uniform_value
+from tracejit.passes.rewriting.patterns import full_like, uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
 MAX_UNROLLED_TAPS = 32

@@ -8,8 +8,9 @@ pad, update, scatter, reduction or product has one as an operand.
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.primitives.structure import together
-from tracejit.passes.rewriting.patterns import full_like, spread, uniform_value
+from tracejit.passes.rewriting.patterns import full_like, uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.hlo import Instruction
-from tracejit.ops.building.scalar_computations import spread as spread
+from tracejit.ops.building.scalar_computations import spread
 
 # The positions that a slice or an update covers, in each dimension.
 Box = tuple[range, ...]

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, Scope, Shape, from_source
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.primitives.control import Inside, build_conditional, copies, inlined
 from tracejit.ops.primitives.loops import LoopBuilder, is_loop
 from tracejit.passes.inspection.access import origin
 from tracejit.passes.rewriting import bodies
-from tracejit.passes.rewriting.patterns import spread
 from tracejit.passes.rewriting.rewrite import per_computation, rewrite, substitute, with_entry
 
 # Given a loop or a branch and the computation that holds it: values equal to its results, or None to keep it.

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.evaluator import fold_instruction
-from tracejit.passes.rewriting.patterns import spread, uniform_value
+from tracejit.passes.rewriting.patterns import uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
 
 # The most elements that a folded value may have.

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from tracejit import ops
 from tracejit.hlo import Instruction
+from tracejit.ops.building.scalar_computations import spread
 from tracejit.ops.building.updates import is_of_all
 from tracejit.passes.rewriting.bodies import is_in_place
-from tracejit.passes.rewriting.patterns import Box, contains, fixed_window, spread
+from tracejit.passes.rewriting.patterns import Box, contains, fixed_window
 from tracejit.passes.simplify.movement_rules import place_among, sorting_order
 from tracejit.passes.simplify.rule_table import simplifies
 

@@ -125,10 +125,8 @@ def _delete_one(arr: Any, obj: Any, axis: Any = None) -> Any:
 
 @bounded_rule(np.delete)
 def _delete(_: Rule, arr: Any, obj: Any, axis: Any = None) -> Any:
-    a, positions = (
-        bounded.as_bounded(arr),
-        bounded.as_bounded(obj[0] if type(obj) is tuple and len(obj) == 1 else obj),
-    )
+    a = bounded.as_bounded(arr)
+    positions = bounded.as_bounded(obj[0] if type(obj) is tuple and len(obj) == 1 else obj)
     a = _flat(a) if axis is None else a
     if positions.dtype.kind not in "iu" or a.ndim > 1:  # the memory order would depend on how many go
         return NotImplemented

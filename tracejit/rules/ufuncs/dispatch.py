@@ -116,9 +116,8 @@ def split_outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[list[
         raise Unsupported(
             Reason.NO_RULE, f"{ufunc.__name__} is not compiled for this number of operands and outputs"
         )
-    return [arguments.as_operand(x) for x in args[: ufunc.nin]], [arguments.as_output(x) for x in outs] or [
-        None
-    ] * ufunc.nout
+    operands = [arguments.as_operand(x) for x in args[: ufunc.nin]]
+    return operands, [arguments.as_output(x) for x in outs] or [None] * ufunc.nout
 
 
 @method("__call__", of=np.ufunc)

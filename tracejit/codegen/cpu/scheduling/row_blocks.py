@@ -9,8 +9,8 @@ from tracejit.codegen.cpu.scheduling import edge_splitting, matmul_blocks
 from tracejit.codegen.cpu.scheduling.nest_schedule import piece_count, window, with_partial_totals
 from tracejit.codegen.cpu.scheduling.vectorise import Choice, vectorise
 from tracejit.codegen.expressions import Buffer
-from tracejit.codegen.loop_ir import Axis, LoopRange, Nest, Phase, Product, Statement
-from tracejit.codegen.nest_lowering import Memory, lower
+from tracejit.codegen.loop_ir import Axis, LoopRange, Memory, Nest, Phase, Product, Statement
+from tracejit.codegen.nest_lowering import lower
 from tracejit.codegen.partial_totals import Space
 from tracejit.hlo import Instruction, Shape
 from tracejit.hlo.index import Atom, Index, counters, variable
