@@ -50,7 +50,7 @@ class Traced:
 
     def causes(self, sites: int) -> tuple[Cause, ...]:
         """What may have happened when a check with these sites fails. One without any may be any check."""
-        return tuple(cause for bit, cause in enumerate(self.checks) if not sites or sites >> bit & 1)
+        return tuple([cause for bit, cause in enumerate(self.checks) if sites >> bit & 1] or self.checks)
 
 
 @dataclass(frozen=True)
