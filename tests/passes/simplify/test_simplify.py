@@ -37,6 +37,15 @@ from tracejit.passes.simplify.window_rules import MAX_DEPTH
         ("s8", "0", "subtract(x, x)", "0"),
         ("s8", "-1", "and(x, c)", "x"),
         ("u8", "255", "or(x, c)", "255"),
+        ("s8", "1", "remainder(x, c)", "0"),
+        ("u8", "8", "divide(x, c)", "shift-right-logical(x, 3)"),
+        ("u8", "8", "remainder(x, c)", "and(x, 7)"),
+        (
+            "s8",
+            "4",
+            "divide(x, c)",
+            "shift-right-arithmetic(add(x, and(shift-right-arithmetic(x, 7), 3)), 2)",
+        ),
         ("s32", "3", "power(x, c)", "multiply(multiply(x, x), x)"),
         ("pred", "true", "and(c, x)", "x"),
         ("pred", "false", "select(c, c, x)", "x"),
@@ -66,11 +75,15 @@ def test_every_chain_of_two_conversions_keeps_its_value():
         assert_same(got, want)
 
 
-@pytest.mark.parametrize("dtype", dtypes_of("f"), ids=str)
-def test_division_by_the_extreme_powers_of_two(dtype):
-    x, info = ops.literal(special_values(dtype)), np.finfo(dtype)
-    exponents = [*range(info.minexp - info.nmant, info.minexp + 3), *range(info.maxexp - 3, info.maxexp)]
-    results = [ops.divide(x, full_like(x, 2**k)) for k in exponents]
+@pytest.mark.parametrize("dtype", dtypes_of("iuf"), ids=str)
+def test_division_by_every_power_of_two(dtype):
+    x = ops.literal(special_values(dtype))
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        exponents = [*range(info.minexp - info.nmant, info.minexp + 3), *range(info.maxexp - 3, info.maxexp)]
+    else:
+        exponents = range(np.iinfo(dtype).max.bit_length())
+    results = [op(x, full_like(x, 2**k)) for op in (ops.divide, ops.remainder) for k in exponents]
     for got, want in simplified_values(results):
         assert_same(got, want)
 

@@ -11,6 +11,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.analysis.ranges import limits
 from tracejit.hlo import Instruction
+from tracejit.ops.building.terms import Term
 from tracejit.passes.rewriting.patterns import full_like, uniform_value
 from tracejit.passes.simplify.rule_table import simplifies
 
@@ -104,6 +105,22 @@ def multiply_by_exact_reciprocal(instruction: Instruction) -> Instruction | None
     if abs(fraction) != 0.5 or abs(exponent - 1) > -np.finfo(x.dtype).minexp:
         return None
     return ops.multiply(x, full_like(x, 1 / value))
+
+
+@simplifies(ops.divide, ops.remainder)
+def shift_for_power_of_two(instruction: Instruction) -> Instruction | None:
+    """LLVM would do this too, but fusion and scheduling have to see how little it costs."""
+    x, divisor = instruction.operands
+    value = uniform_value(divisor)
+    if not isinstance(value, int) or value <= 0 or value.bit_count() != 1:
+        return None
+    dividend, count, mask = Term(x), value.bit_length() - 1, value - 1
+    if x.dtype.kind == "u":
+        return (dividend >> count if instruction.op is ops.divide else dividend & mask).value
+    # Negative numbers are raised first, so that the shift rounds towards zero.
+    bias = (dividend >> (8 * x.dtype.itemsize - 1)) & mask
+    raised = dividend + bias
+    return (raised >> count if instruction.op is ops.divide else (raised & mask) - bias).value
 
 
 @simplifies(ops.power)
