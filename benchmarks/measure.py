@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,24 +57,35 @@ def _as_arrays(values: Any) -> list[Any]:
     return [np.asarray(value) for value in (values if isinstance(values, tuple) else [values])]
 
 
+class Reference:
+    """What NumPy gives for the arguments as they are now. It is worked out when it is first needed."""
+
+    def __init__(self, function: Function, args: Args) -> None:
+        self._function, self._args = function, snapshot(args)
+
+    def _outcome(self, version: Function) -> tuple[Any, Args]:
+        copies = snapshot(self._args)
+        return version(*copies), copies
+
+    @cached_property
+    def _wanted(self) -> tuple[Any, Args]:
+        return self._outcome(self._function)
+
+    def difference(self, is_peer: bool, outcome: tuple[Any, Args]) -> str | None:
+        def parts(each: tuple[Any, Args]) -> dict[str, Any]:
+            return dict(zip(("result", "arguments"), map(_as_arrays, each) if is_peer else each))
+
+        reruns = map(self._outcome, perturbed(jit(self._function).lower, SLACK))
+        return difference(parts(outcome), parts(self._wanted), SLACK, map(parts, reruns))
+
+
 def checked_call(is_peer: bool, runner: Runner, function: Function, args: Args) -> float:
     """The time of one call, whose result and writes must be NumPy's."""
-    before = snapshot(args)
+    reference = Reference(function, args)
     start = time.perf_counter()
     returned = runner.call()
     elapsed = time.perf_counter() - start
-
-    def parts(result: Any, written: Args) -> dict[str, Any]:
-        if is_peer:
-            result, written = _as_arrays(result), _as_arrays(written)
-        return {"result": result, "arguments": written}
-
-    def outcome(version: Function) -> dict[str, Any]:
-        copies = snapshot(before)
-        return parts(version(*copies), copies)
-
-    reruns = map(outcome, perturbed(jit(function).lower, SLACK))
-    if problem := difference(parts(*runner.outcome(returned)), outcome(function), SLACK, reruns):
+    if problem := reference.difference(is_peer, runner.outcome(returned)):
         raise WrongResult(problem)
     return elapsed
 
@@ -85,10 +96,10 @@ def _refill(args: Args, values: Args) -> None:
         array[...] = value
 
 
-def median_time(runner: Runner) -> float:
+def median_time(runner: Runner, seconds: float) -> float:
     times: list[float] = []
     began = time.perf_counter()
-    while time.perf_counter() - began < (MAX_SECONDS if len(times) < MIN_CALLS else MIN_SECONDS):
+    while time.perf_counter() - began < (MAX_SECONDS if len(times) < MIN_CALLS else seconds):
         start = time.perf_counter()
         runner.call()
         times.append(time.perf_counter() - start)
@@ -111,7 +122,7 @@ def measure(contender: str, workload: Workload, size: str) -> Measurement:
     args = workload.arguments(size)
     runner = CONTENDERS[contender](workload.function, args)
     first = checked_call(contender in PEERS, runner, workload.function, args)
-    warm = median_time(runner)
+    warm = median_time(runner, MIN_SECONDS)
     if contender != "jax":  # whose inputs are copies on the device
         _refill(args, workload.arguments(size, seed=1))
         checked_call(contender in PEERS, runner, workload.function, args)

@@ -15,6 +15,6 @@ from benchmarks.workloads import (  # noqa: F401
     stencil,
     varied,
 )
-from benchmarks.workloads.registry import SIZES, WORKLOADS, Args, Workload
+from benchmarks.workloads.registry import HUGE, SIZES, WORKLOADS, Args, Workload
 
-__all__ = ["SIZES", "WORKLOADS", "Args", "Workload"]
+__all__ = ["HUGE", "SIZES", "WORKLOADS", "Args", "Workload"]

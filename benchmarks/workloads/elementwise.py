@@ -18,7 +18,7 @@ def norm_cdf(x):
 
 
 def black_scholes_inputs(rng, size):
-    n = pick(size, 1000, 35_000, 800_000)
+    n = pick(size, 1000, 35_000, 800_000, 12_000_000)
     return (
         rng.uniform(60, 140, n),
         rng.uniform(70, 130, n),
@@ -60,7 +60,7 @@ def saturation_vapour_pressure(temp):
 
 
 def moist_thermodynamics_inputs(rng, size):
-    shape = pick(size, (5, 12, 20), (17, 45, 70), (37, 181, 300))
+    shape = pick(size, (5, 12, 20), (17, 45, 70), (37, 181, 300), (37, 721, 720))
     levels = np.linspace(100_000, 25_000, shape[0])
     temp = np.linspace(295, 225, shape[0])[:, None, None] + rng.normal(0, 5, shape)
     q = np.geomspace(1e-2, 1e-4, shape[0])[:, None, None] * rng.uniform(0.2, 1.2, shape)
@@ -91,7 +91,7 @@ def mix64(h):
 
 
 def hash_feature_cross_inputs(rng, size):
-    n = pick(size, 3000, 200_000, 4_500_000)
+    n = pick(size, 3000, 200_000, 4_500_000, 45_000_000)
     return rng.integers(0, 10**12, n), rng.integers(0, 10**6, n, dtype=np.int32), 20240229, 1_000_003
 
 
@@ -106,7 +106,7 @@ def hash_feature_cross(user_id, item_id, seed, n_buckets):
 
 
 def srgb_to_lab_inputs(rng, size):
-    h, w = pick(size, (30, 40), (240, 320), (1080, 1920))
+    h, w = pick(size, (30, 40), (240, 320), (1080, 1920), (4320, 7680))
     return (rng.integers(0, 256, (h, w, 3), dtype=np.uint8),)
 
 

@@ -7,7 +7,7 @@ from benchmarks.workloads.registry import pick, workload
 
 
 def rotate_image_inputs(rng, size):
-    return rng.random(pick(size, (30, 44), (220, 300), (1080, 1440))), 0.3, 1.1
+    return rng.random(pick(size, (30, 44), (220, 300), (1080, 1440), (4320, 5760))), 0.3, 1.1
 
 
 @workload(rotate_image_inputs)
@@ -28,7 +28,7 @@ def rotate_image(image, angle, zoom):
 
 
 def deposit_charge_inputs(rng, size):
-    n, cells = pick(size, (700, 12), (30_000, 90), (1_000_000, 300))
+    n, cells = pick(size, (700, 12), (30_000, 90), (1_000_000, 300), (10_000_000, 1000))
     return rng.uniform(0, 25.0, (n, 2)), rng.uniform(0.5, 1.5, n), 25.0, cells
 
 
@@ -46,7 +46,7 @@ def deposit_charge(pos, charge, box, n_cells):
 
 
 def price_bonds_inputs(rng, size):
-    n, flows = pick(size, (60, 20), (2500, 40), (60_000, 60))
+    n, flows = pick(size, (60, 20), (2500, 40), (60_000, 60), (600_000, 60))
     tenors = np.array([0.08, 0.25, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30])
     zero_rates = 0.02 + 0.02 * (1 - np.exp(-tenors / 5)) + rng.normal(0, 5e-4, tenors.size)
     return (
@@ -75,7 +75,7 @@ def price_bonds(accruals, n_flows, coupon, rating, spreads, tenors, zero_rates):
 
 
 def despike_inputs(rng, size):
-    channels, n = pick(size, (2, 400), (6, 6000), (12, 90_000))
+    channels, n = pick(size, (2, 400), (6, 6000), (12, 90_000), (64, 150_000))
     signal = np.sin(np.arange(n) / 40) + rng.normal(0, 0.1, (channels, n))
     signal[rng.random((channels, n)) < 0.01] += 5.0
     signal[:, n // 3] += 8.0

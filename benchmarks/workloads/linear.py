@@ -11,7 +11,11 @@ def gelu(x):
 
 def mlp_forward_inputs(rng, size):
     batch, widths = pick(
-        size, (24, (20, 48, 48, 10)), (500, (100, 200, 150, 10)), (10_000, (300, 500, 400, 10))
+        size,
+        (24, (20, 48, 48, 10)),
+        (500, (100, 200, 150, 10)),
+        (10_000, (300, 500, 400, 10)),
+        (60_000, (784, 1000, 500, 10)),
     )
     args = [rng.standard_normal((batch, widths[0]), dtype=np.float32)]
     for n_in, n_out in zip(widths, widths[1:]):
@@ -31,7 +35,7 @@ def mlp_forward(x, w1, b1, w2, b2, w3, b3):
 
 
 def causal_attention_inputs(rng, size):
-    batch, seq, dim, heads = pick(size, (2, 14, 24, 3), (4, 90, 96, 6), (5, 400, 384, 12))
+    batch, seq, dim, heads = pick(size, (2, 14, 24, 3), (4, 90, 96, 6), (5, 400, 384, 12), (8, 1000, 768, 12))
     return (
         rng.standard_normal((batch, seq, dim), dtype=np.float32),
         rng.normal(0, dim**-0.5, (dim, 3 * dim)).astype(np.float32),
@@ -58,7 +62,7 @@ def causal_attention(x, w_qkv, w_out, n_heads):
 
 
 def logistic_step_inputs(rng, size):
-    n, p = pick(size, (500, 12), (55_000, 30), (800_000, 45))
+    n, p = pick(size, (500, 12), (55_000, 30), (800_000, 45), (2_000_000, 45))
     X = rng.standard_normal((n, p))
     y = (X @ rng.normal(0, p**-0.5, p) + rng.logistic(size=n) > 0).astype(np.float64)
     return rng.normal(0, 0.1, p), X, y, 0.3, 1e-2
@@ -76,7 +80,7 @@ def logistic_step(w, X, y, lr, l2):
 
 
 def kalman_tracks_inputs(rng, size):
-    n = pick(size, 40, 3000, 100_000)
+    n = pick(size, 40, 3000, 100_000, 1_500_000)
     root = rng.normal(0, 0.5, (n, 4, 4))
     return (
         rng.normal(0, 5, (n, 4)),

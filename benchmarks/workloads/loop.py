@@ -20,13 +20,13 @@ def cartpole_step(state, action, dt):
 
 
 def cartpole_rollout_inputs(rng, size):
-    steps = pick(size, 10, 50, 1000)
-    return rng.uniform(-0.05, 0.05, (2048, 4)), rng.integers(0, 2, (steps, 2048)), 0.02
+    carts, steps = pick(size, (2048, 10), (2048, 50), (2048, 1000), (300_000, 100))
+    return rng.uniform(-0.05, 0.05, (carts, 4)), rng.integers(0, 2, (steps, carts)), 0.02
 
 
 @workload(cartpole_rollout_inputs)
 def cartpole_rollout(start, actions, dt):
-    """Step 2048 cart-pole environments through given actions, restarting those that fall."""
+    """Step cart-pole environments through given actions, restarting those that fall."""
     state = start.copy()
     reward = np.zeros(len(start))
     episodes = np.zeros(len(start), dtype=np.int64)
@@ -40,7 +40,7 @@ def cartpole_rollout(start, actions, dt):
 
 
 def thomas_columns_inputs(rng, size):
-    shape = pick(size, (60, 25), (2500, 60), (40_000, 90))
+    shape = pick(size, (60, 25), (2500, 60), (40_000, 90), (200_000, 90))
     lower, upper = -rng.uniform(0.1, 1, shape), -rng.uniform(0.1, 1, shape)
     return lower, 1 - lower - upper, upper, rng.normal(10, 3, shape)
 
@@ -65,7 +65,7 @@ def thomas_columns(a, b, c, d):
 
 
 def escape_time_inputs(rng, size):
-    nx, ny, iterations = pick(size, (45, 30, 20), (150, 110, 30), (750, 560, 50))
+    nx, ny, iterations = pick(size, (45, 30, 20), (150, 110, 30), (750, 560, 50), (3000, 2000, 50))
     shift = rng.uniform(0, 1e-3)
     return np.linspace(-1.9, 0.7, nx) + shift, np.linspace(-1.15, 1.2, ny) + shift, iterations
 
@@ -85,7 +85,7 @@ def escape_time(re, im, max_iter):
 
 
 def relax_until_converged_inputs(rng, size):
-    shape, screening = pick(size, ((18, 22), 1.0), ((70, 90), 0.5), ((190, 230), 0.08))
+    shape, screening = pick(size, ((18, 22), 1.0), ((70, 90), 0.5), ((190, 230), 0.08), ((1900, 2300), 0.5))
     return rng.normal(1, 1, shape), screening, 1e-7, 5000
 
 

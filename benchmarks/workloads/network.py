@@ -7,7 +7,7 @@ from tracejit import ops
 
 
 def residual_block_inputs(rng, size):
-    batch, side, width = pick(size, (2, 8, 8), (8, 32, 32), (16, 56, 64))
+    batch, side, width = pick(size, (2, 8, 8), (8, 32, 32), (16, 56, 64), (64, 56, 96))
     args = [rng.standard_normal((batch, side, side, width), dtype=np.float32)]
     for _ in range(2):
         args.append(rng.normal(0, (9 * width) ** -0.5, (3, 3, width, width)).astype(np.float32))

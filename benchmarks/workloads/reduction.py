@@ -6,7 +6,7 @@ from benchmarks.workloads.registry import pick, workload
 
 
 def masked_softmax_inputs(rng, size):
-    batch, rows, cols = pick(size, (3, 20, 100), (12, 200, 300), (24, 600, 750))
+    batch, rows, cols = pick(size, (3, 20, 100), (12, 200, 300), (24, 600, 750), (96, 1000, 750))
     return (
         rng.standard_normal((batch, rows, cols), dtype=np.float32) * 3,
         rng.integers(cols // 2, cols + 1, batch),
@@ -25,7 +25,7 @@ def masked_softmax(scores, lengths, temperature):
 
 
 def nearest_centroid_inputs(rng, size):
-    n, k, d = pick(size, (200, 7, 3), (5000, 12, 5), (100_000, 25, 6))
+    n, k, d = pick(size, (200, 7, 3), (5000, 12, 5), (100_000, 25, 6), (1_000_000, 25, 6))
     centroids = rng.normal(0, 3, (k, d))
     return centroids[rng.integers(0, k, n)] + rng.normal(size=(n, d)), centroids
 
@@ -41,7 +41,7 @@ def nearest_centroid(points, centroids):
 
 
 def nbody_forces_inputs(rng, size):
-    n = pick(size, 45, 300, 1500)
+    n = pick(size, 45, 300, 1500, 6000)
     return rng.normal(size=(n, 3)), rng.uniform(0.5, 1.5, n) / n, 1.0, 0.05
 
 
@@ -58,7 +58,7 @@ def nbody_forces(pos, mass, G, softening):
 
 
 def column_moments_inputs(rng, size):
-    n, p = pick(size, (100, 11), (1000, 45), (12_000, 130))
+    n, p = pick(size, (100, 11), (1000, 45), (12_000, 130), (150_000, 130))
     return (rng.gamma(3.0, 2.0, (n, p)) + rng.normal(0, 5, p),)
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 SIZES = ("small", "medium", "large")
+# Enough to keep a GPU busy. Programs that loop over single elements or slices have no such size.
+HUGE = "huge"
 
 T = TypeVar("T")
 Args = tuple[Any, ...]
@@ -32,5 +34,6 @@ def workload(inputs: Inputs) -> Callable[[Callable[..., T]], Callable[..., T]]:
     return register
 
 
-def pick(size: str, small: T, medium: T, large: T) -> T:
-    return (small, medium, large)[SIZES.index(size)]
+def pick(size: str, *choices: T) -> T:
+    """The choices are for each of `SIZES`, and then for `HUGE`."""
+    return choices[(*SIZES, HUGE).index(size)]

@@ -6,7 +6,7 @@ from benchmarks.workloads.registry import pick, workload
 
 
 def heat_plate_inputs(rng, size):
-    ny, nx, steps = pick(size, (30, 42, 4), (130, 170, 20), (600, 750, 40))
+    ny, nx, steps = pick(size, (30, 42, 4), (130, 170, 20), (600, 750, 40), (3000, 3500, 20))
     return rng.uniform(280, 320, (ny, nx)), rng.uniform(0, 2, (ny, nx)), 1.1e-4, 0.01, 0.012, 0.2, steps
 
 
@@ -33,7 +33,7 @@ def ddy(f, dy):
 
 
 def shallow_water_step_inputs(rng, size):
-    shape = pick(size, (20, 36), (180, 360), (900, 1800))
+    shape = pick(size, (20, 36), (180, 360), (900, 1800), (3000, 6000))
     coriolis = 1e-4 + 2e-5 * np.linspace(-1, 1, shape[0])
     return (
         100 + rng.normal(0, 0.5, shape),
@@ -70,7 +70,7 @@ def filter3x3(image, kernel):
 
 
 def harris_corners_inputs(rng, size):
-    return rng.random(pick(size, (24, 36), (300, 400), (1500, 2000)), dtype=np.float32), 0.05
+    return rng.random(pick(size, (24, 36), (300, 400), (1500, 2000), (6000, 8000)), dtype=np.float32), 0.05
 
 
 @workload(harris_corners_inputs)
@@ -91,7 +91,7 @@ def minmod(a, b):
 
 
 def tracer_advection_inputs(rng, size):
-    shape = nx, ny, nz = pick(size, (12, 10, 7), (60, 45, 20), (220, 180, 45))
+    shape = nx, ny, nz = pick(size, (12, 10, 7), (60, 45, 20), (220, 180, 45), (720, 540, 45))
     depth = rng.integers(nz // 2, nz + 1, (nx, ny))
     wet = np.arange(nz) < depth[:, :, None]
     return (

@@ -6,7 +6,7 @@ from benchmarks.workloads.registry import pick, workload
 
 
 def square_inputs(rng, size):
-    n = pick(size, 45, 400, 2500)
+    n = pick(size, 45, 400, 2500, 7000)
     return (rng.normal(size=(n, n)),)
 
 
@@ -17,7 +17,11 @@ def symmetric_part(a):
 
 
 def channels_inputs(rng, size):
-    return (rng.random(pick(size, (2, 8, 8, 16), (8, 28, 28, 32), (32, 56, 56, 64)), dtype=np.float32),)
+    return (
+        rng.random(
+            pick(size, (2, 8, 8, 16), (8, 28, 28, 32), (32, 56, 56, 64), (256, 56, 56, 64)), dtype=np.float32
+        ),
+    )
 
 
 @workload(channels_inputs)
@@ -35,7 +39,7 @@ def max_pool(images):
 
 
 def logits_inputs(rng, size):
-    rows, classes = pick(size, (64, 10), (2000, 100), (8000, 1000))
+    rows, classes = pick(size, (64, 10), (2000, 100), (8000, 1000), (64_000, 1000))
     return rng.standard_normal((rows, classes), dtype=np.float32), rng.integers(0, classes, rows)
 
 
@@ -51,7 +55,7 @@ def cross_entropy(logits, labels):
 
 
 def life_inputs(rng, size):
-    side, steps = pick(size, (40, 5), (300, 20), (2000, 20))
+    side, steps = pick(size, (40, 5), (300, 20), (2000, 20), (10_000, 10))
     return (rng.random((side, side)) < 0.3).astype(np.uint8), steps
 
 
@@ -65,7 +69,7 @@ def life(board, steps):
 
 
 def wave_inputs(rng, size):
-    side, steps = pick(size, (12, 6), (48, 20), (160, 20))
+    side, steps = pick(size, (12, 6), (48, 20), (160, 20), (320, 10))
     return rng.normal(size=(side,) * 3), rng.uniform(0.05, 0.1, (side,) * 3), steps
 
 
@@ -83,7 +87,7 @@ def wave(start, speed, steps):
 
 
 def blend_inputs(rng, size):
-    shape = pick(size, (24, 32), (240, 320), (1440, 1920))
+    shape = pick(size, (24, 32), (240, 320), (1440, 1920), (6000, 8000))
     return rng.integers(0, 256, (*shape, 4), dtype=np.uint8), rng.integers(
         0, 256, (*shape, 3), dtype=np.uint8
     )
@@ -97,7 +101,7 @@ def alpha_blend(top, bottom):
 
 
 def triangles_inputs(rng, size):
-    n = pick(size, 200, 20_000, 700_000)
+    n = pick(size, 200, 20_000, 700_000, 8_000_000)
     return rng.normal(size=(n // 2, 3)), rng.integers(0, n // 2, (n, 3))
 
 
@@ -111,7 +115,7 @@ def face_normals(vertices, faces):
 
 
 def places_inputs(rng, size):
-    n, m = pick(size, (40, 30), (500, 300), (3000, 1500))
+    n, m = pick(size, (40, 30), (500, 300), (3000, 1500), (30_000, 1500))
     return rng.uniform(-1.5, 1.5, (n, 2)), rng.uniform(-1.5, 1.5, (m, 2))
 
 
@@ -126,7 +130,7 @@ def nearest_station(places, stations):
 
 
 def prices_inputs(rng, size):
-    days, assets = pick(size, (120, 8), (2500, 60), (10_000, 500))
+    days, assets = pick(size, (120, 8), (2500, 60), (10_000, 500), (10_000, 4000))
     return (100 * np.exp(np.cumsum(rng.normal(0, 0.01, (days, assets)), axis=0)),)
 
 
@@ -139,7 +143,7 @@ def drawdowns(prices):
 
 
 def optimiser_inputs(rng, size):
-    n = pick(size, 1000, 100_000, 4_000_000)
+    n = pick(size, 1000, 100_000, 4_000_000, 40_000_000)
     weights, gradient, mean = rng.standard_normal((3, n), dtype=np.float32)
     return weights, gradient, mean, rng.random(n, dtype=np.float32), 1e-3
 
@@ -155,7 +159,7 @@ def adam_step(weights, gradient, mean, square, rate):
 
 
 def stamps_inputs(rng, size):
-    return rng.integers(0, 2**31, pick(size, 2000, 100_000, 4_000_000)), 86_400, 900
+    return rng.integers(0, 2**31, pick(size, 2000, 100_000, 4_000_000, 40_000_000)), 86_400, 900
 
 
 @workload(stamps_inputs)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda.gpu import IS_REAL, get, new_stream, placed, put
+from tests.cuda.gpu import get, new_stream, placed, put
 from tracejit.device_arrays import borrow, opened
 from tracejit.runtime.cuda.result_arrays import Exported
 
@@ -108,15 +108,3 @@ def test_a_shape_that_depends_on_a_gpu_arrays_contents_falls_back(gpu):
     with pytest.warns(tracejit.FallbackWarning):
         result = tracejit.jit(lambda x, dims: x.reshape(dims) + 1)(put(VALUES), put(np.array([2, 6])))
     np.testing.assert_array_equal(get(result), VALUES.reshape(2, 6) + 1)
-
-
-if IS_REAL:
-
-    @pytest.mark.parametrize("name", ["cupy", "torch", "numba.cuda"])
-    def test_the_real_libraries(name):
-        library = pytest.importorskip(name)
-        x = library.to_device(VALUES) if name == "numba.cuda" else library.from_dlpack(put(VALUES))
-        result = tracejit.jit(bump, strict=True)(x)
-        assert type(result) is type(x)
-        np.testing.assert_array_equal(get(result), 2 * VALUES + 2)
-        np.testing.assert_array_equal(get(x), VALUES + 1)

@@ -24,17 +24,17 @@ def retyped(x):
     return x.real[1:], y[1, 1:].real, y.imag.T, x.view(np.float64)[:, 1:], x[:0], y[0, 0, ...]
 
 
-@pytest.mark.parametrize(
-    ("function", "args"),
-    [
-        (update, (whole(6, 5), whole(6, 5, dtype="f4"))),
-        (views, (whole(4, 5),)),
-        (chosen, (whole(6, 5),)),
-        (retyped, (whole(3, 4) * (1 + 2j),)),
-        (lambda x: (x + 1, x.T, x.sum(axis=0)), (whole(0, 3),)),
-        (lambda x: (x > 0, x * 2), (whole(3, 4, 5).transpose(1, 2, 0),)),
-    ],
-)
+RESULT_CASES = [
+    (update, (whole(6, 5), whole(6, 5, dtype="f4"))),
+    (views, (whole(4, 5),)),
+    (chosen, (whole(6, 5),)),
+    (retyped, (whole(3, 4) * (1 + 2j),)),
+    (lambda x: (x + 1, x.T, x.sum(axis=0)), (whole(0, 3),)),
+    (lambda x: (x > 0, x * 2), (whole(3, 4, 5).transpose(1, 2, 0),)),
+]
+
+
+@pytest.mark.parametrize(("function", "args"), RESULT_CASES)
 def test_results_are_numpys_and_belong_to_the_library(library, function, args):
     given, expected = [library.put(x) for x in args], snapshot(args)
     results = tracejit.jit(function, strict=True)(*given)

@@ -54,6 +54,6 @@ def test_a_workload_has_ptx_with_no_gpu(name):
 
 def test_the_gpu_benchmark_checks_and_reports(gpu, monkeypatch, capsys):
     monkeypatch.setattr(gpu_benchmark, "COPY_BYTES", 4096)
-    monkeypatch.setattr(measure, "MIN_SECONDS", 0)
-    assert gpu_benchmark.main(["-k", "masked_softmax", "--size", "small", "--peers"]) == 0
+    monkeypatch.setattr(gpu_benchmark, "SECONDS", 0)
+    assert gpu_benchmark.main(["-k", "masked_softmax", "--sizes", "small", "--arrays", "own", "--peers"]) == 0
     assert re.search(r"masked_softmax .*\d%", capsys.readouterr().out)

@@ -6,7 +6,8 @@
 
 A check runs as machine code if it uses a name that its test has not yet compiled, and so does about one in
 20 of the others. The rest run the optimised module on the evaluator. Set the environment variable
-`COMPILE_ONE_IN` to 1 to compile them all, or to 0 for none. `strategies.py` draws the arguments.
+`COMPILE_ONE_IN` to 1 to compile them all, or to 0 for none. With `TRACEJIT_TEST_GPU=1` the machine code is
+the GPU's. `strategies.py` draws the arguments.
 """
 
 import functools
@@ -22,6 +23,7 @@ from unittest import mock
 import numpy as np
 
 import tracejit
+from tests.cuda import gpu
 from tests.ops.arrays import assert_same
 from tracejit import ops
 from tracejit.comparison import arrays, children, difference
@@ -147,7 +149,8 @@ def _observe(function, args):
 
 
 def _observe_jitted(function, args, engine):
-    jitted = tracejit.jit(function, strict=True)
+    on_gpu = gpu.IS_REAL and engine is cpu_executable.CpuExecutable
+    jitted = tracejit.jit(function, device="cuda" if on_gpu else None, strict=True)
     with mock.patch.object(cpu_executable, "CpuExecutable", engine):
         return _observe(jitted, args), jitted
 

@@ -5,6 +5,7 @@ Some fail late, after their writes, and some share their arguments with another 
     python -m tests.trust.test_programs FIRST LAST
 
 runs the programs with those seeds, and prints each one that disagrees. It also fails if too few compile.
+With `TRACEJIT_TEST_GPU=1`, all of those run on the GPU.
 """
 
 import math
@@ -21,7 +22,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import stand_in
+from tests.cuda import gpu, stand_in
 from tests.rules import harness
 from tests.tracing.control import loop_programs
 from tests.trust import array_programs, looks, writers
@@ -48,7 +49,7 @@ def drawn(seed):
         source, args = loop_programs.source(rng), loop_programs.arguments(seed)
     disabled = rng.choice(pipeline.optional_passes()) if rng.random() < 0.5 else ""
     source = with_a_check(source, rng) if rng.random() < 0.4 else source
-    device = "cuda" if seed % 10 == 7 else "cpu"
+    device = "cuda" if gpu.IS_REAL or seed % 10 == 7 else "cpu"
     return Case(source, args, disabled, device, is_shared=device == "cpu" and rng.random() < 0.5)
 
 
@@ -70,7 +71,7 @@ def check(source, args, disabled, device, is_shared=False):
     want = harness._observe(function, args)
     with pytest.MonkeyPatch.context() as patch, guarding_results():
         patch.setenv("TRACEJIT_DISABLE_PASSES", disabled)
-        if device == "cuda":
+        if device == "cuda" and not gpu.IS_REAL:
             stand_in.install(patch)
         jitted = tracejit.jit(function, device=device, strict=True)
         got = harness._observe(jitted, args)
