@@ -4,11 +4,12 @@ Nothing here calls the driver or looks at an array's contents.
 """
 
 import ctypes
+import math
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,8 +45,10 @@ class DeviceArray:
 
     @property
     def is_aligned(self) -> bool:
-        steps = (stride for stride, size in zip(self.strides, self.shape) if size > 1)
-        return not any(step % self.dtype.itemsize for step in (self.pointer, *steps))
+        strides: Iterable[int] = self.strides
+        if 1 in self.shape or 0 in self.shape:
+            strides = (stride for stride, size in zip(strides, self.shape) if size > 1)
+        return not math.gcd(self.pointer, *strides) % self.dtype.itemsize
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -155,7 +158,7 @@ def may_be_on_device(kind: type) -> bool:
 def is_on_device(obj: Any) -> bool:
     if not may_be_on_device(type(obj)):
         return False
-    if _library(type(obj)) == "torch":
+    if _library(obj.__class__) == "torch":
         return bool(obj.is_cuda)
     if hasattr(type(obj), "__dlpack_device__"):
         return obj.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED)
@@ -184,7 +187,8 @@ def on_device(values: Collection[Any], depth: int = MAX_DEPTH) -> list[Any]:
     return found
 
 
-def _library(kind: type) -> str | None:
+@lru_cache(maxsize=64)
+def _library(kind: Any) -> str | None:
     for base in kind.__mro__:
         if (package := base.__module__.partition(".")[0]) in _LIBRARIES:
             return package
@@ -192,27 +196,38 @@ def _library(kind: type) -> str | None:
 
 
 def borrow(obj: Any) -> DeviceArray:
-    if not is_on_device(obj):
-        raise DeviceError(f"this {type(obj).__name__} is not on a GPU")
-    library = _library(type(obj))
-    if library == "torch":
-        array = _from_tensor(obj)
-    elif library == "cupy":
-        array = _from_interface(obj, obj.__cuda_array_interface__)
-        array.ordinal = obj.device.id
-        array.stream = sys.modules["cupy"].cuda.get_current_stream(array.ordinal).ptr or LEGACY_STREAM
-    elif library == "numba":  # whose interface leaves out a broadcast's strides, and may name stream 0
-        told = obj.__cuda_array_interface__
-        array = _from_interface(obj, told | {"strides": obj.strides, "stream": told["stream"] or None})
-    elif "stream" in (interface := getattr(obj, "__cuda_array_interface__", {})) or not hasattr(
-        obj, "__dlpack__"
-    ):
-        array = _from_interface(obj, interface)
-    else:
-        array = _from_dlpack(obj)
-        array.writeable &= not (interface and interface["data"][1])
+    """Every call reads every one of its GPU arrays through this, so it has to be quick."""
+    library = _library(obj.__class__)
+    array = _READERS.get(library, _from_protocols)(obj)
     array.library, array.source = library, obj
     return array
+
+
+def _not_on_a_gpu(obj: Any) -> DeviceError:
+    return DeviceError(f"this {type(obj).__name__} is not on a GPU")
+
+
+def _from_protocols(obj: Any) -> DeviceArray:
+    if not is_on_device(obj):
+        raise _not_on_a_gpu(obj)
+    interface = getattr(obj, "__cuda_array_interface__", {})
+    if "stream" in interface or not hasattr(obj, "__dlpack__"):
+        return _from_interface(obj, interface)
+    array = _from_dlpack(obj)
+    array.writeable &= not (interface and interface["data"][1])
+    return array
+
+
+def _from_cupy(obj: Any) -> DeviceArray:
+    ordinal = (memory := obj.data).device_id
+    stream = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr or LEGACY_STREAM
+    return DeviceArray(memory.ptr, obj.shape, obj.strides, obj.dtype, True, obj, ordinal, stream)
+
+
+def _from_numba(obj: Any) -> DeviceArray:
+    """Its interface leaves out a broadcast's strides, and may name stream 0."""
+    told = obj.__cuda_array_interface__
+    return _from_interface(obj, told | {"strides": obj.strides, "stream": told["stream"] or None})
 
 
 def can_borrow(obj: Any) -> bool:
@@ -242,6 +257,8 @@ def _torch_dtypes(torch: Any) -> dict[Any, np.dtype[Any]]:
 
 def _require_plain_tensor(torch: Any, tensor: Any) -> None:
     """Raises for one that means more than the numbers in its memory."""
+    if not tensor.is_cuda:
+        raise _not_on_a_gpu(tensor)
     if tensor.requires_grad and torch.is_grad_enabled():
         raise DeviceError(
             "a tensor requires a gradient, which this call would not record:"
@@ -261,16 +278,22 @@ def _require_plain_tensor(torch: Any, tensor: Any) -> None:
         raise DeviceError("a tensor has a tangent, which this call would not carry: pass its detach()")
 
 
+@lru_cache(maxsize=1024)
+def _in_bytes(steps: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(step * itemsize for step in steps)
+
+
 def _from_tensor(tensor: Any) -> DeviceArray:
     """Not through DLPack, which refuses parameters, conjugate views and tensors on another GPU."""
     torch = sys.modules["torch"]
     _require_plain_tensor(torch, tensor)
     if is_copy := tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg()  # read-only, since a write to it would be lost
-    dtype, device = _torch_dtypes(torch)[tensor.dtype], tensor.device
-    layout = tuple(tensor.shape), tuple(step * dtype.itemsize for step in tensor.stride())
-    stream = torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM
-    return DeviceArray(tensor.data_ptr(), *layout, dtype, not is_copy, tensor, device.index, stream)
+    dtype, ordinal = _torch_dtypes(torch)[tensor.dtype], tensor.get_device()
+    shape, strides = tuple(tensor.shape), _in_bytes(tensor.stride(), dtype.itemsize)
+    # As Triton does: `torch.cuda.current_stream` takes longer than all the rest.
+    stream = torch._C._cuda_getCurrentRawStream(ordinal) or LEGACY_STREAM
+    return DeviceArray(tensor.data_ptr(), shape, strides, dtype, not is_copy, tensor, ordinal, stream)
 
 
 def _from_dlpack(obj: Any) -> DeviceArray:
@@ -288,7 +311,14 @@ def _from_dlpack(obj: Any) -> DeviceArray:
     shape = tuple(tensor.dims[: tensor.rank]) if tensor.rank else ()
     strides = dense_strides(shape, dtype.itemsize, range(len(shape)))
     if shape and tensor.strides:
-        strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.rank])
+        strides = _in_bytes(tuple(tensor.strides[: tensor.rank]), dtype.itemsize)
     pointer = (tensor.data or 0) + tensor.byte_offset
     ordinal = tensor.device_id if tensor.device_type == DLPACK_CUDA else None
     return DeviceArray(pointer, shape, strides, dtype, writeable, capsule, ordinal)
+
+
+_READERS: dict[str | None, Callable[[Any], DeviceArray]] = {
+    "cupy": _from_cupy,
+    "numba": _from_numba,
+    "torch": _from_tensor,
+}

@@ -1,1 +1,1 @@
-from tests.cuda.gpu import driver, gpu, library, torch  # noqa: F401
+from tests.cuda.gpu import driver, either_way, gpu, library, separate_launches, torch  # noqa: F401

@@ -172,10 +172,11 @@ def _for_the_host(ir):
     return ir + "\ndeclare void @emulated_check(ptr, i64)\n"
 
 
-def _entry(name, count):
+def _entry(name, is_pointer):
     module = llvm.Module()
     function = module.function(f"{name}_entry", None, [POINTER], exported=True)
-    function.call_void(name, *(function.parameters[0].offset(8 * n).load(POINTER) for n in range(count)))
+    words = (function.parameters[0].offset(8 * n) for n in range(len(is_pointer)))
+    function.call_void(name, *(word.load(POINTER if x else I64) for word, x in zip(words, is_pointer)))
     return f"{function}\n"
 
 
@@ -183,13 +184,14 @@ class Loaded:
     def __init__(self, ir):
         kernels = re.findall(r"^define void @(\w+)\(([^\n]*?)\)(.*?)^}", ir, re.MULTILINE | re.DOTALL)
         self.parameters = {name: parameters.count("%") for name, parameters, _ in kernels}
+        self.is_pointer = {name: ["*" in each for each in types.split(",")] for name, types, _ in kernels}
         self.meets = {name: bool(re.search(r"nvvm\.(barrier|shfl)", body)) for name, _, body in kernels}
         sizes = re.findall(r"^@(\w+)_shared = .*\[(\d+) x i8\]", ir, re.MULTILINE)
         self.shared = {name: guarded(np.empty(int(nbytes), np.uint8)) for name, nbytes in sizes}
         assert all(memory.size <= MAX_SHARED_BYTES for memory in self.shared.values())
         imports = {f"{name}_shared": memory.ctypes.data for name, memory in self.shared.items()}
         imports |= {f"emulated_{name}": _scheduler()[0][f"emulated_{name}"] for name in _SERVICES}
-        host = _for_the_host(ir) + "".join(itertools.starmap(_entry, self.parameters.items()))
+        host = _for_the_host(ir) + "".join(itertools.starmap(_entry, self.is_pointer.items()))
         exports = [f"{name}_entry" for name in self.parameters]
         self.code = native.load(native.object_code(host, quick=True), exports, imports) if exports else {}
 

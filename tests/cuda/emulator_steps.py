@@ -9,10 +9,12 @@ from tests.cuda import emulator, gpu
 from tests.ops.arrays import assert_same, guarded, memory_of
 from tracejit import ops
 from tracejit.codegen.cuda import nvvm
-from tracejit.codegen.cuda.kernels import GpuKernels, batches, is_small_product
+from tracejit.codegen.cuda.kernels import GpuKernels, SpecialMemory
+from tracejit.codegen.cuda.rounds import Scheduler, batches, is_small_product
 from tracejit.hlo import Shape
 from tracejit.ops.primitives.loops import ENDLESS, for_, is_loop
 from tracejit.passes import pipeline
+from tracejit.passes.memory.buffer_assignment import Allocation
 from tracejit.passes.target import CUDA
 from tracejit.runtime.signature import Refusal
 
@@ -32,11 +34,24 @@ def poisoned(nbytes, at_end):
     return guarded(np.full(max(nbytes, 1), 0xFF, np.uint8), at_end)
 
 
-def run_kernel(loaded, kernel, addresses, reverse):
-    workspace = poisoned(kernel.workspace_bytes, not reverse)
-    pointers = [*(addresses(each) for each in kernel.allocations), workspace.ctypes.data]
-    for launch in kernel.launches:
-        loaded.launch(*launch, pointers, reverse)
+class Kernels(GpuKernels):
+    """Each round has a launch of its own."""
+
+    def __init__(self):
+        self.scheduler = Scheduler()
+        super().__init__(SpecialMemory(self.scheduler.workspace, Allocation(), Allocation(), numbers={}))
+
+    def launches(self, rounds):
+        return [self.launch([each]) for each in rounds]
+
+    def run(self, loaded, launches, addresses, reverse):
+        workspace = self.scheduler.workspace
+        memory = poisoned(workspace.nbytes, not reverse)
+        for *launch, parameters in launches:
+            pointers = [
+                memory.ctypes.data if each is workspace else addresses(each) for each, _ in parameters
+            ]
+            loaded.launch(*launch, pointers, reverse)
 
 
 class Emulated:
@@ -44,7 +59,7 @@ class Emulated:
 
     def __init__(self, module, assembles=True, plant=None):
         self.optimised, self.assignment, *_ = pipeline.prepare(module, CUDA)
-        self.kernels, self.made = GpuKernels(), []
+        self.kernels, self.launches = Kernels(), []
         self.planned = self._plan(self.assignment.steps)
         self.ir = self.kernels.ir()
         self.loaded = emulator.load(plant(self.ir) if plant else self.ir)
@@ -58,16 +73,12 @@ class Emulated:
         for run in batches([step for step in steps if any(p.shape.size for p in step.results)]):
             step, kernel = run[0], None
             if step.instruction.op is ops.fusion:
-                kernel = self.kernels.fusion(*run)
+                kernel = self.kernels.launches(self.kernels.scheduler.fusion(*run))
             elif is_small_product(step):
-                kernel = self.kernels.matmul(step)
-            self.made += [kernel] if kernel else []
+                kernel = self.kernels.launches(self.kernels.scheduler.matmul(step))
+            self.launches += kernel or []
             planned.append((step, kernel, [self._plan(body) for body in step.bodies]))
         return planned
-
-    @property
-    def launches(self):
-        return [launch for kernel in self.made for launch in kernel.launches]
 
     def call(self, *arguments):
         copies = [guarded(argument, at_end=False) for argument in arguments]
@@ -136,8 +147,10 @@ class _Call:
     def _steps(self, planned):
         for step, kernel, bodies in planned:
             node = step.instruction
-            if kernel:
-                run_kernel(self.program.loaded, kernel, lambda a: self._array(a).ctypes.data, self.reverse)
+            if kernel is not None:
+                self.program.kernels.run(
+                    self.program.loaded, kernel, lambda a: self._array(a).ctypes.data, self.reverse
+                )
             elif node.op is ops.conditional:
                 self._steps(bodies[0 if self._view(step.operands[0]) else 1])
             elif is_loop(node):

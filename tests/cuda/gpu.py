@@ -8,6 +8,7 @@ import pytest
 
 import tracejit
 from tests.cuda import imitations, stand_in
+from tracejit.codegen.cuda import plan
 from tracejit.comparison import difference, snapshot
 from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of, reach
 from tracejit.runtime.cuda import libraries, result_arrays
@@ -32,6 +33,18 @@ def driver(monkeypatch):
 @pytest.fixture
 def gpu(request):
     return None if IS_REAL else request.getfixturevalue("driver")
+
+
+@pytest.fixture
+def separate_launches(monkeypatch):
+    """Small arrays take the path of large ones: no steps share a kernel."""
+    monkeypatch.setattr(plan, "MAX_SERIAL_BLOCKS", 0)
+
+
+@pytest.fixture(params=["in one kernel", "separately"])
+def either_way(request):
+    if request.param == "separately":
+        request.getfixturevalue("separate_launches")
 
 
 @pytest.fixture(params=["torch", "cupy", "numba"])

@@ -67,6 +67,8 @@ def _ctype(parameter):
 
 def constant(name):
     """An enumerator with no value of its own counts on from the last that has one."""
+    if defined := re.search(rf"#define {name} +(\w+)", text()):
+        return int(defined[1], 0)
     end = re.search(rf"\b{name}\b[^,}}]*", text()).end()
     *_, before = (members := text()[text().rindex("{", 0, end) : end]).split("=")
     return (

@@ -80,6 +80,9 @@ class Tensor:
     def data_ptr(self):
         return 0 if 0 in self.shape else self._array.pointer
 
+    def get_device(self):
+        return self.device.index
+
     def stride(self):
         return tuple(stride // self._array.dtype.itemsize for stride in self._array.strides)
 
@@ -156,10 +159,8 @@ class Torch(Library):
     def __init__(self, driver, stream):
         super().__init__("torch", driver, stream)
         vars(self).update({np.dtype(char).name: _Dtype(np.dtype(char)) for char in "?bBhHiIlLefdFD"})
-        self.cuda = SimpleNamespace(
-            current_stream=lambda device: SimpleNamespace(cuda_stream=self.stream),
-            OutOfMemoryError=self.OutOfMemoryError,
-        )
+        self.cuda = SimpleNamespace(OutOfMemoryError=self.OutOfMemoryError)
+        self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: self.stream)
         self.autograd = SimpleNamespace(
             graph=SimpleNamespace(increment_version=lambda tensor: tensor._versions.append(None)),
             forward_ad=SimpleNamespace(unpack_dual=lambda tensor: tensor),
@@ -193,6 +194,8 @@ class Torch(Library):
 class _MemoryPointer:
     block: Block
     ptr: int
+
+    device_id = property(lambda self: self.block.ordinal)
 
     def __add__(self, offset):
         return _MemoryPointer(self.block, self.ptr + offset)

@@ -64,6 +64,7 @@ class StandIn:
         self.reverse = False
         self.allocated = {}  # by device address: the size and the GPU, until the host frees it
         self.resident = {}  # until the stream does
+        self._mapped = []  # host memory that kernels can reach
         self._handles, self._numbers = {}, itertools.count(1000)
         self._queues, self._captures = defaultdict(deque), {}
         self._blocking = set()  # the streams that the legacy stream is ordered with
@@ -307,6 +308,12 @@ class StandIn:
         self._queue(stream, begin)
         _store(out, pointer)
 
+    def cuMemHostAlloc(self, out, nbytes, flags):
+        self._refuse_unsafe_call()
+        assert flags == 2
+        self._mapped.append(memory := guarded(np.full(nbytes, POISON, np.uint8)))
+        _store(out, memory.ctypes.data)
+
     def cuMemFreeAsync(self, pointer, stream):
         if capture := self._capture_of(stream):
             self._ruin([] if pointer in capture.allocations else [capture])
@@ -338,10 +345,6 @@ class StandIn:
     def cuMemsetD8Async(self, target, byte, nbytes, stream):
         self._queue(stream, lambda: self.peek(target, nbytes).fill(byte))
 
-    def cuMemsetD32Async(self, target, word, count, stream):
-        assert not target % 4
-        self._queue(stream, lambda: self.peek(target, 4 * count).view(np.uint32).fill(word))
-
     # Kernels, whose "cubin" is their IR
 
     def cuModuleLoadData(self, out, image):
@@ -350,17 +353,24 @@ class StandIn:
     def cuModuleGetFunction(self, out, module, name):
         self._new(out, (module, ctypes.string_at(name).decode()))
 
+    def _reached(self, pointer):
+        """The real address of a kernel's parameter. Memory of no size has none."""
+        is_mapped = any(0 <= pointer - memory.ctypes.data < memory.size for memory in self._mapped)
+        return pointer if is_mapped or not pointer else self._host(pointer)
+
     def cuLaunchKernel(self, function, *args):
         (grid, *ones), (block, *more, shared), (stream, parameters, extra) = args[:3], args[3:7], args[7:]
         assert (*ones, *more, shared, extra) == (1, 1, 1, 1, 0, None)
         module, name = self._handles[function]
         code = self._handles[module]
         cells = (c_void_p * code.parameters[name]).from_address(parameters)
-        pointers = [c_size_t.from_address(cell).value for cell in cells]
+        words = [c_size_t.from_address(cell).value for cell in cells]
 
         def launch():
             assert module in self._handles, "a kernel's module was unloaded before it ran"
-            real = [*map(self._host, pointers[:-1]), pointers[-1] % DEVICE_BIT]
+            real = [
+                self._reached(x) if is_pointer else x for x, is_pointer in zip(words, code.is_pointer[name])
+            ]
             code.launch(name, grid, block, real, self.reverse)
 
         self._queue(stream, launch)

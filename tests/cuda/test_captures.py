@@ -17,6 +17,7 @@ from tracejit.runtime.cuda import libraries
 from tracejit.runtime.cuda.libraries import made
 
 ON_HOST = whole(9)
+pytestmark = pytest.mark.usefixtures("separate_launches")
 
 
 def as_the_user(driver, name, *args):

@@ -70,7 +70,7 @@ def test_a_call_on_numpy_arrays_waits_once(driver):
 
 
 @pytest.mark.parametrize("steps", [40, 1001])
-def test_a_counted_loop_becomes_graphs_and_never_waits(driver, steps):
+def test_a_counted_loop_becomes_graphs_and_never_waits(driver, separate_launches, steps):
     jitted, x = tracejit.jit(smooth, strict=True), whole(100)
     given = put(x)
     for _ in range(5):
@@ -143,7 +143,7 @@ def test_running_out_of_memory_loses_nothing(driver):
 
 
 @pytest.mark.parametrize("name", ["cuModuleLoadData", "cuMemcpyHtoDAsync", "cuLaunchKernel", "cuGraphLaunch"])
-def test_a_failed_status_raises_and_the_next_call_works(driver, name):
+def test_a_failed_status_raises_and_the_next_call_works(driver, separate_launches, name):
     jitted, x = tracejit.jit(smooth, device="cuda"), whole(100)
     driver.failing[name] = stand_in.UNKNOWN
     with pytest.raises(tracejit.DeviceError, match=f"{name} failed"):

@@ -15,12 +15,11 @@ from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.registry import SIZES
 from tests.codegen import test_lengths
 from tests.cuda import emulator
-from tests.cuda.emulator_steps import ARCHES, Emulated, assemble, run_kernel
+from tests.cuda.emulator_steps import ARCHES, Emulated, Kernels, assemble
 from tests.cuda.test_kernels_graphs import IS_SWEEP, thresholds
 from tests.ops.arrays import assert_same, dtypes_of, guarded, special_values
 from tests.ops.compiled import assert_matches_evaluator
 from tracejit.codegen.cuda import nvvm
-from tracejit.codegen.cuda.kernels import GpuKernels
 from tracejit.hlo import Shape
 from tracejit.passes.memory.buffer_assignment import Allocation, BufferSlice
 
@@ -199,17 +198,20 @@ SORTS += [(d, dims, 0) for d in dtypes_of("biuf") for dims in [(5000, 2), (1024,
 @pytest.mark.parametrize(("dtype", "dims", "axis"), SORTS, ids=str)
 def test_sort(dtype, dims, axis):
     pool = np.concatenate([special_values(np.dtype(dtype)), whole(90, dtype, -99, 99)])
-    x, kernels = guarded(np.random.default_rng(0).choice(pool, dims)), GpuKernels()
+    x, kernels = guarded(np.random.default_rng(0).choice(pool, dims)), Kernels()
     wanted = np.sort(x, axis, kind="stable"), np.argsort(x, axis, kind="stable")
     source, *targets = (BufferSlice(Allocation(), Shape(a.dtype, dims), a.strides) for a in (x, *wanted))
-    made = [kernels.sort(source, target, axis, indices) for target, indices in zip(targets, (False, True))]
+    made = [
+        kernels.launches(kernels.scheduler.sort(source, target, axis, indices))
+        for target, indices in zip(targets, (False, True))
+    ]
     assemble(kernels.ir())
     loaded = emulator.load(kernels.ir())
     for kernel, target, want in zip(made, targets, wanted):
         for reverse in (False, True):
             got = guarded(np.ones_like(want), reverse)
             addresses = {source.allocation: x.ctypes.data, target.allocation: got.ctypes.data}
-            run_kernel(loaded, kernel, addresses.get, reverse)
+            kernels.run(loaded, kernel, addresses.get, reverse)
             assert_same(got, want)
 
 
@@ -267,7 +269,7 @@ attributes #0 = { nounwind }
 @pytest.mark.parametrize("arch", ["sm_35", "sm_999", "hopper"])
 def test_unknown_architecture_is_named(arch):
     with pytest.raises(ValueError, match=f"no arch '{arch}'.*sm_90"):
-        nvvm.cubin(GpuKernels().ir(), arch)
+        nvvm.cubin(Kernels().ir(), arch)
 
 
 def assembler_log(ir, arch):

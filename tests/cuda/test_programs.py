@@ -101,7 +101,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_results_and_writes_are_numpys(case):
+def test_results_and_writes_are_numpys(either_way, case):
     assert_like_numpy(*case, calls=3)
 
 
@@ -142,7 +142,7 @@ def test_results_keep_numpys_memory_order():
     assert jitted(x).base is None
 
 
-def test_a_number_of_trips_that_is_data():
+def test_a_number_of_trips_that_is_data(either_way):
     jitted, x = tracejit.jit(smooth, device="cuda", strict=True), whole(100)
     for steps in (40, 41, 0, 1, 500, -2):
         np.testing.assert_array_equal(jitted(x, steps), smooth(x, steps))
@@ -237,7 +237,7 @@ def test_one_array_passed_twice_and_arrays_that_overlap():
     np.testing.assert_array_equal(get(x), [0, 2, 6, 10, 14, 18])
 
 
-def test_a_failed_check_raises_numpys_error_after_numpys_writes():
+def test_a_failed_check_raises_numpys_error_after_numpys_writes(either_way):
     def lookup(x, i):
         x[0] = 7
         return x[i]
@@ -248,7 +248,7 @@ def test_a_failed_check_raises_numpys_error_after_numpys_writes():
     np.testing.assert_array_equal(get(x), [7, 0, 0])
 
 
-def test_a_failed_check_names_its_line(caplog):
+def test_a_failed_check_names_its_line(either_way, caplog):
     def lookups(x, i, j):
         for k in range(300):
             x = x[i[k]] + 1

@@ -9,8 +9,7 @@ from tests.runtime.programs import interface, program
 from tracejit import call_function, jit
 from tracejit.cache import key_of
 from tracejit.hlo.parameter_spec import ParameterSpec
-from tracejit.passes.memory.buffer_assignment import Allocation
-from tracejit.runtime.cuda.call_memory import CallMemory
+from tracejit.runtime.cuda.interface import Interface
 from tracejit.runtime.signature import Refusal
 from tracejit.tracing.outside.guard_script import Script
 
@@ -71,7 +70,7 @@ def test_all_checks_agree(pair, is_written):
     assert spec.accepts(second) == fits
     assert passes_guards(spec, second) == fits
     assert (program([first], [first], **options)(second) is not Refusal.MISMATCH) == fits
-    on_gpu = CallMemory(module, module, signature, 0, [Allocation(slot=0)])
+    on_gpu = Interface(module, module, signature)
     assert (on_gpu.refusal([second]) is None) == fits
     if fits or not same_layout:  # a key may be coarser about the rest
         assert (key_of((first,), {}) == key_of((second,), {})) == fits

@@ -80,7 +80,8 @@ def text(module: llvm.Module, kernels: Mapping[str, KernelEntry]) -> str:
             shared = f"{name}_shared"
             module.globals[shared] = f"internal addrspace(3) global {array} undef, align {VECTOR_BYTES}"
             kernel.prologue[_SHARED] = f"addrspacecast {array} addrspace(3)* @{shared} to i8*"
-        addresses.append(f"void ({', '.join(['i8*'] * len(kernel.parameters))})* @{name}")
+        types = ", ".join(kernel.dialect.spell(parameter.type) for parameter in kernel.parameters)
+        addresses.append(f"void ({types})* @{name}")
     # Metadata nodes 0 and 1 are the branch weights and the version.
     nodes = {f"!{number}": address for number, address in enumerate(addresses, 2)}
     used = ", ".join(f"i8* bitcast ({address} to i8*)" for address in addresses)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -28,14 +28,23 @@ _SLOT_BYTES = 8
 
 
 class Job(NamedTuple):
-    """Work for some blocks of a launch."""
+    """Work for some blocks of threads."""
 
     blocks: int
     emit: Callable[[Thread], None]
 
 
-# The jobs of each launch, in order. Those of one launch are independent.
+# The jobs of each round, in order. Those of one round are independent.
 Rounds = list[list[Job]]
+
+
+class Addresses(NamedTuple):
+    """Where a job's buffers are."""
+
+    operands: Sequence[Value]
+    workspace: Value
+    shared: Value
+    numbers: Collection[int]  # the operands that came by value, and are on the thread's stack
 
 
 class Team(NamedTuple):
@@ -51,6 +60,10 @@ class Team(NamedTuple):
 def special_register(function: Function, name: str) -> Value:
     """A thread's number in its block, `tid`, or its block's in the launch, `ctaid`."""
     return function.call(Type("u", 32), f"llvm.nvvm.read.ptx.sreg.{name}.x", pure=True).convert(I64)
+
+
+def barrier(function: Function) -> None:
+    function.call_void("llvm.nvvm.barrier0")
 
 
 def alignment(access: Expr) -> int:
@@ -97,18 +110,18 @@ class Thread(Values):
     All the threads of a block must come to each barrier, and all those of a warp to each shuffle.
     """
 
-    def __init__(self, function: Function, block: Value, blocks: int, shared: Value) -> None:
+    def __init__(self, function: Function, block: Value, blocks: int, addresses: Addresses) -> None:
         super().__init__(function, self._base, fma=True)
         self.block, self.blocks, self.number = block, blocks, special_register(function, "tid")
-        self.shared, self._shared_base = Space("shared"), shared
+        self.shared, self._addresses = Space("shared"), addresses
         self.written: set[Buffer] = set()
         self.vectors: Mapping[Expr, Sequence[Expr]] = {}
         self._exchanges: list[Buffer] = []
 
     def _base(self, buffer: Buffer) -> Value:
         if buffer.space == "operand":
-            return self.function.parameters[buffer.number]
-        base = self._shared_base if buffer.space == "shared" else self.function.parameters[-1]
+            return self._addresses.operands[buffer.number]
+        base = self._addresses.shared if buffer.space == "shared" else self._addresses.workspace
         return base.offset(buffer.number)
 
     def integer(self, number: int) -> Value:
@@ -130,7 +143,8 @@ class Thread(Values):
         """Whether vectors can be used on them. A caller's array may start anywhere."""
         bits = self.integer(0)
         for buffer in sorted({each for each in buffers if each.space == "operand"}):
-            bits |= self._base(buffer).cast("ptrtoint", I64)
+            if buffer.number not in self._addresses.numbers:
+                bits |= self._base(buffer).cast("ptrtoint", I64)
         return (bits & (VECTOR_BYTES - 1)).eq(0)
 
     def load(self, access: Expr) -> Value:
@@ -172,7 +186,7 @@ class Thread(Values):
         self.function.compute(value.type, f"atomicrmw {operation} {address}, {value} monotonic")
 
     def barrier(self) -> None:
-        self.function.call_void("llvm.nvvm.barrier0")
+        barrier(self.function)
 
     def shuffle(self, value: Value, thread: Value) -> Value:
         """The value that another thread of this warp has."""

@@ -6,12 +6,14 @@ finaliser calls the driver.
 
 import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from functools import partial
 from typing import Any, TypeVar
 
+from tracejit.codegen.sizes import power_of_two
 from tracejit.device_arrays import LEGACY_STREAM
 from tracejit.errors import DeviceError
 from tracejit.runtime.cuda import libraries as cu
@@ -83,7 +85,8 @@ class Device:
         self.blas_lock, self._blas = threading.RLock(), 0
         self.kept_for_graphs: set[object] = set()  # there is no telling when the user's graphs go
         self._dropped: deque[tuple[Callable[[], Any], int | None]] = deque()
-        self._dropped_modules: deque[int] = deque()
+        self._dropped_in_use: deque[Callable[[], Any]] = deque()  # which queued work may still need
+        self._spare_mapped: dict[int, deque[int]] = defaultdict(deque)  # by size
         with self:
             properties = cu.PoolProperties(
                 cu.CU_MEM_ALLOCATION_TYPE_PINNED, 0, cu.CU_MEM_LOCATION_TYPE_DEVICE, ordinal
@@ -130,19 +133,32 @@ class Device:
             self.api.cuStreamWaitEvent(later, self._event, 0)
 
     def load(self, owner: object, cubin: bytes, names: Iterable[str]) -> dict[str, int]:
-        """Loads kernels, which last as long as `owner`. First unloads those whose owners have gone."""
-        for module in _taken(self._dropped_modules):
+        """Loads kernels, which last as long as `owner`. First releases what other owners have left."""
+        for release in _taken(self._dropped_in_use):
             self.api.cuStreamSynchronize(self.trailing_stream)
-            self.api.cuModuleUnload(module)
-        _when_dropped(owner, self._dropped_modules, module := made(self.api.cuModuleLoadData, cubin))
+            release()
+        module = made(self.api.cuModuleLoadData, cubin)
+        self._release_when_idle(owner, partial(self.api.cuModuleUnload, module))
         return {name: made(self.api.cuModuleGetFunction, module, name.encode()) for name in names}
+
+    def mapped_memory(self, owner: object, nbytes: int) -> int:
+        """Host memory that kernels can write. It is never freed, since that waits for the whole GPU."""
+        spare = self._spare_mapped[nbytes := power_of_two(nbytes)]
+        address = next(_taken(spare), 0) or made(
+            self.api.cuMemHostAlloc, nbytes, cu.CU_MEMHOSTALLOC_DEVICEMAP
+        )
+        self._release_when_idle(owner, partial(spare.append, address))
+        return address
+
+    def _release_when_idle(self, owner: object, release: Callable[[], Any]) -> None:
+        _when_dropped(owner, self._dropped_in_use, release)
 
     def release_after(self, owner: object, release: Callable[[], Any], stream: int | None = None) -> None:
         """`release_dropped` calls it once `owner` has gone. If it queues work, `stream` is where."""
         _when_dropped(owner, self._dropped, (release, stream))
 
     def release_dropped(self) -> None:
-        for release, stream in _taken(self._dropped):
+        for release, stream in _taken(self._dropped) if self._dropped else ():
             if stream is None or self._runs_work(stream):
                 release()
             else:

@@ -4,20 +4,19 @@ import re
 import threading
 from typing import Any
 
-import numpy as np
-
-from tracejit.codegen.cuda.plan import Plan, needs_host
-from tracejit.device_arrays import DeviceArray
+from tracejit.codegen.cuda.plan import Plan
 from tracejit.hlo import Instruction, Module
 from tracejit.passes import pipeline
 from tracejit.passes.inspection.cost_analysis import CostAnalysis
 from tracejit.passes.target import CUDA
 from tracejit.runtime.cuda import device as devices
 from tracejit.runtime.cuda import toolchain
-from tracejit.runtime.cuda.call_memory import CallMemory, packed
+from tracejit.runtime.cuda.call_memory import CallMemory
 from tracejit.runtime.cuda.device import Device
+from tracejit.runtime.cuda.interface import Interface, packed
 from tracejit.runtime.cuda.queues import DeviceMemory, Queue
-from tracejit.runtime.cuda.runner import Failed, Runner
+from tracejit.runtime.cuda.reports import Failed
+from tracejit.runtime.cuda.runner import Runner
 from tracejit.runtime.executable import Executable
 from tracejit.runtime.signature import Refusal, Signature
 
@@ -48,10 +47,9 @@ class GpuExecutable(Executable):
         self._architecture = architecture or devices.architecture(devices.current_ordinal())
         self._prepared = pipeline.prepare(packed(module, signature), CUDA)
         assignment = self._prepared.assignment
-        numbers = [n for n, kind in enumerate(signature.arguments) if kind not in (np.ndarray, DeviceArray)]
-        self._plan = plan = Plan(assignment, numbers)
-        self._frame = CallMemory(module, self.optimised, signature, assignment.temp_bytes, list(plan.cells))
-        self._needs_host = self._frame.needs_host or needs_host(plan.actions)
+        self._interface = interface = Interface(module, self.optimised, signature)
+        self._plan = plan = Plan(assignment, interface.numbers, interface.returned)
+        self._frame = CallMemory(interface, plan, assignment.temp_bytes)
         self._ir = plan.kernels.ir()
         if (folder := self._prepared.dump_folder) is not None:
             (folder / "kernels.ll").write_text(self._ir, encoding="utf-8")
@@ -76,11 +74,12 @@ class GpuExecutable(Executable):
 
     def call(self, *arguments: Any) -> tuple[Any, ...] | Refusal | int:
         """All memory is allocated before anything runs, so running out of it changes nothing."""
-        frame = self._frame
-        if refusal := frame.refusal(arguments):
+        if refusal := self._interface.refusal(arguments):
             return refusal
-        with Queue([arguments[slot] for slot in frame.on_device]) as queue:
-            if self._needs_host:
+        frame = self._frame
+        outcome: tuple[Any, ...] | Refusal | int
+        with Queue([arguments[slot] for slot in self._interface.on_device]) as queue:
+            if frame.needs_host:
                 queue.require_uncaptured()
             loaded = self._loaded.get(queue.device) or self._load(queue)
             if queue.is_captured:
@@ -88,18 +87,19 @@ class GpuExecutable(Executable):
             try:
                 runner = loaded.idle.pop()
             except IndexError:
-                runner = Runner(self._plan, queue.device, loaded.functions)
-            arena = queue.allocate(frame.nbytes) if frame.nbytes else 0
+                runner = Runner(self._plan, queue, loaded.functions)
+            arena = queue.allocate(frame.nbytes) if frame.needs_arena else 0
             try:
-                entered = frame.enter(queue, arena, loaded.constants.pointer, arguments, runner.cells)
+                entered = frame.enter(queue, arena, loaded.constants.pointer, arguments, runner.cells.data)
                 runner.run(queue, arguments)
-                return frame.leave(queue, arena, arguments, entered)
+                outcome = frame.leave(queue, arena, entered, runner)
             except Failed as failed:
-                return failed.args[0] or Refusal.FAILED
+                outcome = failed.args[0] or Refusal.FAILED
             finally:
-                loaded.idle.append(runner)
                 if arena:
                     queue.api.cuMemFreeAsync(arena, queue.stream)
+            loaded.idle.append(runner)  # not after any other exception, when its program may yet halt
+            return outcome
 
     def prepared(self) -> pipeline.Prepared:
         return self._prepared

@@ -25,6 +25,7 @@ CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 CU_MEM_ALLOCATION_TYPE_PINNED = 1
 CU_MEM_LOCATION_TYPE_DEVICE = 1
 CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4
+CU_MEMHOSTALLOC_DEVICEMAP = 2
 CU_STREAM_NON_BLOCKING = 1
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
 CU_EVENT_DISABLE_TIMING = 2
@@ -51,12 +52,12 @@ DRIVER: Mapping[str, Sequence[Any]] = {
     "cuMemPoolSetAttribute": [_P, c_int, _P],
     "cuMemPoolTrimTo": [_P, c_size_t],
     "cuMemAllocFromPoolAsync": [_P, c_size_t, _P, _P],
+    "cuMemHostAlloc": [_P, c_size_t, c_uint],
     "cuMemFreeAsync": [_P, _P],
     "cuMemcpyHtoDAsync_v2": [_P, _P, c_size_t, _P],
     "cuMemcpyDtoHAsync_v2": [_P, _P, c_size_t, _P],
     "cuMemcpyDtoDAsync_v2": [_P, _P, c_size_t, _P],
     "cuMemsetD8Async": [_P, c_ubyte, c_size_t, _P],
-    "cuMemsetD32Async": [_P, c_uint, c_size_t, _P],
     "cuStreamCreate": [_P, c_uint],
     "cuStreamDestroy_v2": [_P],
     "cuStreamSynchronize": [_P],

@@ -4,34 +4,52 @@ Each library keeps books on the memory that it allocates: which streams use it, 
 and how often it has been written. It keeps none on memory that it is only lent.
 """
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.device_arrays import DeviceArray, borrow, reach
+from tracejit.device_arrays import DeviceArray, borrow
 from tracejit.errors import DeviceMemoryError
 from tracejit.runtime.cuda.libraries import CUDA_ERROR_OUT_OF_MEMORY
 
 Sizes = tuple[int, ...]
 
 
+class Layout(NamedTuple):
+    """That of a new array, whose strides leave no gaps."""
+
+    shape: Sizes
+    strides: Sizes
+    dtype: np.dtype[Any]
+    steps: Sizes  # the strides, in elements
+    nbytes: int
+
+    @staticmethod
+    def of(shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> "Layout":
+        steps = tuple(stride // dtype.itemsize for stride in strides)
+        return Layout(shape, strides, dtype, steps, math.prod(shape) * dtype.itemsize)
+
+
 class Maker(ABC):
     """One library's arrays. Its methods expect the context of the array's GPU to be current."""
 
-    def empty(self, like: DeviceArray, shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> DeviceArray:
-        """On the GPU and the stream of `like`. The strides leave no gaps."""
+    def empty(self, like: DeviceArray, layout: Layout) -> DeviceArray:
+        """On the GPU and the stream of `like`."""
         try:
-            return borrow(self._empty(like.owner, shape, strides, dtype))
+            new, pointer = self._empty(like.owner, layout)
         except Exception as error:
             if self._is_out_of_memory(error):
                 raise DeviceMemoryError(f"{like.library} could not allocate a result") from error
             raise
+        return DeviceArray(pointer, *layout[:3], True, new, like.ordinal, like.stream, like.library, new)
 
     @abstractmethod
-    def _empty(self, like: Any, shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Any: ...
+    def _empty(self, like: Any, layout: Layout) -> tuple[Any, int]:
+        """The library's array, and its address."""
 
     @abstractmethod
     def _is_out_of_memory(self, error: Exception) -> bool: ...
@@ -41,10 +59,16 @@ class Maker(ABC):
         """This part of its owner's memory, or None if the library cannot describe that."""
 
 
+@cache
+def _torch_dtype(torch: Any, dtype: np.dtype[Any]) -> Any:
+    return getattr(torch, dtype.name)
+
+
 class _Torch(Maker):
-    def _empty(self, like: Any, shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Any:
-        torch, steps = sys.modules["torch"], [stride // dtype.itemsize for stride in strides]
-        return torch.empty_strided(shape, steps, dtype=getattr(torch, dtype.name), device=like.device)
+    def _empty(self, like: Any, layout: Layout) -> tuple[Any, int]:
+        dtype = _torch_dtype(torch := sys.modules["torch"], layout.dtype)
+        tensor = torch.empty_strided(layout.shape, layout.steps, dtype=dtype, device=like.device)
+        return tensor, tensor.data_ptr()
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, sys.modules["torch"].cuda.OutOfMemoryError)
@@ -57,7 +81,7 @@ class _Torch(Maker):
             start = array.reach[0] - base.data_ptr() + base.storage_offset() * base.element_size()
         if start % itemsize or not array.is_aligned:
             return None
-        retyped = base.as_strided((0,), (1,), 0).view(getattr(sys.modules["torch"], array.dtype.name))
+        retyped = base.as_strided((0,), (1,), 0).view(_torch_dtype(sys.modules["torch"], array.dtype))
         steps = [abs(stride) // itemsize for stride in array.strides]
         forwards = retyped.as_strided(array.shape, steps, start // itemsize)
         flipped = [axis for axis, stride in enumerate(array.strides) if stride < 0]
@@ -65,10 +89,11 @@ class _Torch(Maker):
 
 
 class _Cupy(Maker):
-    def _empty(self, like: Any, shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Any:
-        cupy, (_, nbytes) = sys.modules["cupy"], reach(shape, strides, dtype.itemsize)
+    def _empty(self, like: Any, layout: Layout) -> tuple[Any, int]:
+        cupy = sys.modules["cupy"]
         with like.device:
-            return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
+            memory = cupy.cuda.alloc(layout.nbytes)
+        return cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides), memory.ptr
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, MemoryError)
@@ -80,8 +105,11 @@ class _Cupy(Maker):
 
 
 class _Numba(Maker):
-    def _empty(self, like: Any, shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Any:
-        return sys.modules["numba.cuda"].device_array(shape, dtype, strides, stream=like.stream)
+    def _empty(self, like: Any, layout: Layout) -> tuple[Any, int]:
+        new = sys.modules["numba.cuda"].device_array(
+            layout.shape, layout.dtype, layout.strides, stream=like.stream
+        )
+        return new, borrow(new).pointer
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, MemoryError) or getattr(error, "code", None) == CUDA_ERROR_OUT_OF_MEMORY

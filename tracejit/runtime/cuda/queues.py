@@ -5,7 +5,6 @@ from ctypes import c_int
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.device_arrays import LEGACY_STREAM, DeviceArray, reach
@@ -13,7 +12,7 @@ from tracejit.errors import DeviceError, DeviceMemoryError
 from tracejit.runtime.cuda import libraries as cu
 from tracejit.runtime.cuda.device import Device, current_ordinal, device
 from tracejit.runtime.cuda.libraries import made
-from tracejit.runtime.cuda.makers import MAKERS
+from tracejit.runtime.cuda.makers import MAKERS, Layout
 
 T = TypeVar("T")
 
@@ -23,8 +22,8 @@ def device_of(arrays: Sequence[DeviceArray]) -> Device:
         attribute = cu.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return made(cu.driver().cuPointerGetAttribute, attribute, array.pointer, kind=c_int)
 
-    known = {array.ordinal for array in arrays if array.ordinal is not None}
-    known.update(find(array) for array in arrays if array.ordinal is None and 0 not in array.shape)
+    located = [array for array in arrays if array.ordinal is not None or 0 not in array.shape]
+    known = {find(array) if array.ordinal is None else array.ordinal for array in located}
     if len(known) > 1:
         names = " and ".join(f"GPU {ordinal}" for ordinal in sorted(known))
         raise DeviceError(f"the arrays of one call must be on one device, and these are on {names}")
@@ -55,15 +54,16 @@ class Queue:
         self.stream = self._like.stream if self._like else LEGACY_STREAM
         self._others = {array.stream for array in arrays} - {self.stream}
         # There is no telling when another library will next use its memory, or free it.
-        self._is_shared = any(array.library is None for array in arrays)
+        self._is_shared = None in [array.library for array in arrays]
         self._reads_host_memory = False
         self.is_captured = False  # by the user: what is queued goes into a graph, and does not run yet
 
     def __enter__(self) -> "Queue":
         self.device.__enter__()
         try:
-            self.is_captured = any(map(self.device.is_captured, (self.stream, *self._others)))
+            self.is_captured = self.device.is_captured(self.stream)
             if self._others or self._is_shared:
+                self.is_captured |= any(map(self.device.is_captured, self._others))
                 self.require_uncaptured("its arrays are on several streams, or are of an unknown library")
             self.device.release_dropped()
             for other in self._others:
@@ -110,20 +110,14 @@ class Queue:
         request = min(max(nbytes, 1), 1 << 62), self.device.pool, self.stream
         return self._making_room(nbytes, made, self.api.cuMemAllocFromPoolAsync, *request)
 
-    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    def empty(self, layout: Layout) -> DeviceArray:
         """A new array for a result, from the first array's library if that can allocate one."""
-        low, high = reach(shape, strides, dtype.itemsize)
         if like := self._like:
-            return self._making_room(high, MAKERS[like.library].empty, like, shape, strides, dtype)
-        memory = DeviceMemory(self, high - low)
-        array = DeviceArray(memory.pointer - low, shape, strides, dtype, owner=memory, library="tracejit")
+            return self._making_room(layout.nbytes, MAKERS[like.library].empty, like, layout)
+        memory = DeviceMemory(self, layout.nbytes)
+        array = DeviceArray(memory.pointer, *layout[:3], owner=memory, library="tracejit")
         array.ordinal, array.stream = self.device.ordinal, self.stream
         return array
-
-    def fill(self, pointer: int, data: bytes) -> None:
-        """Writes a few whole words by value, so that a graph does not keep the address of host memory."""
-        for number, word in enumerate(np.frombuffer(data + bytes(-len(data) % 4), np.uint32).tolist()):
-            self.api.cuMemsetD32Async(pointer + 4 * number, word, 1, self.stream)
 
     def upload(self, pointer: int, array: NDArray[Any], is_ours: bool = False) -> None:
         """Copies the array with its strides. `pointer` is where its first element goes.

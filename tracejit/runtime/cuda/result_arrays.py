@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tracejit import device_arrays
 from tracejit.device_arrays import DLPACK_CUDA, LEGACY_STREAM, DeviceArray, host_array
-from tracejit.runtime.cuda.makers import MAKERS
+from tracejit.runtime.cuda.makers import MAKERS, Layout
 from tracejit.runtime.cuda.queues import Queue, device_of
 
 
@@ -79,7 +79,7 @@ def to_device(array: NDArray[Any], like: DeviceArray) -> Any:
         return array
     dense = array.copy("K")
     with Queue([like]) as queue:
-        copy = queue.empty(dense.shape, dense.strides, dense.dtype)
+        copy = queue.empty(Layout.of(dense.shape, dense.strides, dense.dtype))
         queue.upload(copy.pointer, dense, is_ours=True)
     return _whole(copy, like)
 
@@ -92,7 +92,7 @@ def deliver(
     One whose length depends on data is cut to size on the host.
     """
     values = whole, *more
-    if like and is_view and not any(type(value) is DeviceArray for value in more):
+    if like and is_view and DeviceArray not in map(type, more):
         if type(whole) is not DeviceArray:
             return finish(*values) if finish else whole
         if finish is None:
