@@ -84,6 +84,12 @@ def accumulate(x, at, values):
     np.add.at(x, at, values)
 
 
+def crowd(x, at, values):
+    for ufunc in (np.add, np.maximum, np.bitwise_xor, np.minimum, np.bitwise_and, np.bitwise_or):
+        ufunc.at(x[:, 1], at // 2, values)
+        values = values + x[at, 1]
+
+
 def assign(x, at, values):
     x[at] = values
 
@@ -128,6 +134,7 @@ CASES = {
     "column scan": (lambda x: np.maximum.accumulate(x, axis=0), [real((41, 300))], 3),
     "gather": (lambda x, at: x[at], [real((50, 64)), places(600, 50)], None),
     "integer scatter": (accumulate, [whole(40, "i8"), places(900, 40), whole(900, "i8")], None),
+    "crowded scatter": (crowd, [whole((7, 2), "i4"), places(8000, 7), whole(8000, "i4")], None),
     "float scatter": (accumulate, [real(40), places(2500, 40), real(2500)], None),
     "last assignment": (assign, [real(300, "c8"), places(700, 300), real(700, "c8")], None),
     "sparse assignment": (assign, [real(9000), places(40, 5), real(40)], None),

@@ -42,6 +42,8 @@ EAGER = [
     (reduction_kernels, "MIN_CHUNK_ITEMS", 2),
     (scan_kernels, "MIN_COLUMNS", 2),
     (scatter_kernels, "MAX_SERIAL", 0),
+    (scatter_kernels, "COPIES", 2),
+    (scatter_kernels, "MIN_UPDATES_PER_COPY", 0.1),
     (transpose_kernels, "MIN_SIDE", 2),
 ]
 

@@ -410,23 +410,26 @@ class Function:
         self.do(f"{end}:")
 
     @contextmanager
-    def repeat(self) -> Iterator[str]:
-        """An endless loop. Yields the label after it, for `leave_unless`."""
+    def repeat(self, is_rare: bool = False) -> Iterator[str]:
+        """An endless loop, never unrolled if it `is_rare`. Yields the label after it, for `leave_unless`."""
         head, end = self._fresh("loop"), self._fresh("end")
         self.do(f"br label %{head}")
         self.do(f"{head}:")
         with forgetting(self._known):
             yield end
-        self.do(f"br label %{head}")
+        self.do(f"br label %{head}" + (", !llvm.loop !1" if is_rare else ""))
         self.do(f"{end}:")
 
     @contextmanager
     def for_(
-        self, start: Value | int, stop: Value | int, step: int = 1, empty: bool = True
+        self, start: Value | int, stop: Value | int, step: int = 1, empty: bool = True, is_rare: bool = False
     ) -> Iterator[Value]:
         """Counts in I64. With `empty=False` the caller promises that `start < stop`."""
         counter = Variable(start if isinstance(start, Value) else self.constant(I64, start))
-        with self.if_(counter.get() < stop) if empty else forgetting(self._known), self.repeat() as end:
+        with (
+            self.if_(counter.get() < stop) if empty else forgetting(self._known),
+            self.repeat(is_rare) as end,
+        ):
             current = counter.get()
             yield current
             following = current.binary("add nsw", step)
@@ -484,5 +487,6 @@ class Module:
                 *map(str, self.functions.values()),
                 "attributes #0 = { nounwind }",
                 '!0 = !{!"branch_weights", i32 1, i32 2000}',
+                '!1 = distinct !{!1, !{!"llvm.loop.unroll.disable"}}',
             ]
         )

@@ -82,8 +82,8 @@ def text(module: llvm.Module, kernels: Mapping[str, KernelEntry]) -> str:
             kernel.prologue[_SHARED] = f"addrspacecast {array} addrspace(3)* @{shared} to i8*"
         types = ", ".join(kernel.dialect.spell(parameter.type) for parameter in kernel.parameters)
         addresses.append(f"void ({types})* @{name}")
-    # Metadata nodes 0 and 1 are the branch weights and the version.
-    nodes = {f"!{number}": address for number, address in enumerate(addresses, 2)}
+    # Metadata nodes 0 and 1 are the builder's, and 2 is the version.
+    nodes = {f"!{number}": address for number, address in enumerate(addresses, 3)}
     used = ", ".join(f"i8* bitcast ({address} to i8*)" for address in addresses)
     annotations = [
         f'@llvm.used = appending global [{len(addresses)} x i8*] [{used}], section "llvm.metadata"',

@@ -28,7 +28,7 @@ def each_item(thread: Thread, team: Team, axes: Sequence[Axis], body: EmitItem) 
     """A grid-stride loop, in which a team and its peers share the items of these axes."""
     with thread.when(team.live):
         walk, first = Walk(thread, axes), team.number * team.size + team.member
-        with thread.function.for_(first, walk.count, team.peers * team.size) as item:
+        with thread.in_turns(first, walk.count, team.peers * team.size, most=size_of(axes)) as item:
             body(thread, walk, item)
 
 

@@ -146,6 +146,16 @@ def bisect(start: Value, stop: Value, precedes: Callable[[Value], Value]) -> Val
     return low.get()
 
 
+def gallop(start: Value, stop: Value, precedes: Callable[[Value], Value]) -> Value:
+    """As `bisect`, for a place that is likely to be near the start."""
+    function, reach = start.function, Variable(start.like(1))
+    with function.repeat() as end:
+        function.leave_unless(start + reach.get() <= stop, end)
+        function.leave_unless(precedes(start + reach.get() - 1), end)
+        reach.set(reach.get() * 2)
+    return bisect(start + (reach.get() >> 1), (start + reach.get() - 1).intrinsic("smin", stop), precedes)
+
+
 def _ordered_bits(value: Value) -> Value:
     """An unsigned number that sorts as NumPy sorts the value: zeros are equal, and NaNs are last."""
     value = to_storage(value)

@@ -33,7 +33,7 @@ def _library(ir: str) -> Any:
     version = ", ".join(f"i32 {part}" for part in NVVM().get_ir_version())
     library.add_ir_module(
         f'target triple = "nvptx64-nvidia-cuda"\ntarget datalayout = "{NVVM().data_layout}"\n{ir}\n'
-        f"!nvvmir.version = !{{!1}}\n!1 = !{{{version}}}\n"
+        f"!nvvmir.version = !{{!2}}\n!2 = !{{{version}}}\n"
     )
     return library
 

@@ -89,7 +89,9 @@ def shares(thread: Thread, team: Team, nest: Nest, crews: Crews, terms: Walk) ->
     crew = team.member / crews.width if crews.spacing == 1 else team.member & (per_team - 1)
     unit = crews.chunks * crews.width
     length = (terms.count + (unit - 1)) / unit * crews.width
-    with thread.function.for_(team.number * per_team, walk.count, team.peers * per_team) as first:
+    with thread.in_turns(
+        team.number * per_team, walk.count, team.peers * per_team, size_of(walk.axes)
+    ) as first:
         active = team.live & (first + crew < walk.count)
         counters = walk.counters((first + crew).intrinsic("smin", walk.count - 1))
         with thread.at(counters):

@@ -139,6 +139,12 @@ class Thread(Values):
                 stack.enter_context(self.bound(counter, value))
             yield
 
+    @contextmanager
+    def in_turns(self, first: Value, stop: Value, step: int, most: int) -> Iterator[Value]:
+        """A loop, unless `stop` is at `most` one step. What LLVM hoists out of a loop costs registers."""
+        with self.function.for_(first, stop, step) if most > step else self.when(first < stop) as item:
+            yield first if item is None else item
+
     def are_aligned(self, buffers: Iterable[Buffer]) -> Value:
         """Whether vectors can be used on them. A caller's array may start anywhere."""
         bits = self.integer(0)

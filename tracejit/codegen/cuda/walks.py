@@ -63,7 +63,10 @@ class Packing(NamedTuple):
             with ragged:
                 first = pack * lanes + counter.low
                 stop = (first + lanes).intrinsic("smin", counter.high + 1)
-                with function.for_(first, stop, empty=False) as each, thread.at([(counter, each)]):
+                with (
+                    function.for_(first, stop, empty=False, is_rare=True) as each,
+                    thread.at([(counter, each)]),
+                ):
                     _compute(thread, [self.nest], use)
 
 
