@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import cached_property, partial
+from itertools import tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,6 +63,7 @@ class Reference:
 
     def __init__(self, function: Function, args: Args) -> None:
         self._function, self._args = function, snapshot(args)
+        self._reruns: Iterator[tuple[Any, Args]] = map(self._outcome, perturbed(jit(function).lower, SLACK))
 
     def _outcome(self, version: Function) -> tuple[Any, Args]:
         copies = snapshot(self._args)
@@ -75,7 +77,7 @@ class Reference:
         def parts(each: tuple[Any, Args]) -> dict[str, Any]:
             return dict(zip(("result", "arguments"), map(_as_arrays, each) if is_peer else each))
 
-        reruns = map(self._outcome, perturbed(jit(self._function).lower, SLACK))
+        self._reruns, reruns = tee(self._reruns)
         return difference(parts(outcome), parts(self._wanted), SLACK, map(parts, reruns))
 
 

@@ -19,7 +19,7 @@ def symmetric_part(a):
 def channels_inputs(rng, size):
     return (
         rng.random(
-            pick(size, (2, 8, 8, 16), (8, 28, 28, 32), (32, 56, 56, 64), (256, 56, 56, 64)), dtype=np.float32
+            pick(size, (2, 8, 8, 16), (8, 28, 28, 32), (32, 56, 56, 64), (32, 56, 56, 512)), dtype=np.float32
         ),
     )
 
