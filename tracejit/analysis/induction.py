@@ -20,7 +20,8 @@ class Count(NamedTuple):
     fact: Fact  # it holds in every trip but the last
     trips: Instruction
     tested: Instruction  # the side of it that moves
-    passing: Interval  # the values of that side while the fact holds
+    passing: Interval  # the values of that side in a trip that is not the last
+    is_only_test: bool
 
 
 def moved(start: Instruction, step: int, times: Instruction) -> Term:
@@ -30,7 +31,11 @@ def moved(start: Instruction, step: int, times: Instruction) -> Term:
 
 
 class Induction:
-    """Takes each phi's first and next value. The next value of the `index` is the stop flag."""
+    """Takes each phi's first and next value. The next value of the `index` is the stop flag.
+
+    What it says of a value holds in every trip. What the stop flag implies does not hold in the last one, so
+    that serves only to find what the next trip starts from, and whether there is one.
+    """
 
     def __init__(
         self,
@@ -41,8 +46,8 @@ class Induction:
     ) -> None:
         self._initial, self._following = {**initial, index: ops.literal(0, np.int64)}, following
         self._inside, choices = inside, Choices()
-        self.facts = requirements(following[index], False, choices)
-        self._forms = Affine(self.facts, choices)
+        self._facts = requirements(following[index], False, choices)
+        self._always, self._going_on = Affine((), choices), Affine(self._facts, choices)
         # What each value is before the loop, or None if it varies or is costly.
         self._outside = {
             phi: x if following.get(phi, phi) is phi else None for phi, x in self._initial.items()
@@ -50,7 +55,7 @@ class Induction:
         self.steps: dict[Instruction, int] = {}
         for phi, value in following.items():
             if phi is not index and value is not phi and not phi.dims and phi.dtype.kind in "iu":
-                change = self._forms.of(value) - self._forms.of(phi)
+                change = self._going_on.of(value) - self._going_on.of(phi)
                 if not change.terms and fits([abs(change.constant)], phi.dtype):
                     self.steps[phi] = change.constant
         self._slopes = {index: 1, **self.steps}
@@ -62,7 +67,10 @@ class Induction:
 
     def line(self, value: Instruction) -> tuple[Instruction, int] | None:
         """A value in the first trip, for use before the loop, and the constant that each trip adds to it."""
-        form, slope = self._forms.of(value), 0
+        return self._line(value, self._always)
+
+    def _line(self, value: Instruction, forms: Affine) -> tuple[Instruction, int] | None:
+        form, slope = forms.of(value), 0
         if offset(form).terms or not fits(map(abs, (form.constant, *form.terms.values())), value.dtype):
             return None
         first = moved(ops.literal(0, value.dtype), form.constant, ops.literal(1))
@@ -87,13 +95,15 @@ class Induction:
 
     def counts(self, ranges: Ranges) -> list[Count]:
         """One for each test that keeps a moving value on one side of a fixed one."""
-        return [count for fact in self.facts if (count := self._count(fact, ranges))]
+        return [count for fact in self._facts if (count := self._count(fact, ranges))]
 
     def _count(self, fact: Fact, ranges: Ranges) -> Count | None:
         if not (order := ordering(*fact)) or order[0].dtype == np.uint64:
             return None
         a, b, gap = order
-        if not (left := self.line(a)) or not (right := self.line(b)) or bool(left[1]) == bool(right[1]):
+        # A side leaves its line only in a trip that another test makes the last.
+        left, right = self._line(a, self._going_on), self._line(b, self._going_on)
+        if not left or not right or bool(left[1]) == bool(right[1]):
             return None
         (lower, rise), (upper, fall) = left, right
         (least, _), (_, most), speed = ranges.of(lower), ranges.of(upper), rise - fall
@@ -105,12 +115,14 @@ class Induction:
         if not 0 < speed <= MAX_SAFE_STEP or may_wrap or is_overflow_test:
             return None
         passes = (_distance(lower, upper) + (speed - gap)).apply(ops.maximum, 0) / speed
-        return Count(fact, (passes + 1).value, a if rise else b, (least, end) if rise else (end, most))
+        tested, passing = (a, (least, end)) if rise else (b, (end, most))
+        is_only_test = all(test.op is ops.not_ or test is fact[0] for test, _ in self._facts)
+        return Count(fact, (passes + 1).value, tested, passing, is_only_test)
 
     def at(self, phi: Instruction, index: Instruction, count: Count | None, ranges: Ranges) -> Instruction:
         """An induction variable as a function of the index, within any bounds that the count's test sets."""
         value = moved(self._initial[phi], self.steps[phi], index).value
-        if count is None or self._forms.of(count.tested) != self._forms.of(self._following[phi]):
+        if count is None or self._going_on.of(count.tested) != self._going_on.of(self._following[phi]):
             return value
         reached = (*ranges.of(self._initial[phi]), *count.passing)
         return ranges.narrowed(value, min(reached), max(reached))

@@ -50,3 +50,20 @@ def test_a_conditional_store_needs_no_branch():
     text = COMPILED[tally].lower(np.zeros(400), np.zeros(20, int)).compile().as_text()
     assert " while(" in text
     assert " conditional(" not in text
+
+
+def sum_until_large(x, n, elsewhere):
+    total = 0.0
+    for i in range(n):
+        is_small = x[i] < 3.5
+        total += x[i if is_small else elsewhere]
+        if not is_small:
+            break
+    return total
+
+
+def test_the_trip_that_breaks_keeps_its_check():
+    compiled, x, n = jit(sum_until_large, strict=True), np.arange(10.0), np.int64(8)
+    assert compiled(x, n, np.int64(-1)) == 15.0
+    with pytest.raises(IndexError, match="index 1000 is out of bounds"):
+        compiled(x, n, np.int64(1000))

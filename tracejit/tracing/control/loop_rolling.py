@@ -148,8 +148,8 @@ class Roller:
         if not (count := next(iter(induction.counts(ranges)), None)):
             return False
         least, most = ranges.of(count.trips)
-        is_only_test = all(test.op is ops.not_ or test is count.fact[0] for test, _ in induction.facts)
-        if least == most and is_only_test and (most <= MAX_SHORT_TRIPS or self._has_few_operations(most)):
+        is_known = least == most and count.is_only_test
+        if is_known and (most <= MAX_SHORT_TRIPS or self._has_few_operations(most)):
             raise ShortError
         self.most_trips = min(most, ENDLESS)
         ranges.known[index] = 0, self.most_trips - 1
