@@ -60,6 +60,11 @@ def test_a_distance_does_not_depend_on_spelling():
     assert distance((x * 2).value, (x + y).value, lambda leaf: None) is None
 
 
+def test_values_of_different_types_have_no_distance():
+    assert Affine().distance(X, (Term(X) + 1).value) == 1
+    assert Affine().distance(X, (Term(X) + 1).to(np.uint8).value) is None
+
+
 def test_two_placeholders_are_not_the_same_value():
     a, b = placeholder(shape=X.shape), placeholder(shape=X.shape)
     assert same_value(ops.negate(a), ops.negate(a)) and not same_value(ops.negate(a), ops.negate(b))

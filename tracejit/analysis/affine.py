@@ -1,7 +1,8 @@
 """Writes a scalar integer as a constant plus multiples of other values: `2 * (i + 1) - j` is `2*i - j + 2`.
 
 A form is an `Index`, whose data atoms are the instructions that it cannot see into. It is exact up to
-wrapping round. A choice between forms that differ by a constant adds a variable for that slack.
+wrapping round in the value's own type, so a value and its truncated copy have the same form: compare them
+with `Affine.distance`. A choice between forms that differ by a constant adds a variable for that slack.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -47,6 +48,11 @@ class Affine:
 
     def of(self, value: Instruction) -> Index:
         return bottom_up(value, self._known, self._sources, self._form)
+
+    def distance(self, start: Instruction, stop: Instruction) -> int | None:
+        """`stop - start` up to wrapping round, if they are of one type and that is a constant."""
+        difference = self.of(stop) - self.of(start)
+        return None if difference.terms or start.dtype != stop.dtype else difference.constant
 
     def leaf(self, node: Instruction) -> Index:
         """The form of what is neither arithmetic nor a choice."""
@@ -104,6 +110,4 @@ def distance(
     start: Instruction, stop: Instruction, constant_value: Callable[[Instruction], Any]
 ) -> int | None:
     """`stop - start`, if that is a constant. `constant_value` gives a leaf's value, or None."""
-    forms = _UpToEquality(constant_value)
-    difference = forms.of(stop) - forms.of(start)
-    return None if difference.terms else difference.constant
+    return _UpToEquality(constant_value).distance(start, stop)

@@ -55,9 +55,9 @@ class Induction:
         self.steps: dict[Instruction, int] = {}
         for phi, value in following.items():
             if phi is not index and value is not phi and not phi.dims and phi.dtype.kind in "iu":
-                change = self._going_on.of(value) - self._going_on.of(phi)
-                if not change.terms and fits([abs(change.constant)], phi.dtype):
-                    self.steps[phi] = change.constant
+                step = self._going_on.distance(phi, value)
+                if step is not None and fits([abs(step)], phi.dtype):
+                    self.steps[phi] = step
         self._slopes = {index: 1, **self.steps}
 
     @classmethod
@@ -122,7 +122,7 @@ class Induction:
     def at(self, phi: Instruction, index: Instruction, count: Count | None, ranges: Ranges) -> Instruction:
         """An induction variable as a function of the index, within any bounds that the count's test sets."""
         value = moved(self._initial[phi], self.steps[phi], index).value
-        if count is None or self._going_on.of(count.tested) != self._going_on.of(self._following[phi]):
+        if count is None or self._going_on.distance(count.tested, self._following[phi]) != 0:
             return value
         reached = (*ranges.of(self._initial[phi]), *count.passing)
         return ranges.narrowed(value, min(reached), max(reached))

@@ -120,3 +120,16 @@ def test_a_body_that_always_stops_runs_once_even_as_a_loop(monkeypatch):
 
     monkeypatch.setenv("TRACEJIT_DISABLE_PASSES", "loop-simplification")
     assert found(checked(main, INT).optimised.entry, for_)
+
+
+@pytest.mark.parametrize(("dtype", "start"), [("u1", 256), ("i1", -512), ("i4", 2**32), ("u4", -(2**32))])
+def test_a_test_of_a_truncated_counter_does_not_bound_the_counter(dtype, start):
+    def count_late_trips(x):
+        i, late = np.int64(start), x[0]
+        while i.astype(dtype) < x[1].astype(dtype) % 64:
+            if i > start + 2:
+                late = late + 1
+            i = i + 1
+        return late
+
+    assert jit(count_late_trips, strict=True)(np.array([0, 10])) == 7
