@@ -54,6 +54,16 @@ def test_values_lie_in_their_ranges_and_match_their_forms(seed):
             assert (rest - offset(form).low) % 256 <= offset(form).high - offset(form).low
 
 
+@pytest.mark.parametrize("shift", [ops.shift_right_arithmetic, ops.shift_right_logical])
+@pytest.mark.parametrize("most", [127, 128, 255])
+def test_a_shifted_unsigned_number_lies_in_its_range(shift, most):
+    ranges, x = Ranges(), ops.parameter(number=0, shape=Shape.array(np.uint8))
+    ranges.known[x], shifted = (0, most), shift(x, ops.literal(3, np.uint8))
+    low, high = ranges.of(shifted)
+    assert low <= ops.evaluate(Computation("f", [x], shifted), most) <= high
+    assert high == (255 if most > 127 and shift is ops.shift_right_arithmetic else most >> 3)
+
+
 def test_a_distance_does_not_depend_on_spelling():
     x, y = Term(X), Term(Y)
     assert distance((x * y * 2).value, (3 + 2 * (x * y + 1)).value, lambda leaf: None) == 5

@@ -120,6 +120,8 @@ def _unwrapped(node: Instruction, sources: Sequence[Interval]) -> Interval | Non
         return (low * count, high * count) if sources[1] == (0, 0) else None
     if node.op is ops.compare:
         return _compared(node.attrs["direction"], *sources)
+    if node.op is ops.shift_right_arithmetic and sources[0][1] >> (8 * node.dtype.itemsize - 1):
+        return None  # the top bit fills an unsigned number too
     if node.op is ops.not_:
         return (1 - sources[0][1], 1 - sources[0][0]) if node.dtype == bool else None
     return _FORMULAS[node.op](*sources) if node.op in _FORMULAS else _hull(*sources)
