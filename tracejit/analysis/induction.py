@@ -117,6 +117,9 @@ class Induction:
         passes = (_distance(lower, upper) + (speed - gap)).apply(ops.maximum, 0) / speed
         tested, passing = (a, (least, end)) if rise else (b, (end, most))
         is_only_test = all(test.op is ops.not_ or test is fact[0] for test, _ in self._facts)
+        # If another test ends the first trip, what is assumed of these ends may be false. The maximum can be
+        # folded away on those assumptions, but `abs` stays, so that trip still runs.
+        passes = passes if is_only_test else abs(passes)
         return Count(fact, (passes + 1).value, tested, passing, is_only_test)
 
     def at(self, phi: Instruction, index: Instruction, count: Count | None, ranges: Ranges) -> Instruction:

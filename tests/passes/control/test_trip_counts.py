@@ -133,3 +133,21 @@ def test_a_test_of_a_truncated_counter_does_not_bound_the_counter(dtype, start):
         return late
 
     assert jit(count_late_trips, strict=True)(np.array([0, 10])) == 7
+
+
+@pytest.mark.parametrize(("start", "trips"), [(3, 297), (8, 1), (300, 1), (301, 1), (1000, 1)])
+def test_a_first_trip_runs_though_it_never_reaches_the_test_that_counts(start, trips):
+    def count_trips(x):
+        i, total, first = 0, 0.0, int(x[0]) % 4096
+        while True:
+            total += x[1 + i % 10]
+            i += 1
+            for j in range(first, 8):  # noqa: B007
+                break
+            else:
+                break
+            if i >= max(300 - j, -5000):
+                break
+        return total
+
+    assert jit(count_trips, strict=True)(np.array([start] + [1] * 29)) == trips
