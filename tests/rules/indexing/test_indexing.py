@@ -1,11 +1,13 @@
 import itertools
 import math
+import warnings
 
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+import tracejit
 from tests.rules.harness import assert_refused, check, program
 from tests.rules.strategies import (
     arrays,
@@ -19,6 +21,7 @@ from tests.rules.strategies import (
     shapes,
     slices,
 )
+from tests.tracing.twins import outcome, snapshot
 
 
 def may_not_fit(a, b):
@@ -194,3 +197,12 @@ def test_an_argument_passed_twice():
 def test_writing_through_windows_is_refused():
     source = "np.lib.stride_tricks.sliding_window_view(a, 2, writeable=True)[...] += 1\na"
     assert_refused(program(source), np.ones(4), cause="overlapping view")
+
+
+@pytest.mark.parametrize("source", ["a[u]", "a[u, [0, 1]]", "a[:u].sum()", "a[u:].sum()", "a[u] = 1\na"])
+def test_a_huge_unsigned_array_of_one_index_is_not_negative(source):
+    function, a = program(f"u = np.asarray(b[0])\n{source}"), np.arange(20.0).reshape(10, 2)
+    check(function, a, np.full(30, 3, np.uint64))
+    huge, jitted = np.full(30, 2**64 - 3, np.uint64), tracejit.jit(function)
+    with warnings.catch_warnings(action="ignore", category=tracejit.FallbackWarning):
+        assert snapshot(outcome(jitted, a.copy(), huge)) == snapshot(outcome(function, a, huge))

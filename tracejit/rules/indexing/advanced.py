@@ -21,7 +21,7 @@ from tracejit.rules.core.casts import cast
 from tracejit.rules.core.index_positions import in_range
 from tracejit.rules.core.registry import no_rule
 from tracejit.rules.core.traced_terms import Term
-from tracejit.rules.indexing.slicing import INDEX, WHOLE, is_basic, is_integer, sliced, whole_axes
+from tracejit.rules.indexing.slicing import INDEX, WHOLE, as_position, is_basic, is_integer, sliced, whole_axes
 
 
 def as_index(item: Any) -> Any:
@@ -145,7 +145,7 @@ def _masked(view: Any, axis: int, mask: Any) -> tuple[Any, list[Any]]:
 def _checked(index: Any, size: Size) -> Any:
     """An array of indices into an axis, counted from its start. The call fails if one is out of range."""
     data, counts = data_of(index), bounded.counted(sizes_of(index))
-    positions = Term(cast(data.read(), INDEX))
+    positions = Term(cast(data.read(), INDEX)) if data.shape else as_position(data)
     limit = size if isinstance(size, int) else size.length
     positions = in_range(positions, limit, None if counts is None else Term(counts))
     return bounded.view_of(Array.holding(positions.value, result_order(data.ndim, [data])), sizes_of(index))

@@ -96,10 +96,15 @@ def _run(item: Any, size: Size, axis: int) -> AxisSlice:
     return _varying(item, size)
 
 
+def as_position(item: Value) -> Term:
+    """One integer as an index. It must fit, even if it is a 0-d array."""
+    return Term(packed(Scalar(item.read()) if isinstance(item, Array) else item, INDEX))
+
+
 def _known_or_term(item: Any) -> int | Term:
     if not isinstance(item, Value) or constant_value(item.read()) is not None:
         return operator.index(item)
-    return Term(packed(item, INDEX))
+    return as_position(item)
 
 
 def _position(item: Any, size: Size, axis: int) -> int | Instruction:
