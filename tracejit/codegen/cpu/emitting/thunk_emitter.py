@@ -5,14 +5,13 @@ from functools import partial
 
 from tracejit import ops
 from tracejit.codegen.cpu import symbols
-from tracejit.codegen.cpu.emitting import mask_loops, native_effects, safepoint_emitter
+from tracejit.codegen.cpu.emitting import exit_flags, mask_loops, native_effects, safepoint_emitter
 from tracejit.codegen.cpu.emitting.kernel_functions import Task
 from tracejit.codegen.cpu.emitting.thunk_context import Arrays, ThunkContext, Unit, arrays_of, register_type
 from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD, Function, Value, Variable
-from tracejit.hlo import Instruction, Op, post_order
+from tracejit.hlo import Op
 from tracejit.ops.primitives import python_calls, ufunc_calls
 from tracejit.ops.primitives.loops import for_, max_trips, repeat
-from tracejit.passes.inspection.hazards import is_test
 from tracejit.passes.lowering.blas_choice import is_generated
 from tracejit.passes.memory.buffer_assignment import (
     ALIGNMENT,
@@ -31,14 +30,6 @@ POLL_COST = 50_000_000
 # Blocks whose temporaries take more than this run on one thread, in the workspace.
 MAX_STACK_BYTES = 256 << 10
 _POLL_ATTRIBUTES = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
-
-
-def _is_equality(node: Instruction) -> bool:
-    """Whether it is `==` or `!=` of two integers that LLVM may know bounds for, as it does not for `x[i]`."""
-    if node.op is not ops.compare or node.shape.size != 1 or node.attrs["direction"] not in ("EQ", "NE"):
-        return False
-    has_element = any(x.op is ops.reshape and x.operands[0].op is ops.dynamic_slice for x in node.operands)
-    return node.operands[0].dtype.kind in "iu" and not has_element
 
 
 class Steps(ThunkContext):
@@ -94,24 +85,8 @@ class Steps(ThunkContext):
         if self.unit.inlines and len(tasks) == tasks[0].pieces == 1 and tasks[0].cost <= MAX_INLINED_COST:
             pointers = [self.pointer(each) for each in (*allocations, self.workspace)]
             tasks[0].emit(self.function, pointers, self.function.constant(I64, 0))
-            self._hide_equalities(step)
             return tasks[0].cost
         return self._call(tasks, [(each, 0) for each in (*allocations, self.workspace)], step)
-
-    def _hide_equalities(self, step: Thunk) -> None:
-        """Passes the flags that an `==` of integers decides through empty assembly, if they may end a loop.
-
-        LLVM 22.1 takes `i == k` for a trip count. Where `k` may be negative, its IndVarSimplify then drops
-        tests such as `i < 300` from the same exit, and the loop runs on.
-        """
-        loop = self.open_loops[-1] if self.open_loops else None
-        if not loop or not (loop.stop or is_test(loop.instruction)):
-            return
-        for place, result in zip(step.results, step.instruction.attrs["calls"].results):
-            if result.dtype == bool and not result.dims and any(map(_is_equality, post_order([result]))):
-                flag = self.pointer(place.allocation).offset(place.offset)
-                call = f'call i8 asm "", "=r,0"({flag.load(I8)}) nounwind willreturn memory(none)'
-                flag.store(self.function.pure(I8, call))
 
     def _matmul(self, step: Thunk) -> float:
         is_ours = is_generated(step.instruction, self.unit.target)
@@ -149,7 +124,10 @@ class Steps(ThunkContext):
     # Control flow
 
     def _check(self, step: Thunk) -> float:
-        self.fail_if(self.is_true(step.operands[0]), step.instruction.sites)
+        failed = self.is_true(step.operands[0])
+        if self.open_loops:
+            failed = exit_flags.check_flag(failed, step.instruction.operands[0])
+        self.fail_if(failed, step.instruction.sites)
         self.pointer(step.results[0].allocation).store(self.function.constant(I8, 0))
         return 1
 
@@ -183,9 +161,10 @@ class Steps(ThunkContext):
             outer_cost, self.trip_cost = self.trip_cost, 1
             cost = self.emit(step.bodies[0]) + 1
             index.store(trips := index.load(I64) + 1)
-            running.set(True if count is None else trips < count)
+            running.set(True if count is None else trips.ne(count) if step.stop else trips < count)
             if step.stop:
-                running.set(running.get() & ~self.is_true(step.stop))
+                stop = step.instruction.attrs["body"].results[0]
+                running.set(running.get() & ~exit_flags.stop_flag(self.is_true(step.stop), stop))
             self._spend(step)
             self.trip_cost = outer_cost
             self.open_loops.pop()
