@@ -21,7 +21,15 @@ from tracejit.rules.core.casts import cast
 from tracejit.rules.core.index_positions import in_range
 from tracejit.rules.core.registry import no_rule
 from tracejit.rules.core.traced_terms import Term
-from tracejit.rules.indexing.slicing import INDEX, WHOLE, as_position, is_basic, is_integer, sliced, whole_axes
+from tracejit.rules.indexing.slicing import (
+    INDEX,
+    WHOLE,
+    as_position,
+    is_basic,
+    is_integer,
+    sliced,
+    whole_axes,
+)
 
 
 def as_index(item: Any) -> Any:
