@@ -19,6 +19,7 @@ from tracejit.ops.building.scalar_computations import spread, vectorised
 from tracejit.ops.building.terms import Term
 from tracejit.ops.primitives.loops import repeated
 from tracejit.ops.primitives.reduction import plain_operation
+from tracejit.ops.primitives.structure import together
 from tracejit.ops.primitives.windows import is_scan, padding_of, reduce_window, select_and_scatter, tap_bounds
 from tracejit.passes.rewriting.patterns import full_like, uniform_value
 from tracejit.passes.rewriting.rewrite import rewrite_module
@@ -48,7 +49,7 @@ def _expand(node: Instruction) -> Instruction | None:
     results: Values = [spread(value, dims) for value in initial]
     if 0 not in dims:
         results = _reduced(node, arrays, initial, window)
-    return results[0] if len(results) == 1 else ops.tuple_(*results)
+    return together(results)
 
 
 def _from_identity(scan: Instruction) -> Instruction | None:

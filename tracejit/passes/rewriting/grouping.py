@@ -5,6 +5,7 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.hlo import Computation, Instruction, Module, Shape
+from tracejit.ops.primitives.structure import together
 from tracejit.passes.rewriting.rewrite import with_entry
 
 
@@ -71,6 +72,5 @@ def _body(
             stack += [node, *reversed(missing)]
         else:
             inside[node] = node.with_operands(inside[operand] for operand in node.operands)
-    results = [inside[node] for node in outputs]
-    root = results[0] if len(results) == 1 else ops.tuple_(*results)
+    root = together([inside[node] for node in outputs])
     return Computation(name, [inside[node] for node in inputs], root), inputs
