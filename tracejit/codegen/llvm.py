@@ -261,6 +261,11 @@ class Value:
         self.function.call_void(name, value, self, self.function.constant(I32, 1), mask)
 
 
+def copy_bytes(target: Value, source: Value, count: Value) -> None:
+    f = target.function
+    f.call_void("llvm.memcpy.p0.p0.i64", target, source, count, f.constant(BOOL, False))
+
+
 class Variable:
     """A mutable local, which LLVM keeps in a register."""
 

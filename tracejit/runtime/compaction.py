@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tracejit.codegen import llvm
-from tracejit.codegen.cpu.emitting.mask_loops import copy_bytes, count_true, store_true_places, true_places
-from tracejit.codegen.llvm import I32, I64, POINTER, WORD, Function, Value, Variable
+from tracejit.codegen.cpu.emitting.mask_loops import count_true, store_true_places, true_places
+from tracejit.codegen.llvm import I32, I64, POINTER, WORD, Function, Value, Variable, copy_bytes
 from tracejit.runtime import launch, support
 from tracejit.runtime.launch import ArrayObject
 from tracejit.runtime.support import Record, null

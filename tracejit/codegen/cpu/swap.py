@@ -1,7 +1,7 @@
 """Exchanges two blocks of memory, for loops whose arrays have changed places. Exported code has it too."""
 
 from tracejit.codegen import llvm
-from tracejit.codegen.llvm import BOOL, I64, POINTER
+from tracejit.codegen.llvm import I64, POINTER, copy_bytes
 
 _CHUNK_BYTES = 8192
 
@@ -14,4 +14,4 @@ def define_swap(module: llvm.Module) -> None:
         a, b = first.offset(start), second.offset(start)
         count = (nbytes - start).intrinsic("smin", _CHUNK_BYTES)
         for target, source in ((spare, a), (a, b), (b, spare)):
-            f.call_void("llvm.memcpy.p0.p0.i64", target, source, count, f.constant(BOOL, False))
+            copy_bytes(target, source, count)

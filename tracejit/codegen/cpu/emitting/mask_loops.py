@@ -3,15 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tracejit.codegen.llvm import BOOL, I8, I64, Value, Variable
+from tracejit.codegen.llvm import BOOL, I8, I64, Value, Variable, copy_bytes
 from tracejit.ops.host.host_call import PAGE_BYTES
 
 WIDTH = 64
-
-
-def copy_bytes(target: Value, source: Value, count: Value) -> None:
-    f = target.function
-    f.call_void("llvm.memcpy.p0.p0.i64", target, source, count, f.constant(BOOL, False))
 
 
 @contextmanager

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from tracejit.codegen.cpu import symbols
-from tracejit.codegen.cpu.emitting.mask_loops import copy_bytes
 from tracejit.codegen.cpu.emitting.thunk_context import ThunkContext, arrays_of
-from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD, Function, Type, Value, Variable
+from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD, Function, Type, Value, Variable, copy_bytes
 from tracejit.ops.host import effects
 from tracejit.ops.primitives.python_calls import c_call_of_tuple, put_row
 from tracejit.passes.memory.buffer_assignment import Thunk
