@@ -9,14 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracejit import ops
 from tracejit.errors import Unsupported, Warns
-from tracejit.hlo import Instruction
 from tracejit.locks import COMPILING
 from tracejit.ops.host.local_warnings import swallowed
 from tracejit.reasons import Reason
 from tracejit.rules import CURRENT
 from tracejit.rules.host import routine_calls
+from tracejit.tracing.control.regions import any_of
 from tracejit.tracing.outside.epilogue import Epilogue
 from tracejit.tracing.outside.guard_script import Script
 from tracejit.tracing.outside.guards import Test
@@ -132,11 +131,6 @@ def _admit_arguments(
     return {each.key: outside.admit(real, each) for each, real in zip(sources, (*args, *kwargs.values()))}
 
 
-def failure_of(tracer: Tracer) -> Instruction | None:
-    """Whether any check has failed, or None if the trace has no checks."""
-    return functools.reduce(ops.or_, dict.fromkeys(tracer.failures)) if tracer.failures else None
-
-
 def _finish(function: Callable[..., Any], tracer: Tracer, result: Any) -> Traced:
     unfinished = () if tracer.safepoints.has_endless_loop else tracer.generators
     if any(not frame.finished and frame.in_try_block for frame in unfinished):
@@ -144,7 +138,7 @@ def _finish(function: Callable[..., Any], tracer: Tracer, result: Any) -> Traced
     outside, epilogue = tracer.outside, Epilogue(tracer, result)
     keep_mappings_apart(outside)
     name = re.sub(r"\W", "", str(getattr(function, "__name__", type(function).__name__)), flags=re.ASCII)
-    module, argument_types, result_types = outside.boundary.module(f"jit_{name}", failure_of(tracer))
+    module, argument_types, result_types = outside.boundary.module(f"jit_{name}", any_of(tracer.failures))
     if routine := routine_calls.sole_routine(module, outside.on_gpu):
         detail = f"it does nothing but call {routine}, which has no kernel"
         raise Unsupported(Reason.NOTHING_TO_COMPILE, detail)

@@ -13,7 +13,8 @@ from tracejit.ops.primitives.control import inlined
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Number, Scalar, ShapedArray
 from tracejit.signals import relayed
-from tracejit.tracing.capture import Arguments, failure_of, trace
+from tracejit.tracing.capture import Arguments, trace
+from tracejit.tracing.control.regions import any_of
 from tracejit.tracing.outside.epilogue import Epilogue
 from tracejit.tracing.outside.reads import Outside
 from tracejit.tracing.python.kinds import Mixed
@@ -80,7 +81,7 @@ def _finish(inputs: list[str], tracer: Tracer, result: Any) -> Standalone:
         raise Unsupported(Reason.NOT_STANDALONE, "it draws random numbers or reads the time")
     if (epilogue := Epilogue(tracer, None)).lines or epilogue.effects():
         raise Unsupported(Reason.NOT_STANDALONE, "it prints, or changes a Python object")
-    failure = failure_of(tracer)
+    failure = any_of(tracer.failures)
     traced = outside.boundary.module("exported", failure)[0]
     for number, slot in traced.aliases.items():
         if slot >= len(inputs):
