@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.analysis.conditions import joined_flags
-from tracejit.hlo import Computation, Instruction, Shape, post_order
+from tracejit.hlo import Instruction, Shape, callees, post_order
 from tracejit.ops.evaluator import evaluate_instruction
 from tracejit.ops.primitives.custom_calls import routine_name
 from tracejit.ops.primitives.leaves import placeholder
@@ -72,7 +72,7 @@ def calls_library(nodes: Sequence[Instruction]) -> bool:
     return any(
         is_loop(node)
         or (node.op.is_call and not _is_numpy_ufunc(node))
-        or any(calls_library(x.instructions) for x in node.attrs.values() if isinstance(x, Computation))
+        or any(calls_library(x.instructions) for x in callees(node))
         for node in nodes
     )
 

@@ -88,7 +88,7 @@ class Printing:
         tracer, values = self._tracer, list[Any]()
         effects, constant = self._effects, tracer.outside.script.constant
         self._require_usable(file, [*strings, *options.values()])
-        if not tracer.guarded_iterators and not effects.prints:
+        if not tracer.is_conditional and not effects.prints:
             tracer.prints.append((strings, options, file))
             return
         self._log = self._log or effects.per_call(f"{constant(PrintLog)}({constant(self._earlier)}[0])")

@@ -19,7 +19,7 @@ from tracejit.rules.core.traced_terms import Term, fail_if
 from tracejit.rules.host.routine_calls import Form
 from tracejit.rules.scalars.python_arithmetic import as_term
 from tracejit.tracing.control.counted_iterators import CountedSequence, items_from, late
-from tracejit.tracing.control.heap_snapshots import HeapSnapshot
+from tracejit.tracing.control.heap_snapshots import HeapSnapshot, mirror_copies
 from tracejit.tracing.effects.chains import Effects, shaped
 from tracejit.tracing.interpreter import Interpreter
 from tracejit.tracing.lists import stacking
@@ -114,8 +114,7 @@ def _require_unshared_containers(tracer: Interpreter, tape: Tape, item: Any) -> 
             pending += parts(value) or ()
     if containers:
         outside, tape.has_containers = tracer.outside, True
-        copies = [mirror.copy for mirror in outside.mirrors.values()]
-        held = [*tracer.frames, *outside.stores.values(), *copies]
+        held = [*tracer.frames, *outside.stores.values(), *mirror_copies(outside)]
         if not HeapSnapshot(outside, held).containers.keys().isdisjoint(containers):
             raise stacking.refusal("appending a list or a dict that is still in use in a rolled loop")
 
