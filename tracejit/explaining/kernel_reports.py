@@ -97,7 +97,7 @@ def _seconds(node: Instruction) -> float | None:
 
 
 def kernels_of(module: Module, reasons: Reasons, timed: bool) -> list[KernelReport]:
-    """A report for each kernel. `stored` has the reasons why fusion kept values in memory."""
+    """A report for each kernel. `reasons` says why fusion kept values in memory."""
     kernels: dict[Instruction, KernelReport] = {}
     for node, inside in steps(module.entry):
         if node in kernels:
