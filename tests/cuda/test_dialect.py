@@ -4,7 +4,7 @@ import pytest
 
 from tracejit.codegen import llvm
 from tracejit.codegen.cuda import dialect
-from tracejit.codegen.llvm import F32, F64, I32, POINTER
+from tracejit.codegen.llvm import F64, I32, POINTER
 from tracejit.codegen.math import libm
 from tracejit.ops.libm_functions import ARITIES
 
@@ -20,7 +20,7 @@ def kernel_ptx(type, compute):
     return nvvm.ptx(dialect.text(module, {"kernel": dialect.KernelEntry([0], shared_bytes=0)}), "sm_90")
 
 
-@pytest.mark.parametrize("type", [F32, F64], ids=str)
+@pytest.mark.parametrize("type", [F64.with_kind("f", 32), F64], ids=str)
 def test_libdevice_defines_every_c_function(type):
     def total(*operands):
         return sum(libm.call(name, *operands[:count]) for name, count in {**ARITIES, "fmod": 2}.items())

@@ -46,7 +46,7 @@ class Type(NamedTuple):
 
 
 BOOL, POINTER = Type("b", 1), Type("p", 64)
-I8, I32, I64, F32, F64 = Type("i", 8), Type("i", 32), Type("i", 64), Type("f", 32), Type("f", 64)
+I8, I32, I64, F64 = Type("i", 8), Type("i", 32), Type("i", 64), Type("f", 64)
 WORD = 8  # the bytes in a pointer or an I64
 Number = bool | int | float
 _FLOATS = {16: "half", 32: "float", 64: "double"}

@@ -5,13 +5,24 @@ from contextlib import nullcontext
 
 from tracejit.codegen.cpu import symbols
 from tracejit.codegen.cpu.emitting.thunk_context import ThunkContext, arrays_of
-from tracejit.codegen.llvm import I8, I32, I64, POINTER, WORD, Function, Type, Value, Variable, copy_bytes
+from tracejit.codegen.llvm import (
+    F64,
+    I8,
+    I32,
+    I64,
+    POINTER,
+    WORD,
+    Function,
+    Type,
+    Value,
+    Variable,
+    copy_bytes,
+)
 from tracejit.ops.host import effects
 from tracejit.ops.primitives.python_calls import c_call_of_tuple, put_row
 from tracejit.passes.memory.buffer_assignment import Thunk
 
 COST = 20
-_DOUBLE = Type("f", 64)
 
 
 def is_native(step: Thunk) -> bool:
@@ -76,7 +87,7 @@ def emit_draw(context: ThunkContext, step: Thunk) -> float:
         return COST * shape.size
 
     def c_call(name: str, *arguments: Value) -> Value:
-        return f.call(_DOUBLE, symbol(symbols.draw(name)), *arguments)
+        return f.call(F64, symbol(symbols.draw(name)), *arguments)
 
     with f.for_(0, count) if shape.size != 1 else nullcontext(f.constant(I64, 0)) as position:
         value = _polar(f, target, c_call) if name in effects.POLAR else c_call(name, target, *arguments)
@@ -91,11 +102,11 @@ def _polar(f: Function, state: Value, c_call: Callable[..., Value]) -> Value:
     has_spare, spare = (
         state.offset(x.offset) for x in (effects.PolarState.has_spare, effects.PolarState.spare)
     )
-    had_spare, value = has_spare.load(I32), Variable(spare.load(_DOUBLE))
-    spare.store(f.constant(_DOUBLE, 0.0))
+    had_spare, value = has_spare.load(I32), Variable(spare.load(F64))
+    spare.store(f.constant(F64, 0.0))
     has_spare.store(had_spare.eq(0).convert(I32))
     with f.if_(had_spare.eq(0)):
-        x, y, square = (Variable(f.constant(_DOUBLE, 0.0)) for _ in range(3))
+        x, y, square = (Variable(f.constant(F64, 0.0)) for _ in range(3))
         with f.repeat() as end:
             f.leave_unless((square.get() >= 1.0) | square.get().eq(0.0), end)
             for coordinate in (x, y):
