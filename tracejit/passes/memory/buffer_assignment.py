@@ -18,6 +18,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.hlo import Instruction, Module, Shape
+from tracejit.hlo.parameter_spec import used_strides
 from tracejit.ops.primitives.control import PRED, enclosed
 from tracejit.ops.primitives.leaves import parameter_strides
 from tracejit.ops.primitives.loops import for_, has_exit, is_loop, repeat
@@ -308,7 +309,7 @@ class _Assigner:
         base, place = base_of(operand), self.places[origin(base_of(operand))]
         promised = parameter_strides(base) if base.op is ops.parameter else base.shape.strides
         relies = calls_library(node) or operand.op in VIEWS
-        if relies and _used_strides(base.shape, place.strides) != _used_strides(base.shape, promised):
+        if relies and used_strides(base.dims, place.strides) != used_strides(base.dims, promised):
             return self._dense_copy(operand)
         return self._place_of(operand)
 
@@ -328,10 +329,6 @@ class _Assigner:
         found = view_strides(node, place.strides)
         assert found is not None
         return BufferSlice(place.allocation, node.shape, found[1], found[0])
-
-
-def _used_strides(shape: Shape, strides: Sequence[int]) -> list[int]:
-    return [stride for size, stride in zip(shape.dims, strides) if size > 1]
 
 
 def _before(node: Instruction, result: BufferSlice) -> BufferSlice:
