@@ -112,4 +112,4 @@ def test_the_compiler_is_not_loaded_before_a_call():
     program = "import sys, tracejit; tracejit.jit(lambda x: x); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
     assert "tracejit" in loaded
-    assert not {"numba", "llvmlite", "scipy"}.intersection(loaded)
+    assert not {"numba", "llvmlite", "scipy", "tracejit.hlo.text.parser"}.intersection(loaded)

@@ -1,17 +1,18 @@
 """Makes a function of a module that was not traced: one that is built from operations, or read from text."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import ops
 from tracejit.hlo import Module, Shape
-from tracejit.hlo.text.parser import Parsed, parse
 from tracejit.hlo.text.printer import identifier
 from tracejit.hlo.text.tuple_form import with_flat_root
 from tracejit.hlo.verifier import verify
@@ -21,6 +22,9 @@ from tracejit.stages import Lowered
 from tracejit.tracing import HostCode, Traced
 from tracejit.tracing.outside.guard_script import Script
 from tracejit.tracing.standalone import Standalone
+
+if TYPE_CHECKING:
+    from tracejit.hlo.text.parser import Parsed
 
 
 def build(
@@ -51,6 +55,8 @@ def from_hlo(text: str | bytes, *, trusted: bool = False) -> Lowered:
 
 def read(text: str | bytes, trusted: bool) -> Parsed:
     """The module without its aliases, and with its results in the layouts that the text gives them."""
+    from tracejit.hlo.text.parser import Parsed, parse
+
     if isinstance(text, bytes):
         text = text.decode(json.detect_encoding(text), errors="replace")
     if not isinstance(text, str):
