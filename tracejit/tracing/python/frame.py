@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tracejit import ops
 from tracejit.errors import Unsupported
 from tracejit.hlo import Instruction
-from tracejit.reasons import Reach, Reason
+from tracejit.reasons import OF_LOOPS, Reason
 from tracejit.rules import Abstract
 from tracejit.rules.core.context import interval
 from tracejit.rules.core.partial_evaluation import constant_value, steers, work_out
@@ -82,7 +82,7 @@ class Frame(FrameState, ABC):
                     self.follow(event)
         except Unsupported as stop:
             # What a library's own code does means nothing to the user, whose line has called it.
-            is_own_loop = stop.reason.reach is Reach.LOOP and not (was_conditional or tracer.is_exhausted)
+            is_own_loop = stop.reason in OF_LOOPS and not (was_conditional or tracer.is_exhausted)
             if (is_own_loop or stop.reason in _OF_CODE) and tracer.source is caller and self._is_foreign:
                 stop.reason, stop.args = Reason.NO_RULE, (f"this call of {self._name()} cannot be compiled",)
             raise
