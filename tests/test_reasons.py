@@ -12,6 +12,7 @@ import tracejit
 from tests.rules.harness import check, program
 from tests.runtime.conftest import cache_folder  # noqa: F401
 from tracejit.reasons import Reason
+from tracejit.tracing.python.kinds import describe
 
 DOCS = Path(__file__).parents[1] / "docs"
 X = np.array([1.0, -2.0, 3.0, 4.0])
@@ -312,3 +313,8 @@ def test_code_from_disk_names_the_lines_of_the_function_that_it_serves(caplog, m
 )
 def test_compiled_code_catches_an_error_that_is_numpys(source):
     assert check(program(source), X)
+
+
+@pytest.mark.parametrize(("callee", "name"), [(list.sort, "list.sort"), ({}.fromkeys, "dict.fromkeys")])
+def test_a_method_of_a_builtin_has_no_module_in_its_name(callee, name):
+    assert describe(callee) == name

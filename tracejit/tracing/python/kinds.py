@@ -200,7 +200,7 @@ def describe(callee: Any) -> str:
     name = None if has_hook else getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
     if not isinstance(name, str):
         return f"a {type(callee).__name__}"
-    home, first = str(getattr(callee, "__module__", None)), name.partition(".")[0]
+    home, first = str(getattr(callee, "__module__", None) or "builtins"), name.partition(".")[0]
     modules = home, "builtins", *accumulate(home.lstrip("_").split("."), "{}.{}".format)
     members = {each: getattr(sys.modules.get(each), "__dict__", {}).get(first) for each in modules}
     module = next((each for each in modules[1:] if members[each] is members[home]), home.partition("._")[0])
