@@ -77,13 +77,23 @@ def test_a_write_through_a_diagonal_is_not_taken_for_overlapping_arguments():
     assert Reason.WRITE_THROUGH_VIEW.remedy in warning and Reason.OVERLAP.remedy not in warning
 
 
-@pytest.mark.parametrize("source", ["a.repeat(-1)", "np.add(a, a, out=3)"])
+@pytest.mark.parametrize(
+    "source", ["a.repeat(-1)", "np.add(a, a, out=3)", "np.add(a, a, no=1)", "a.sum(no=1)"]
+)
 @pytest.mark.parametrize("strict", [False, True])
 def test_no_warning_comes_before_numpys_own_error(source, strict):
     with warnings.catch_warnings(record=True) as caught, pytest.raises((ValueError, TypeError)):
         warnings.resetwarnings()
         tracejit.jit(program(source), strict=strict)(X)
     assert not caught
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="ufuncs have no signatures")
+def test_a_keyword_that_only_the_rule_lacks_is_refused_before_any_effect():
+    x, jitted = X.copy(), tracejit.jit(program("np.add(a, a, out=a, signature='dd->d')"), strict=True)
+    with pytest.raises(tracejit.CompileError):
+        jitted(x)
+    assert x.tolist() == X.tolist() and Reason.NO_RULE.remedy in jitted.explain(x).fallback
 
 
 def test_a_caught_index_error_is_not_told_to_pass_a_value_in():

@@ -87,6 +87,19 @@ def _accepts(function: Rule, args: Any, kwargs: Any) -> bool:
     return True
 
 
+def _declares(callee: Any, args: Any, kwargs: Any) -> bool:
+    """Whether the callee's own signature has a name for each of these arguments."""
+    if callee is vars(np.ufunc)["__call__"]:
+        callee, *args = args
+    try:
+        signature = inspect.signature(callee)
+        given = signature.bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        return False
+    kinds = {signature.parameters[name].kind for name in given}
+    return kinds.isdisjoint({inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD})
+
+
 def _checked(function: Rule, callee: Any) -> Rule:
     """Lets an `Overriding` argument take the call, and refuses arguments that the rule has not foreseen."""
 
@@ -97,9 +110,13 @@ def _checked(function: Rule, callee: Any) -> Rule:
                 return special.take_over(callee, run, args, kwargs)
             return function(*args, **kwargs)
         except (ShapeError, AttributeError, KeyError, TypeError) as error:
-            if isinstance(error, TypeError) and _accepts(function, args, kwargs):
+            is_accepted = _accepts(function, args, kwargs)
+            if is_accepted and isinstance(error, TypeError):
                 raise
-            raise invalid(f"{call_name(callee, args)} with these arguments") from error
+            # Rules check the user's shapes themselves, so an operation's complaint is about the rule.
+            is_gap = isinstance(error, ShapeError) if is_accepted else _declares(callee, args, kwargs)
+            refusal = no_rule if is_gap else invalid
+            raise refusal(f"{call_name(callee, args)} with these arguments") from error
 
     return run
 
