@@ -78,7 +78,16 @@ def test_a_write_through_a_diagonal_is_not_taken_for_overlapping_arguments():
 
 
 @pytest.mark.parametrize(
-    "source", ["a.repeat(-1)", "np.add(a, a, out=3)", "np.add(a, a, no=1)", "a.sum(no=1)"]
+    "source",
+    [
+        "a.repeat(-1)",
+        "np.add(a, a, out=3)",
+        "np.add(a, a, no=1)",
+        "a.sum(no=1)",
+        "a + None",
+        "{} * a",
+        "a[0] < None",
+    ],
 )
 @pytest.mark.parametrize("strict", [False, True])
 def test_no_warning_comes_before_numpys_own_error(source, strict):

@@ -109,10 +109,14 @@ def _power(base: Any, exponent: Any, **out: Any) -> Any:
 def _with_foreign(function: Callable[..., Any], left: Any, right: Any) -> Any:
     """An operator between a number or an array and something that is neither."""
     other = right if isinstance(left, Array) or is_scalar(left) else left
+    is_equality = function in (operator.eq, operator.ne)
     if isinstance(left, Array) or (isinstance(right, Array) and type(left).__module__ == "builtins"):
-        raise Unsupported(Reason.OBJECT_TYPE, f"an array is combined with a {type_of(other).__name__}")
-    if function in (operator.eq, operator.ne) and (other is None or type(other) is str):
-        return function(*arguments.stand_in((left, right)))
+        # Any object can be compared, but a number has no arithmetic with None, a string or a dict.
+        may_work = is_equality or type_of(other).__module__ != "builtins"
+        reason = Reason.OBJECT_TYPE if may_work else Reason.RAISES
+        raise Unsupported(reason, f"an array is combined with a {type_of(other).__name__}")
+    if other is None or (is_equality and type(other) is str):
+        return arguments.ask_numpy(function, left, right)
     return NotImplemented
 
 
