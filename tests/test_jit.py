@@ -220,6 +220,14 @@ def test_strict_raises_every_time_and_before_any_effect():
     assert x.tolist() == X.tolist()
 
 
+def test_a_doubtful_refusal_is_served_directly_once_it_has_been_reported(monkeypatch):
+    f = jit(lambda x: x[:0] + None)  # which raises for any other length
+    with pytest.warns(FallbackWarning, match="If it raises"):
+        f(X)
+    monkeypatch.setattr("tracejit.jitted.plain", None)
+    assert f(X).size == 0 and f.cache_info().fallbacks == 2
+
+
 def test_a_refusal_is_traced_once_and_hides_no_other_call(monkeypatch):
     traces, capture = [], jitted.capture
     monkeypatch.setattr(jitted, "capture", lambda *args: traces.append(1) or capture(*args))

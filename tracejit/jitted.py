@@ -235,9 +235,10 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _run_doubtful(self, cache: Cache, key: Key, refused: Refused, /, *args: Any, **kwargs: Any) -> Any:
         """The trace raised. If the plain function does too, that is the user's error and no fallback."""
-        result = plain(self.__wrapped__, args, kwargs)(*args, **kwargs)
+        run = plain(self.__wrapped__, args, kwargs)
+        result = run(*args, **kwargs)
         if refused.awaited_module not in sys.modules:
-            self._remember(cache, key, refused, self._run_then_report)
+            self._remember(cache, key, refused, self._run_then_report, run)
             self._report_afterwards(refused.cause)
         self._fallbacks += 1
         return result
