@@ -315,12 +315,17 @@ def test_a_shape_stands_for_an_array():
         ((2.0, X[:2]), r"x was float64\[4\], and is now float64\[2\]"),
         ((2.0, X.astype("f4")), r"is now float32\[4\]"),
         ((2, X), "a was any float, and is now any int"),
-        ((2.0, X, X), r"len\(args\) changed"),
+        ((2.0, X, X), r"the arguments were \(a, x\), and are now \(a, x, y\)"),
     ],
 )
 def test_compiled_code_rejects_other_arguments(args, difference):
     with pytest.raises(TypeError, match=f"does not fit.*{difference}"):
         jit(axpy).lower(2.0, X).compile()(*args)
+
+
+def test_compiled_code_names_an_argument_that_is_now_passed_by_keyword():
+    with pytest.raises(TypeError, match=r"were \(a, x\), and are now \(a, x=\.\.\.\)"):
+        jit(axpy).lower(2.0, X).compile()(2.0, x=X)
 
 
 def test_compiled_code_describes_itself():

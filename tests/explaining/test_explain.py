@@ -149,7 +149,7 @@ def inspecting(x, settings, options, *rest):
         ("settings.names = {'b'}", r"'a' in settings.names was True, and is now False"),
         ("settings.rate = 1", "settings.rate changed"),
         ("args[2] = {'shift': 1}", r"options was without 'shift', and is now \{'shift': 1\}"),
-        ("args.append(1)", r"len\(args\) changed"),
+        ("args.append(1)", r"the arguments were \(x, .*, argument 3\), and are now \(x, .*, argument 4\)"),
         ("args[3] = 'b'", r"argument 3 was 'a', and is now 'b'"),
         ("args[0] = np.ones(6)[::2]", r"x was float64\[3\], and is now float64\[3\] with strides \(16,\)"),
         ("np.seterr(all='raise')", "NumPy's error state changed"),

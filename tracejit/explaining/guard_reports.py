@@ -2,14 +2,14 @@
 
 import inspect
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tracejit.hlo.parameter_spec import ParameterSpec
 from tracejit.signals import is_from_handler
 from tracejit.tracing.outside.guard_script import Script
 from tracejit.tracing.outside.guards import Check, Guard, Read, Test, Unpack
-from tracejit.tracing.outside.sources import Access, Source
+from tracejit.tracing.outside.sources import ARGS, KWARGS, Access, Source
 
 
 class GuardReport(NamedTuple):
@@ -29,14 +29,24 @@ class _Wording:
 
     def __init__(self, function: Callable[..., Any], script: Script) -> None:
         code = getattr(inspect.unwrap(function), "__code__", None)
-        arguments = dict(enumerate(code.co_varnames[: code.co_argcount] if code else ()))
         first = 1 if inspect.ismethod(function) else 0
+        self._parameters = dict(enumerate(code.co_varnames[first : code.co_argcount] if code else ()))
+        self.arguments: list[int | str] = []  # the positions and keywords of the call that was traced
         self._script, self._labels = script, dict[str, str]()
         for check in script.checks.values():
             for source in _loaded_by(check):
-                is_positional = source.access is Access.ARGUMENT and type(source.key) is int
-                name = arguments.get(first + source.key) if is_positional else None
+                name = None
+                if source.access is Access.ARGUMENT:
+                    self.arguments.append(source.key)
+                    name = self._parameters.get(source.key)
                 self._labels[source.name] = name or source.describe(self.spell)
+
+    def call(self, arguments: Iterable[int | str]) -> str:
+        """Which arguments are passed, and which of them by keyword."""
+        names = (
+            self._parameters.get(x, f"argument {x}") if isinstance(x, int) else f"{x}=..." for x in arguments
+        )
+        return f"({', '.join(names)})"
 
     def spell(self, part: Any) -> str:
         if type(part) is ParameterSpec:
@@ -84,6 +94,9 @@ def first_difference(
     if (failed := _first_failure(script, checks, values)) is None:
         return "which arrays share memory changed"
     wording = _Wording(function, script)
+    if failed.source is ARGS or failed.source is KWARGS:
+        before, after = wording.call(wording.arguments), wording.call([*range(len(args)), *kwargs])
+        return f"the arguments were {before}, and are now {after}"
     subject, expected, is_data = wording.report(failed)
     if not is_data:
         return f"{subject} changed"
