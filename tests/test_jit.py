@@ -318,9 +318,11 @@ def test_a_shape_stands_for_an_array():
         ((2.0, X, X), r"the arguments were \(a, x\), and are now \(a, x, y\)"),
     ],
 )
-def test_compiled_code_rejects_other_arguments(args, difference):
-    with pytest.raises(TypeError, match=f"does not fit.*{difference}"):
-        jit(axpy).lower(2.0, X).compile()(*args)
+@pytest.mark.parametrize("modes", [{}, {"all": "ignore"}, {"all": "raise"}])
+def test_compiled_code_rejects_other_arguments(args, difference, modes):
+    compiled = jit(axpy).lower(2.0, X).compile()
+    with np.errstate(**modes), pytest.raises(TypeError, match=f"does not fit.*{difference}"):
+        compiled(*args)
 
 
 def test_compiled_code_names_an_argument_that_is_now_passed_by_keyword():

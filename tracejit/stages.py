@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from tracejit.ops.primitives.custom_calls import call_site
 from tracejit.runtime.signature import Signature
 from tracejit.signals import relayed, uninterrupted
 from tracejit.tracing import Traced
+from tracejit.tracing.outside.guards import Test
 
 if TYPE_CHECKING:
     from tracejit.passes.inspection.cost_analysis import CostAnalysis
     from tracejit.runtime.executable import Executable, MemoryAnalysis
+    from tracejit.tracing.outside.guard_script import Script
     from tracejit.tracing.standalone import Standalone
 
 
@@ -108,12 +110,27 @@ class Compiled:
         return (rest or plain(self._lowered._function, args, kwargs))(*args, **kwargs)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        lowered, program = self._lowered, self._lowered._program
-        if not all(holds() for holds in program.error_conditions):
-            return lowered._jitted(*args, **kwargs)  # which compiles the checks that are now asked for
+        if all(holds() for holds in self._lowered._program.error_conditions):
+            self._reject(args, kwargs)
+        return self._under_other_settings(*args, **kwargs)
+
+    @functools.cached_property
+    def _signature_guards(self) -> Script:
+        """What a call must fit, whatever the error state and the warning filters."""
+        script = self._lowered._program.script.without(Test.ERROR_STATE, Test.FILTERS)
+        script.guard_layouts()
+        return script
+
+    @functools.cached_property
+    def _under_other_settings(self) -> Callable[..., Any]:
+        """Hands a call that fits to the jitted function, which compiles the checks that are now asked for."""
+        bind = call_function.for_refusal(self._signature_guards, self._lowered._jitted, counts=False)
+        return bind(self._reject, self)
+
+    def _reject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         from tracejit.explaining.guard_reports import first_difference
 
-        difference = first_difference(lowered._function, program.script, args, kwargs)
+        difference = first_difference(self._lowered._function, self._signature_guards, args, kwargs)
         raise TypeError(
             f"this code does not fit the call: {difference}. Lower the function again, or call it directly."
         )

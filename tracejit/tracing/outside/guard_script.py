@@ -1,5 +1,6 @@
 """The reads and guards of one trace, and the names that its generated Python uses."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -90,6 +91,15 @@ class Script:
                 self.guard(Test.ARRAY_LAYOUT, Source(name), spec, *usual)
             else:
                 self.guard(Test.LAYOUT, Source(name), spec)
+
+    def without(self, *tests: Test) -> "Script":
+        """A copy that makes none of these tests."""
+        script = copy.copy(self)
+        script.constants, script._names = dict(self.constants), dict(self._names)
+        script.checks = {
+            line: x for line, x in self.checks.items() if not (isinstance(x, Guard) and x.test in tests)
+        }
+        return script
 
     def require_distinct(self, names: Sequence[str]) -> None:
         self.guard(Test.ALL_DISTINCT, *map(Source, names))
