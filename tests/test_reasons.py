@@ -337,3 +337,9 @@ def test_compiled_code_catches_an_error_that_is_numpys(source):
 @pytest.mark.parametrize(("callee", "name"), [(list.sort, "list.sort"), ({}.fromkeys, "dict.fromkeys")])
 def test_a_method_of_a_builtin_has_no_module_in_its_name(callee, name):
     assert describe(callee) == name
+
+
+def test_a_type_gets_its_own_article():
+    assert "combined with an object" in tracejit.jit(program("a == object()")).explain(X).fallback
+    with pytest.raises(TypeError, match="not an int"):
+        tracejit.jit(3)

@@ -37,6 +37,12 @@ class Warns(Unsupported):
         super().__init__(Reason.WARNS, detail)
 
 
+def a_or_an(kind: type) -> str:
+    """A type's name with its article. Names in "u" are nearly all said as "uint8" and "UserDict" are."""
+    name = kind.__name__
+    return f"an {name}" if name.lower().startswith(("a", "e", "i", "o", "un", "nd")) else f"a {name}"
+
+
 def numpy_error(error: E) -> E:
     """Mark an error that NumPy or Python itself raises here, so that the user's `except` may catch it.
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 from tracejit import call_function, settings, signals
 from tracejit.cache import MAX_SPECIALISATIONS, MISS, Cache, CacheInfo, Key, Specialisation, key_of
 from tracejit.device_arrays import DeviceArray
-from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning, Unsupported
+from tracejit.errors import CompileError, DeviceError, FallbackWarning, RecompileWarning, Unsupported, a_or_an
 from tracejit.hlo import Location
 from tracejit.locks import COMPILING
 from tracejit.reasons import Reason
@@ -379,5 +379,5 @@ def jit(
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(jit(fn.__func__, static_argnums, static_argnames, device, strict))
     if not callable(fn):
-        raise TypeError(f"jit takes a function, not a {type(fn).__name__}")
+        raise TypeError(f"jit takes a function, not {a_or_an(type(fn))}")
     return Jitted(fn, _static_arguments(fn, static_argnums, static_argnames), strict, device)

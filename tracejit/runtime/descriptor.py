@@ -15,6 +15,7 @@ import numpy as np
 from tracejit import hlo
 from tracejit.codegen.llvm import WORD
 from tracejit.device_arrays import reach
+from tracejit.errors import a_or_an
 from tracejit.hlo.parameter_spec import ParameterSpec, used_strides
 from tracejit.runtime import memory_pool
 from tracejit.runtime.signature import Refusal, Signature
@@ -124,7 +125,7 @@ class Descriptor:
             if spec.writeable or spec.dims or np.dtype(kind) != spec.dtype:
                 role = "written parameter" if spec.writeable else "parameter"
                 shape = hlo.Shape(spec.dtype, spec.dims)
-                raise ValueError(f"a {kind.__name__} cannot be passed as the {role} {shape}")
+                raise ValueError(f"{a_or_an(kind)} cannot be passed as the {role} {shape}")
             if kind in (bool, int):
                 return Parameter(Passing.INTEGER, self._object(kind), cell=self._cell())
             return Parameter(Passing.SCALAR, self._object(kind))
@@ -145,7 +146,7 @@ class Descriptor:
     def _result(self, shape: hlo.Shape, kind: type, alias: int, layout: tuple[int, ...] | None) -> Result:
         if kind is not np.ndarray:
             if shape.dims:
-                raise ValueError(f"the result {shape} cannot be returned as a {kind.__name__}")
+                raise ValueError(f"the result {shape} cannot be returned as {a_or_an(kind)}")
             direct = issubclass(kind, np.generic) and np.dtype(kind) == shape.dtype
             return Result(
                 form=Passing.SCALAR,

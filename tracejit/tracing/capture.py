@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracejit.errors import Unsupported, Warns
+from tracejit.errors import Unsupported, Warns, a_or_an
 from tracejit.locks import COMPILING
 from tracejit.ops.host.local_warnings import swallowed
 from tracejit.reasons import Reason
@@ -104,7 +104,7 @@ def _attempt(
         with swallowed() as heard, contextlib.suppress(NeverReturns):
             result = tracer.call(tracer.callee, *values.values(), **named)
         if heard:
-            raise Warns(f"a {heard[0].__name__} that does not depend on the data cannot be compiled")
+            raise Warns(f"{a_or_an(heard[0])} that does not depend on the data cannot be compiled")
         return finish(tracer, result)
     except (Raised, Exception) as stop:
         error = stop.error if isinstance(stop, Raised) else stop

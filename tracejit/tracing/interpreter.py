@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported, is_numpy_error
+from tracejit.errors import Unsupported, a_or_an, is_numpy_error
 from tracejit.hlo import Op
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, BoundRule, Number, Scalar, concrete
@@ -114,7 +114,7 @@ class Interpreter(TraceState):
                 return self.outside.open(value)
             if self.outside.place(value) is None:
                 return value
-            raise Unsupported(Reason.OBJECT_TYPE, f"a {kind.__name__} from outside cannot be compiled")
+            raise Unsupported(Reason.OBJECT_TYPE, f"{a_or_an(kind)} from outside cannot be compiled")
         return value if kind is slice else self.plain(value)
 
     def unread(self, container: Any) -> Any:
@@ -150,7 +150,7 @@ class Interpreter(TraceState):
                 continue
             place, kind = self.outside.place(leaf), type(leaf)
             if not (place and place.unchanging) and not (is_builtin(kind) and (callable(leaf) or not place)):
-                raise Unsupported(Reason.OBJECT_TYPE, f"it passes a {type_of(leaf).__name__} to NumPy")
+                raise Unsupported(Reason.OBJECT_TYPE, f"it passes {a_or_an(type_of(leaf))} to NumPy")
 
     def plain(self, value: Any) -> Any:
         """A copy that is wholly known, at the price of specialising on the numbers in it."""
@@ -171,7 +171,7 @@ class Interpreter(TraceState):
         is_inert = type(value) in CONTAINERS and type(value) is not defaultdict  # whose factory C may call
         if is_inert and all(is_atom(v) or isinstance(v, enum.Enum) for v in self.leaves(value)):
             return value
-        raise Unsupported(Reason.OBJECT_TYPE, f"this use of a {type_of(value).__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"this use of {a_or_an(type_of(value))} cannot be compiled")
 
     def key(self, value: Any) -> Any:
         """The value as a key of a real dict or set."""
@@ -188,6 +188,6 @@ class Interpreter(TraceState):
         if methods == (tuple.__hash__, tuple.__eq__):
             return tuple.__new__(kind, map(self.key, value))
         if methods != (object.__hash__, object.__eq__):
-            raise Unsupported(Reason.OBJECT_TYPE, f"a {kind.__name__} as a key cannot be compiled")
+            raise Unsupported(Reason.OBJECT_TYPE, f"{a_or_an(kind)} as a key cannot be compiled")
         self.outside.pin(value)
         return value

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import CompileError, Unsupported
+from tracejit.errors import CompileError, Unsupported, a_or_an
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.primitives.control import inlined
 from tracejit.reasons import Reason
@@ -140,7 +140,7 @@ def _results(outside: Outside, value: Any, label: str) -> Iterator[tuple[str, In
     elif isinstance(value, int | float | complex | np.number | np.bool_):
         yield label, ops.literal(value)
     elif value is not None:
-        raise Unsupported(Reason.NOT_STANDALONE, f"{label} is a {type(value).__name__}, not an array")
+        raise Unsupported(Reason.NOT_STANDALONE, f"{label} is {a_or_an(type(value))}, not an array")
 
 
 def _chosen(mixed: Mixed, options: list[Instruction | None], label: str) -> Instruction:

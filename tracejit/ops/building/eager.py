@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.errors import a_or_an
 from tracejit.hlo import Computation, Instruction, Kind, Op, Shape, ShapeError, attributes
 from tracejit.hlo.window import Window, WindowAxis
 from tracejit.ops.building.scalar_computations import spread, without_branches
@@ -110,7 +111,7 @@ def _plain(value: Any) -> Any:
 
 def _computation(op: Op, function: Any, operands: Sequence[Shape], trace: Trace) -> Computation:
     if not callable(function):
-        raise TypeError(f"{op.opcode} needs a function or a computation, not a {type(function).__name__}")
+        raise TypeError(f"{op.opcode} needs a function or a computation, not {a_or_an(type(function))}")
     if not operands and op.kind is not Kind.STRUCTURE:
         raise ShapeError(f"{op.opcode} needs operands")
     shapes = op.passes(operands)

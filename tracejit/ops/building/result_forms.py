@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracejit.errors import a_or_an
 from tracejit.hlo import ELEMENT_TYPES
 
 Form = tuple[np.dtype[Any], tuple[int, ...]]
@@ -18,7 +19,7 @@ def parts(value: Any) -> tuple[Any, ...]:
 def numeric(value: Any, name: str) -> NDArray[Any]:
     array = np.asarray(value)
     if array.dtype not in ELEMENT_TYPES or array.dtype.kind not in "biufc":
-        raise TypeError(f"{name} takes arrays of numbers, not a {type(value).__name__} of {array.dtype}")
+        raise TypeError(f"{name} takes arrays of numbers, not {a_or_an(type(value))} of {array.dtype}")
     return array
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracejit.errors import a_or_an
 from tracejit.ops.building.result_forms import Form, forms_of, numeric, shaped_like
 
 _Prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -25,7 +26,7 @@ def c_call(function: Any, *operands: Any, like: Any) -> Any:
 def address_of(function: Any) -> int:
     pointer = getattr(function, "ctypes", function)
     if not isinstance(pointer, _FunctionPointer | ctypes.c_void_p):
-        raise TypeError(f"c_call takes a Numba cfunc or a ctypes pointer, not a {type(function).__name__}")
+        raise TypeError(f"c_call takes a Numba cfunc or a ctypes pointer, not {a_or_an(type(function))}")
     if (parameters := getattr(pointer, "argtypes", None)) is not None:
         are_pointers = [x is ctypes.c_void_p or hasattr(x, "contents") for x in parameters]
         if are_pointers != [True, True]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tracejit.errors import Unsupported, numpy_error
+from tracejit.errors import Unsupported, a_or_an, numpy_error
 from tracejit.hlo import Dims, Instruction
 from tracejit.reasons import Reason
 from tracejit.rules.core import memory_order, moves
@@ -60,7 +60,7 @@ def as_array(obj: Any, dtype: DType | None = None) -> Array:
     if not has_abstract(obj):
         return fold(np.array, obj, dtype)
     if not isinstance(obj, tuple | list):
-        raise Unsupported(Reason.OBJECT_TYPE, f"an array is made from a {type_of(obj).__name__} object")
+        raise Unsupported(Reason.OBJECT_TYPE, f"an array is made from {a_or_an(type_of(obj))} object")
     if dtype is None:
         dtype = functools.reduce(np.promote_types, _dtypes(obj))
     return Array.holding(_stacked(obj, supported(dtype)))
@@ -169,7 +169,7 @@ def as_output(out: Any) -> Array | None:
         return out
     if is_scalar(out) or isinstance(out, list):
         raise numpy_error(TypeError("return arrays must be of ArrayType"))
-    raise invalid(f"a {type_of(out).__name__} object as out=")
+    raise invalid(f"{a_or_an(type_of(out))} object as out=")
 
 
 def store(out: Array, value: Instruction, mask: Array | None = None) -> Array:
@@ -194,7 +194,7 @@ def stand_in(obj: Any) -> Any:
 
     def zeros(abstract: Abstract) -> Any:
         if not isinstance(abstract, Value):
-            raise no_rule(f"passing a {abstract.python_type.__name__} object to NumPy")
+            raise no_rule(f"passing {a_or_an(abstract.python_type)} object to NumPy")
         if isinstance(abstract, Array):
             return np.ndarray(abstract.shape, abstract.dtype, bytes(16), strides=(0,) * abstract.ndim)
         return abstract.python_type(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import numpy_error
+from tracejit.errors import a_or_an, numpy_error
 from tracejit.rules.core import registry
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value
 from tracejit.rules.core.context import Abstract
@@ -112,4 +112,4 @@ def iterate(abstract: Abstract) -> Iterator[Any]:
         raise numpy_error(TypeError(f"'{abstract.python_type.__name__}' object is not iterable"))
     if "__iter__" in registry.METHODS.get(abstract.python_type, ()):
         return registry.METHODS[abstract.python_type]["__iter__"](abstract)
-    raise registry.no_rule(f"iterating over a {abstract.python_type.__name__} object")
+    raise registry.no_rule(f"iterating over {a_or_an(abstract.python_type)} object")

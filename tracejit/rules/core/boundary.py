@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tracejit import ops
 from tracejit.device_arrays import DeviceArray
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.hlo import Computation, Instruction, Module, Shape
 from tracejit.ops.primitives.leaves import parameter_strides
 from tracejit.reasons import Reason
@@ -147,7 +147,7 @@ class Boundary:
             return Output(False, self._result(abstract.value, abstract.python_type))
         sizes, abstract = sizes_of(abstract), data_of(abstract)
         if not isinstance(abstract, Array):
-            raise Unsupported(Reason.OBJECT_ESCAPES, f"a {abstract.python_type.__name__} outlives the call")
+            raise Unsupported(Reason.OBJECT_ESCAPES, f"{a_or_an(abstract.python_type)} outlives the call")
         if abstract.storage.padded:
             return self._unpadded_copy(abstract, sizes)
         storage, view = abstract.storage, None

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.hlo import Instruction, Module, Shape
 from tracejit.ops.host import call_spec, host_call
 from tracejit.ops.host.call_spec import Argument, CallSpec, Const, Operand, Result
@@ -170,7 +170,7 @@ def _constant(value: Any) -> Any:
     if isinstance(value, type) and issubclass(value, np.number | np.bool_):
         return supported(np.dtype(value)).type
     raise Unsupported(
-        Reason.OBJECT_TYPE, f"passing a {type_of(value).__name__} to a routine that is not compiled"
+        Reason.OBJECT_TYPE, f"passing {a_or_an(type_of(value))} to a routine that is not compiled"
     )
 
 
@@ -241,7 +241,7 @@ class Form:
             sequence = call_spec.SequenceResult(kind.__name__, tuple(result for result, _ in parts))
             return sequence, lambda rest: make([build(rest) for _, build in parts])
         raise Unsupported(
-            Reason.NO_RULE, f"a routine that is not compiled returns a {kind.__name__} that cannot be kept"
+            Reason.NO_RULE, f"a routine that is not compiled returns {a_or_an(kind)} that cannot be kept"
         )
 
 

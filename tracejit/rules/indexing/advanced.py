@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit.errors import Unsupported, numpy_error
+from tracejit.errors import Unsupported, a_or_an, numpy_error
 from tracejit.hlo import Computation, Instruction
 from tracejit.reasons import Reason
 from tracejit.rules.bounded import bounded_array as bounded
@@ -37,7 +37,7 @@ def as_index(item: Any) -> Any:
     if is_basic(item):
         return item
     if not (isinstance(item, Bounded | Value | list | tuple | range) or is_scalar(item)):
-        raise Unsupported(Reason.OBJECT_TYPE, f"an array is indexed by a {type_of(item).__name__} object")
+        raise Unsupported(Reason.OBJECT_TYPE, f"an array is indexed by {a_or_an(type_of(item))} object")
     index = item if isinstance(item, Bounded) else as_array(item)
     if isinstance(item, list | tuple | range) and not index.size:  # type: ignore[union-attr]
         return as_array(index, INDEX)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules.core.abstract_values import Array
 from tracejit.rules.core.arguments import as_array, common_dtype, dtype_of, is_scalar, type_of
@@ -50,7 +50,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 def _as_limit(limit: Any) -> Any:
     """An end of a range, as a float that promotes in the same way."""
     if not is_scalar(limit) or dtype_of(limit) not in (np.float32, np.float64, np.int64):
-        raise no_rule(f"a histogram whose range ends at a {type_of(limit).__name__} object")
+        raise no_rule(f"a histogram whose range ends at {a_or_an(type_of(limit))} object")
     if dtype_of(limit).kind == "f":
         return limit
     require_all(abs(limit * 1.0) < EXACT, Reason.EXTREME_VALUE)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import numpy_error
+from tracejit.errors import a_or_an, numpy_error
 from tracejit.hlo import Computation, Dims, Instruction, Shape, from_source
 from tracejit.ops.primitives.reduction import other_axes
 from tracejit.rules.core import arguments, moves
@@ -164,7 +164,7 @@ def kept_as_ones(shape: Dims, axes: Dims) -> Dims:
 
 def _flag(value: Any) -> bool:
     if value is not NO_VALUE and type_of(value) not in (bool, int):
-        raise no_rule(f"a {type_of(value).__name__} object as keepdims=")
+        raise no_rule(f"{a_or_an(type_of(value))} object as keepdims=")
     return value is not NO_VALUE and bool(static(value))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported, numpy_error
+from tracejit.errors import Unsupported, a_or_an, numpy_error
 from tracejit.reasons import Reason
 from tracejit.rules.core import arguments
 from tracejit.rules.core.abstract_values import Array, Number, Scalar, Value
@@ -114,7 +114,7 @@ def _with_foreign(function: Callable[..., Any], left: Any, right: Any) -> Any:
         # Any object can be compared, but a number has no arithmetic with None, a string or a dict.
         may_work = is_equality or type_of(other).__module__ != "builtins"
         reason = Reason.OBJECT_TYPE if may_work else Reason.RAISES
-        raise Unsupported(reason, f"an array is combined with a {type_of(other).__name__}")
+        raise Unsupported(reason, f"an array is combined with {a_or_an(type_of(other))}")
     if other is None or (is_equality and type(other) is str):
         return arguments.ask_numpy(function, left, right)
     return NotImplemented

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.hlo import Instruction
 from tracejit.reasons import Reason
 from tracejit.rules import Array, Number, Scalar
@@ -358,7 +358,7 @@ class Join:
             return "changing the order of keys or attributes"
         if type(container) is not set and isinstance(odd[0], str | MemberDescriptorType):
             return f"creating or deleting {getattr(odd[0], '__name__', odd[0])!r}"
-        return f"a {type(container).__name__} that grows or shrinks"
+        return f"{a_or_an(type(container))} that grows or shrinks"
 
     def _with_unstored(self, mirror: Any, items: Items, other: Items) -> Items:
         """Where only the other side has stored, this one still has what was there before the call."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Array, concrete
 from tracejit.tracing.effects import random_inline
@@ -140,7 +140,7 @@ def _methods(cls: type) -> list[Any]:
 @family(*_methods(Generator), *_methods(RandomState))
 def _draw(tracer: Interpreter, method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(generator) not in (Generator, RandomState):
-        raise Unsupported(Reason.EFFECT, f"it draws from a {type_of(generator).__name__}")
+        raise Unsupported(Reason.EFFECT, f"it draws from {a_or_an(type_of(generator))}")
     if method.__name__ == "shuffle":
         return _shuffle(tracer, generator, *args, **kwargs)
     return tracer.part(Draws).draw(method, generator, *args, **kwargs)

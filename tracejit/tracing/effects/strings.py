@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Array, Number, Scalar
 from tracejit.tracing.effects.printing import Printing
@@ -42,7 +42,7 @@ def make(tracer: Interpreter, function: Callable[..., str], /, *args: Any, **kwa
         if isinstance(value, Array):
             return tracer.call(load(tracer, value, "copy"))
         if type(value) in CONTAINERS and type(value) is not frozenset:  # map_leaves has not copied it
-            raise Unsupported(Reason.PYTHON_FEATURE, f"it formats a {type(value).__name__} beside arrays")
+            raise Unsupported(Reason.PYTHON_FEATURE, f"it formats {a_or_an(type(value))} beside arrays")
         return value if isinstance(value, late) else tracer.plain(value)
 
     args, kwargs = map_leaves(as_it_is_now, (args, kwargs))
@@ -59,7 +59,7 @@ def _convert(tracer: Interpreter, function: Any, value: Any = "", /) -> Any:
         name = "__str__"
     if method := special(tracer, value, name):
         if function is ascii:
-            raise Unsupported(Reason.PYTHON_FEATURE, f"it calls ascii() on a {type(value).__name__}")
+            raise Unsupported(Reason.PYTHON_FEATURE, f"it calls ascii() on {a_or_an(type(value))}")
         return _checked(tracer.call(method))
     if isinstance(value, BaseException) and tracer.outside.place(value) is None:
         return _convert_error(tracer, function, value)
@@ -71,7 +71,7 @@ def _convert_error(tracer: Interpreter, function: Any, error: BaseException) -> 
     cls = type(error)
     method = tracer.outside.lookup(cls, "__str__" if function is str else "__repr__")
     if method not in (BaseException.__str__, BaseException.__repr__, KeyError.__str__):  # which show `args`
-        raise Unsupported(Reason.PYTHON_FEATURE, f"it reads the message of a {cls.__name__}")
+        raise Unsupported(Reason.PYTHON_FEATURE, f"it reads the message of {a_or_an(cls)}")
     return make(tracer, lambda *args: function(Exception.__new__(cls, *args)), *error.args)
 
 
@@ -113,7 +113,7 @@ def _print(
 ) -> None:
     # Any other file might run Python code that expects to see the effects in their order.
     if file is not None and not (isinstance(file, io.IOBase) and tracer.outside.place(file)):
-        raise Unsupported(Reason.EFFECT, f"printing to a {type_of(file).__name__} cannot be compiled")
+        raise Unsupported(Reason.EFFECT, f"printing to {a_or_an(type_of(file))} cannot be compiled")
     options = {"sep": sep, "end": end, "flush": flush}
     print(**tracer.plain(options), file=io.StringIO())  # checks the options
     strings = tuple(tracer.call(str, value) for value in values)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Number, Scalar
 from tracejit.tracing.control.heap_snapshots import blank, is_instance
@@ -71,7 +71,7 @@ class _Copier:
             made = self._start(value, blank(kind))
             vars(made).update({name: self.part(item) for name, item in members.items()})
         else:
-            raise Unsupported(Reason.OBJECT_TYPE, f"copying a {kind.__name__} cannot be compiled")
+            raise Unsupported(Reason.OBJECT_TYPE, f"copying {a_or_an(kind)} cannot be compiled")
 
     def _has_no_hooks(self, kind: type) -> bool:
         lookup = self.tracer.outside.lookup

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, BoundRule, find_rule
 from tracejit.tracing.interpreter import Interpreter
@@ -79,7 +79,7 @@ def _kept(tracer: Interpreter, value: Any) -> Any:
 
 def _builtin_class(tracer: Interpreter, cls: Any) -> Any:
     if not is_builtin(cls):
-        raise Unsupported(Reason.OBJECT_TYPE, f"making a {cls.__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"making {a_or_an(cls)} cannot be compiled")
     return cls
 
 
@@ -355,7 +355,7 @@ def _callable(tracer: Interpreter, value: Any, /) -> bool:
 def _is_instance(tracer: Interpreter, value: Any, classes: Any, /) -> bool:
     is_proxy = type(value) in (*weakref.ProxyTypes, GenericAlias)
     if is_proxy or any("__class__" in vars(base) for base in type_of(value).__mro__[:-1]):
-        raise Unsupported(Reason.OBJECT_TYPE, f"a {type_of(value).__name__} disguises its class")
+        raise Unsupported(Reason.OBJECT_TYPE, f"{a_or_an(type_of(value))} disguises its class")
     answer = _is_subclass(tracer, _class_of(value), classes)
     if _is_imitation(value):
         imitated = map if hasattr(value, "__next__") else type  # any builtin iterator, or builtin callable

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.device_arrays import is_on_device, may_be_on_device
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, ShapedArray, find_rule, is_constant
 from tracejit.tracing.outside.guards import Test, same
@@ -200,7 +200,7 @@ class Admission(Parameters):
             script.guard_identity(source, real)
             return real
         if is_builtin(kind) or (kind.__dictoffset__ and vars(real)):
-            raise Unsupported(Reason.OBJECT_TYPE, f"a {kind.__name__} cannot be compiled")
+            raise Unsupported(Reason.OBJECT_TYPE, f"{a_or_an(kind)} cannot be compiled")
         if kind.__dictoffset__:
             script.guard(Test.FALSE, source.attribute("__dict__"))
         return tuple.__new__(kind, self._items(real, source))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CellType, MethodType, SimpleNamespace
 from typing import Any
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Boundary, BoundRule, Number, Scalar
 from tracejit.rules.bounded.bounded_array import data_of
@@ -245,7 +245,7 @@ class Rebuilder:
             slots = slots_of(value)
             members = members_of(value)
             return self._call(functools.partial(_instance, kind, tuple(slots)), members, *slots.values())
-        raise Unsupported(Reason.OBJECT_ESCAPES, f"a {type_of(value).__name__} made inside outlives the call")
+        raise Unsupported(Reason.OBJECT_ESCAPES, f"{a_or_an(type_of(value))} made inside outlives the call")
 
 
 class Epilogue(Rebuilder):

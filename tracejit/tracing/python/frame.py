@@ -7,7 +7,7 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from tracejit import ops
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.hlo import Instruction
 from tracejit.reasons import OF_LOOPS, Reason
 from tracejit.rules import Abstract
@@ -437,7 +437,7 @@ class Frame(FrameState, ABC):
     def load_special(self, name: str) -> None:
         manager = definite(self.stack.pop())
         if (method := object_model.special(self.tracer, manager, name)) is None:
-            raise Unsupported(Reason.PYTHON_FEATURE, f"it uses `with` on a {type(manager).__name__}")
+            raise Unsupported(Reason.PYTHON_FEATURE, f"it uses `with` on {a_or_an(type(manager))}")
         self.stack.append(method)
 
     def exit_context(self, _: None) -> None:

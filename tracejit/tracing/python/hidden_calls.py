@@ -4,7 +4,7 @@ from collections.abc import Collection
 from types import FunctionType, GenericAlias
 from typing import Any
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.tracing.outside.guard_script import Script
 from tracejit.tracing.outside.guards import Test
@@ -34,7 +34,7 @@ def _overrides(cls: type, names: Collection[str]) -> dict[str, Any]:
 
 def _refuse_any(cls: type, overrides: Collection[str]) -> None:
     if overrides:
-        detail = f"this use of a {cls.__name__}, which defines {min(overrides)}, cannot be compiled"
+        detail = f"this use of {a_or_an(cls)}, which defines {min(overrides)}, cannot be compiled"
         raise Unsupported(Reason.OBJECT_TYPE, detail)
 
 

@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.hlo import Instruction
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, BoundRule, is_constant
@@ -199,7 +199,7 @@ def describe(callee: Any) -> str:
     has_hook = any("__getattr__" in vars(base) for base in type(callee).__mro__)
     name = None if has_hook else getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
     if not isinstance(name, str):
-        return f"a {type(callee).__name__}"
+        return f"{a_or_an(type(callee))}"
     home, first = str(getattr(callee, "__module__", None) or "builtins"), name.partition(".")[0]
     modules = home, "builtins", *accumulate(home.lstrip("_").split("."), "{}.{}".format)
     members = {each: getattr(sys.modules.get(each), "__dict__", {}).get(first) for each in modules}

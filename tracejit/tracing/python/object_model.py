@@ -19,7 +19,7 @@ from types import (
 )
 from typing import Any
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.ops.host.local_warnings import MODULE_TYPES
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, BoundRule, get_attribute, is_constant, set_attribute
@@ -126,7 +126,7 @@ def load(tracer: Interpreter, owner: Any, name: str) -> Any:
             if not is_builtin(base) and is_unchanging_class(base):
                 tracer.outside.guard_unpatched(vars(base), name)
     if isinstance(owner, Stepped | BoundRule | TracebackType) or special(tracer, owner, "__getattribute__"):
-        raise Unsupported(Reason.OBJECT_TYPE, f"it reads attributes of a {type_of(owner).__name__}")
+        raise Unsupported(Reason.OBJECT_TYPE, f"it reads attributes of {a_or_an(type_of(owner))}")
     try:
         return load_ordinarily(tracer, owner, name)
     except AttributeError as error:
@@ -180,7 +180,7 @@ def _require_ordinary(tracer: Interpreter, owner: Any, method: str) -> None:
     in_c = next(found for found in inherited if isinstance(found, C_METHODS))
     made_inside = isinstance(owner, Iterator) and tracer.outside.place(owner) is None
     if in_c.__objclass__ not in _ORDINARY and not made_inside:
-        raise Unsupported(Reason.OBJECT_TYPE, f"it uses the attributes of a {type(owner).__name__}")
+        raise Unsupported(Reason.OBJECT_TYPE, f"it uses the attributes of {a_or_an(type(owner))}")
 
 
 def load_ordinarily(tracer: Interpreter, owner: Any, name: str) -> Any:
@@ -219,9 +219,9 @@ def instance_dict(tracer: Interpreter, owner: Any) -> dict[str, Any] | None:
     if isinstance(owner, ModuleType):
         return outside.namespace(vars(owner))
     if isinstance(owner, type) or not isinstance(outside.lookup(cls, "__dict__"), _FIELDS):
-        raise Unsupported(Reason.OBJECT_TYPE, f"the __dict__ of a {cls.__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"the __dict__ of {a_or_an(cls)} cannot be compiled")
     if type(vars(owner)) is not dict:  # Python reads and writes it past its own methods
-        raise Unsupported(Reason.OBJECT_TYPE, f"the __dict__ of a {cls.__name__} is no plain dict")
+        raise Unsupported(Reason.OBJECT_TYPE, f"the __dict__ of {a_or_an(cls)} is no plain dict")
     if (place := outside.place(owner)) is None:
         return vars(owner)
     if isinstance(owner, tuple):

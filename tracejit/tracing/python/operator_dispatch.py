@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import rules
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Array, Number, Scalar, is_constant
 from tracejit.rules.bounded.bounded_array import data_of
@@ -92,8 +92,8 @@ def _by_special_methods(tracer: Interpreter, function: Any, left: Any, right: An
             return identical(tracer, left, right) == (function is operator.eq)
         if not any(issubclass(type_of(v), list | tuple | str | bytes | deque) for v in (left, right)):
             raise tracer.expected(TypeError("unsupported operand types"))
-    names = " and a ".join(type_of(v).__name__ for v in (left, right))
-    raise Unsupported(Reason.OBJECT_TYPE, f"{function.__name__} of a {names} cannot be compiled")
+    names = " and ".join(a_or_an(type_of(v)) for v in (left, right))
+    raise Unsupported(Reason.OBJECT_TYPE, f"{function.__name__} of {names} cannot be compiled")
 
 
 def _attempts(tracer: Interpreter, function: Any, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
@@ -472,7 +472,7 @@ def _quietly_sized(tracer: Interpreter, value: Any) -> Any:
             raise Raised(error) from None
         is_size = type_of(size) is int and (type(size) is not int or size >= 0)
         if not is_size or _changes(tracer, value).keys() != before.keys():
-            raise Unsupported(Reason.OBJECT_TYPE, f"len() of a {type(value).__name__} has effects or fails")
+            raise Unsupported(Reason.OBJECT_TYPE, f"len() of {a_or_an(type(value))} has effects or fails")
     return value
 
 
@@ -488,7 +488,7 @@ def _next(tracer: Interpreter, iterator: Any, /, *default: Any) -> Any:
         tracer.before_advancing(iterator)
         return tracer.native(next, iterator, *default)
     if (method := special(tracer, iterator, "__next__")) is None:
-        raise Unsupported(Reason.OBJECT_TYPE, f"advancing a {type_of(iterator).__name__} cannot be compiled")
+        raise Unsupported(Reason.OBJECT_TYPE, f"advancing {a_or_an(type_of(iterator))} cannot be compiled")
     try:
         return tracer.call(method)
     except StopIteration:

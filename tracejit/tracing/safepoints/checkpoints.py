@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.errors import Unsupported
+from tracejit.errors import Unsupported, a_or_an
 from tracejit.reasons import Reason
 from tracejit.rules import Abstract, Scalar, find_rule
 from tracejit.tracing.control.counted_iterators import Counter
@@ -124,7 +124,7 @@ class Snapshot(Rebuilder):
         if hasattr(kind, "__next__") and is_builtin(kind) and kind.__module__ == "builtins":
             return self._iterator(value)
         if not (is_builtin(kind) or isinstance(value, tuple | Text | OpenRange) or is_instance(value)):
-            raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"a {type_of(value).__name__} is in use")
+            raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"{a_or_an(type_of(value))} is in use")
         return super()._expression(value)
 
     def _method(self, method: Any) -> str:
@@ -149,7 +149,7 @@ class Snapshot(Rebuilder):
         try:
             function, args, *state = iterator.__reduce__()
         except TypeError:
-            raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"a {type(iterator).__name__} is in use") from None
+            raise Unsupported(Reason.UNSTOPPABLE_LOOP, f"{a_or_an(type(iterator))} is in use") from None
         return self._call(functools.partial(_iterator, function), args, *state)
 
 
