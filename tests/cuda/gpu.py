@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import imitations, stand_in
+from tests.cuda.doubles import imitations, stand_in
 from tracejit.codegen.cuda import plan
 from tracejit.comparison import difference, snapshot
 from tracejit.device_arrays import DeviceArray, borrow, is_on_device, items_of, reach

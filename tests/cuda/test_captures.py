@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import stand_in
+from tests.cuda.doubles import stand_in
 from tests.cuda.gpu import get, new_stream, placed, put
 from tests.cuda.test_interchange import VALUES, ByInterface, bump
 from tests.cuda.test_programs import converge, smooth, whole

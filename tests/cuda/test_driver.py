@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import headers, stand_in
+from tests.cuda.doubles import headers, stand_in
 from tests.cuda.gpu import get, placed, put
 from tests.cuda.test_programs import smooth, whole
 from tracejit.device_arrays import borrow

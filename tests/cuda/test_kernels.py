@@ -14,8 +14,8 @@ import tracejit
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.registry import SIZES
 from tests.codegen import test_lengths
-from tests.cuda import emulator
-from tests.cuda.emulator_steps import ARCHES, Emulated, Kernels, assemble
+from tests.cuda.doubles import emulator
+from tests.cuda.doubles.emulator_steps import ARCHES, Emulated, Kernels, assemble
 from tests.cuda.test_kernels_graphs import IS_SWEEP, thresholds
 from tests.ops.arrays import assert_same, dtypes_of, guarded, special_values
 from tests.ops.compiled import assert_matches_evaluator

@@ -14,7 +14,7 @@ from hypothesis import settings
 
 pytest.importorskip("numba_cuda")
 
-from tests.cuda.emulator_steps import Emulated
+from tests.cuda.doubles.emulator_steps import Emulated
 from tests.ops.arrays import dtypes_of, guarded
 from tests.ops.builders import PRIMITIVES, Graph, builder_of
 from tests.ops.compiled import assert_matches_evaluator

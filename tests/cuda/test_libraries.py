@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import imitations
+from tests.cuda.doubles import imitations
 from tests.cuda.gpu import get, new_stream, put
 from tests.cuda.test_interchange import VALUES, ByInterface, bump
 from tests.cuda.test_programs import chosen, update, views, whole

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import stand_in
+from tests.cuda.doubles import stand_in
 from tests.cuda.test_driver import bump
 from tracejit.runtime.cuda import toolchain
 

@@ -22,7 +22,8 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.cuda import gpu, stand_in
+from tests.cuda import gpu
+from tests.cuda.doubles import stand_in
 from tests.rules import harness
 from tests.tracing.control import loop_programs
 from tests.trust import array_programs, looks, writers

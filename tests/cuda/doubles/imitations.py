@@ -14,7 +14,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.cuda.stand_in import LEGACY, StatusError
+from tests.cuda.doubles.stand_in import LEGACY, StatusError
 from tracejit.device_arrays import DeviceArray, reach
 from tracejit.runtime.cuda.result_arrays import Exported
 

@@ -16,7 +16,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from tests.cuda import emulator, headers
+from tests.cuda.doubles import emulator, headers
 from tests.ops.arrays import guarded
 from tracejit.locks import COMPILING
 from tracejit.runtime.cuda import libraries

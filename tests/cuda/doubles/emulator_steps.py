@@ -5,7 +5,8 @@ Unlike the runtime, it has no arena in which a stray access could go unnoticed.
 
 import numpy as np
 
-from tests.cuda import emulator, gpu
+from tests.cuda import gpu
+from tests.cuda.doubles import emulator
 from tests.ops.arrays import assert_same, guarded, memory_of
 from tracejit import ops
 from tracejit.codegen.cuda import nvvm

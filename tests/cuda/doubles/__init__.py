@@ -1,0 +1,1 @@
+"""What stands in for a GPU, its driver and its array libraries."""
